@@ -1,0 +1,1 @@
+"""A fast, bit-exact runtime for .tflite models."""

@@ -1,0 +1,101 @@
+"""Nodes, graphs and the module that holds a file's graphs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import ClassVar, Generic, TypeVar
+
+from litejit.graph.tensor import Tensor
+
+
+class Operation:
+    """What a node does. `litejit.ops` defines one subclass per operator, whose fields are its options."""
+
+    name: ClassVar[str]
+
+
+Op = TypeVar("Op", bound=Operation, covariant=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Node(Generic[Op]):
+    """One operator applied to tensors."""
+
+    op: Op
+    inputs: tuple[Tensor | None, ...]  # None stands for an optional input that is left out
+    outputs: tuple[Tensor, ...]
+    index: int = -1  # its place among the file's operators
+
+    def input(self, position: int = 0) -> Tensor:
+        """An input that must be there."""
+        tensor = self.optional(position)
+        if tensor is None:
+            raise ValueError(f"input {position} is missing")
+        return tensor
+
+    def optional(self, position: int) -> Tensor | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def operands(self) -> list[Tensor]:
+        """The inputs whose values are known only at run time."""
+        return [tensor for tensor in self.inputs if tensor is not None and not tensor.constant]
+
+    def __str__(self) -> str:
+        return f"node {self.index} ({self.op.name})"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes in an order in which they can run."""
+
+    nodes: tuple[Node, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    tensors: tuple[Tensor, ...] = ()  # the file's table, where `tensors[i].index == i`; passes may leave it empty
+    name: str = ""
+
+    @cached_property
+    def producers(self) -> Mapping[Tensor, Node]:
+        return {tensor: node for node in self.nodes for tensor in node.outputs}
+
+    @cached_property
+    def consumers(self) -> Mapping[Tensor, list[Node]]:
+        """The nodes that read each tensor, once per use; an empty list for a tensor that none reads."""
+        found: dict[Tensor, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for tensor in node.inputs:
+                if tensor is not None:
+                    found[tensor].append(node)
+        return found
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A named entry point: a graph, and names for its inputs and outputs as tensor indices."""
+
+    graph: int
+    inputs: Mapping[str, int]
+    outputs: Mapping[str, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """All that one .tflite file holds. The first graph is the main one."""
+
+    graphs: tuple[Graph, ...]
+    signatures: Mapping[str, Signature] = field(default_factory=dict)
+    metadata: Mapping[str, bytes] = field(default_factory=dict)
+    attachments: bytes = b""  # the zip archive of label files that may follow the flatbuffer
+    description: str = ""
+
+    @property
+    def main(self) -> Graph:
+        return self.graphs[0]

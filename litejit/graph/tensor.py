@@ -1,0 +1,80 @@
+"""Tensors and their quantization."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """real = scale * (stored - zero_point), with one pair for the tensor or one per index of `axis`."""
+
+    scales: np.ndarray  # float32
+    zero_points: np.ndarray  # int64, as long as `scales`
+    axis: int = 0
+
+    @classmethod
+    def of(cls, scales: ArrayLike, zero_points: ArrayLike = 0, axis: int = 0) -> Quantization:
+        scales = np.array(scales, np.float32, ndmin=1)
+        return cls(scales, np.broadcast_to(np.asarray(zero_points, np.int64), scales.shape), axis)
+
+    @property
+    def per_channel(self) -> bool:
+        return len(self.scales) > 1
+
+    @property
+    def scale(self) -> np.float32:
+        return self.scales[0]
+
+    @property
+    def zero_point(self) -> int:
+        return int(self.zero_points[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """One value of a graph. Tensors compare and hash by identity."""
+
+    name: str
+    dtype: np.dtype
+    shape: Shape
+    quantization: Quantization | None = None
+    data: np.ndarray | None = None  # a constant's value; read-only, and a view of the file where it can be
+    index: int = -1  # its place among the file's tensors, or -1 for one that a pass made
+    signature: Shape | None = None  # the shape with -1 for each open dimension, if the file has one
+    variable: bool = False  # state that outlives a call; the nodes that take it as an input update it in place
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def constant(self) -> bool:
+        return self.data is not None and not self.variable
+
+    @property
+    def value(self) -> np.ndarray:
+        """The data of a tensor that must be a constant."""
+        if self.data is None:
+            raise ValueError(f"tensor {self.name!r} must be a constant")
+        return self.data
+
+    @property
+    def quant(self) -> Quantization:
+        """The quantization of a tensor that must have one."""
+        if self.quantization is None:
+            raise ValueError(f"tensor {self.name!r} is {self.dtype} but has no scale and zero point")
+        return self.quantization
+
+    def __repr__(self) -> str:
+        return f"{self.name!r} {self.dtype}{list(self.shape)}"
