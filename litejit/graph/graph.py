@@ -28,6 +28,7 @@ class Node(Generic[Op]):
     inputs: tuple[Tensor | None, ...]  # None stands for an optional input that is left out
     outputs: tuple[Tensor, ...]
     index: int = -1  # its place among the file's operators
+    intermediates: tuple[Tensor, ...] = ()  # hold no data, only the quantization of an operator's inner values
 
     def input(self, position: int = 0) -> Tensor:
         """An input that must be there."""
