@@ -1,0 +1,123 @@
+"""The checks that operators make of their nodes. Each raises a ValueError that names the cause."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from litejit.graph import Quantization, Shape, Tensor
+from litejit.ops.dtypes import INDICES, INT16, QUANTIZED, limits
+
+MAX_RANK = 12
+MAX_TENSOR_BYTES = 2**31 - 1
+
+
+def require(condition: object, cause: str) -> None:
+    if not condition:
+        raise ValueError(cause)
+
+
+def check_size(name: str, shape: Shape, dtype: np.dtype) -> None:
+    """Hold a declared or inferred shape to the limits on rank and size."""
+    if len(shape) > MAX_RANK:
+        raise ValueError(f"tensor {name!r} has rank {len(shape)}; the limit is {MAX_RANK}")
+    if min(shape, default=0) < 0:
+        raise ValueError(f"tensor {name!r} has a negative dimension in its shape {list(shape)}")
+    # An empty dimension counts as 1, or it would hide the size of the others.
+    if math.prod(size or 1 for size in shape) * dtype.itemsize > MAX_TENSOR_BYTES:
+        raise ValueError(f"tensor {name!r} of shape {list(shape)} passes the limit of {MAX_TENSOR_BYTES:,} bytes")
+
+
+def check_type(tensor: Tensor, allowed: Sequence[np.dtype]) -> None:
+    if tensor.dtype not in allowed:
+        expected = " or ".join(map(str, allowed))
+        raise ValueError(f"tensor {tensor.name!r} is {tensor.dtype}, but must be {expected}")
+
+
+def check_same_type(first: Tensor, *others: Tensor) -> None:
+    for other in others:
+        check_type(other, [first.dtype])
+
+
+def check_rank(tensor: Tensor, least: int, most: int | None = None) -> None:
+    most = least if most is None else most
+    if not least <= len(tensor.shape) <= most:
+        raise ValueError(f"tensor {tensor!r} must have rank {least}" + (f" to {most}" if most > least else ""))
+
+
+def check_shape(tensor: Tensor, shape: Shape) -> None:
+    if tensor.shape != shape:
+        raise ValueError(f"tensor {tensor!r} must have shape {list(shape)}")
+
+
+def check_filled(*tensors: Tensor) -> None:
+    for tensor in tensors:
+        if not tensor.size:
+            raise ValueError(f"tensor {tensor!r} is empty")
+
+
+def check_quantized(*tensors: Tensor) -> None:
+    """Activations of a quantized type need one positive scale and a zero point that the type can hold."""
+    for tensor in tensors:
+        if tensor.dtype not in QUANTIZED:
+            continue
+        quant = tensor.quant
+        if len(quant.scales) != 1:
+            raise ValueError(f"tensor {tensor.name!r} has {len(quant.scales)} scales, but must have one")
+        if not 0 < quant.scale < math.inf:
+            raise ValueError(f"tensor {tensor.name!r} has scale {quant.scale}, which is not positive and finite")
+        low, high = (0, 0) if tensor.dtype == INT16 else limits(tensor.dtype)
+        if not low <= quant.zero_point <= high:
+            raise ValueError(f"tensor {tensor.name!r} has zero point {quant.zero_point}, outside [{low}, {high}]")
+
+
+def check_channel_quantized(tensor: Tensor, axis: int) -> Quantization:
+    """Weights have one scale, or one for each index of `axis`. A channel of zeros may have scale 0."""
+    quant, name = tensor.quant, tensor.name
+    if len(quant.scales) != 1:
+        require(quant.axis == axis, f"tensor {name!r} is quantized along axis {quant.axis}, not {axis}")
+        fits = 0 <= axis < len(tensor.shape) and len(quant.scales) == tensor.shape[axis]
+        require(fits, f"tensor {tensor!r} has {len(quant.scales)} scales for axis {axis}")
+    require(len(quant.zero_points) == len(quant.scales), f"tensor {name!r} needs a zero point for each scale")
+    require(
+        ((quant.scales >= 0) & (quant.scales < np.inf)).all(), f"tensor {name!r} has a negative or non-finite scale"
+    )
+    low, high = limits(tensor.dtype)
+    inside = (quant.zero_points >= low) & (quant.zero_points <= high)
+    require(inside.all(), f"tensor {name!r} has a zero point outside [{low}, {high}]")
+    return quant
+
+
+def check_indices(indices: np.ndarray, size: int) -> None:
+    """Indices that are known only at run time must lie inside their axis."""
+    outside = (indices < 0) | (indices >= size)
+    if outside.any():
+        raise ValueError(f"index {indices[outside].flat[0]} is out of range for an axis of size {size}")
+
+
+def integers(tensor: Tensor, count: int | None = None) -> list[int]:
+    """The values of a small constant that holds a shape, axes or the like."""
+    check_type(tensor, INDICES)
+    if count is not None and tensor.size != count:
+        raise ValueError(f"tensor {tensor!r} must hold {count} values")
+    return tensor.value.ravel().tolist()
+
+
+def positive_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def broadcast(shapes: Iterable[Shape]) -> Shape:
+    shapes = list(shapes)
+    result = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size not in (1, result[axis]):
+                raise ValueError(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
+    return tuple(result)

@@ -1,0 +1,176 @@
+"""CONV_2D, DEPTHWISE_CONV_2D and TRANSPOSE_CONV. Images are [batch, height, width, channels]."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from litejit.graph import Node, Shape
+from litejit.ops.base import operator
+from litejit.ops.checks import check_rank, integers, require
+from litejit.ops.dtypes import INT8
+from litejit.ops.weighted import Finish, Weighted
+from litejit.ops.windows import Padding, Window
+
+BAND = 2**15  # sums formed at a time, so that the temporaries of the output stage stay in cache
+
+
+@dataclass(frozen=True)
+class Convolution(Weighted):
+    """A window slides over the image; padded positions add nothing."""
+
+    padding: Padding = Padding.SAME
+    stride_h: int = 1
+    stride_w: int = 1
+    dilation_h_factor: int = 1
+    dilation_w_factor: int = 1
+
+    def windows(self, node: Node) -> tuple[Window, Window]:
+        image, kernel = node.input(0).shape, node.input(1).shape
+        return (
+            Window.of(image[1], kernel[1], self.stride_h, self.dilation_h_factor, self.padding),
+            Window.of(image[2], kernel[2], self.stride_w, self.dilation_w_factor, self.padding),
+        )
+
+    def tap(self, pixels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """What one tap adds to the sums of some pixels."""
+        raise NotImplementedError
+
+    def output_shape(self, node: Node) -> Shape:
+        x, weights = node.input(0), node.input(1)
+        check_rank(x, 4)
+        check_rank(weights, 4)
+        if x.dtype == INT8 == weights.dtype:
+            require(not weights.quant.zero_points.any(), f"int8 weights {weights.name!r} must have zero point 0")
+        rows, columns = self.windows(node)
+        return x.shape[0], rows.output, columns.output, self.channels(node)
+
+    def apply(self, node: Node, x: np.ndarray, weights: np.ndarray, finish: Finish) -> np.ndarray:
+        rows, columns = self.windows(node)
+        y = np.empty(node.output.shape, node.output.dtype)
+        height = max(1, BAND // y[0, 0].size)
+        column_taps = list(columns.taps())
+        for image, top in product(range(len(x)), range(0, rows.output, height)):
+            band = y[image : image + 1, top : top + height]
+            sums = np.zeros(band.shape, x.dtype)
+            row_taps = rows.band(top, top + band.shape[1]).taps()
+            for (i, to_rows, from_rows), (j, to_columns, from_columns) in product(row_taps, column_taps):
+                sums[0, to_rows, to_columns] += self.tap(x[image, from_rows, from_columns], weights[:, i, j])
+            band[...] = finish(sums, slice(image, image + 1))
+        return y
+
+
+@operator("CONV_2D")
+class Conv2D(Convolution):
+    """Weights are [output channels, height, width, input channels / groups]."""
+
+    def groups(self, node: Node) -> int:
+        return node.input(0).shape[3] // node.input(1).shape[3]
+
+    def asymmetric(self, node: Node) -> bool:
+        scales = node.input(1).quant.scales
+        return bool((scales != scales[0]).any())
+
+    def output_shape(self, node: Node) -> Shape:
+        shape = super().output_shape(node)
+        x, weights = node.input(0), node.input(1)
+        fits = x.shape[3] % weights.shape[3] == 0 and shape[3] % self.groups(node) == 0
+        require(fits, f"weights {weights!r} do not fit an input of {x.shape[3]} channels")
+        return shape
+
+    def tap(self, pixels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        depth = weights.shape[1]
+        groups = pixels.shape[2] // depth
+        sums = pixels.reshape(-1, groups, depth).swapaxes(0, 1) @ weights.reshape(groups, -1, depth).swapaxes(1, 2)
+        return sums.swapaxes(0, 1).reshape(*pixels.shape[:2], -1)
+
+
+@operator("DEPTHWISE_CONV_2D")
+class DepthwiseConv2D(Convolution):
+    """Weights are [1, height, width, output channels]; output channel c reads input channel c // multiplier."""
+
+    channel_axis = 3
+    depth_multiplier: int = 1  # TFLite ignores this option; see `multiplier`
+
+    def multiplier(self, node: Node) -> int:
+        return self.channels(node) // node.input(0).shape[3]
+
+    def output_shape(self, node: Node) -> Shape:
+        shape = super().output_shape(node)
+        x, weights = node.input(0), node.input(1)
+        fits = weights.shape[0] == 1 and shape[3] % x.shape[3] == 0
+        require(fits, f"weights {weights!r} do not fit an input of {x.shape[3]} channels")
+        return shape
+
+    def tap(self, pixels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        multiplier = weights.size // pixels.shape[2]
+        return (pixels if multiplier == 1 else pixels.repeat(multiplier, 2)) * weights
+
+
+@dataclass(frozen=True)
+class Transposed(Weighted):
+    """The transpose of a convolution: each input pixel adds a scaled kernel into the output."""
+
+    padding: Padding = Padding.SAME
+    stride_h: int = 1
+    stride_w: int = 1
+
+    def image_size(self, node: Node) -> tuple[int, int]:
+        """The height and width of the output."""
+        raise NotImplementedError
+
+    def windows(self, node: Node) -> tuple[Window, Window]:
+        """Those of the forward convolution: `size` is this node's output, and `output` is its input."""
+        image, kernel, (height, width) = node.input(self.data_input).shape, node.input(1).shape, self.image_size(node)
+        return (
+            Window.of(height, kernel[1], self.stride_h, 1, self.padding)._replace(output=image[1]),
+            Window.of(width, kernel[2], self.stride_w, 1, self.padding)._replace(output=image[2]),
+        )
+
+    def output_shape(self, node: Node) -> Shape:
+        x, weights = node.input(self.data_input), node.input(1)
+        check_rank(x, 4)
+        check_rank(weights, 4)
+        require(x.shape[3] == weights.shape[3], f"weights {weights!r} do not fit an input of {x.shape[3]} channels")
+        rows, columns = self.windows(node)
+        return x.shape[0], rows.size, columns.size, self.channels(node)
+
+    def apply(self, node: Node, x: np.ndarray, weights: np.ndarray, finish: Finish) -> np.ndarray:
+        rows, columns = self.windows(node)
+        y = np.empty(node.output.shape, node.output.dtype)
+        for image in range(len(x)):
+            sums = np.zeros((1, *y.shape[1:]), x.dtype)
+            for (i, from_rows, to_rows), (j, from_columns, to_columns) in product(rows.taps(), columns.taps()):
+                sums[0, to_rows, to_columns] += x[image, from_rows, from_columns] @ weights[:, i, j].T
+            y[image] = finish(sums, slice(image, image + 1))
+        return y
+
+
+@operator("TRANSPOSE_CONV")
+class TransposeConv(Transposed):
+    """Takes the output's shape, weights as CONV_2D's, the input and a bias. The batch follows the input's."""
+
+    arity = (3, 4)
+    data_input = 2
+    bias_input = 3
+    parameters = (0,)
+
+    def image_size(self, node: Node) -> tuple[int, int]:
+        _, height, width, channels = integers(node.input(0), 4)
+        require(channels == self.channels(node), f"weights {node.input(1)!r} do not give {channels} channels")
+        return height, width
+
+
+@operator("Convolution2DTransposeBias")
+class Convolution2DTransposeBias(Transposed):
+    """MediaPipe's custom operator: it takes the input, weights and bias, and works out the output's size."""
+
+    def image_size(self, node: Node) -> tuple[int, int]:
+        def extent(size: int, kernel: int, stride: int) -> int:
+            trimmed = max(0, kernel - (size - 1) % stride - 1) if self.padding == Padding.SAME else 0
+            return stride * (size - 1) + kernel - trimmed
+
+        image, kernel = node.input(0).shape, node.input(1).shape
+        return extent(image[1], kernel[1], self.stride_h), extent(image[2], kernel[2], self.stride_w)

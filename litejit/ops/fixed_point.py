@@ -1,0 +1,84 @@
+"""TFLite's fixed-point primitives, on int64 arrays."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Integers = Any  # an int64 array or scalar, or a Python int
+INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+MAX_EXPONENT = 30  # a larger left shift is undefined in the reference
+
+
+class Multiplier(NamedTuple):
+    """The real number mantissa * 2^(exponent - 31): int64 scalars, or arrays with one value per channel."""
+
+    mantissa: Integers
+    exponent: Integers
+
+
+def round_away(value: ArrayLike) -> np.ndarray:
+    """The nearest whole number, with ties away from zero, in the type of `value`."""
+    whole = np.trunc(value)
+    return whole + np.trunc(2 * (value - whole)).astype(whole.dtype)
+
+
+def split(real: ArrayLike) -> Multiplier:
+    """Write a real multiplier with a mantissa in [2^30, 2^31), or as zero if it is below 2^-32."""
+    real = np.asarray(real, np.float64)
+    fraction, exponent = np.frexp(real)
+    if not (np.abs(real) < 2.0**MAX_EXPONENT).all():
+        raise ValueError(f"its scales give a multiplier of {np.abs(real).max():.3g}; the limit is 2^{MAX_EXPONENT}")
+    mantissa = round_away(fraction * 2.0**31).astype(np.int64)
+    carry = (mantissa == 2**31).astype(np.int64)
+    mantissa, exponent = mantissa >> carry, exponent + carry
+    kept = exponent >= -31
+    return Multiplier(mantissa * kept, exponent * kept)
+
+
+def high_multiply(a: Integers, b: Integers, bits: int = 31) -> Integers:
+    """a * b / 2^bits, with ties toward +infinity."""
+    return (a * b + (1 << (bits - 1))) >> bits
+
+
+def rounding_shift(a: Integers, bits: Integers) -> Integers:
+    """a / 2^bits, with ties away from zero."""
+    half = (np.int64(1) << bits) >> 1
+    return (a + half - ((a < 0) & (half > 0))) >> bits
+
+
+def truncating_divide(a: Integers, b: Integers) -> Integers:
+    """a / b toward zero, as in C."""
+    return (a - np.fmod(a, b)) // b
+
+
+def rounding_divide(a: Integers, b: Integers) -> Integers:
+    """a / b for a positive b, with ties away from zero."""
+    return np.sign(a) * ((np.abs(a) + b // 2) // b)
+
+
+def saturate(a: Integers, bits: int = 32) -> Integers:
+    return np.clip(a, -(1 << (bits - 1)), (1 << (bits - 1)) - 1)
+
+
+def bit_length(a: Integers) -> Integers:
+    return np.frexp(a)[1].astype(np.int64)
+
+
+def rescale(a: ArrayLike, mantissa: Integers, exponent: Integers) -> np.ndarray:
+    """a * mantissa * 2^(exponent - 31), rounded twice. As in the reference, the shifted `a` wraps to 32 bits."""
+    shifted = (np.asarray(a, np.int64) << np.maximum(exponent, 0)).astype(np.int32).astype(np.int64)
+    return rounding_shift(high_multiply(shifted, mantissa), np.maximum(-exponent, 0))
+
+
+def narrow(mantissa: Integers) -> Integers:
+    """A mantissa rounded to 16 bits."""
+    return np.minimum((mantissa + 2**15) >> 16, 2**15 - 1)
+
+
+def rescale_wide(a: np.ndarray, mantissa: Integers, exponent: Integers) -> np.ndarray:
+    """The rescale of the 64-bit sums of int16 operators: a 16-bit mantissa and one rounding, ties toward +infinity."""
+    bits = 15 - exponent
+    return (a * narrow(mantissa) + (np.int64(1) << (bits - 1))) >> bits

@@ -1,0 +1,61 @@
+"""Where the sliding windows of convolutions and pools fall."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+from litejit.ops.checks import require
+
+MAX_SPAN = 2**24  # keeps every position, padding included, far inside 32 bits
+
+
+class Padding(IntEnum):
+    SAME = 0
+    VALID = 1
+
+
+class Window(NamedTuple):
+    """One axis: tap j of output i reads input i * stride + j * dilation - before, if that is in [0, size)."""
+
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    output: int
+
+    @classmethod
+    def of(cls, size: int, kernel: int, stride: int, dilation: int, padding: Padding) -> Window:
+        for name, value in ("input size", size), ("window size", kernel), ("stride", stride), ("dilation", dilation):
+            require(value > 0, f"its {name} is {value}, but must be positive")
+        span = (kernel - 1) * dilation + 1
+        require(max(span, stride, dilation) <= MAX_SPAN, f"its window or stride passes the limit of {MAX_SPAN:,}")
+        output = -(-size // stride) if Padding(padding) == Padding.SAME else (size - span) // stride + 1
+        require(output > 0, f"its window of {span} does not fit in an input of size {size} without padding")
+        return cls(size, kernel, stride, dilation, max(0, (output - 1) * stride + span - size) // 2, output)
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def after(self) -> int:
+        """The padding that the last window needs past the input."""
+        return max(0, (self.output - 1) * self.stride + self.span - self.size - self.before)
+
+    def band(self, start: int, stop: int) -> Window:
+        """The window of outputs `start` to `stop` alone."""
+        return self._replace(before=self.before - start * self.stride, output=stop - start)
+
+    def taps(self) -> Iterator[tuple[int, slice, slice]]:
+        """Each tap that touches the input, with the outputs for which it does and the inputs that they read."""
+        first = max(0, (self.before - (self.output - 1) * self.stride) // self.dilation)
+        for tap in range(first, min(self.kernel, (self.before + self.size - 1) // self.dilation + 1)):
+            offset = tap * self.dilation - self.before
+            start = max(0, -(offset // self.stride))
+            stop = min(self.output, (self.size - 1 - offset) // self.stride + 1)
+            if start < stop:
+                last = (stop - 1) * self.stride + offset
+                yield tap, slice(start, stop), slice(start * self.stride + offset, last + 1, self.stride)
