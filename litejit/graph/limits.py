@@ -13,7 +13,7 @@ MAX_NODES = 100_000  # over all graphs of a file, as are the next two
 MAX_TENSORS = 400_000
 MAX_GRAPHS = 10_000
 MAX_UNPACKED_BYTES = 2**30  # the dense form of a file's sparse and 4-bit constants
-MAX_LABEL_BYTES = 2**24
+MAX_ATTACHED_BYTES = 2**28  # the label files and vocabularies packed in a file
 
 
 def check_shape(shape: Shape, dtype: np.dtype, what: str) -> None:

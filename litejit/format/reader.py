@@ -1,0 +1,162 @@
+"""Reading a .tflite file into a module. Whatever the bytes, the result is well-formed or a ValueError says why not.
+
+What depends on an operator's meaning (its types, shapes and options) is checked later, by `ops.specialize`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+import tflite
+
+from litejit.format import attachments, options, schema
+from litejit.format.mistakes import check_identifier
+from litejit.format.order import check_order
+from litejit.format.table import Source, Table
+from litejit.format.tensors import TensorReader, missing_feature
+from litejit.format.versions import MAX_VERSION
+from litejit.graph import Graph, Module, Node, Signature, Tensor, limits
+from litejit.ops import OPERATORS
+
+Item = TypeVar("Item")
+
+_LEFT_OUT = -1
+
+
+def read(source: bytes | bytearray | memoryview) -> Module:
+    """Parse a file's bytes. The module's constants are views of `source`, which must not change afterwards."""
+    data = memoryview(source).toreadonly().cast("B")
+    check_identifier(data)
+    model = Source(data).root("Model")
+    if model.scalar("version") != schema.VERSION:
+        raise ValueError(f"the file has schema version {model.scalar('version')}; litejit reads {schema.VERSION}")
+    reader = _Reader(model)
+    graphs = reader.graphs()
+    return Module(
+        graphs,
+        dict(_signature(table, graphs) for table in model.tables("signature_defs", "SignatureDef")),
+        reader.metadata(),
+        attachments.find(data),
+        model.text("description"),
+    )
+
+
+class _Reader:
+    def __init__(self, model: Table) -> None:
+        self._model = model
+        self._tensors = TensorReader(model)
+        self._operators = [_operator_name(table) for table in model.tables("operator_codes", "OperatorCode")]
+        self._nodes_left, self._tensors_left = limits.MAX_NODES, limits.MAX_TENSORS
+
+    def graphs(self) -> tuple[Graph, ...]:
+        tables = self._model.tables("subgraphs", "SubGraph", limits.MAX_GRAPHS)
+        if not tables:
+            raise ValueError("the file has no graph")
+        parts = [self._parts(table) for table in tables]
+        self._check_features(parts)
+        graphs = []
+        for index, (table, (tensors, nodes)) in enumerate(zip(tables, parts, strict=True)):
+            try:
+                graphs.append(self._graph(table, tensors, nodes))
+            except ValueError as error:
+                raise ValueError(f"graph {index}: {error}" if index else str(error)) from None
+        return tuple(graphs)
+
+    def metadata(self) -> dict[str, bytes]:
+        found = {}
+        for table in self._model.tables("metadata", "Metadata"):
+            data = self._tensors.buffer(table.scalar("buffer"))
+            table.source.spend(len(data))
+            found[table.text("name")] = bytes(data)
+        return found
+
+    def _parts(self, graph: Table) -> tuple[list[Table], list[Table]]:
+        nodes = graph.tables("operators", "Operator", self._nodes_left)
+        tensors = graph.tables("tensors", "Tensor", self._tensors_left)
+        self._nodes_left -= len(nodes)
+        self._tensors_left -= len(tensors)
+        return tensors, nodes
+
+    def _check_features(self, parts: list[tuple[list[Table], list[Table]]]) -> None:
+        """A file that cannot be read at all is told of its unknown operators too, so that one message has it all."""
+        missing = {feature for tensors, _ in parts for table in tensors if (feature := missing_feature(table))}
+        if missing:
+            used = {self._operator(table) for _, nodes in parts for table in nodes}
+            missing |= {f"the operator {name}" for name in used - OPERATORS.keys()}
+            raise ValueError(f"the model uses what litejit does not support: {', '.join(sorted(missing))}")
+
+    def _operator(self, node: Table) -> str:
+        return _pick(self._operators, node.scalar("opcode_index"), "operator code")
+
+    def _graph(self, table: Table, tensor_tables: list[Table], node_tables: list[Table]) -> Graph:
+        tensors = [self._tensors.read(tensor, index) for index, tensor in enumerate(tensor_tables)]
+        inputs, outputs = table.integers("inputs"), table.integers("outputs")
+        _fill_empty_constants(tensors, inputs, node_tables)
+        graph = Graph(
+            tuple(self._node(node, index, tensors) for index, node in enumerate(node_tables)),
+            tuple(_pick(tensors, index, "input tensor") for index in inputs),
+            tuple(_pick(tensors, index, "output tensor") for index in outputs),
+            tuple(tensors),
+            table.text("name"),
+        )
+        check_order(graph)
+        return graph
+
+    def _node(self, table: Table, index: int, tensors: list[Tensor]) -> Node:
+        name = self._operator(table)
+        try:
+            return Node(
+                options.read(name, table),
+                tuple(None if at == _LEFT_OUT else _pick(tensors, at, "tensor") for at in table.integers("inputs")),
+                tuple(_pick(tensors, at, "tensor") for at in table.integers("outputs")),
+                index,
+                tuple(_pick(tensors, at, "tensor") for at in table.integers("intermediates")),
+            )
+        except ValueError as error:
+            raise ValueError(f"node {index} ({name}): {error}") from None
+
+
+def _operator_name(table: Table) -> str:
+    # Old files have only the one-byte field, and new ones cap it at 127.
+    code = max(table.scalar("builtin_code"), table.scalar("deprecated_builtin_code"))
+    name = schema.names("BuiltinOperator").get(code, f"BUILTIN_{code}")
+    if code == tflite.BuiltinOperator.CUSTOM:
+        name = table.text("custom_code")
+        if name == "edgetpu-custom-op":
+            raise ValueError("the model was compiled for an Edge TPU; use the .tflite that it was compiled from")
+        if not name or not name.isprintable() or name in schema.numbers("BuiltinOperator"):
+            raise ValueError(f"a custom operator cannot be named {name!r}")
+    elif (version := table.scalar("version")) > MAX_VERSION:
+        raise ValueError(f"the file asks for version {version} of {name}, which litejit does not know")
+    return name
+
+
+def _fill_empty_constants(tensors: list[Tensor], inputs: Sequence[int], nodes: list[Table]) -> None:
+    """A constant with no elements (the shape of a scalar, say) has an empty buffer, like any other tensor."""
+    empty = {tensor.index for tensor in tensors if 0 in tensor.shape and not tensor.variable}
+    if empty:
+        for index in empty.difference(inputs, *(node.integers("outputs") for node in nodes)):
+            tensors[index] = replace(tensors[index], data=np.zeros(tensors[index].shape, tensors[index].dtype))
+
+
+def _signature(table: Table, graphs: Sequence[Graph]) -> tuple[str, Signature]:
+    key, index = table.text("signature_key"), table.scalar("subgraph_index")
+    graph = _pick(graphs, index, f"signature {key!r}: graph")
+
+    def entries(field: str, ends: Sequence[Tensor]) -> dict[str, int]:
+        table.source.spend(len(ends))
+        found = {entry.text("name"): entry.scalar("tensor_index") for entry in table.tables(field, "TensorMap")}
+        if strays := set(found.values()) - {tensor.index for tensor in ends}:
+            raise ValueError(f"signature {key!r}: tensor {min(strays)} is not one of its graph's {field}")
+        return found
+
+    return key, Signature(index, entries("inputs", graph.inputs), entries("outputs", graph.outputs))
+
+
+def _pick(items: Sequence[Item], index: int, what: str) -> Item:
+    if not 0 <= index < len(items):
+        raise ValueError(f"{what} {index} does not exist; there are {len(items)}")
+    return items[index]

@@ -1,0 +1,90 @@
+"""What the `tflite` schema package knows, as data: the layout of each table and the members of each enum."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import tflite
+from flatbuffers import number_types
+
+IDENTIFIER = b"TFL3"
+VERSION = 3
+OFFSET = "UOffsetTRelative"
+
+
+class Field(NamedTuple):
+    slot: int
+    kind: str  # as in the names of flatbuffers' methods: Int32, Bool, or OFFSET for a table, vector or string
+    default: Any
+
+    @property
+    def packer(self) -> Any:
+        return getattr(number_types, "UOffsetTFlags" if self.kind == OFFSET else f"{self.kind}Flags").packer_type
+
+
+# Newer than the schema package. A reader that could not see them would misread the files that use them.
+_NEWER_FIELDS = {
+    "Tensor": {"external_buffer": Field(10, "Uint32", 0)},
+    "FullyConnectedOptions": {"quant_spec": Field(5, OFFSET, 0)},
+}
+_NEWER_MEMBERS = {
+    "TensorType": {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"},
+    "QuantizationDetails": {2: "BlockwiseQuantization", 3: "MultiAxisQuantization"},
+    "BuiltinOperator": {209: "STABLEHLO_CASE"},
+}
+
+
+class _Probe:
+    """Stands in for a flatbuffers.Builder: a generated `Add...` function tells it where its field goes."""
+
+    field: Field
+
+    def __getattr__(self, method: str) -> Callable[[int, Any, Any], None]:
+        def record(slot: int, _: Any, default: Any) -> None:
+            self.field = Field(slot, method.removeprefix("Prepend").removesuffix("Slot"), default)
+
+        return record
+
+
+@cache
+def layout(table: str) -> dict[str, Field]:
+    """The fields of a table, by their snake_case names."""
+    fields, probe = {}, _Probe()
+    for name, add in vars(importlib.import_module(f"tflite.{table}")).items():
+        if name.startswith(f"{table}Add"):
+            add(probe, 0)
+            fields[re.sub("(?<=.)(?=[A-Z])", "_", name.removeprefix(f"{table}Add")).lower()] = probe.field
+    return fields | _NEWER_FIELDS.get(table, {})
+
+
+@cache
+def names(enum: str) -> dict[int, str]:
+    """The members of an enum or a union, by number."""
+    members = {number: name for name, number in vars(getattr(tflite, enum)).items() if not name.startswith("_")}
+    return members | _NEWER_MEMBERS.get(enum, {})
+
+
+@cache
+def numbers(enum: str) -> dict[str, int]:
+    return {name: number for number, name in names(enum).items()}
+
+
+_PLAIN_TYPES = (
+    *("FLOAT16", "FLOAT32", "FLOAT64", "COMPLEX64", "COMPLEX128", "BOOL"),
+    *("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"),
+)
+DTYPES = {numbers("TensorType")[name]: np.dtype(name.lower()) for name in _PLAIN_TYPES}
+DTYPES[tflite.TensorType.RESOURCE] = np.dtype(object)
+TENSOR_TYPES = {dtype: number for number, dtype in DTYPES.items()}
+DTYPES[tflite.TensorType.INT4] = np.dtype(np.int8)  # widened on reading
+
+
+def dtype_of(tensor_type: int) -> np.dtype:
+    if tensor_type not in DTYPES:
+        raise ValueError(f"the type {names('TensorType').get(tensor_type, tensor_type)} is not supported")
+    return DTYPES[tensor_type]
