@@ -32,6 +32,15 @@ _NEWER_FIELDS = {
     "Tensor": {"external_buffer": Field(10, "Uint32", 0)},
     "FullyConnectedOptions": {"quant_spec": Field(5, OFFSET, 0)},
 }
+# The parts that we read of the second schema, that of a model's TFLITE_METADATA, which the package lacks.
+_METADATA_TABLES = {
+    "ModelMetadata": {"subgraph_metadata": Field(3, OFFSET, 0)},
+    "SubGraphMetadata": {"input_tensor_metadata": Field(2, OFFSET, 0), "output_tensor_metadata": Field(3, OFFSET, 0)},
+    "TensorMetadata": {"process_units": Field(4, OFFSET, 0), "associated_files": Field(6, OFFSET, 0)},
+    "AssociatedFile": {"name": Field(0, OFFSET, 0), "type": Field(2, "Int8", 0)},
+    "ProcessUnit": {"options_type": Field(0, "Uint8", 0), "options": Field(1, OFFSET, 0)},
+    "NormalizationOptions": {"mean": Field(0, OFFSET, 0), "std": Field(1, OFFSET, 0)},
+}
 _NEWER_MEMBERS = {
     "TensorType": {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"},
     "QuantizationDetails": {2: "BlockwiseQuantization", 3: "MultiAxisQuantization"},
@@ -54,6 +63,8 @@ class _Probe:
 @cache
 def layout(table: str) -> dict[str, Field]:
     """The fields of a table, by their snake_case names."""
+    if table in _METADATA_TABLES:
+        return _METADATA_TABLES[table]
     fields, probe = {}, _Probe()
     for name, add in vars(importlib.import_module(f"tflite.{table}")).items():
         if name.startswith(f"{table}Add"):

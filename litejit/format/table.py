@@ -23,8 +23,8 @@ _VTABLE_HEADER = struct.Struct("<HH")
 class Source:
     """The bytes of a file."""
 
-    def __init__(self, data: memoryview) -> None:
-        self.data = data
+    def __init__(self, data: memoryview, name: str = "the file") -> None:
+        self.data, self.name = data, name
         self.vtables: dict[tuple[str, int], dict[str, int]] = {}
         # Many tables may point at one long vector. The budget keeps the work in proportion to the file all the same.
         self._budget = 8 * len(data) + 2**20
@@ -45,11 +45,11 @@ class Source:
     def spend(self, size: int) -> None:
         self._budget -= size
         if self._budget < 0:
-            raise ValueError("the file is damaged: its tables point at the same bytes over and over")
+            raise ValueError(f"{self.name} is damaged: its tables point at the same bytes over and over")
 
     def _outside(self, position: int, size: int, what: str) -> ValueError:
         return ValueError(
-            f"the file is truncated or damaged: {what} lies at bytes {position:,} to {position + size:,} "
+            f"{self.name} is truncated or damaged: {what} lies at bytes {position:,} to {position + size:,} "
             f"of {len(self.data):,}"
         )
 
@@ -74,7 +74,7 @@ class Table:
     def _read_vtable(self, position: int) -> dict[str, int]:
         size, _ = self.source.unpack(_VTABLE_HEADER, position, self.kind)
         if size < _VTABLE_HEADER.size or size % 2:
-            raise ValueError(f"the file is damaged: {self.kind} at byte {self._position:,} has no valid field list")
+            raise ValueError(f"{self.source.name} is damaged: no {self.kind} starts at byte {self._position:,}")
         offsets = self.source.span(position + _VTABLE_HEADER.size, size - _VTABLE_HEADER.size, self.kind).cast("H")
         fields = schema.layout(self.kind).items()
         return {name: offsets[slot] for name, (slot, _, _) in fields if slot < len(offsets) and offsets[slot]}
@@ -95,7 +95,7 @@ class Table:
         start, count = self._vector(field)
         offsets = self.source.span(start, 4 * count, field).cast("I")
         if limit is not None and count > limit:
-            raise ValueError(f"the file has too many {field}: {count:,}, where the limit allows {limit:,}")
+            raise ValueError(f"{self.source.name} has too many {field}: {count:,}, where the limit allows {limit:,}")
         self.source.spend(8 * count)
         return [Table(self.source, kind, start + 4 * place + offset) for place, offset in enumerate(offsets)]
 
