@@ -1,0 +1,73 @@
+"""Checking what a caller passes to a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from litejit.graph import Graph, Module, Signature, Tensor
+
+Value = TypeVar("Value")
+
+
+def as_input(value: ArrayLike, tensor: Tensor) -> np.ndarray:
+    """`value` in the input's type. Python's own numbers and other floats are converted; pixels are never guessed at."""
+    array, wanted = np.asarray(value), tensor.dtype
+    if array.ndim != len(tensor.shape):
+        hint = "; add the batch dimension with x[None]" if array.ndim + 1 == len(tensor.shape) else ""
+        raise ValueError(f"input {tensor!r} was given an array of shape {list(array.shape)}{hint}")
+    if array.dtype == wanted:
+        return array
+    plain_integers = array.dtype == np.dtype(int)
+    if wanted.kind in "fc" and (plain_integers or array.dtype.kind in ("f", wanted.kind)):
+        return array.astype(wanted)
+    if wanted.kind in "iu" and (plain_integers or np.can_cast(array.dtype, wanted, "equiv")):
+        if not np.array_equal(converted := array.astype(wanted), array):
+            raise ValueError(f"input {tensor!r} was given values from {array.min()} to {array.max()}")
+        return converted
+    raise ValueError(f"input {tensor!r} was given {array.dtype}{quantizing_hint(tensor)}")
+
+
+def quantizing_hint(tensor: Tensor) -> str:
+    quant = tensor.quantization
+    if quant is None or tensor.dtype.kind not in "iu":
+        return ""
+    return f"; it takes round(x / {quant.scale:.9g} + {quant.zero_point}) as {tensor.dtype}"
+
+
+def in_order(names: Sequence[str], positional: Sequence[Value], named: Mapping[str, Value]) -> list[Value]:
+    """One value for each name."""
+    rest = names[len(positional) :]
+    if len(positional) + len(named) != len(names) or set(rest) != set(named):
+        given = [f"{len(positional)} by position"] if positional or not named else []
+        raise ValueError(
+            f"the model takes the inputs {list(names)}, but was given {', '.join([*given, *map(repr, named)])}"
+        )
+    return [*positional, *(named[name] for name in rest)]
+
+
+def find_signature(module: Module, key: str | None) -> Signature:
+    if key is None and len(module.signatures) == 1:
+        return next(iter(module.signatures.values()))
+    if key not in module.signatures:
+        problem = "a signature must be named" if key is None else f"there is no signature {key!r}"
+        raise ValueError(f"{problem}; the model has {list(module.signatures) or 'none'}")
+    return module.signatures[key]
+
+
+def find_tensor(graph: Graph, key: int | str) -> Tensor:
+    """A tensor by its index in the file, or by its name."""
+    if isinstance(key, str):
+        found = [tensor for tensor in graph.tensors if tensor.name == key]
+        if len(found) != 1:
+            raise ValueError(f"{len(found) or 'no'} tensors are named {key!r}; give an index instead")
+        return found[0]
+    if not isinstance(key, Integral):
+        raise TypeError(f"a tensor index is an integer, not {type(key).__name__}")
+    if not 0 <= key < len(graph.tensors):
+        raise ValueError(f"there is no tensor {key}; the indices go from 0 to {len(graph.tensors) - 1}")
+    return graph.tensors[key]

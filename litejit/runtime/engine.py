@@ -1,0 +1,129 @@
+"""The engine under `Model` and `Interpreter`: it finds or makes the plan for each set of input shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from litejit.delegate import cache
+from litejit.graph import Graph, Shape
+from litejit.runtime.locks import PLANNING
+from litejit.runtime.options import Options
+from litejit.runtime.plan import Plan, Reference, Request, Target
+from litejit.runtime.source import Source
+from litejit.runtime.stored import from_entry, to_entry
+
+# A program meets the shapes that it lives on first. Later ones are passing, and not worth a file each.
+_PLANS_STORED = 4
+
+
+class Engine:
+    """One model with one set of options. It holds no buffers and no state, so threads may share it."""
+
+    def __init__(self, source: Source, options: Options) -> None:
+        self.source = source
+        self.options = options
+        self.target = _target(options)
+        self._first = self._find(Request())
+        if self._first is None:
+            _ = source.module  # only a file that has been read before may go unparsed
+
+    def declared(self, graph: int = 0) -> Graph:
+        """A graph's inputs and outputs as the file has them."""
+        return self._first.declared if self._first and graph == 0 else self.source.module.graphs[graph]
+
+    @property
+    def stateful(self) -> bool:
+        if self._first and self._first.native:
+            return False
+        graphs = self.source.module.graphs
+        return any(tensor.variable or tensor.dtype == object for graph in graphs for tensor in graph.consumers)
+
+    def plan(self, graph: int, shapes: Sequence[Shape], outputs: tuple[int, ...] | None = None) -> tuple[Plan, int]:
+        """The plan for inputs of these shapes, and how many times it must run to cover their rows."""
+        request, rows = self.request(graph, tuple(shapes), outputs)
+        plan = self._find(request) or self._make(request)
+        if self.options.strict:
+            _refuse_reference(plan)
+        return plan, rows
+
+    def request(self, graph: int, shapes: tuple[Shape, ...], outputs: tuple[int, ...] | None) -> tuple[Request, int]:
+        declared = tuple(tensor.shape for tensor in self.declared(graph).inputs)
+        if shapes == declared:
+            return Request(graph, None, outputs), 1
+        whole, rows = Request(graph, shapes, outputs), _rows(declared, shapes)
+        if rows == 1 or self.stateful:
+            return whole, 1
+
+        from litejit.runtime.shapes import Batching, choose_batching
+
+        row = whole._replace(shapes=tuple((1, *shape[1:]) for shape in shapes))
+        batching = self.source.batching.get(row) or self.source.batching.put(
+            row, choose_batching(self.source.module, row)
+        )
+        if batching is Batching.AS_WRITTEN:
+            return whole, 1
+        if batching is Batching.WIDEN and rows:
+            return whole._replace(batch=rows), 1
+        return Request(graph, None, outputs) if row.shapes == declared else row, rows
+
+    def specialize(self, request: Request) -> Graph:
+        from litejit.runtime.shapes import specialize
+
+        return specialize(self.source.module, request)
+
+    def _make(self, request: Request) -> Plan:
+        from litejit.runtime.planner import make_plan
+
+        with PLANNING:
+            if plan := self.source.plans.get((self.target, request)):  # another thread made it while we waited
+                return plan
+            graph = self.specialize(request)
+            plan = make_plan(graph, self.source.module.graphs[request.graph], self.target)
+            self.source.plans.put((self.target, request), plan)
+        key = self._key(request)
+        if key and (request.shapes is None or self.source.stored_plans < _PLANS_STORED):
+            self.source.stored_plans += 1
+            cache.store(key, to_entry(plan, graph))
+        return plan
+
+    def _find(self, request: Request) -> Plan | None:
+        """A plan that is in memory or on the disk."""
+        if plan := self.source.plans.get((self.target, request)):
+            return plan
+        key = self._key(request)
+        entry = cache.load(key) if key else None
+        if entry is None:
+            return None
+        self.source.stored_plans += 1
+        return self.source.plans.put((self.target, request), from_entry(entry, lambda: self.specialize(request)))
+
+    def _key(self, request: Request) -> str | None:
+        digest = self.source.digest
+        return f"{digest} {self.target} {request}" if digest and self.target and self.options.cache else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.source, self.options)
+
+
+def _target(options: Options) -> Target | None:
+    if options.reference or not find_spec("litejit.delegate.compiler"):
+        return None
+    from litejit.delegate import isa, pool
+
+    cores = pool.available_threads()
+    threads = min(int(options.threads), cores) if options.threads > 0 else cores
+    return Target(isa.select(options.isa).name, threads, options.precision)
+
+
+def _rows(declared: Sequence[Shape], shapes: Sequence[Shape]) -> int:
+    """The batch size, if every input was made for one row and is given the same number. Otherwise 1."""
+    alike = all(old[:1] == (1,) and len(old) == len(new) for old, new in zip(declared, shapes, strict=True))
+    return shapes[0][0] if alike and len({shape[0] for shape in shapes}) == 1 else 1
+
+
+def _refuse_reference(plan: Plan) -> None:
+    left = [f"{stage.node}: {stage.reason}" for stage in plan.stages if isinstance(stage, Reference)]
+    if left:
+        raise RuntimeError("strict mode: the delegate leaves these nodes to the reference:\n  " + "\n  ".join(left))

@@ -1,0 +1,147 @@
+"""`load`, and the callable model that it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from litejit.graph import Module, Tensor
+from litejit.runtime.arguments import as_input, find_signature, find_tensor, in_order
+from litejit.runtime.engine import Engine
+from litejit.runtime.locks import new_lock
+from litejit.runtime.options import Options
+from litejit.runtime.session import Session
+from litejit.runtime.source import ModelLike, open_source
+from litejit.runtime.workspace import Workspace
+
+Result = TypeVar("Result")
+
+
+def load(
+    model: ModelLike,
+    *,
+    threads: int = 1,
+    precision: str = "float32",
+    signature: str | None = None,
+    outputs: Sequence[int | str] | None = None,
+    isa: str | None = None,
+    reference: bool = False,
+    strict: bool = False,
+    cache: bool = True,
+) -> Model:
+    """Load a .tflite model from a path, bytes or a binary file, and compile it.
+
+    Args:
+        threads: how many threads one call may use; 0 or -1 for every core.
+        precision: "half" lets float operators use the CPU's 16-bit arithmetic.
+        signature: the entry point to run, where the file has several.
+        outputs: tensors to give instead of the model's outputs, by index or name.
+        isa: the instruction set, in place of the best one or LITEJIT_ISA's.
+        reference: run every node on its NumPy reference, and compile nothing.
+        strict: refuse a model if any of its nodes would run on the reference.
+        cache: whether to use the disk cache.
+    """
+    source = open_source(model)
+    graph = 0 if signature is None else find_signature(source.module, signature).graph
+    chosen = None if outputs is None else tuple(find_tensor(source.module.graphs[graph], key).index for key in outputs)
+    return Model(Engine(source, Options(threads, precision, isa, reference, strict, cache)), graph, chosen)
+
+
+class Model:
+    """Arrays in, arrays out. Any number of threads may call it at once; a model with state takes them in turn."""
+
+    def __init__(self, engine: Engine, graph: int = 0, outputs: tuple[int, ...] | None = None) -> None:
+        self.engine = engine
+        self._graph, self._chosen = graph, outputs
+        self._turns = new_lock() if engine.stateful else None
+        self._idle = [self._new_caller()]
+        self.inputs: tuple[Tensor, ...] = engine.declared(graph).inputs
+        self.outputs: tuple[Tensor, ...] = (
+            engine.declared(graph).outputs
+            if outputs is None
+            else tuple(self.module.graphs[graph].tensors[index] for index in outputs)
+        )
+        # An open length or size is stored as 1, at which the model may not make sense; its first call compiles it.
+        if not any(-1 in (tensor.signature or ())[1:] for tensor in self.inputs):
+            self.outputs = self._idle[0].select([tensor.shape for tensor in self.inputs]).plan.outputs
+
+    @property
+    def module(self) -> Module:
+        """The file's graphs, signatures and metadata."""
+        return self.engine.source.module
+
+    @cached_property
+    def input_names(self) -> tuple[str, ...]:
+        """The names that a call takes as keywords: the signature's, or else the tensors' own."""
+        return self._names(self.inputs, "inputs")
+
+    @cached_property
+    def output_names(self) -> tuple[str, ...]:
+        return self._names(self.outputs, "outputs")
+
+    def __call__(self, /, *inputs: ArrayLike, **named: ArrayLike) -> Any:
+        """The model's output, or a tuple of them if it has several."""
+        results = self.run(in_order(self.input_names, inputs, named) if named else inputs)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def run(self, inputs: Sequence[ArrayLike]) -> list[np.ndarray]:
+        """A list of outputs from a list of inputs, however many there are of each."""
+        return self._with_caller(_Caller.run, inputs)
+
+    def __repr__(self) -> str:
+        return f"<litejit.Model {list(self.inputs)} -> {list(self.outputs)}>"
+
+    def _with_caller(self, action: Callable[[_Caller, Any], Result], argument: Any) -> Result:
+        if self._turns:
+            with self._turns:
+                return action(self._idle[0], argument)
+        try:
+            caller = self._idle.pop()
+        except IndexError:
+            caller = self._new_caller()
+        try:
+            return action(caller, argument)
+        finally:
+            self._idle.append(caller)
+
+    def _new_caller(self) -> _Caller:
+        return _Caller(Session(self.engine), self._graph, self._chosen)
+
+    def _names(self, tensors: Sequence[Tensor], end: str) -> tuple[str, ...]:
+        signatures = [signature for signature in self.module.signatures.values() if signature.graph == self._graph]
+        names = {index: name for signature in signatures for name, index in getattr(signature, end).items()}
+        return tuple(names.get(tensor.index, tensor.name) for tensor in tensors)
+
+
+class _Caller:
+    """A session, and the workspace of its last call, which the next is likely to fit."""
+
+    def __init__(self, session: Session, graph: int, outputs: tuple[int, ...] | None) -> None:
+        self.session, self._graph, self._outputs = session, graph, outputs
+        self._workspace: Workspace | None = None
+
+    def select(self, shapes: Sequence[tuple[int, ...]]) -> Workspace:
+        self._workspace = self.session.workspace(self._graph, shapes, self._outputs)
+        return self._workspace
+
+    def run(self, inputs: Sequence[Any]) -> list[np.ndarray]:
+        workspace = self._workspace
+        if workspace is not None and len(inputs) == len(workspace.inputs):
+            for position, buffer in enumerate(workspace.inputs):
+                array = inputs[position]
+                if type(array) is not np.ndarray or array.shape != buffer.shape or array.dtype != buffer.dtype:
+                    break
+            else:
+                return workspace.call(inputs)
+        workspace, arrays = self._prepare(inputs)
+        return workspace.call(arrays)
+
+    def _prepare(self, inputs: Sequence[ArrayLike]) -> tuple[Workspace, list[np.ndarray]]:
+        tensors = self.session.engine.declared(self._graph).inputs
+        values = in_order([tensor.name for tensor in tensors], inputs, {})
+        arrays = [as_input(value, tensor) for value, tensor in zip(values, tensors, strict=True)]
+        return self.select([array.shape for array in arrays]), arrays

@@ -1,0 +1,81 @@
+"""A plan: one graph at known shapes, as compiled partitions and reference nodes in running order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from litejit.delegate.program import Program
+from litejit.graph import Graph, Node, Shape, Tensor
+
+if TYPE_CHECKING:
+    from litejit.delegate.executable import Executable
+
+
+class Request(NamedTuple):
+    """What a plan computes."""
+
+    graph: int = 0
+    shapes: tuple[Shape, ...] | None = None  # of the inputs, if they are not the file's
+    outputs: tuple[int, ...] | None = None  # indices of the tensors to give, if they are not the graph's outputs
+    batch: int = 1  # the leading size that constant RESHAPEs get in place of 1
+
+
+class Target(NamedTuple):
+    """What a plan is compiled for."""
+
+    isa: str
+    threads: int
+    precision: str
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """A partition that the delegate runs in one native call."""
+
+    program: Program
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+    @cached_property
+    def executable(self) -> Executable:
+        from litejit.delegate.executable import Executable
+
+        return Executable(self.program)
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """A node that runs on its NumPy reference."""
+
+    node: Node
+    reason: str
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return tuple(self.node.operands)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return self.node.outputs
+
+
+Stage = Compiled | Reference
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    stages: tuple[Stage, ...]
+    declared: Graph  # the inputs and outputs as the file has them, with no nodes
+
+    @cached_property
+    def native(self) -> Compiled | None:
+        """The only stage, if one native call takes the inputs to the outputs and keeps no state."""
+        if len(self.stages) != 1 or not isinstance(stage := self.stages[0], Compiled):
+            return None
+        whole = set(stage.inputs) <= set(self.inputs) and set(stage.outputs) == set(self.outputs)
+        distinct = len({*self.inputs, *self.outputs}) == len(self.inputs) + len(self.outputs)
+        return stage if whole and distinct and not any(tensor.variable for tensor in stage.inputs) else None

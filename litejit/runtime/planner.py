@@ -1,0 +1,29 @@
+"""Making a plan from a graph. This is the slow path, which imports the operators and the kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from litejit.graph import Graph
+from litejit.runtime.plan import Compiled, Plan, Reference, Stage, Target
+from litejit.runtime.shapes import check_arena
+
+
+def make_plan(graph: Graph, declared: Graph, target: Target | None) -> Plan:
+    """Plan `graph`, a specialization of `declared`. With no target, every node runs on its reference."""
+    stages = tuple(_delegated(graph, target) if target else (Reference(node, "on request") for node in graph.nodes))
+    return Plan(graph.inputs, graph.outputs, stages, Graph((), declared.inputs, declared.outputs))
+
+
+def _delegated(graph: Graph, target: Target) -> Iterator[Stage]:
+    from litejit.delegate import compiler, isa, partition
+
+    arenas = 0
+    for part in partition.split(graph):
+        if isinstance(part, Graph):
+            program = compiler.compile_graph(part, isa.select(target.isa), target.threads, target.precision)
+            arenas += program.arena_size
+            check_arena(arenas)
+            yield Compiled(program, part.inputs, part.outputs)
+        else:
+            yield Reference(part.node, part.reason)

@@ -1,0 +1,29 @@
+"""A bounded map of the things used most recently."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from itertools import count
+from typing import Generic, TypeVar
+
+Value = TypeVar("Value")
+
+
+class Recent(Generic[Value]):
+    """Threads may share one with no lock: a race costs a value made twice, never a wrong one."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._clock = count()
+        self._entries: dict[Hashable, tuple[int, Value]] = {}
+
+    def get(self, key: Hashable) -> Value | None:
+        entry = self._entries.get(key)
+        return None if entry is None else self.put(key, entry[1])
+
+    def put(self, key: Hashable, value: Value) -> Value:
+        self._entries[key] = next(self._clock), value
+        if len(self._entries) > self._capacity:
+            entries = self._entries.copy()
+            self._entries.pop(min(entries, key=lambda other: entries[other][0]), None)
+        return value

@@ -1,0 +1,241 @@
+"""Workspaces: the buffers and arenas with which one caller runs a plan."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from litejit.delegate import aligned
+from litejit.delegate.program import Program
+from litejit.graph import Tensor
+from litejit.graph.limits import MAX_ARENA_BYTES
+from litejit.runtime.plan import Compiled, Plan, Reference
+
+if TYPE_CHECKING:
+    from litejit.runtime.session import Session
+
+# Up to this many bytes of inputs and outputs, copying them is quicker than binding the caller's arrays.
+_COPY_LIMIT = 1 << 17
+# Python handles Ctrl-C only between native calls, so a large batch goes in pieces of about a tenth of a second.
+_WORK_PER_CALL = 1 << 32
+
+
+class Workspace:
+    """Fill `inputs`, call `run`, read `outputs`. With `rows` other than 1, each holds that many of the plan's."""
+
+    inputs: list[np.ndarray]
+    outputs: list[np.ndarray]
+
+    def __init__(self, plan: Plan, rows: int) -> None:
+        self.plan = plan
+        self.rows = rows
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+    def profile(self) -> list[float]:
+        """Run, and give the seconds that each step of each stage took."""
+        raise NotImplementedError
+
+    def call(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Run on arrays of the inputs' shapes and types, and give outputs that the caller owns."""
+        self.fill(arrays)
+        self.run()
+        return [output.copy() for output in self.outputs]
+
+    def fill(self, arrays: Sequence[np.ndarray]) -> None:
+        for position, buffer in enumerate(self.inputs):
+            buffer[...] = arrays[position]
+
+    def _allocate(self, tensors: Sequence[Tensor]) -> list[np.ndarray]:
+        if self.rows == 1:
+            return [aligned.zeros(tensor.shape, tensor.dtype) for tensor in tensors]
+        if (size := self.rows * sum(tensor.nbytes for tensor in tensors)) > MAX_ARENA_BYTES:
+            raise ValueError(f"a batch of {self.rows:,} takes {size:,} bytes; the limit is {MAX_ARENA_BYTES:,}")
+        return [aligned.zeros((self.rows, *tensor.shape[1:]), tensor.dtype) for tensor in tensors]
+
+
+def new_workspace(plan: Plan, rows: int, session: Session) -> Workspace:
+    if plan.native and rows:
+        return _Native(plan, rows, plan.native)
+    staged = _Staged(plan, session)
+    return staged if rows == 1 else _RowByRow(staged, rows)
+
+
+class _Native(Workspace):
+    """One native call takes the inputs to the outputs, so it can as well work on the caller's own arrays."""
+
+    def __init__(self, plan: Plan, rows: int, stage: Compiled) -> None:
+        super().__init__(plan, rows)
+        self.inputs, self.outputs = self._allocate(plan.inputs), self._allocate(plan.outputs)
+        positions = {tensor: position for position, tensor in enumerate((*plan.inputs, *plan.outputs))}
+        self._order = [positions[tensor] for tensor in (*stage.inputs, *stage.outputs)]
+        self._program = stage.program
+        self._buffers = self._in_order(self.inputs + self.outputs)
+        self._frame = stage.executable.frame([buffer[:1] if rows > 1 else buffer for buffer in self._buffers])
+        self._frame.bind(self._buffers, rows)
+        self._large = sum(buffer.nbytes for buffer in self._buffers) > _COPY_LIMIT
+        work = sum(step.macs + 8 * step.traffic for step in stage.program.steps)
+        self._rows_per_call = max(1, _WORK_PER_CALL // max(work, 1))
+
+    def run(self) -> None:
+        if self.rows > self._rows_per_call:
+            self._run_on(self._buffers)
+        elif status := self._frame.run():
+            raise _bad_index(self._program, status)
+
+    def call(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        if not self._large:
+            return Workspace.call(self, arrays)
+        inputs = list(arrays)
+        for position, array in enumerate(arrays):
+            if not (array.flags.c_contiguous and array.flags.aligned):
+                inputs[position] = self.inputs[position]
+                inputs[position][...] = array
+        outputs = [aligned.empty(buffer.shape, buffer.dtype) for buffer in self.outputs]
+        self._run_on(self._in_order(inputs + outputs))
+        return outputs
+
+    def profile(self) -> list[float]:
+        if self.rows == 1:
+            return list(self._frame.profile())
+        try:
+            return np.sum([self._profile_row(row) for row in range(self.rows)], axis=0).tolist()
+        finally:
+            self._frame.bind(self._buffers, self.rows)
+
+    def _profile_row(self, row: int) -> Sequence[float]:
+        self._frame.bind([buffer[row : row + 1] for buffer in self._buffers])
+        return self._frame.profile()
+
+    def _in_order(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
+        return [arrays[position] for position in self._order]
+
+    def _run_on(self, arrays: list[np.ndarray]) -> None:
+        try:
+            for start in range(0, self.rows, self._rows_per_call):
+                rows = min(self._rows_per_call, self.rows - start)
+                self._frame.bind(arrays if rows == self.rows else [x[start : start + rows] for x in arrays], rows)
+                if status := self._frame.run():
+                    raise _bad_index(self._program, status)
+        finally:
+            self._frame.bind(self._buffers, self.rows)  # which also lets go of the caller's arrays
+
+
+class _Staged(Workspace):
+    """Any plan. Tensors that compiled code touches have fixed buffers; the others live only until their last use."""
+
+    def __init__(self, plan: Plan, session: Session) -> None:
+        super().__init__(plan, 1)
+        compiled = [stage for stage in plan.stages if isinstance(stage, Compiled)]
+        fixed = {*plan.inputs, *plan.outputs, *(x for stage in compiled for x in (*stage.inputs, *stage.outputs))}
+        fixed.update(tensor for stage in plan.stages for tensor in stage.inputs if tensor.variable)
+        values = {tensor: session.variable(tensor) if tensor.variable else _buffer(tensor) for tensor in fixed}
+        self.inputs, self.outputs = [values[x] for x in plan.inputs], [values[y] for y in plan.outputs]
+
+        last_use = {tensor: stage for stage in plan.stages for tensor in (*stage.outputs, *stage.inputs)}
+        self._steps: list[_Partition | _Node] = []
+        for stage in plan.stages:
+            if isinstance(stage, Compiled):
+                self._steps.append(_Partition(stage, values))
+            else:
+                spent = {x for x in (*stage.inputs, *stage.outputs) if last_use[x] is stage} - fixed
+                self._steps.append(_Node(stage, values, fixed, spent, session))
+
+    def run(self) -> None:
+        for step in self._steps:
+            step.run()
+
+    def profile(self) -> list[float]:
+        return [seconds for step in self._steps for seconds in step.profile()]
+
+
+class _Partition:
+    def __init__(self, stage: Compiled, values: dict[Tensor, np.ndarray]) -> None:
+        self._program = stage.program
+        self._frame = stage.executable.frame([values[tensor] for tensor in (*stage.inputs, *stage.outputs)])
+        self.profile = self._frame.profile
+
+    def run(self) -> None:
+        if status := self._frame.run():
+            raise _bad_index(self._program, status)
+
+
+class _Node:
+    def __init__(
+        self,
+        stage: Reference,
+        values: dict[Tensor, np.ndarray],
+        fixed: set[Tensor],
+        spent: set[Tensor],
+        session: Session,
+    ) -> None:
+        from litejit.ops import evaluate
+
+        self._evaluate: Callable[[list[Any]], list[np.ndarray]] = partial(evaluate, stage.node, context=session)
+        self._node, self._values, self._fixed, self._spent = stage.node, values, fixed, spent
+
+    def run(self) -> None:
+        values = self._values
+        arrays = [x and (x.data if x.constant else values[x]) for x in self._node.inputs]
+        try:
+            results = self._evaluate(arrays)
+        except ValueError as error:
+            raise RuntimeError(str(error)) from error
+        for tensor, result in zip(self._node.outputs, results, strict=True):
+            if tensor in self._fixed:
+                values[tensor][...] = result
+            else:
+                values[tensor] = result
+        for tensor in self._spent:
+            del values[tensor]
+
+    def profile(self) -> list[float]:
+        start = time.perf_counter()
+        self.run()
+        return [time.perf_counter() - start]
+
+
+class _RowByRow(Workspace):
+    def __init__(self, row: Workspace, rows: int) -> None:
+        super().__init__(row.plan, rows)
+        self._row = row
+        self.inputs, self.outputs = self._allocate(row.plan.inputs), self._allocate(row.plan.outputs)
+
+    def run(self) -> None:
+        for row in range(self.rows):
+            self._load(row)
+            self._row.run()
+            self._store(row)
+
+    def profile(self) -> list[float]:
+        seconds = []
+        for row in range(self.rows):
+            self._load(row)
+            seconds.append(self._row.profile())
+            self._store(row)
+        return np.sum(seconds, axis=0).tolist()
+
+    def _load(self, row: int) -> None:
+        self._row.fill([batch[row] for batch in self.inputs])
+
+    def _store(self, row: int) -> None:
+        for batch, result in zip(self.outputs, self._row.outputs, strict=True):
+            batch[row : row + 1] = result
+
+
+def _buffer(tensor: Tensor) -> np.ndarray:
+    buffer = aligned.zeros(tensor.shape, tensor.dtype)
+    if tensor.constant:
+        buffer[...] = tensor.data
+    return buffer
+
+
+def _bad_index(program: Program, status: int) -> RuntimeError:
+    step = program.steps[status - 1]
+    nodes = ", ".join(f"node {index} ({name})" for index, name in zip(step.nodes, step.operators, strict=True))
+    return RuntimeError(f"{nodes}: an index is out of range")
