@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, TypeVar, dataclass_transform
 
@@ -15,6 +16,15 @@ from litejit.ops.dtypes import ANY, FLOAT16, FLOAT32, Types
 
 Arrays = Sequence[Any]  # one array for each of a node's inputs, or None where that input is left out
 MANY = sys.maxsize
+
+
+@contextmanager
+def blame(node: Node) -> Iterator[None]:
+    """Put the node's index and operator before the cause of any ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{node}: {error}") from error
 
 
 class Context(Protocol):
@@ -40,16 +50,17 @@ class Operator(Operation):
         While a parameter is known only at run time, the outputs keep the shapes that the file declares; `evaluate`
         then validates the node and holds it to them.
         """
-        try:
+        with blame(node), np.errstate(all="ignore"):
             self.check_inputs(node)
-            with np.errstate(all="ignore"):
-                shapes = [tensor.shape for tensor in node.outputs] if self.late(node) else self.shapes(node)
+            shapes = [tensor.shape for tensor in node.outputs] if self.late(node) else self.shapes(node)
             require(len(shapes) == len(node.outputs), f"it has {len(node.outputs)} outputs, not {len(shapes)}")
             for tensor, shape in zip(node.outputs, shapes, strict=True):
                 check_size(tensor.name, shape, tensor.dtype)
-        except ValueError as error:
-            raise ValueError(f"{node}: {error}") from None
         return shapes
+
+    def output_count(self) -> int:
+        """How many outputs a node of this operator has, for whoever builds one."""
+        return 1
 
     def check_inputs(self, node: Node) -> None:
         least, most = self.arity
@@ -78,7 +89,8 @@ class Operator(Operation):
     def run(self, node: Node, arrays: Arrays, context: Context | None) -> Sequence[np.ndarray]:
         """The reference in full, for an operator with several outputs, state or subgraphs to override."""
         widened = [x.astype(FLOAT32) if x is not None and x.dtype == FLOAT16 else x for x in arrays]
-        return [self.compute(node, widened + [None] * (min(self.arity[1], 4) - len(widened)))]
+        left_out = 0 if self.arity[1] == MANY else self.arity[1] - len(arrays)
+        return [self.compute(node, widened + [None] * left_out)]
 
 
 @dataclass(frozen=True)
@@ -86,13 +98,14 @@ class Unknown(Operator):
     """An operator that litejit lacks. `specialize` refuses all of a model's at once."""
 
     label: str = ""
+    custom_options: bytes = b""
 
     @property
     def name(self) -> str:  # type: ignore[override]
         return self.label
 
-    def infer(self, node: Node) -> list[Shape]:
-        raise ValueError(f"{node}: litejit does not have this operator")
+    def check_inputs(self, node: Node) -> None:
+        raise ValueError("litejit does not have this operator")
 
 
 OPERATORS: dict[str, type[Operator]] = {}
@@ -116,13 +129,10 @@ def evaluate(node: Node, arrays: Arrays, context: Context | None = None) -> list
     """Run a specialized node on its reference. The results are C-contiguous and share no memory with `arrays`."""
     if node.op.late(node):
         node = _settle(node, arrays)
-    try:
-        with np.errstate(all="ignore"):
-            results = node.op.run(node, arrays, context)
-            outputs = [np.array(y, tensor.dtype, order="C") for y, tensor in zip(results, node.outputs, strict=True)]
+    with blame(node), np.errstate(all="ignore"):
+        results = node.op.run(node, arrays, context)
+        outputs = [np.array(y, tensor.dtype, order="C") for y, tensor in zip(results, node.outputs, strict=True)]
         _check_declared(node, [y.shape for y in outputs])
-    except ValueError as error:
-        raise ValueError(f"{node}: {error}") from error
     return outputs
 
 
@@ -133,10 +143,8 @@ def _settle(node: Node, arrays: Arrays) -> Node:
         inputs[position] = replace(node.input(position), data=arrays[position], variable=False)
     settled = replace(node, inputs=tuple(inputs))
     shapes = node.op.infer(settled)
-    try:
+    with blame(node):
         _check_declared(node, shapes)
-    except ValueError as error:
-        raise ValueError(f"{node}: {error}") from None
     return settled
 
 

@@ -1,0 +1,114 @@
+"""Operators that read or write at indices known only at run time."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from litejit.graph import Node, Shape
+from litejit.ops import checks
+from litejit.ops.base import Arrays, Operator, operator
+from litejit.ops.checks import MAX_RANK, check_indices, check_type, positive_axis, require
+from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INDICES, INT8, INT16
+from litejit.ops.reshaping import Movement
+
+
+@operator("GATHER")
+class Gather(Movement):
+    """Takes a tensor and indices into one of its axes. Their first `batch_dims` axes go together."""
+
+    arity = (2, 2)
+    axis: int = 0
+    batch_dims: int = 0
+
+    def axes(self, node: Node) -> tuple[int, int]:
+        """The number of batch axes, and the axis that is indexed."""
+        batch = self.batch_dims + (len(node.input(1).shape) if self.batch_dims < 0 else 0)
+        return batch, positive_axis(self.axis, len(node.input().shape))
+
+    def layout(self, node: Node) -> tuple[int, int, int, int]:
+        """The input's shape as [batch, outer, indexed axis, inner]; the indices are then [batch, any]."""
+        shape, (batch, axis) = node.input().shape, self.axes(node)
+        return math.prod(shape[:batch]), math.prod(shape[batch:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+    def output_shape(self, node: Node) -> Shape:
+        x, indices, (batch, axis) = node.input(), node.input(1), self.axes(node)
+        check_type(indices, (INT16, *INDICES))
+        fits = 0 <= batch <= axis and x.shape[:batch] == indices.shape[:batch]
+        require(fits, f"{x!r} and indices {indices!r} do not share {self.batch_dims} batch axes before axis {axis}")
+        return x.shape[:axis] + indices.shape[batch:] + x.shape[axis + 1 :]
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        x = arrays[0].reshape(self.layout(node))
+        check_indices(arrays[1], x.shape[2])
+        indices = arrays[1].reshape(len(x), arrays[1].size // max(len(x), 1))
+        return x[np.arange(len(x))[:, None], :, indices].swapaxes(1, 2).reshape(node.output.shape)
+
+
+@operator("GATHER_ND")
+class GatherNd(Movement):
+    """The last axis of the indices runs over the first axes of the tensor."""
+
+    arity = (2, 2)
+
+    def output_shape(self, node: Node) -> Shape:
+        x, indices = node.input(), node.input(1)
+        check_type(indices, (INT16, *INDICES))
+        require(indices.shape and 0 < indices.shape[-1] <= len(x.shape), f"indices {indices!r} do not fit {x!r}")
+        return indices.shape[:-1] + x.shape[indices.shape[-1] :]
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        x, coordinates = arrays[0], tuple(np.moveaxis(arrays[1], -1, 0))
+        for indices, size in zip(coordinates, x.shape, strict=False):
+            check_indices(np.asarray(indices), size)
+        return x[coordinates]
+
+
+@operator("EMBEDDING_LOOKUP")
+class EmbeddingLookup(Operator):
+    """Takes indices and a table. A symmetrically quantized table may give float rows."""
+
+    types = (FLOAT32, *BYTES)
+    arity = (2, 2)
+    data_input = 1
+
+    def shapes(self, node: Node) -> list[Shape]:
+        indices, table = node.input(0), node.input(1)
+        check_type(indices, INDICES)
+        checks.check_rank(indices, 1)
+        checks.check_rank(table, 2, MAX_RANK)
+        check_type(node.output, (table.dtype, *FLOATS))
+        if table.dtype in BYTES and node.output.dtype in FLOATS:
+            checks.check_channel_quantized(table, 0)
+        return [indices.shape + table.shape[1:]]
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        indices, table = arrays
+        check_indices(indices, len(table))
+        if table.dtype in BYTES and node.output.dtype in FLOATS:
+            scales = np.broadcast_to(node.input(1).quant.scales, len(table))[indices]
+            return (table[indices].view(INT8).T * scales).T
+        return table[indices]
+
+
+@operator("DYNAMIC_UPDATE_SLICE")
+class DynamicUpdateSlice(Movement):
+    """Takes a tensor, a block to write over it, and the block's first indices, which are clamped so that it fits."""
+
+    arity = (3, 3)
+
+    def output_shape(self, node: Node) -> Shape:
+        x, block, starts = map(node.input, range(3))
+        checks.check_same_type(x, block)
+        check_type(starts, INDICES)
+        checks.check_shape(starts, (len(x.shape),))
+        checks.check_rank(block, len(x.shape))
+        require(np.less_equal(block.shape, x.shape).all(), f"{block!r} does not fit in {x!r}")
+        return x.shape
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        y, block = arrays[0].copy(), arrays[1]
+        starts = np.clip(arrays[2], 0, np.subtract(y.shape, block.shape))
+        y[tuple(map(slice, starts, starts + block.shape))] = block
+        return y

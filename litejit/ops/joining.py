@@ -1,0 +1,80 @@
+"""CONCATENATION and PACK."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from litejit.graph import Node, Shape, Tensor
+from litejit.ops.base import MANY, Arrays, operator
+from litejit.ops.checks import check_quantized, check_same_type, check_shape, positive_axis, require
+from litejit.ops.dtypes import FLOAT32, QUANTIZED, UINT8
+from litejit.ops.fused import Activation
+from litejit.ops.reshaping import Movement
+from litejit.ops.stored import store_rounded
+
+
+@dataclass(frozen=True)
+class Joining(Movement):
+    """Lays its inputs one after another along an axis of the output."""
+
+    arity = (1, MANY)
+    axis: int = 0
+
+    def parts(self, node: Node) -> list[Tensor]:
+        parts = [node.input(position) for position in range(len(node.inputs))]
+        check_same_type(*parts)
+        return parts
+
+
+@operator("CONCATENATION")
+class Concatenation(Joining):
+    fused_activation_function: Activation = Activation.NONE
+
+    def rescales(self, node: Node, part: Tensor) -> bool:
+        """Whether an input has a quantization other than the output's, and so goes through `requantize`."""
+        ours, theirs = node.output.quantization, part.quantization
+        if part.dtype not in QUANTIZED or ours is None or theirs is None:
+            return False
+        return (ours.scale, ours.zero_point) != (theirs.scale, theirs.zero_point)
+
+    def requantize(self, node: Node, part: Tensor, x: np.ndarray) -> np.ndarray:
+        ratio = part.quant.scale * (np.float32(1) / node.output.quant.scale)
+        return store_rounded(x.astype(FLOAT32) * ratio + np.float32(-part.quant.zero_point) * ratio, node.output)
+
+    def output_shape(self, node: Node) -> Shape:
+        require(self.fused_activation_function == Activation.NONE, "it cannot have a fused activation")
+        parts, first = self.parts(node), node.input().shape
+        if not first and all(not part.shape for part in parts):
+            return (len(parts),)
+        axis = positive_axis(self.axis, len(first))
+        for part in parts:
+            require(len(part.shape) == len(first), f"inputs {parts[0]!r} and {part!r} differ in rank")
+            check_shape(part, (*first[:axis], part.shape[axis], *first[axis + 1 :]))
+            if self.rescales(node, part):
+                require(part.dtype == UINT8, f"input {part!r} must have the scale and zero point of the output")
+                check_quantized(part, node.output)
+        return (*first[:axis], sum(part.shape[axis] for part in parts), *first[axis + 1 :])
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        pairs = zip(self.parts(node), arrays, strict=True)
+        parts = [self.requantize(node, part, x) if self.rescales(node, part) else x for part, x in pairs]
+        return np.concatenate(parts, self.axis) if parts[0].ndim else np.stack(parts)
+
+
+@operator("PACK")
+class Pack(Joining):
+    """Stacks inputs of one shape along a new axis."""
+
+    values_count: int = 0
+
+    def output_shape(self, node: Node) -> Shape:
+        parts, shape = self.parts(node), node.input().shape
+        for part in parts:
+            check_shape(part, shape)
+        axis = positive_axis(self.axis, len(shape) + 1)
+        return (*shape[:axis], len(parts), *shape[axis:])
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        return np.stack(arrays, self.axis)

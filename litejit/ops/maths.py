@@ -1,0 +1,160 @@
+"""Elementwise mathematical functions of one input."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from litejit.graph import Node, Shape
+from litejit.ops.activations import Rescaling
+from litejit.ops.base import Arrays, Operator, operator
+from litejit.ops.checks import check_type
+from litejit.ops.dtypes import BOOL, COMPLEX64, FLOAT32, FLOATS, INDICES, INT8, INT16, INT32
+from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, Multiplier, rescale, split
+from litejit.ops.lookup import c_function
+from litejit.ops.stored import centre, store
+from litejit.ops.transcendental import inverse_sqrt
+from litejit.ops.unary import Unary
+
+
+@dataclass(frozen=True)
+class Ufunc(Unary):
+    """A function that NumPy has as it is."""
+
+    function: ClassVar[np.ufunc]
+
+    def real(self, x: np.ndarray) -> np.ndarray:
+        return self.function(x)
+
+
+@operator("NEG")
+class Neg(Ufunc):
+    types = (*FLOATS, *INDICES)
+    function = np.negative
+
+
+@operator("SIGN")
+class Sign(Ufunc):
+    types = (*FLOATS, INT32)
+    function = np.sign
+
+
+@operator("FLOOR")
+class Floor(Ufunc):
+    function = np.floor
+
+
+@operator("CEIL")
+class Ceil(Ufunc):
+    function = np.ceil
+
+
+@operator("ROUND")
+class Round(Ufunc):
+    function = np.rint
+
+
+@operator("SQRT")
+class Sqrt(Ufunc):
+    function = np.sqrt
+
+
+@operator("SQUARE")
+class Square(Ufunc):
+    function = np.square
+
+
+@operator("SIN")
+class Sin(Ufunc):
+    function = np.sin
+
+
+@operator("COS")
+class Cos(Ufunc):
+    function = np.cos
+
+
+@operator("LOGICAL_NOT")
+class LogicalNot(Ufunc):
+    types = (BOOL,)
+    function = np.logical_not
+
+
+@operator("LOG")
+class Log(Ufunc):
+    types = (*FLOATS, INT8)
+    function = np.log
+
+    def sampled(self, x: np.ndarray) -> np.ndarray:
+        return c_function("logf")(x)
+
+
+@operator("EXP")
+class Exp(Ufunc):
+    types = (*FLOATS, INT8, INT16)
+    function = np.exp
+
+    def sampled(self, x: np.ndarray) -> np.ndarray:
+        return c_function("expf")(x)
+
+
+@operator("ABS")
+class Abs(Rescaling):
+    types = (*FLOATS, INT8, INT16, INT32)
+
+    def real(self, x: np.ndarray) -> np.ndarray:
+        return np.abs(x)
+
+    def quantized(self, node: Node, x: np.ndarray) -> np.ndarray:
+        return store(rescale(np.abs(centre(x, node.input())), *self.multiplier(node)), node.output)
+
+
+@operator("RSQRT")
+class Rsqrt(Unary):
+    types = (*FLOATS, INT8)
+
+    def multiplier(self, node: Node) -> Multiplier:
+        return split(1 / np.float64(np.sqrt(node.input().quant.scale) * node.output.quant.scale))
+
+    def check_scales(self, node: Node) -> None:
+        self.multiplier(node)
+
+    def real(self, x: np.ndarray) -> np.ndarray:
+        return np.float32(1) / np.sqrt(x)
+
+    def quantized(self, node: Node, x: np.ndarray) -> np.ndarray:
+        x = centre(x, node.input())
+        root, output = inverse_sqrt(np.abs(x)), self.multiplier(node)
+        y = rescale(rescale(1, root.mantissa, root.exponent + 20), output.mantissa, output.exponent - 20)
+        return store(np.select([x > 0, x == 0], [y, INT32_MAX], INT32_MIN), node.output)
+
+
+@dataclass(frozen=True)
+class ComplexPart(Operator):
+    """A real number from each complex one."""
+
+    types = (COMPLEX64,)
+
+    def shapes(self, node: Node) -> list[Shape]:
+        check_type(node.output, [FLOAT32])
+        return [node.input().shape]
+
+
+@operator("COMPLEX_ABS")
+class ComplexAbs(ComplexPart):
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        return np.abs(arrays[0].astype(np.complex128))
+
+
+@operator("REAL")
+class Real(ComplexPart):
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        return arrays[0].real
+
+
+@operator("IMAG")
+class Imag(ComplexPart):
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        return arrays[0].imag

@@ -1,0 +1,139 @@
+"""Operators that normalize along the last axis."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from litejit.graph import Node, Shape
+from litejit.ops import checks, lookup
+from litejit.ops.base import Arrays, Operator, operator
+from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INT16, INT64, REALS, UINT8, limits
+from litejit.ops.fixed_point import (
+    INT32_MAX,
+    Multiplier,
+    bit_length,
+    high_multiply,
+    rescale,
+    rounding_shift,
+    saturate,
+    split,
+)
+from litejit.ops.fused import Activation
+from litejit.ops.stored import centre
+from litejit.ops.transcendental import exp_negative, inverse_sqrt, reciprocal
+
+
+@dataclass(frozen=True)
+class Normalization(Operator):
+    def shapes(self, node: Node) -> list[Shape]:
+        x = node.input()
+        checks.check_rank(x, 1, checks.MAX_RANK)
+        checks.check_filled(x)
+        checks.check_type(node.output, FLOATS if x.dtype in FLOATS else [x.dtype, *self.wider_outputs()])
+        checks.check_quantized(x)
+        return [x.shape]
+
+    def wider_outputs(self) -> list[np.dtype]:
+        return []
+
+
+@operator("SOFTMAX")
+class Softmax(Normalization):
+    """Quantized outputs span [0, 1) with their whole type, whatever scale and zero point they declare."""
+
+    types = REALS
+    beta: float = 1.0
+
+    def wider_outputs(self) -> list[np.dtype]:
+        return [INT16]
+
+    def exponentials(self, node: Node) -> np.ndarray:
+        """For 8-bit inputs, exp(beta * scale * -d) with 31 fraction bits, for each distance d below a row's maximum."""
+        # The multiplier may reach 2^31, past what `split` takes, so it is split at a quarter of its size.
+        mantissa, exponent = split(
+            min(float(np.float32(self.beta)) * float(node.input().quant.scale) * 2**26, INT32_MAX) / 4
+        )
+        exponent, distance = exponent + 2, np.arange(256, dtype=INT64)
+        reach = (31 << 26) >> max(exponent, 0)
+        return np.where(
+            distance <= reach, exp_negative(rescale(-np.minimum(distance, reach), mantissa, exponent), 5), 0
+        )
+
+    def multiplier(self, node: Node) -> Multiplier:
+        """For int16 inputs, from a distance below the maximum to the steps of a table that spans [-10, 0]."""
+        return split(float(node.input().quant.scale * np.float32(self.beta)) / (10 / 65535))
+
+    def shapes(self, node: Node) -> list[Shape]:
+        shapes = super().shapes(node)
+        if node.input().dtype not in FLOATS:
+            checks.require(0 <= self.beta < np.inf, f"its beta is {self.beta}, but must be finite and not negative")
+        if node.input().dtype == INT16:
+            self.multiplier(node)
+        return shapes
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        x = arrays[0]
+        if x.dtype == FLOAT32:
+            powers = np.exp((x - x.max(-1, keepdims=True)) * np.float32(self.beta))
+            return powers / powers.sum(-1, keepdims=True)
+        distance = x.max(-1, keepdims=True).astype(INT64) - x
+        if x.dtype == INT16:
+            return self._compute_int16(node, distance)
+        powers = self.exponentials(node)[distance]
+        inverse, length = reciprocal(rounding_shift(powers, 12).sum(-1, keepdims=True))
+        low, high = limits(node.output.dtype)
+        shift = length + 11 - 8 * node.output.dtype.itemsize
+        return np.minimum(rounding_shift(high_multiply(inverse, powers), shift) + low, high)
+
+    def _compute_int16(self, node: Node, distance: np.ndarray) -> np.ndarray:
+        exp, one_over_one_plus = _int16_tables()
+        powers = lookup.interpolate(exp, saturate(rescale(-distance, *self.multiplier(node)) + 32767, 16))
+        total = powers.sum(-1, keepdims=True)
+        length = bit_length(total)
+        normal = high_multiply(total, 2**17, length)  # in [2^16, 2^17]
+        inverse = lookup.interpolate(one_over_one_plus, saturate(normal - 3 * 2**15, 16))
+        return np.clip(high_multiply(powers, inverse, length - 1), 0, 32767)
+
+
+@cache
+def _int16_tables() -> tuple[np.ndarray, np.ndarray]:
+    """exp(x) on [-10, 0], and 1 / (1 + x) on [0, 1]."""
+    result = np.float32(2 / 65535), 0
+    return (
+        lookup.sample(lookup.c_function("expf"), (np.float32(10 / 65535), 32767), result),
+        lookup.sample(lambda x: 1 / (1 + x), (np.float32(1 / 65535), -32768), result),
+    )
+
+
+@operator("LOG_SOFTMAX")
+class LogSoftmax(Normalization):
+    types = FLOATS
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        x = arrays[0] - arrays[0].max(-1, keepdims=True)
+        return x - np.log(np.exp(x).sum(-1, keepdims=True))
+
+
+@operator("L2_NORMALIZATION")
+class L2Normalization(Normalization):
+    """Quantized outputs span [-1, 1) with their whole type."""
+
+    types = (*FLOATS, *BYTES)
+    fused_activation_function: Activation = Activation.NONE
+
+    def shapes(self, node: Node) -> list[Shape]:
+        checks.require(self.fused_activation_function == Activation.NONE, "it cannot have a fused activation")
+        return super().shapes(node)
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        x = arrays[0]
+        if x.dtype == FLOAT32:
+            return x / np.maximum(np.sqrt(np.square(x).sum(-1, keepdims=True)), np.float32(1e-6))
+        centred = centre(x, node.input())
+        mantissa, exponent = inverse_sqrt(np.square(centred).sum(-1, keepdims=True))
+        if x.dtype == UINT8:
+            return saturate(rescale(centred << 7, mantissa, exponent), 8) + 128
+        return saturate(rescale(centred, mantissa, exponent + 7), 8)

@@ -1,0 +1,177 @@
+"""Operators that add a border to a tensor or crop one."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from litejit.graph import Node, Shape, Tensor
+from litejit.ops.base import Arrays, operator
+from litejit.ops.checks import check_quantized, check_rank, check_same_type, check_size, integers, require
+from litejit.ops.dtypes import QUANTIZED
+from litejit.ops.reshaping import Movement
+
+Borders = list[tuple[int, int]]  # before and after, for each axis
+
+
+def _borders(tensor: Tensor, rank: int) -> Borders:
+    amounts = integers(tensor, 2 * rank)
+    require(min(amounts, default=0) >= 0, f"tensor {tensor.name!r} holds a negative amount")
+    return list(zip(amounts[::2], amounts[1::2], strict=True))
+
+
+def _padded_shape(shape: Shape, borders: Borders) -> Shape:
+    return tuple(size + sum(border) for size, border in zip(shape, borders, strict=True))
+
+
+def _inside(shape: Shape, borders: Borders) -> tuple[slice, ...]:
+    return tuple(slice(before, size - after) for size, (before, after) in zip(shape, borders, strict=True))
+
+
+def _pad(x: np.ndarray, borders: Borders, fill: float) -> np.ndarray:
+    y = np.full(_padded_shape(x.shape, borders), fill, x.dtype)
+    y[_inside(y.shape, borders)] = x
+    return y
+
+
+def _zero(tensor: Tensor) -> int:
+    """The stored value that stands for 0."""
+    if tensor.dtype not in QUANTIZED or tensor.quantization is None:
+        return 0
+    check_quantized(tensor)
+    return tensor.quant.zero_point
+
+
+@dataclass(frozen=True)
+class Bordered(Movement):
+    """Input 1 holds the amounts to add before and after each axis."""
+
+    arity = (2, 2)
+    parameters = (1,)
+
+    def paddings(self, node: Node) -> Borders:
+        return _borders(node.input(1), len(node.input().shape))
+
+    def output_shape(self, node: Node) -> Shape:
+        return _padded_shape(node.input().shape, self.paddings(node))
+
+
+@operator("PAD")
+class Pad(Bordered):
+    """Fills the border with input 2 if there is one, and otherwise with zero."""
+
+    arity = (2, 3)
+
+    def fill(self, node: Node) -> float:
+        """The stored value of the border. Input 2, if there is one, must be a constant."""
+        given = node.optional(2)
+        return _zero(node.output) if given is None else given.value.item()
+
+    def output_shape(self, node: Node) -> Shape:
+        if (given := node.optional(2)) is None:
+            self.fill(node)
+        else:
+            check_same_type(node.input(), given)
+            require(given.size == 1, f"tensor {given!r} must hold one value")
+        return super().output_shape(node)
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        return _pad(arrays[0], self.paddings(node), self.fill(node) if arrays[2] is None else arrays[2].item())
+
+
+@operator("PADV2")
+class PadV2(Pad):
+    pass
+
+
+class MirrorMode(IntEnum):
+    REFLECT = 0
+    SYMMETRIC = 1
+
+
+@operator("MIRROR_PAD")
+class MirrorPad(Bordered):
+    """REFLECT mirrors about the edge element; SYMMETRIC repeats it."""
+
+    mode: MirrorMode = MirrorMode.REFLECT
+
+    def sources(self, node: Node) -> list[np.ndarray]:
+        """For each axis, the input index of each output index."""
+        mode = "reflect" if self.mode == MirrorMode.REFLECT else "symmetric"
+        pairs = zip(node.input().shape, self.paddings(node), strict=True)
+        return [np.pad(np.arange(size), border, mode) for size, border in pairs]  # type: ignore[call-overload]
+
+    def output_shape(self, node: Node) -> Shape:
+        skipped = MirrorMode(self.mode) == MirrorMode.REFLECT
+        for size, border in zip(node.input().shape, self.paddings(node), strict=True):
+            require(max(border) <= size - skipped, f"an axis of size {size} cannot mirror {max(border)} elements")
+        return super().output_shape(node)
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        y = arrays[0]
+        for axis, indices in enumerate(self.sources(node)):
+            y = y.take(indices, axis)
+        return y
+
+
+@dataclass(frozen=True)
+class Blocked(Movement):
+    """Takes [batch, one or two spatial axes, channels], a block size for each spatial axis, and their borders."""
+
+    arity = (3, 3)
+    parameters = (1, 2)
+
+    def blocks(self, node: Node) -> list[int]:
+        check_rank(node.input(), 3, 4)
+        blocks = integers(node.input(1), len(node.input().shape) - 2)
+        require(min(blocks) > 0, f"its block sizes {blocks} must be positive")
+        return blocks
+
+    def borders(self, node: Node) -> Borders:
+        return [(0, 0), *_borders(node.input(2), len(self.blocks(node))), (0, 0)]
+
+    def order(self, node: Node) -> tuple[int, ...]:
+        """Takes (batch, rows, block row, columns, block column, channels) to the blocks first."""
+        return (2, 4, 0, 1, 3, 5) if len(self.blocks(node)) == 2 else (2, 0, 1, 3)
+
+
+@operator("SPACE_TO_BATCH_ND")
+class SpaceToBatchNd(Blocked):
+    """Pads, and makes each position in a block an image of its own."""
+
+    def output_shape(self, node: Node) -> Shape:
+        blocks = self.blocks(node)
+        batch, *sizes, channels = _padded_shape(node.input().shape, self.borders(node))
+        counts, rests = zip(*map(divmod, sizes, blocks), strict=True)
+        require(not any(rests), f"blocks of {blocks} do not tile a padded size of {sizes}")
+        _zero(node.output)
+        return (batch * math.prod(blocks), *counts, channels)
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        x, shape = _pad(arrays[0], self.borders(node), _zero(node.output)), node.output.shape
+        tiled = [size for pair in zip(shape[1:-1], self.blocks(node), strict=True) for size in pair]
+        return x.reshape(len(x), *tiled, shape[-1]).transpose(self.order(node)).reshape(shape)
+
+
+@operator("BATCH_TO_SPACE_ND")
+class BatchToSpaceNd(Blocked):
+    """The inverse of SPACE_TO_BATCH_ND."""
+
+    def uncropped_shape(self, node: Node) -> Shape:
+        blocks = self.blocks(node)
+        batch, *sizes, channels = node.input().shape
+        require(batch % math.prod(blocks) == 0, f"a batch of {batch} does not fill blocks of {blocks}")
+        shape = (batch // math.prod(blocks), *(a * b for a, b in zip(sizes, blocks, strict=True)), channels)
+        check_size(node.output.name, shape, node.output.dtype)
+        return shape
+
+    def output_shape(self, node: Node) -> Shape:
+        return _padded_shape(self.uncropped_shape(node), [(-before, -after) for before, after in self.borders(node)])
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        x, shape = arrays[0], self.uncropped_shape(node)
+        tiled = x.reshape(*self.blocks(node), shape[0], *x.shape[1:]).transpose(np.argsort(self.order(node)))
+        return tiled.reshape(shape)[_inside(shape, self.borders(node))]

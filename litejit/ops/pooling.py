@@ -1,0 +1,80 @@
+"""MAX_POOL_2D and AVERAGE_POOL_2D."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from litejit.graph import Node, Shape
+from litejit.ops.base import Arrays, operator
+from litejit.ops.checks import check_filled, check_quantized, check_rank, check_type
+from litejit.ops.dtypes import FLOAT32, FLOATS, INT64, REALS, limits
+from litejit.ops.fixed_point import rounding_divide
+from litejit.ops.fused import Fused
+from litejit.ops.windows import Padding, Window
+
+
+@dataclass(frozen=True)
+class Pool(Fused):
+    """Works on the stored values inside the image, and never rescales."""
+
+    types = REALS
+    padding: Padding = Padding.SAME
+    stride_h: int = 1
+    stride_w: int = 1
+    filter_height: int = 1
+    filter_width: int = 1
+
+    def windows(self, node: Node) -> tuple[Window, Window]:
+        image = node.input().shape
+        return (
+            Window.of(image[1], self.filter_height, self.stride_h, 1, self.padding),
+            Window.of(image[2], self.filter_width, self.stride_w, 1, self.padding),
+        )
+
+    def shapes(self, node: Node) -> list[Shape]:
+        x = node.input()
+        check_rank(x, 4)
+        check_filled(x)
+        check_type(node.output, FLOATS if x.dtype in FLOATS else [x.dtype])
+        check_quantized(x, node.output)
+        rows, columns = self.windows(node)
+        return [(x.shape[0], rows.output, columns.output, x.shape[3])]
+
+    def reduce(self, node: Node, x: np.ndarray, function: np.ufunc, initial: np.generic) -> np.ndarray:
+        """Fold each window, down the rows and then along them, in the type of `initial`."""
+        for window in self.windows(node):
+            y = np.full((len(x), window.output, *x.shape[2:]), initial)
+            for _, outputs, inputs in window.taps():
+                function(y[:, outputs], x[:, inputs], out=y[:, outputs])
+            x = y.swapaxes(1, 2)
+        return x
+
+
+@operator("MAX_POOL_2D")
+class MaxPool2D(Pool):
+    """As in the reference, NaN is passed over."""
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        x = arrays[0]
+        lowest = -np.inf if x.dtype == FLOAT32 else limits(x.dtype)[0]
+        return self.clamp(node, self.reduce(node, x, np.fmax, x.dtype.type(lowest)))
+
+
+@operator("AVERAGE_POOL_2D")
+class AveragePool2D(Pool):
+    def counts(self, node: Node) -> np.ndarray:
+        """How many positions of each window are inside the image, as [output rows, output columns]."""
+
+        def inside(window: Window) -> np.ndarray:
+            starts = np.arange(window.output, dtype=INT64) * window.stride - window.before
+            return np.minimum(starts + window.kernel, window.size) - np.maximum(starts, 0)
+
+        return np.outer(*map(inside, self.windows(node)))
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        x, counts = arrays[0], self.counts(node)[..., None]
+        if x.dtype == FLOAT32:
+            return self.clamp(node, self.reduce(node, x, np.add, np.float32(0)) / counts.astype(FLOAT32))
+        return self.clamp(node, rounding_divide(self.reduce(node, x, np.add, np.int64(0)), counts))

@@ -1,0 +1,206 @@
+"""Operators that fold, scan or rank a tensor along its axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from litejit.graph import Node, Shape
+from litejit.ops import checks
+from litejit.ops.base import Arrays, Context, Operator, operator
+from litejit.ops.checks import integers, positive_axis
+from litejit.ops.dtypes import BOOL, FLOATS, INDICES, INT16, INT32, NUMBERS, QUANTIZED, limits
+from litejit.ops.fixed_point import Multiplier, rescale, split, truncating_divide
+from litejit.ops.stored import store
+
+
+@dataclass(frozen=True)
+class Reduction(Operator):
+    """Folds input 0 over the axes that input 1 lists."""
+
+    types = NUMBERS
+    arity = (2, 2)
+    parameters = (1,)
+    function: ClassVar[np.ufunc]
+    keep_dims: bool = False
+
+    def axes(self, node: Node) -> tuple[int, ...]:
+        """In rising order, each once."""
+        rank = len(node.input().shape)
+        return tuple(sorted({positive_axis(axis, rank) for axis in integers(node.input(1))})) if rank else ()
+
+    def count(self, node: Node) -> int:
+        """The number of elements that go into each output."""
+        return math.prod(node.input().shape[axis] for axis in self.axes(node))
+
+    def shapes(self, node: Node) -> list[Shape]:
+        x, axes = node.input(), self.axes(node)
+        checks.check_type(node.output, FLOATS if x.dtype in FLOATS else [x.dtype])
+        kept = [1 if axis in axes else size for axis, size in enumerate(x.shape) if self.keep_dims or axis not in axes]
+        return [tuple(kept)]
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        return self.function.reduce(arrays[0], self.axes(node), keepdims=self.keep_dims)
+
+
+@operator("SUM")
+class Sum(Reduction):
+    function = np.add
+
+    def multiplier(self, node: Node) -> Multiplier:
+        """From the sum of the inputs less their zero point to steps of the output."""
+        return split(np.float64(node.input().quant.scale) / np.float64(node.output.quant.scale))
+
+    def shapes(self, node: Node) -> list[Shape]:
+        shapes = super().shapes(node)
+        if node.input().dtype in QUANTIZED:
+            checks.check_quantized(node.input(), node.output)
+            self.multiplier(node)
+        return shapes
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        x = arrays[0]
+        total = x.sum(self.axes(node), np.float64 if x.dtype in FLOATS else np.int64, keepdims=self.keep_dims)
+        if x.dtype not in QUANTIZED:
+            return total
+        total = total - self.count(node) * node.input().quant.zero_point
+        return store(rescale(total, *self.multiplier(node)), node.output)
+
+
+@operator("MEAN")
+class Mean(Sum):
+    def multiplier(self, node: Node) -> Multiplier:
+        """The division by the count is folded in, and truncates."""
+        (mantissa, exponent), count = super().multiplier(node), max(self.count(node), 1)
+        shift = min(count.bit_length() - 1, 32, 31 + int(exponent))
+        return Multiplier((mantissa << shift) // count, exponent - shift)
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        total, dtype = super().compute(node, arrays), arrays[0].dtype
+        if dtype in QUANTIZED:
+            return total
+        return total / self.count(node) if dtype in FLOATS else truncating_divide(total, max(self.count(node), 1))
+
+
+@operator("REDUCE_PROD")
+class ReduceProd(Reduction):
+    types = (*FLOATS, *INDICES)
+    function = np.multiply
+
+
+@dataclass(frozen=True)
+class Extreme(Reduction):
+    """The least or greatest stored value. As in the reference, NaN is passed over."""
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        x = arrays[0]
+        low, high = (-np.inf, np.inf) if x.dtype in FLOATS else limits(x.dtype)
+        initial = low if self.function is np.fmax else high
+        return self.function.reduce(x, self.axes(node), keepdims=self.keep_dims, initial=initial)
+
+
+@operator("REDUCE_MAX")
+class ReduceMax(Extreme):
+    function = np.fmax
+
+
+@operator("REDUCE_MIN")
+class ReduceMin(Extreme):
+    function = np.fmin
+
+
+@operator("REDUCE_ANY")
+class ReduceAny(Reduction):
+    types = (BOOL,)
+    function = np.logical_or
+
+
+@operator("REDUCE_ALL")
+class ReduceAll(Reduction):
+    types = (BOOL,)
+    function = np.logical_and
+
+
+@dataclass(frozen=True)
+class AlongAxis(Operator):
+    """Works along the one axis that input 1 names."""
+
+    arity = (2, 2)
+    parameters = (1,)
+
+    def axis(self, node: Node) -> int:
+        return positive_axis(integers(node.input(1), 1)[0], len(node.input().shape))
+
+
+@dataclass(frozen=True)
+class ArgExtreme(AlongAxis):
+    """The index of the first least or greatest value."""
+
+    types = (*NUMBERS, BOOL)
+    output_type: np.dtype = INT32
+
+    def shapes(self, node: Node) -> list[Shape]:
+        checks.check_type(node.output, INDICES)
+        checks.check_filled(node.input())
+        shape, axis = node.input().shape, self.axis(node)
+        return [shape[:axis] + shape[axis + 1 :]]
+
+
+@operator("ARG_MAX")
+class ArgMax(ArgExtreme):
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        return arrays[0].argmax(self.axis(node))
+
+
+@operator("ARG_MIN")
+class ArgMin(ArgExtreme):
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        return arrays[0].argmin(self.axis(node))
+
+
+@operator("CUMSUM")
+class Cumsum(AlongAxis):
+    types = (*FLOATS, *INDICES)
+    exclusive: bool = False
+    reverse: bool = False
+
+    def shapes(self, node: Node) -> list[Shape]:
+        checks.check_same_type(node.input(), node.output)
+        self.axis(node)
+        return [node.input().shape]
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        axis, direction = self.axis(node), -1 if self.reverse else 1
+        sums = arrays[0].swapaxes(0, axis)[::direction].cumsum(0)
+        if self.exclusive:
+            sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
+        return sums[::direction].swapaxes(0, axis)
+
+
+@operator("TOPK_V2")
+class TopkV2(Operator):
+    """The k greatest values along the last axis, in falling order, and their indices. Ties go to the lower index."""
+
+    types = NUMBERS
+    arity = (2, 2)
+    parameters = (1,)
+
+    def output_count(self) -> int:
+        return 2
+
+    def shapes(self, node: Node) -> list[Shape]:
+        x, (count,) = node.input(), integers(node.input(1), 1)
+        checks.check_rank(x, 1, checks.MAX_RANK)
+        checks.require(0 <= count <= x.shape[-1], f"it cannot take {count} of {x.shape[-1]} values")
+        checks.check_same_type(x, node.output)
+        checks.check_type(node.outputs[-1], (INT16, *INDICES))
+        return [(*x.shape[:-1], count)] * 2
+
+    def run(self, node: Node, arrays: Arrays, context: Context | None) -> Sequence[np.ndarray]:
+        x = arrays[0]
+        indices = np.argsort(-x if x.dtype in FLOATS else ~x, kind="stable")[..., : node.output.shape[-1]]
+        return [np.take_along_axis(x, indices, -1), indices]

@@ -1,0 +1,189 @@
+"""Operators that give the same values another shape or order."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from litejit.graph import Node, Shape
+from litejit.ops.base import Arrays, Operator, operator
+from litejit.ops.checks import MAX_RANK, broadcast, check_rank, check_same_type, integers, positive_axis, require
+
+
+@dataclass(frozen=True)
+class Movement(Operator):
+    """Copies stored values from place to place, and never rescales."""
+
+    def output_shape(self, node: Node) -> Shape:
+        raise NotImplementedError
+
+    def shapes(self, node: Node) -> list[Shape]:
+        check_same_type(node.input(self.data_input), node.output)
+        return [self.output_shape(node)]
+
+
+@dataclass(frozen=True)
+class Reshaping(Movement):
+    """The output has the same bytes as input 0."""
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        return arrays[0].reshape(node.output.shape)
+
+
+@operator("RESHAPE")
+class Reshape(Reshaping):
+    """The shape is input 1 if that is a vector, and otherwise the option. One size may be -1."""
+
+    arity = (1, 2)
+    parameters = (1,)
+    new_shape: tuple[int, ...] = ()
+
+    def output_shape(self, node: Node) -> Shape:
+        x, given = node.input(), node.optional(1)
+        if given is not None and len(given.shape) == 1:
+            asked = integers(given)
+        else:
+            asked = [] if tuple(self.new_shape) == (0,) else list(self.new_shape)  # how old files spell a scalar
+        require(len(asked) <= MAX_RANK, f"its new shape has rank {len(asked)}; the limit is {MAX_RANK}")
+        known = math.prod(size for size in asked if size != -1)
+        shape = tuple(x.size // max(known, 1) if size == -1 else size for size in asked)
+        require(asked.count(-1) <= 1 and math.prod(shape) == x.size, f"{x!r} cannot be reshaped to {asked}")
+        return shape
+
+
+@operator("SQUEEZE")
+class Squeeze(Reshaping):
+    squeeze_dims: tuple[int, ...] = ()
+
+    def output_shape(self, node: Node) -> Shape:
+        shape = node.input().shape
+        ones = {axis for axis, size in enumerate(shape) if size == 1}
+        dropped = {positive_axis(axis, len(shape)) for axis in self.squeeze_dims} or ones
+        require(dropped <= ones, f"axes {sorted(dropped - ones)} of {node.input()!r} do not have size 1")
+        return tuple(size for axis, size in enumerate(shape) if axis not in dropped)
+
+
+@operator("EXPAND_DIMS")
+class ExpandDims(Reshaping):
+    arity = (2, 2)
+    parameters = (1,)
+
+    def output_shape(self, node: Node) -> Shape:
+        shape = node.input().shape
+        axis = positive_axis(integers(node.input(1), 1)[0], len(shape) + 1)
+        return (*shape[:axis], 1, *shape[axis:])
+
+
+@operator("DENSIFY")
+class Densify(Reshaping):
+    """Sparse constants are made dense as they are read, which leaves nothing to do here."""
+
+    def output_shape(self, node: Node) -> Shape:
+        return node.input().shape
+
+
+@dataclass(frozen=True)
+class Permuting(Movement):
+    """The output is the input viewed in some shape, with the axes of that view reordered."""
+
+    def view(self, node: Node) -> tuple[Shape, tuple[int, ...]]:
+        """The shape in which to view the input, and the order of those axes in the output."""
+        raise NotImplementedError
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        shape, order = self.view(node)
+        return arrays[0].reshape(shape).transpose(order).reshape(node.output.shape)
+
+
+@operator("TRANSPOSE")
+class Transpose(Permuting):
+    arity = (2, 2)
+    parameters = (1,)
+
+    def permutation(self, node: Node) -> tuple[int, ...]:
+        """Axis i of the output is axis permutation[i] of the input."""
+        rank = len(node.input().shape)
+        order = tuple(positive_axis(axis, rank) for axis in integers(node.input(1), rank))
+        require(len(set(order)) == rank, f"{list(order)} is not a permutation")
+        return order
+
+    def view(self, node: Node) -> tuple[Shape, tuple[int, ...]]:
+        return node.input().shape, self.permutation(node)
+
+    def output_shape(self, node: Node) -> Shape:
+        return tuple(node.input().shape[axis] for axis in self.permutation(node))
+
+
+@operator("SPACE_TO_DEPTH")
+class SpaceToDepth(Permuting):
+    block_size: int = 1
+
+    def view(self, node: Node) -> tuple[Shape, tuple[int, ...]]:
+        (batch, height, width, channels), block = node.input().shape, self.block_size
+        return (batch, height // block, block, width // block, block, channels), (0, 1, 3, 2, 4, 5)
+
+    def output_shape(self, node: Node) -> Shape:
+        check_rank(node.input(), 4)
+        (batch, height, width, channels), block = node.input().shape, self.block_size
+        require(block > 0 and height % block == width % block == 0, f"blocks of {block} do not tile {node.input()!r}")
+        return batch, height // block, width // block, channels * block**2
+
+
+@operator("DEPTH_TO_SPACE")
+class DepthToSpace(Permuting):
+    block_size: int = 1
+
+    def view(self, node: Node) -> tuple[Shape, tuple[int, ...]]:
+        (batch, height, width, channels), block = node.input().shape, self.block_size
+        return (batch, height, width, block, block, channels // block**2), (0, 1, 3, 2, 4, 5)
+
+    def output_shape(self, node: Node) -> Shape:
+        check_rank(node.input(), 4)
+        (batch, height, width, channels), block = node.input().shape, self.block_size
+        require(block > 0 and channels % block**2 == 0, f"{channels} channels do not fill blocks of {block}")
+        return batch, height * block, width * block, channels // block**2
+
+
+@operator("REVERSE_V2")
+class ReverseV2(Movement):
+    arity = (2, 2)
+    parameters = (1,)
+
+    def axes(self, node: Node) -> tuple[int, ...]:
+        return tuple({positive_axis(axis, len(node.input().shape)) for axis in integers(node.input(1))})
+
+    def output_shape(self, node: Node) -> Shape:
+        self.axes(node)
+        return node.input().shape
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        return np.flip(arrays[0], self.axes(node))
+
+
+@operator("TILE")
+class Tile(Movement):
+    arity = (2, 2)
+    parameters = (1,)
+
+    def output_shape(self, node: Node) -> Shape:
+        shape = node.input().shape
+        return tuple(size * count for size, count in zip(shape, integers(node.input(1), len(shape)), strict=True))
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        return np.tile(arrays[0], integers(node.input(1))) if arrays[0].size else np.empty(node.output.shape)
+
+
+@operator("BROADCAST_TO")
+class BroadcastTo(Movement):
+    arity = (2, 2)
+    parameters = (1,)
+
+    def output_shape(self, node: Node) -> Shape:
+        shape = tuple(integers(node.input(1)))
+        require(broadcast([node.input().shape, shape]) == shape, f"{node.input()!r} is larger than {list(shape)}")
+        return shape
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        return np.broadcast_to(arrays[0], node.output.shape)

@@ -1,0 +1,96 @@
+"""RESIZE_BILINEAR and RESIZE_NEAREST_NEIGHBOR, which work on stored values and never rescale."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from litejit.graph import Node, Shape
+from litejit.ops.base import Arrays, operator
+from litejit.ops.checks import check_filled, check_rank, integers, require
+from litejit.ops.dtypes import FLOAT32, INT8, INT16, INT64, REALS, UINT8
+from litejit.ops.fixed_point import round_away, rounding_shift
+from litejit.ops.reshaping import Movement
+
+
+@dataclass(frozen=True)
+class Resize(Movement):
+    """Takes an image and its new height and width."""
+
+    types = REALS
+    arity = (2, 2)
+    parameters = (1,)
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+
+    def output_shape(self, node: Node) -> Shape:
+        x, (height, width) = node.input(), integers(node.input(1), 2)
+        check_rank(x, 4)
+        check_filled(x)
+        require(min(height, width) > 0, f"its new size {height}x{width} must be positive")
+        return x.shape[0], height, width, x.shape[3]
+
+    def ratio(self, node: Node, axis: int) -> tuple[int, int]:
+        """The input steps that match some number of output steps."""
+        size, output = node.input().shape[axis], node.output.shape[axis]
+        return (size - 1, output - 1) if self.align_corners and output > 1 else (size, output)
+
+    def positions(self, node: Node, axis: int) -> np.ndarray:
+        """Each output's place in the input, in float32, counted from the edge if centres are at half pixels."""
+        size, output = self.ratio(node, axis)
+        indices = np.arange(node.output.shape[axis], dtype=FLOAT32) + np.float32(self.half_pixel_centers / 2)
+        return indices * (np.float32(size) / np.float32(output))
+
+
+class Blend(NamedTuple):
+    """For each output index of one axis: input[lower] * (unit - weight) + input[upper] * weight."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+    weight: np.ndarray  # may be negative
+    unit: int  # 1 with float32 weights; 1024 with the int64 weights of int8 and int16
+
+
+@operator("RESIZE_BILINEAR")
+class ResizeBilinear(Resize):
+    def blends(self, node: Node) -> tuple[Blend, Blend]:
+        """For the rows and for the columns."""
+        return self._blend(node, 1), self._blend(node, 2)
+
+    def _blend(self, node: Node, axis: int) -> Blend:
+        last = node.input().shape[axis] - 1
+        if node.input().dtype in (INT8, INT16):
+            size, output = self.ratio(node, axis)
+            step = (1024 * size + output // 2) // output
+            at = np.arange(node.output.shape[axis], dtype=INT64) * step + (step // 2 - 512) * self.half_pixel_centers
+            lower = np.clip(at >> 10, 0, last)
+            return Blend(lower, np.clip((at + 1023) >> 10, 0, last), at - 1024 * lower, 1024)
+        at = self.positions(node, axis) - np.float32(self.half_pixel_centers / 2)
+        lower, upper = (np.clip(edge.astype(INT64), 0, last) for edge in (np.floor(at), np.ceil(at)))
+        return Blend(lower, upper, at - lower.astype(FLOAT32), 1)
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        x, (rows, columns) = arrays[0], self.blends(node)
+        v, y = columns.weight[:, None], np.empty(node.output.shape, x.dtype)
+        for row, (lower, upper, u) in enumerate(zip(rows.lower, rows.upper, rows.weight[:, None], strict=True)):
+            top, bottom = x[:, lower].astype(v.dtype) * (rows.unit - u), x[:, upper].astype(v.dtype) * u
+            # The order of this sum decides how uint8 rounds.
+            total = top[:, columns.lower] * (columns.unit - v) + bottom[:, columns.lower] * (columns.unit - v)
+            total = total + top[:, columns.upper] * v + bottom[:, columns.upper] * v
+            y[:, row] = total if x.dtype == FLOAT32 else total + 0.5 if x.dtype == UINT8 else rounding_shift(total, 20)
+        return y
+
+
+@operator("RESIZE_NEAREST_NEIGHBOR")
+class ResizeNearestNeighbor(Resize):
+    def sources(self, node: Node) -> list[np.ndarray]:
+        """For the rows and for the columns, the input index of each output index."""
+        nearest = round_away if self.align_corners else np.floor
+        shape = node.input().shape
+        return [np.minimum(nearest(self.positions(node, axis)).astype(INT64), shape[axis] - 1) for axis in (1, 2)]
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        rows, columns = self.sources(node)
+        return arrays[0][:, rows[:, None], columns]

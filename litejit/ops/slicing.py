@@ -1,0 +1,174 @@
+"""Operators that take regular parts of a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from litejit.graph import Node, Shape
+from litejit.ops.base import Arrays, Context, Operator, operator
+from litejit.ops.checks import check_same_type, integers, positive_axis, require
+from litejit.ops.reshaping import Movement
+
+
+@dataclass(frozen=True)
+class Slicing(Movement):
+    """Takes evenly spaced indices from each axis."""
+
+    def ranges(self, node: Node) -> list[range]:
+        """The indices taken, for each axis of the input."""
+        raise NotImplementedError
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        index = [slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in self.ranges(node)]
+        return arrays[0][tuple(index)].reshape(node.output.shape)
+
+
+@operator("SLICE")
+class Slice(Slicing):
+    """Takes the input, the first index on each axis, and the sizes, where -1 means all the rest."""
+
+    arity = (3, 3)
+    parameters = (1, 2)
+
+    def ranges(self, node: Node) -> list[range]:
+        shape, ranges = node.input().shape, []
+        starts, counts = integers(node.input(1), len(shape)), integers(node.input(2), len(shape))
+        for size, start, count in zip(shape, starts, counts, strict=True):
+            stop = size if count == -1 else start + count
+            require(0 <= start <= stop <= size, f"the slice {start}:{stop} is out of range for an axis of size {size}")
+            ranges.append(range(start, stop))
+        return ranges
+
+    def output_shape(self, node: Node) -> Shape:
+        return tuple(map(len, self.ranges(node)))
+
+
+@operator("STRIDED_SLICE")
+class StridedSlice(Slicing):
+    """Python's indexing: takes the input, begins, ends and strides. Bit i of each mask applies to entry i of those."""
+
+    arity = (4, 4)
+    parameters = (1, 2, 3)
+    begin_mask: int = 0
+    end_mask: int = 0
+    ellipsis_mask: int = 0
+    new_axis_mask: int = 0
+    shrink_axis_mask: int = 0
+    offset: bool = False  # the ends count from the begins
+
+    def ranges(self, node: Node) -> list[range]:
+        return self._resolve(node)[0]
+
+    def output_shape(self, node: Node) -> Shape:
+        return self._resolve(node)[1]
+
+    def _resolve(self, node: Node) -> tuple[list[range], Shape]:
+        x, count = node.input(), node.input(1).size
+        require(count < 32, f"it has {count} indices")
+        entries = zip(*(integers(node.input(position), count) for position in (1, 2, 3)), strict=True)
+        used = (1 << count) - 1
+        require((self.ellipsis_mask & used).bit_count() <= 1, "it has more than one ellipsis")
+        spare = len(x.shape) - (used & ~self.ellipsis_mask & ~self.new_axis_mask).bit_count()
+        require(spare >= 0, f"it has too many indices for {x!r}")
+
+        ranges: list[range] = []
+        shape: list[int] = []
+        for entry, (begin, end, stride) in enumerate(entries):
+            bit, rest = 1 << entry, x.shape[len(ranges) :]
+            if self.ellipsis_mask & bit:
+                ranges += map(range, rest[:spare])
+                shape += rest[:spare]
+            elif self.new_axis_mask & bit:
+                shape.append(1)
+            elif self.shrink_axis_mask & bit:
+                begin = 0 if self.begin_mask & bit else begin
+                require(-rest[0] <= begin < rest[0], f"index {begin} is out of range for an axis of size {rest[0]}")
+                ranges.append(range(begin % rest[0], begin % rest[0] + 1))
+            else:
+                require(stride, "it has a stride of 0")
+                start = None if self.begin_mask & bit else begin
+                stop = None if self.end_mask & bit else end + (begin if self.offset else 0)
+                ranges.append(range(rest[0])[start:stop:stride])
+                shape.append(len(ranges[-1]))
+        rest = x.shape[len(ranges) :]
+        return [*ranges, *map(range, rest)], (*shape, *rest)
+
+
+@dataclass(frozen=True)
+class Splitting(Operator):
+    """Cuts a tensor along one axis into consecutive parts, one for each output."""
+
+    def cut(self, node: Node) -> tuple[int, list[int]]:
+        """The axis, and the size of each part along it."""
+        raise NotImplementedError
+
+    def shapes(self, node: Node) -> list[Shape]:
+        x, (axis, sizes) = node.input(self.data_input), self.cut(node)
+        check_same_type(x, *node.outputs)
+        require(sum(sizes) == x.shape[axis], f"axis {axis} of {x!r} does not split into {len(sizes)} such parts")
+        return [(*x.shape[:axis], size, *x.shape[axis + 1 :]) for size in sizes]
+
+    def run(self, node: Node, arrays: Arrays, context: Context | None) -> Sequence[np.ndarray]:
+        axis, sizes = self.cut(node)
+        parts = np.split(arrays[self.data_input], list(accumulate(sizes[:-1])), axis)
+        return [part.reshape(tensor.shape) for part, tensor in zip(parts, node.outputs, strict=True)]
+
+
+@operator("SPLIT")
+class Split(Splitting):
+    """Takes the axis and the input, and cuts equal parts."""
+
+    arity = (2, 2)
+    data_input = 1
+    parameters = (0,)
+    num_splits: int = 1
+
+    def cut(self, node: Node) -> tuple[int, list[int]]:
+        shape = node.input(1).shape
+        axis = positive_axis(integers(node.input(0), 1)[0], len(shape))
+        require(self.num_splits == len(node.outputs), f"it has {len(node.outputs)} outputs, not {self.num_splits}")
+        return axis, [shape[axis] // self.num_splits] * self.num_splits
+
+    def output_count(self) -> int:
+        return self.num_splits
+
+
+@operator("SPLIT_V")
+class SplitV(Splitting):
+    """Takes the input, the sizes, of which one may be -1, and the axis."""
+
+    arity = (3, 3)
+    parameters = (1, 2)
+    num_splits: int = 1
+
+    def cut(self, node: Node) -> tuple[int, list[int]]:
+        shape, sizes = node.input().shape, integers(node.input(1), self.num_splits)
+        axis = positive_axis(integers(node.input(2), 1)[0], len(shape))
+        if -1 in sizes:
+            sizes[sizes.index(-1)] = shape[axis] - sum(sizes) - 1
+        return axis, sizes
+
+    def output_count(self) -> int:
+        return self.num_splits
+
+
+@operator("UNPACK")
+class Unpack(Splitting):
+    """One output for each index of the axis, without that axis."""
+
+    num: int = 1
+    axis: int = 0
+
+    def cut(self, node: Node) -> tuple[int, list[int]]:
+        return positive_axis(self.axis, len(node.input().shape)), [1] * len(node.outputs)
+
+    def shapes(self, node: Node) -> list[Shape]:
+        axis, _ = self.cut(node)
+        return [shape[:axis] + shape[axis + 1 :] for shape in super().shapes(node)]
+
+    def output_count(self) -> int:
+        return self.num
