@@ -20,6 +20,12 @@ def zeros(shape: Shape, dtype: np.dtype) -> np.ndarray:
     return _allocate(np.zeros, shape, dtype)
 
 
+def copy(array: np.ndarray) -> np.ndarray:
+    result = empty(array.shape, array.dtype)
+    result[...] = array
+    return result
+
+
 def _allocate(make: Callable[..., np.ndarray], shape: Shape, dtype: np.dtype) -> np.ndarray:
     memory = make(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)

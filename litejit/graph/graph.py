@@ -29,6 +29,7 @@ class Node(Generic[Op]):
     outputs: tuple[Tensor, ...]
     index: int = -1  # its place among the file's operators
     intermediates: tuple[Tensor, ...] = ()  # hold no data, only the quantization of an operator's inner values
+    absorbed: tuple[Node, ...] = ()  # the nodes that a rewrite folded into this one
 
     def input(self, position: int = 0) -> Tensor:
         """An input that must be there."""

@@ -1,0 +1,1 @@
+"""The compiler: it claims nodes, fuses and schedules them, and generates and loads their machine code."""

@@ -1,0 +1,5 @@
+"""The kernels. Each module registers its operators in `RULES`."""
+
+from litejit.delegate.kernels.rules import RULES
+
+__all__ = ["RULES"]

@@ -1,0 +1,38 @@
+"""The table of which operators the delegate claims, and how each becomes steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from litejit.delegate.context import Context
+from litejit.delegate.plan import Step
+from litejit.graph import Node, Operation
+
+Lower = Callable[[Sequence[Node], Context], Sequence[Step]]
+L = TypeVar("L", bound=Lower)
+
+
+@dataclass(frozen=True)
+class Rule:
+    lower: Lower  # takes the node, followed by those that it absorbed
+    refusal: Callable[[Node], str | None]  # why this node has no kernel, or None if it has one
+    absorbs: Callable[[Sequence[Node], Node], bool] | None  # whether the sole reader of a group's result may join it
+
+
+RULES: dict[type[Operation], Rule] = {}
+
+
+def lowers(
+    *operators: type[Operation],
+    refusal: Callable[[Node], str | None],
+    absorbs: Callable[[Sequence[Node], Node], bool] | None = None,
+) -> Callable[[L], L]:
+    """Claim these operators for the decorated function."""
+
+    def register(lower: L) -> L:
+        RULES.update(dict.fromkeys(operators, Rule(lower, refusal, absorbs)))
+        return lower
+
+    return register

@@ -1,0 +1,93 @@
+"""The terms in which operators are handed to the scheduler: steps that make calls of kernels on buffers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from litejit.delegate.dsl import Function
+from litejit.delegate.isa import Isa
+from litejit.graph import Node, Tensor
+
+LINE = 64  # bytes in a cache line: buffers start on one, and those in the arena have a spare one after them
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, b: int) -> int:
+    return ceil_div(a, b) * b
+
+
+class Kernel(ABC):
+    """A frozen dataclass whose fields are all that its code depends on, so that equal kernels compile once.
+
+    Channels, depths, windows and row widths are fields. Whatever follows from the batch, the number of rows or the
+    values of scales and weights is an argument or a constant in memory.
+    """
+
+    @abstractmethod
+    def emit(self, k: Function, isa: Isa) -> None:
+        """Write the body. It takes its arguments with `k.pointer()` and `k.integer()`, in the order of its `Call`.
+
+        A kernel that meets a bad run-time index stays inside its buffers and reports it with `k.leave(1)`.
+        """
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Either the bytes of a constant, or memory that starts `offset` bytes into the driver's region `region`."""
+
+    data: np.ndarray | None = None
+    region: int = -1
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    buffer: Buffer
+    offset: int = 0
+
+    def __add__(self, offset: int) -> Address:
+        return Address(self.buffer, self.offset + offset)
+
+
+class Call(NamedTuple):
+    kernel: Kernel
+    arguments: tuple[Address | int, ...]
+
+
+Locator = Callable[[Tensor], Address]  # where a tensor's first byte is, or would be if all of it were there
+
+
+class Step(ABC):
+    """The work of one or more fused nodes, as a grid of `rows` by `columns` whose parts may run in any order.
+
+    The scheduler deals rows or columns to threads. It may also run neighbouring steps together in bands of rows, so
+    that the tensors between them stay in cache, if they give their `needs` and are `banded`.
+    """
+
+    nodes: tuple[Node, ...]
+    inputs: tuple[Tensor, ...]  # what it reads, constants aside
+    outputs: tuple[Tensor, ...]  # what it writes, with any temporary tensor and any variable that it updates
+    label: str  # the kernel and its schedule, for people
+    cycles: float  # a rough cost of the whole step on one core
+    macs: int = 0
+    weight_size: int = 0  # bytes of constants that every row reads, and that columns divide
+    rows: int = 1
+    columns: int = 1
+    banded: bool = False  # it has one output, and row r writes exactly the r-th of `rows` equal parts of its bytes
+    least_rows: int = 1  # calls for fewer rows than this are inefficient
+
+    @abstractmethod
+    def calls(self, rows: range, columns: range, at: Locator) -> Iterable[Call]:
+        """The calls that compute this part of the grid, which is never empty."""
+
+    def needs(self, tensor: Tensor, rows: range) -> range:
+        """The bytes of an input that these rows read. Both ends may only grow as the rows move on."""
+        return range(tensor.nbytes)
