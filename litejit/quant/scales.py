@@ -1,0 +1,54 @@
+"""From real values to scales, zero points and stored integers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from litejit.graph import Quantization
+from litejit.ops.dtypes import INT8, INT16, UINT8
+
+SCHEMES = {"qs8": INT8, "qu8": UINT8}
+
+_SMALLEST_SCALE = 1e-12  # the product of two scales stays a normal float32
+
+
+class Range(NamedTuple):
+    """The real values that a tensor must be able to hold."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Range:
+        return cls(float(values.min(initial=0)), float(values.max(initial=0)))
+
+    def union(self, other: Range) -> Range:
+        return Range(min(self.low, other.low), max(self.high, other.high))
+
+
+def covering(span: Range, dtype: np.dtype, least_scale: float = 0) -> Quantization:
+    """The finest quantization that holds `span` and zero. TFLite's 16-bit tensors are symmetric."""
+    low, high = span.union(Range(0, 0))
+    if low == high:
+        high = 1
+    limits, least_scale = np.iinfo(dtype), max(least_scale, _SMALLEST_SCALE)
+    if dtype == INT16:
+        return Quantization.of(max(max(-low, high) / limits.max, least_scale))
+    scale = max((high - low) / 255, least_scale)
+    return Quantization.of(scale, limits.min + round(-low / scale))
+
+
+def for_weights(rows: np.ndarray, dtype: np.dtype, least_scales: np.ndarray, axis: int) -> Quantization:
+    """The quantization of weights with one row per output channel: per row and symmetric, unless they are uint8."""
+    if dtype == UINT8:
+        return covering(Range.of(rows), dtype, least_scales.max())
+    scales = np.abs(rows).max(axis=1) / 127
+    # A row of zeros takes any scale, so it takes one that is like the others.
+    scales = np.where(scales > 0, scales, scales.max() or 1)
+    return Quantization.of(np.maximum(scales, np.maximum(least_scales, _SMALLEST_SCALE)), 0, axis)
+
+
+def same(a: Quantization, b: Quantization) -> bool:
+    return a.scale == b.scale and a.zero_point == b.zero_point
