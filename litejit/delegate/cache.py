@@ -21,7 +21,7 @@ import numpy as np
 import platformdirs
 import xxhash
 
-from litejit.delegate import aligned
+from litejit.delegate import aligned, isa
 from litejit.delegate.program import Program, StepInfo
 
 MAX_BYTES = 1 << 30
@@ -99,8 +99,6 @@ def _path(key: str) -> Path:
 @functools.cache
 def _environment() -> str:
     """Everything besides the key that decides what the compiler writes: litejit's own code, LLVM and the CPU."""
-    from litejit.delegate import isa
-
     code = xxhash.xxh3_128()
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         code.update(path.read_bytes())
@@ -161,15 +159,14 @@ def _decode(content: np.ndarray) -> Entry:
         return body[slice(*span)].view(dtype).reshape(shape)
 
     def program(fields: dict[str, Any]) -> Program:
-        return Program(
-            **_with_tuples(fields)
-            | {
-                "objects": tuple(body[slice(*span)].tobytes() for span in fields["objects"]),
-                "weights": array(*fields["weights"]),
-                "schedule": array(*fields["schedule"]),
-                "steps": tuple(StepInfo(**_with_tuples(step)) for step in fields["steps"]),
-            }
+        fields = _with_tuples(fields)
+        fields.update(
+            objects=tuple(body[slice(*span)].tobytes() for span in fields["objects"]),
+            weights=array(*fields["weights"]),
+            schedule=array(*fields["schedule"]),
+            steps=tuple(StepInfo(**_with_tuples(step)) for step in fields["steps"]),
         )
+        return Program(**fields)
 
     return Entry(header["layout"], [program(fields) for fields in header["programs"]])
 

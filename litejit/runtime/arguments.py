@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import TypeVar
 
 import numpy as np
@@ -53,7 +52,7 @@ def in_order(names: Sequence[str], positional: Sequence[Value], named: Mapping[s
 def find_signature(module: Module, key: str | None) -> Signature:
     if key is None and len(module.signatures) == 1:
         return next(iter(module.signatures.values()))
-    if key not in module.signatures:
+    if key is None or key not in module.signatures:
         problem = "a signature must be named" if key is None else f"there is no signature {key!r}"
         raise ValueError(f"{problem}; the model has {list(module.signatures) or 'none'}")
     return module.signatures[key]
@@ -66,8 +65,6 @@ def find_tensor(graph: Graph, key: int | str) -> Tensor:
         if len(found) != 1:
             raise ValueError(f"{len(found) or 'no'} tensors are named {key!r}; give an index instead")
         return found[0]
-    if not isinstance(key, Integral):
-        raise TypeError(f"a tensor index is an integer, not {type(key).__name__}")
     if not 0 <= key < len(graph.tensors):
         raise ValueError(f"there is no tensor {key}; the indices go from 0 to {len(graph.tensors) - 1}")
     return graph.tensors[key]

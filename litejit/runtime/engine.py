@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import Any
 
-from litejit.delegate import cache
+from litejit.delegate import cache, isa, pool
 from litejit.graph import Graph, Shape
 from litejit.runtime.locks import PLANNING
 from litejit.runtime.options import Options
@@ -26,19 +25,17 @@ class Engine:
         self.options = options
         self.target = _target(options)
         self._first = self._find(Request())
-        if self._first is None:
-            _ = source.module  # only a file that has been read before may go unparsed
+        # This parses the file, unless it has a stored plan and so is known to be sound. Plans that call the user's
+        # functions hold only until others are registered, so they are neither shared nor stored.
+        if self._first is None and source.has_custom_operators:
+            self.source = source.private()
 
     def declared(self, graph: int = 0) -> Graph:
         """A graph's inputs and outputs as the file has them."""
         return self._first.declared if self._first and graph == 0 else self.source.module.graphs[graph]
 
-    @property
-    def stateful(self) -> bool:
-        if self._first and self._first.native:
-            return False
-        graphs = self.source.module.graphs
-        return any(tensor.variable or tensor.dtype == object for graph in graphs for tensor in graph.consumers)
+    def stateful(self, graph: int) -> bool:
+        return not (graph == 0 and self._first and self._first.native) and self.source.has_variables
 
     def plan(self, graph: int, shapes: Sequence[Shape], outputs: tuple[int, ...] | None = None) -> tuple[Plan, int]:
         """The plan for inputs of these shapes, and how many times it must run to cover their rows."""
@@ -53,20 +50,20 @@ class Engine:
         if shapes == declared:
             return Request(graph, None, outputs), 1
         whole, rows = Request(graph, shapes, outputs), _rows(declared, shapes)
-        if rows == 1 or self.stateful:
+        if rows == 1 or self.stateful(graph):
             return whole, 1
 
-        from litejit.runtime.shapes import Batching, choose_batching
+        from litejit.runtime.batching import Batching, choose_batching
 
-        row = whole._replace(shapes=tuple((1, *shape[1:]) for shape in shapes))
+        row = Request(graph, tuple((1, *shape[1:]) for shape in shapes))
         batching = self.source.batching.get(row) or self.source.batching.put(
             row, choose_batching(self.source.module, row)
         )
         if batching is Batching.AS_WRITTEN:
             return whole, 1
         if batching is Batching.WIDEN and rows:
-            return whole._replace(batch=rows), 1
-        return Request(graph, None, outputs) if row.shapes == declared else row, rows
+            return row._replace(outputs=outputs, batch=rows), 1
+        return Request(graph, None if row.shapes == declared else row.shapes, outputs), rows
 
     def specialize(self, request: Request) -> Graph:
         from litejit.runtime.shapes import specialize
@@ -83,7 +80,7 @@ class Engine:
             plan = make_plan(graph, self.source.module.graphs[request.graph], self.target)
             self.source.plans.put((self.target, request), plan)
         key = self._key(request)
-        if key and (request.shapes is None or self.source.stored_plans < _PLANS_STORED):
+        if key and (request == Request(request.graph) or self.source.stored_plans < _PLANS_STORED):
             self.source.stored_plans += 1
             cache.store(key, to_entry(plan, graph))
         return plan
@@ -108,10 +105,8 @@ class Engine:
 
 
 def _target(options: Options) -> Target | None:
-    if options.reference or not find_spec("litejit.delegate.compiler"):
+    if options.reference:
         return None
-    from litejit.delegate import isa, pool
-
     cores = pool.available_threads()
     threads = min(int(options.threads), cores) if options.threads > 0 else cores
     return Target(isa.select(options.isa).name, threads, options.precision)

@@ -6,7 +6,11 @@ import os
 from typing import BinaryIO
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image, ImageOps, UnidentifiedImageError
+
+from litejit.graph import Tensor
+from litejit.ops import quantize
 
 
 def read_image(file: str | os.PathLike[str] | BinaryIO) -> Image.Image:
@@ -40,3 +44,41 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(levels != image.info["transparency"]))
     return grey
+
+
+def to_input(
+    image: Image.Image, tensor: Tensor, mean: ArrayLike | None = None, std: ArrayLike | None = None
+) -> np.ndarray:
+    """A picture stretched to an input's size, as a batch of one whose real values are (pixel - mean) / std.
+
+    With neither given, an 8-bit input takes the pixels over its whole range, and any other takes them from -1 to 1.
+    """
+    height, width, channels, planar = _layout(tensor)
+    resized = image.convert("L" if channels == 1 else "RGB").resize((width, height), Image.Resampling.BILINEAR)
+    pixels = np.asarray(resized, np.float32).reshape(1, height, width, channels)
+    if mean is None and std is None and tensor.dtype in (np.uint8, np.int8):
+        values = pixels + np.iinfo(tensor.dtype).min
+    else:
+        defaults = (127.5, 127.5) if mean is None and std is None else (0, 1)
+        values = _normalize(pixels, defaults[0] if mean is None else mean, defaults[1] if std is None else std)
+        values = values if tensor.dtype.kind == "f" else quantize(values, tensor)
+    return np.ascontiguousarray(values.transpose(0, 3, 1, 2) if planar else values, tensor.dtype)
+
+
+def _layout(tensor: Tensor) -> tuple[int, int, int, bool]:
+    """Height, width, channels, and whether the channels come first."""
+    match tensor.shape:
+        case (_, height, width, 1 | 3 as channels):
+            return height, width, channels, False
+        case (_, 1 | 3 as channels, height, width):
+            return height, width, channels, True
+    raise ValueError(f"input {tensor!r} is not a batch of grey or RGB images; give it an .npy file")
+
+
+def _normalize(pixels: np.ndarray, mean: ArrayLike, std: ArrayLike) -> np.ndarray:
+    mean, std = np.asarray(mean, np.float32), np.asarray(std, np.float32)
+    if {mean.size, std.size} - {1, pixels.shape[-1]}:
+        raise ValueError(f"mean and std take one value, or one for each of the {pixels.shape[-1]} channels")
+    if not (np.isfinite(mean).all() and np.isfinite(std).all() and std.all()):
+        raise ValueError("mean and std must be finite, and std must not be 0")
+    return (pixels - mean) / std

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,11 +14,12 @@ from litejit.runtime.arguments import as_input, find_signature, find_tensor, in_
 from litejit.runtime.engine import Engine
 from litejit.runtime.locks import new_lock
 from litejit.runtime.options import Options
-from litejit.runtime.session import Session
+from litejit.runtime.session import Session, Variables
 from litejit.runtime.source import ModelLike, open_source
 from litejit.runtime.workspace import Workspace
 
-Result = TypeVar("Result")
+if TYPE_CHECKING:
+    from litejit.runtime.profile import Profile
 
 
 def load(
@@ -54,11 +55,13 @@ def load(
 class Model:
     """Arrays in, arrays out. Any number of threads may call it at once; a model with state takes them in turn."""
 
-    def __init__(self, engine: Engine, graph: int = 0, outputs: tuple[int, ...] | None = None) -> None:
+    def __init__(
+        self, engine: Engine, graph: int = 0, outputs: tuple[int, ...] | None = None, variables: Variables | None = None
+    ) -> None:
         self.engine = engine
-        self._graph, self._chosen = graph, outputs
-        self._turns = new_lock() if engine.stateful else None
-        self._idle = [self._new_caller()]
+        self.graph_index, self._chosen = graph, outputs
+        self._turns = new_lock() if engine.stateful(graph) else None
+        self._idle = [self._new_caller(variables)]
         self.inputs: tuple[Tensor, ...] = engine.declared(graph).inputs
         self.outputs: tuple[Tensor, ...] = (
             engine.declared(graph).outputs
@@ -90,29 +93,50 @@ class Model:
 
     def run(self, inputs: Sequence[ArrayLike]) -> list[np.ndarray]:
         """A list of outputs from a list of inputs, however many there are of each."""
-        return self._with_caller(_Caller.run, inputs)
-
-    def __repr__(self) -> str:
-        return f"<litejit.Model {list(self.inputs)} -> {list(self.outputs)}>"
-
-    def _with_caller(self, action: Callable[[_Caller, Any], Result], argument: Any) -> Result:
         if self._turns:
             with self._turns:
-                return action(self._idle[0], argument)
+                return self._idle[0].run(inputs)
         try:
             caller = self._idle.pop()
         except IndexError:
             caller = self._new_caller()
         try:
-            return action(caller, argument)
+            return caller.run(inputs)
         finally:
             self._idle.append(caller)
 
-    def _new_caller(self) -> _Caller:
-        return _Caller(Session(self.engine), self._graph, self._chosen)
+    def profile(self, /, *inputs: ArrayLike, runs: int = 20, **named: ArrayLike) -> Profile:
+        """The median time of each step over `runs` calls, which leave the model's state as it was."""
+        from litejit.runtime.profile import measure
+
+        caller = self._new_caller(self._state())
+        workspace, arrays = caller.prepare(in_order(self.input_names, inputs, named))
+        workspace.fill(arrays)
+        return measure(workspace, self.engine.target, runs)
+
+    def reset(self) -> None:
+        """Forget the state that earlier calls left, such as an LSTM's."""
+        if self._turns:
+            with self._turns:
+                self._idle = [self._new_caller()]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.engine, self.graph_index, self._chosen, self._state())
+
+    def __repr__(self) -> str:
+        return f"<litejit.Model {list(self.inputs)} -> {list(self.outputs)}>"
+
+    def _state(self) -> Variables:
+        if not self._turns:
+            return {}
+        with self._turns:
+            return self._idle[0].session.snapshot()
+
+    def _new_caller(self, variables: Variables | None = None) -> _Caller:
+        return _Caller(Session(self.engine, variables), self.graph_index, self._chosen)
 
     def _names(self, tensors: Sequence[Tensor], end: str) -> tuple[str, ...]:
-        signatures = [signature for signature in self.module.signatures.values() if signature.graph == self._graph]
+        signatures = [signature for signature in self.module.signatures.values() if signature.graph == self.graph_index]
         names = {index: name for signature in signatures for name, index in getattr(signature, end).items()}
         return tuple(names.get(tensor.index, tensor.name) for tensor in tensors)
 
@@ -137,10 +161,10 @@ class _Caller:
                     break
             else:
                 return workspace.call(inputs)
-        workspace, arrays = self._prepare(inputs)
+        workspace, arrays = self.prepare(inputs)
         return workspace.call(arrays)
 
-    def _prepare(self, inputs: Sequence[ArrayLike]) -> tuple[Workspace, list[np.ndarray]]:
+    def prepare(self, inputs: Sequence[ArrayLike]) -> tuple[Workspace, list[np.ndarray]]:
         tensors = self.session.engine.declared(self._graph).inputs
         values = in_order([tensor.name for tensor in tensors], inputs, {})
         arrays = [as_input(value, tensor) for value, tensor in zip(values, tensors, strict=True)]

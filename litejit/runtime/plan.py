@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from litejit.delegate.executable import Executable
 from litejit.delegate.program import Program
 from litejit.graph import Graph, Node, Shape, Tensor
-
-if TYPE_CHECKING:
-    from litejit.delegate.executable import Executable
+from litejit.runtime.locks import PLANNING
 
 
 class Request(NamedTuple):
@@ -19,7 +18,7 @@ class Request(NamedTuple):
     graph: int = 0
     shapes: tuple[Shape, ...] | None = None  # of the inputs, if they are not the file's
     outputs: tuple[int, ...] | None = None  # indices of the tensors to give, if they are not the graph's outputs
-    batch: int = 1  # the leading size that constant RESHAPEs get in place of 1
+    batch: int = 1  # rows to widen the graph to, once it has been specialized for one
 
 
 class Target(NamedTuple):
@@ -40,9 +39,8 @@ class Compiled:
 
     @cached_property
     def executable(self) -> Executable:
-        from litejit.delegate.executable import Executable
-
-        return Executable(self.program)
+        with PLANNING:
+            return Executable(self.program)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from litejit.delegate import compiler, isa, partition
 from litejit.graph import Graph
 from litejit.runtime.plan import Compiled, Plan, Reference, Stage, Target
 from litejit.runtime.shapes import check_arena
@@ -16,8 +17,6 @@ def make_plan(graph: Graph, declared: Graph, target: Target | None) -> Plan:
 
 
 def _delegated(graph: Graph, target: Target) -> Iterator[Stage]:
-    from litejit.delegate import compiler, isa, partition
-
     arenas = 0
     for part in partition.split(graph):
         if isinstance(part, Graph):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,29 +15,56 @@ from litejit.runtime.engine import Engine
 from litejit.runtime.recent import Recent
 from litejit.runtime.workspace import Workspace, new_workspace
 
+# A variable tensor goes by its graph and index, and a resource variable, which all graphs share, by its name.
+Variables = dict[tuple[int, int] | str, np.ndarray]
+
 _WORKSPACES_KEPT = 4  # for each graph
 
 
 class Session:
-    """For one thread at a time. It is also the context in which IF, WHILE and CALL_ONCE run other graphs."""
+    """For one thread at a time. It is also the context in which IF and WHILE run other graphs."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, variables: Variables | None = None) -> None:
+        self.variables = {key: aligned.copy(value) for key, value in (variables or {}).items()}
+        self.use(engine)
+
+    def use(self, engine: Engine) -> None:
         self.engine = engine
-        self.variables: dict[Hashable, np.ndarray] = {}
         self._workspaces: dict[int, Recent[Workspace]] = {}
 
     def workspace(self, graph: int, shapes: Sequence[Shape], outputs: tuple[int, ...] | None = None) -> Workspace:
-        recent, key = self._workspaces.setdefault(graph, Recent(_WORKSPACES_KEPT)), (tuple(shapes), outputs)
+        if graph not in self._workspaces:
+            self._workspaces[graph] = Recent(_WORKSPACES_KEPT)
+        recent, key = self._workspaces[graph], (tuple(shapes), outputs)
+        if found := recent.get(key):
+            return found
+        plan, rows = self.engine.plan(graph, shapes, outputs)
         # A proxy, so that no cycle keeps the buffers waiting for the garbage collector.
-        return recent.get(key) or recent.put(
-            key, new_workspace(*self.engine.plan(graph, shapes, outputs), weakref.proxy(self))
-        )
+        return recent.put(key, new_workspace(plan, rows, partial(self.variable, graph), weakref.proxy(self)))
 
     def call(self, graph_index: int, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self.workspace(graph_index, [array.shape for array in arrays]).call(arrays)
 
-    def variable(self, tensor: Tensor) -> np.ndarray:
-        key = tensor.name, tensor.index
+    def variable(self, graph: int, tensor: Tensor) -> np.ndarray:
+        key = (graph, tensor.index) if tensor.index >= 0 else tensor.name
         if key not in self.variables:
-            self.variables[key] = aligned.zeros(tensor.shape, tensor.dtype)
+            self.variables[key] = aligned.copy(_initial_value(tensor))
         return self.variables[key]
+
+    def reset_variable_tensors(self, graph: int) -> None:
+        """As in TFLite, resource variables keep their values."""
+        for key, value in self.variables.items():
+            if isinstance(key, tuple) and key[0] == graph:
+                value[...] = _initial_value(self.engine.source.module.graphs[graph].tensors[key[1]])
+
+    def snapshot(self) -> Variables:
+        return {key: value.copy() for key, value in self.variables.items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Session, (self.engine, self.variables)
+
+
+def _initial_value(variable: Tensor) -> np.ndarray:
+    from litejit.ops import initial_value
+
+    return initial_value(variable)

@@ -1,9 +1,8 @@
-"""Giving a graph the shapes that a request asks for, and choosing how to run a batch on a model made for one row."""
+"""Giving a graph the shapes and outputs that a request asks for, within the limit on memory."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from enum import Enum, auto
 
 import numpy as np
 
@@ -12,29 +11,14 @@ from litejit.graph import Graph, Module, Node, Tensor
 from litejit.graph.limits import MAX_ARENA_BYTES
 from litejit.runtime.plan import Request
 
-# With weights this many times the size of a row's activations, reading them once for all rows is what counts.
-# MobileNets are between 0.3 and 1.5, and fully-connected models in the hundreds.
-_WEIGHT_DOMINANCE = 8
-
-# Operators that may move values between rows even though their output grows with the batch.
-_REORDERING = {"CUMSUM", "GATHER_ND", "IF", "REVERSE_V2", "SPACE_TO_BATCH_ND", "TILE", "WHILE"}
-_ALONG_LAST_AXIS = {"L2_NORMALIZATION", "LOG_SOFTMAX", "SOFTMAX"}
-
-
-class Batching(Enum):
-    REPEAT = auto()  # run the plan for one row once for each
-    WIDEN = auto()  # plan for the whole batch, with constant RESHAPEs made to fit it
-    AS_WRITTEN = auto()  # plan for the whole batch as TFLite does, and fail where it fails
-
 
 def specialize(module: Module, request: Request) -> Graph:
-    graph = module.graphs[request.graph]
+    graph = ops.specialize(module, request.graph, request.shapes)
+    if request.batch != 1:
+        graph = _widen(graph, request.batch)
     if request.outputs is not None:
         graph = replace(graph, outputs=tuple(graph.tensors[index] for index in request.outputs))
-    if request.batch != 1:
-        graph = _widen_reshapes(graph, request.batch)
-    graphs = tuple(graph if index == request.graph else other for index, other in enumerate(module.graphs))
-    graph = ops.specialize(replace(module, graphs=graphs), request.graph, request.shapes)
+        _check_outputs(graph)
     check_arena(_peak_bytes(graph))
     return graph
 
@@ -46,67 +30,23 @@ def check_arena(size: int) -> None:
         )
 
 
-def choose_batching(module: Module, row: Request) -> Batching:
-    """Compare the graph at one row and at two. `row` has the shapes of one."""
-    assert row.shapes is not None
-    pair = row._replace(shapes=tuple((2, *shape[1:]) for shape in row.shapes))
-    narrow, wide = _attempt(module, row), _attempt(module, pair._replace(batch=2))
-    if narrow is None or any(tensor.constant or tensor.shape[:1] != (1,) for tensor in narrow.outputs):
-        return Batching.AS_WRITTEN
-    if wide is not None:
-        before = {tensor.index: tensor for tensor in narrow.producers}
-        pairs = [(before[tensor.index], tensor) for tensor in wide.producers if tensor.index in before]
-        if any(two.size != 2 * one.size for one, two in pairs):
-            return Batching.AS_WRITTEN  # something reduces over the rows, or pairs them
-        if all(one.shape[1:] == two.shape[1:] for one, two in pairs) and not any(map(_may_mix_rows, narrow.nodes)):
-            return Batching.WIDEN if _weights_dominate(narrow) else Batching.REPEAT
-    # Nothing shows that rows meet. If the graph takes only one, as a detector's does, a batch has only one meaning.
-    return Batching.AS_WRITTEN if _attempt(module, pair) else Batching.REPEAT
+def _widen(graph: Graph, batch: int) -> Graph:
+    """A graph that was specialized for one row, for `batch` of them."""
+
+    def widen(node: Node) -> Node:
+        if not isinstance(node.op, ops.Reshape) or not node.output.shape:
+            return node
+        sizes = np.array([batch * node.output.shape[0], *node.output.shape[1:]], np.int64)
+        return replace(node, inputs=(node.input(), Tensor("shape", sizes.dtype, sizes.shape, data=sizes)))
+
+    module = Module((replace(graph, nodes=tuple(map(widen, graph.nodes))),))
+    return ops.specialize(module, 0, [(batch, *tensor.shape[1:]) for tensor in graph.inputs])
 
 
-def _attempt(module: Module, request: Request) -> Graph | None:
-    try:
-        return specialize(module, request)
-    except ValueError:
-        return None
-
-
-def _may_mix_rows(node: Node) -> bool:
-    match node.op.name:
-        case "CONCATENATION":
-            return node.op.axis % len(node.output.shape) == 0
-        case "GATHER":
-            return not node.input(0).constant and (node.op.axis % len(node.input(0).shape) == 0)
-        case "STRIDED_SLICE":
-            return not node.input(3).constant or node.input(3).value[0] < 0
-        case name if name in _ALONG_LAST_AXIS:
-            return len(node.output.shape) == 1
-        case name:
-            return name in _REORDERING or not node.op.pure
-
-
-def _weights_dominate(graph: Graph) -> bool:
-    weights = sum(tensor.nbytes for tensor in graph.consumers if tensor.constant)
-    return weights > _WEIGHT_DOMINANCE * sum(tensor.nbytes for tensor in (*graph.inputs, *graph.producers))
-
-
-def _widen_reshapes(graph: Graph, batch: int) -> Graph:
-    batched, nodes = set(graph.inputs), []
-    for node in graph.nodes:
-        if not batched.isdisjoint(node.inputs):
-            batched.update(node.outputs)
-            node = _widen(node, batch) if isinstance(node.op, ops.Reshape) else node
-        nodes.append(node)
-    return replace(graph, nodes=tuple(nodes))
-
-
-def _widen(node: Node, batch: int) -> Node:
-    given = node.optional(1)
-    sizes = given.data if given is not None and len(given.shape) == 1 else node.op.new_shape
-    if sizes is None or len(sizes) == 0 or sizes[0] != 1:
-        return node
-    widened = np.array([batch, *sizes[1:]], np.int32)
-    return replace(node, inputs=(node.inputs[0], Tensor("shape", widened.dtype, widened.shape, data=widened)))
+def _check_outputs(graph: Graph) -> None:
+    for tensor in graph.outputs:
+        if not (tensor in graph.producers or tensor.constant or tensor.variable or tensor in graph.inputs):
+            raise ValueError(f"tensor {tensor.index} ({tensor.name!r}) has no value that can be read")
 
 
 def _peak_bytes(graph: Graph) -> int:

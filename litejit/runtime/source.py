@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -14,8 +15,8 @@ from litejit.runtime.locks import PLANNING
 from litejit.runtime.recent import Recent
 
 if TYPE_CHECKING:
+    from litejit.runtime.batching import Batching
     from litejit.runtime.plan import Plan
-    from litejit.runtime.shapes import Batching
 
 ModelLike = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | Module | Graph
 
@@ -26,7 +27,7 @@ class Source:
     def __init__(self, content: bytes | Module, digest: str | None = None) -> None:
         self._content = content
         self._module = content if isinstance(content, Module) else None
-        self.digest = digest  # None for a graph in memory, whose plans stay off the disk
+        self.digest = digest  # without one, plans stay off the disk
         self.plans: Recent[Plan] = Recent(_PLANS_KEPT)
         self.batching: Recent[Batching] = Recent(_PLANS_KEPT)
         self.stored_plans = 0
@@ -42,6 +43,24 @@ class Source:
                     self._module = read(self._content)
         assert self._module is not None
         return self._module
+
+    @cached_property
+    def has_custom_operators(self) -> bool:
+        from litejit.ops import Unknown
+
+        return any(isinstance(node.op, Unknown) for graph in self.module.graphs for node in graph.nodes)
+
+    @cached_property
+    def has_variables(self) -> bool:
+        return any(
+            tensor.variable or tensor.dtype == object for graph in self.module.graphs for tensor in graph.tensors
+        )
+
+    def private(self) -> Source:
+        """The same model, with plans of its own that stay off the disk."""
+        source = Source(self._content)
+        source._module = self._module
+        return source
 
     def __reduce__(self) -> tuple[Any, ...]:
         return open_source, (self._content,)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,12 +12,12 @@ import numpy as np
 
 from litejit.delegate import aligned
 from litejit.delegate.program import Program
-from litejit.graph import Tensor
+from litejit.graph import Shape, Tensor
 from litejit.graph.limits import MAX_ARENA_BYTES
 from litejit.runtime.plan import Compiled, Plan, Reference
 
 if TYPE_CHECKING:
-    from litejit.runtime.session import Session
+    from litejit.ops import Context
 
 # Up to this many bytes of inputs and outputs, copying them is quicker than binding the caller's arrays.
 _COPY_LIMIT = 1 << 17
@@ -52,17 +53,25 @@ class Workspace:
             buffer[...] = arrays[position]
 
     def _allocate(self, tensors: Sequence[Tensor]) -> list[np.ndarray]:
-        if self.rows == 1:
-            return [aligned.zeros(tensor.shape, tensor.dtype) for tensor in tensors]
         if (size := self.rows * sum(tensor.nbytes for tensor in tensors)) > MAX_ARENA_BYTES:
             raise ValueError(f"a batch of {self.rows:,} takes {size:,} bytes; the limit is {MAX_ARENA_BYTES:,}")
-        return [aligned.zeros((self.rows, *tensor.shape[1:]), tensor.dtype) for tensor in tensors]
+        return [aligned.zeros(batched(tensor.shape, self.rows), tensor.dtype) for tensor in tensors]
 
 
-def new_workspace(plan: Plan, rows: int, session: Session) -> Workspace:
+def batched(shape: Shape, rows: int) -> Shape:
+    """The shape of that many tensors, one after the other."""
+    return shape if rows == 1 else (rows * math.prod(shape[:1]), *shape[1:])
+
+
+def _some_rows(batches: Sequence[np.ndarray], rows: int, start: int, count: int = 1) -> list[np.ndarray]:
+    return [batch.reshape(rows, batch.size // rows)[start : start + count] for batch in batches]
+
+
+def new_workspace(plan: Plan, rows: int, variable: Callable[[Tensor], np.ndarray], context: Context) -> Workspace:
+    """`variable` gives the array that holds a variable tensor."""
     if plan.native and rows:
         return _Native(plan, rows, plan.native)
-    staged = _Staged(plan, session)
+    staged = _Staged(plan, variable, context)
     return staged if rows == 1 else _RowByRow(staged, rows)
 
 
@@ -76,7 +85,7 @@ class _Native(Workspace):
         self._order = [positions[tensor] for tensor in (*stage.inputs, *stage.outputs)]
         self._program = stage.program
         self._buffers = self._in_order(self.inputs + self.outputs)
-        self._frame = stage.executable.frame([buffer[:1] if rows > 1 else buffer for buffer in self._buffers])
+        self._frame = stage.executable.frame(_some_rows(self._buffers, rows, 0))
         self._frame.bind(self._buffers, rows)
         self._large = sum(buffer.nbytes for buffer in self._buffers) > _COPY_LIMIT
         work = sum(step.macs + 8 * step.traffic for step in stage.program.steps)
@@ -108,8 +117,8 @@ class _Native(Workspace):
         finally:
             self._frame.bind(self._buffers, self.rows)
 
-    def _profile_row(self, row: int) -> Sequence[float]:
-        self._frame.bind([buffer[row : row + 1] for buffer in self._buffers])
+    def _profile_row(self, row: int) -> np.ndarray:
+        self._frame.bind(_some_rows(self._buffers, self.rows, row))
         return self._frame.profile()
 
     def _in_order(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
@@ -119,7 +128,7 @@ class _Native(Workspace):
         try:
             for start in range(0, self.rows, self._rows_per_call):
                 rows = min(self._rows_per_call, self.rows - start)
-                self._frame.bind(arrays if rows == self.rows else [x[start : start + rows] for x in arrays], rows)
+                self._frame.bind(arrays if rows == self.rows else _some_rows(arrays, self.rows, start, rows), rows)
                 if status := self._frame.run():
                     raise _bad_index(self._program, status)
         finally:
@@ -129,12 +138,12 @@ class _Native(Workspace):
 class _Staged(Workspace):
     """Any plan. Tensors that compiled code touches have fixed buffers; the others live only until their last use."""
 
-    def __init__(self, plan: Plan, session: Session) -> None:
+    def __init__(self, plan: Plan, variable: Callable[[Tensor], np.ndarray], context: Context) -> None:
         super().__init__(plan, 1)
         compiled = [stage for stage in plan.stages if isinstance(stage, Compiled)]
         fixed = {*plan.inputs, *plan.outputs, *(x for stage in compiled for x in (*stage.inputs, *stage.outputs))}
         fixed.update(tensor for stage in plan.stages for tensor in stage.inputs if tensor.variable)
-        values = {tensor: session.variable(tensor) if tensor.variable else _buffer(tensor) for tensor in fixed}
+        values = {tensor: variable(tensor) if tensor.variable else _buffer(tensor) for tensor in fixed}
         self.inputs, self.outputs = [values[x] for x in plan.inputs], [values[y] for y in plan.outputs]
 
         last_use = {tensor: stage for stage in plan.stages for tensor in (*stage.outputs, *stage.inputs)}
@@ -144,7 +153,7 @@ class _Staged(Workspace):
                 self._steps.append(_Partition(stage, values))
             else:
                 spent = {x for x in (*stage.inputs, *stage.outputs) if last_use[x] is stage} - fixed
-                self._steps.append(_Node(stage, values, fixed, spent, session))
+                self._steps.append(_Node(stage, values, fixed, spent, context))
 
     def run(self) -> None:
         for step in self._steps:
@@ -172,11 +181,11 @@ class _Node:
         values: dict[Tensor, np.ndarray],
         fixed: set[Tensor],
         spent: set[Tensor],
-        session: Session,
+        context: Context,
     ) -> None:
         from litejit.ops import evaluate
 
-        self._evaluate: Callable[[list[Any]], list[np.ndarray]] = partial(evaluate, stage.node, context=session)
+        self._evaluate: Callable[[list[Any]], list[np.ndarray]] = partial(evaluate, stage.node, context=context)
         self._node, self._values, self._fixed, self._spent = stage.node, values, fixed, spent
 
     def run(self) -> None:
@@ -224,15 +233,12 @@ class _RowByRow(Workspace):
         self._row.fill([batch[row] for batch in self.inputs])
 
     def _store(self, row: int) -> None:
-        for batch, result in zip(self.outputs, self._row.outputs, strict=True):
-            batch[row : row + 1] = result
+        for place, result in zip(_some_rows(self.outputs, self.rows, row), self._row.outputs, strict=True):
+            place[...] = result.reshape(-1)
 
 
 def _buffer(tensor: Tensor) -> np.ndarray:
-    buffer = aligned.zeros(tensor.shape, tensor.dtype)
-    if tensor.constant:
-        buffer[...] = tensor.data
-    return buffer
+    return aligned.copy(tensor.value) if tensor.constant else aligned.zeros(tensor.shape, tensor.dtype)
 
 
 def _bad_index(program: Program, status: int) -> RuntimeError:

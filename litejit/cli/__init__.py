@@ -1,0 +1,48 @@
+"""The `litejit` command. Each subcommand is the `command` of the module of its name, imported only when it runs."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+COMMANDS = {
+    "run": "Run a model on .npy files or photos.",
+    "classify": "Name what is in photos, with a pretrained MobileNet.",
+    "inspect": "Show a model's inputs, outputs, partitions and code.",
+    "benchmark": "Time a model, or all the built-in ones.",
+    "verify": "Check the compiled model against the reference.",
+    "quantize": "Turn a float model into an 8-bit one.",
+    "build": "Write a MobileNet as a .tflite file.",
+    "python": "Run a TFLite program on litejit, unchanged.",
+    "cache": "Show or clear the cache of compiled models.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.exceptions.Exit, click.Abort, BrokenPipeError):  # click's own, though of the types below
+            raise
+        except (ValueError, RuntimeError, OSError, MemoryError) as error:
+            from litejit.cli.common import printable
+
+            raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="litejit")
+def main() -> None:
+    """A fast, bit-exact runtime for .tflite models."""

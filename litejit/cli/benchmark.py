@@ -1,0 +1,180 @@
+"""`litejit benchmark`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from litejit.cli import benchmark_flags, timing, verify
+from litejit.cli.benchmark_flags import switch
+from litejit.cli.common import console, engine_options, model_source, parse_shapes, printable
+from litejit.cli.timing import Schedule, Timing
+from litejit.runtime.model import load
+from litejit.runtime.profile import Profile
+
+_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+_REFERENCE_RUNS = 3
+_PROFILE_FILES = {
+    "profiling_output_csv_file": Profile.to_csv,
+    "profiling_output_json_file": Profile.to_json,
+    "profiling_output_trace_file": Profile.to_trace,
+}
+
+
+@dataclass(frozen=True)
+class _Result:
+    name: str
+    timing: Timing
+    profile: Profile | None
+    reference: float | None  # its median, in microseconds
+    verdict: str | None
+
+
+@click.command(cls=benchmark_flags.Command)
+@click.argument("names", metavar="[MODEL]...", nargs=-1)
+@click.option("--graph", "--model", metavar="MODEL", help="Another way to name the model.")
+@engine_options
+@click.option("--num_runs", type=int, default=50, show_default=True, help="The fewest runs to time.")
+@click.option("--min_secs", type=float, default=1.0, show_default=True, help="Go on for at least this long.")
+@click.option("--max_secs", type=float, default=150.0, show_default=True, help="Start no run after this long.")
+@click.option("--warmup_runs", type=int, default=1, show_default=True, help="The fewest runs before those timed.")
+@click.option("--warmup_min_secs", type=float, default=0.1, show_default=True, help="Warm up for at least this long.")
+@click.option("--run_delay", type=float, default=0.0, help="Seconds to sleep after each run.")
+@click.option("--run_frequency", type=float, default=0.0, help="Runs a second, in place of a delay.")
+@click.option("--input_layer", default="", metavar="NAME,...", help="The inputs that the shapes are for.")
+@click.option("--input_layer_shape", callback=parse_shapes, metavar="1,96,96,3[:...]", help="If not the file's.")
+@click.option("--input_layer_value_range", default="", metavar="NAME,LOW,HIGH[:...]", help="Of random inputs.")
+@click.option("--input_layer_value_files", default="", metavar="NAME:FILE[,...]", help="Raw bytes, or .npy.")
+@switch("--enable_op_profiling", help="Print the time of each step.")
+@click.option("--profiling_output_csv_file", type=_FILE, help="Write the steps as CSV.")
+@click.option("--profiling_output_json_file", type=_FILE, help="Write the steps as JSON.")
+@click.option("--profiling_output_trace_file", type=_FILE, help="Write the steps as a trace for Perfetto.")
+@click.option("--result_json", type=_FILE, help="Write the results as JSON.")
+@switch("--report_peak_memory_footprint", help="Print the peak memory of a warm process.")
+@switch("--reference", help="Time the NumPy reference as well.")
+@switch("--verify", help="Check the compiled model against the reference first.")
+@switch("--require_full_delegation", help="Fail if any node would run on the reference.")
+@switch("--xnnpack_force_fp16", help="The same as --precision half.")
+@switch("--dry_run", help="Load and compile, but do not run.")
+@switch("--verbose", help="Print the value of every flag.")
+@switch("--use_xnnpack", expose_value=False, help="Has no effect: litejit always uses its own delegate.")
+@switch(
+    "--use_gpu", "--use_nnapi", "--use_npu", expose_value=False, hidden=True, callback=benchmark_flags.no_accelerator
+)
+def command(names: tuple[str, ...], graph: str | None, **flags: Any) -> None:
+    """Time each MODEL, a .tflite file or a built-in name such as mobilenet_v2_qs8. With none, time all built-in ones.
+
+    The flags are those of TFLite's benchmark_model and of litert-benchmark. A switch may stand alone or take =true
+    or =false.
+    """
+    chosen = (*names, graph) if graph else names or _built_in_names()
+    if len(chosen) > 1 and any(flags[name] for name in _PROFILE_FILES):
+        raise click.UsageError("a profile file holds one model; name one")
+    if flags["verbose"]:
+        click.echo("".join(f"--{name}={value}\n" for name, value in flags.items()))
+    results = []
+    for name in chosen:
+        if result := _benchmark(name, flags):
+            results.append(result)
+            if len(chosen) == 1:
+                _print_details(result, flags)
+            else:
+                _print_row(result, flags, max(map(len, chosen)), heading=len(results) == 1)
+            _report_profile(result.profile, flags)
+    if flags["result_json"]:
+        flags["result_json"].write_text(json.dumps([_as_json(result) for result in results], indent=1) + "\n")
+
+
+def _built_in_names() -> Sequence[str]:
+    from litejit import models
+
+    return models.NAMES
+
+
+def _benchmark(name: str, flags: dict[str, Any]) -> _Result | None:
+    source = model_source(name)
+    options = {option: flags[option] for option in ("threads", "precision", "isa", "signature")}
+    options["precision"] = "half" if flags["xnnpack_force_fp16"] else options["precision"]
+    options["strict"] = flags["require_full_delegation"]
+    reference = load(source, signature=options["signature"], reference=True)  # it describes the inputs with no compile
+    layer_flags = (flags[f"input_layer{suffix}"] for suffix in ("", "_shape", "_value_range", "_value_files"))
+    inputs = benchmark_flags.make_inputs(reference, *layer_flags)
+    if flags["dry_run"]:
+        model = load(source, **options)
+        model.engine.plan(model.graph_index, [array.shape for array in inputs])
+        click.echo(f"{printable(name)}: compiled, and not run")
+        return None
+    verdict = verify.check(load(source, **options), inputs) if flags["verify"] else None
+    schedule = Schedule(**{field.name: flags[field.name] for field in fields(Schedule)})
+    profiled = any(flags[flag] for flag in ("enable_op_profiling", *_PROFILE_FILES))
+    measured, profile = timing.measure(source, options, inputs, schedule, profiled)
+    slow = timing.median_time(reference, inputs, _REFERENCE_RUNS) if flags["reference"] else None
+    return _Result(name, measured, profile, slow, verdict)
+
+
+def _print_details(result: _Result, flags: dict[str, Any]) -> None:
+    times = result.timing
+    facts = {
+        "model": f"{printable(result.name)} on {times.isa}, threads: {times.threads}",
+        "check": result.verdict,
+        "cold start": f"{times.cold_start / 1e3:,.1f} ms to compile and give a first result",
+        "warm start": f"{times.warm_start / 1e3:,.1f} ms from the cache "
+        f"(init {times.init:,.0f} µs, first inference {times.first_inference:,.0f} µs)",
+        "warm-up": f"mean {times.warmup_mean:,.1f} µs",
+        "latency": f"median {times.median:,.1f} µs, p5 {times.p5:,.1f}, p95 {times.p95:,.1f}, "
+        f"mean {times.mean:,.1f} ± {times.deviation:,.1f}, over {times.runs:,} runs",
+        "CPU time": f"{times.cpu:,.1f} µs a run",
+        "speed": times.macs and f"{times.macs / times.median / 1e3:,.1f} GMAC/s",
+        "reference": result.reference
+        and f"{result.reference:,.1f} µs, {result.reference / times.median:,.1f}x as long",
+        "peak memory": flags["report_peak_memory_footprint"] and f"{_mebibytes(times.peak_memory)} MiB",
+    }
+    for name, fact in facts.items():
+        if fact:
+            click.echo(f"{name:13}{fact}")
+
+
+def _print_row(result: _Result, flags: dict[str, Any], width: int, heading: bool) -> None:
+    times = result.timing
+    cells = {
+        "median µs": f"{times.median:,.1f}",
+        "p5 µs": f"{times.p5:,.1f}",
+        "p95 µs": f"{times.p95:,.1f}",
+        "CPU µs": f"{times.cpu:,.1f}",
+        "GMAC/s": f"{times.macs / times.median / 1e3:,.1f}",
+        "cold ms": f"{times.cold_start / 1e3:,.0f}",
+        "warm ms": f"{times.warm_start / 1e3:,.1f}",
+        "ref. µs": result.reference and f"{result.reference:,.0f}",
+        "peak MiB": flags["report_peak_memory_footprint"] and _mebibytes(times.peak_memory),
+        "check": result.verdict and "agrees",
+    }
+    shown = {name: cell for name, cell in cells.items() if cell}
+    if heading:
+        click.echo(
+            f"{times.isa}, threads: {times.threads}\n{'model':{width}}" + "".join(f"{name:>11}" for name in shown)
+        )
+    click.echo(f"{printable(result.name):{width}}" + "".join(f"{cell:>11}" for cell in shown.values()))
+
+
+def _report_profile(profile: Profile | None, flags: dict[str, Any]) -> None:
+    if profile is None:
+        return
+    if flags["enable_op_profiling"]:
+        console().print("", profile)
+    for flag, render in _PROFILE_FILES.items():
+        if flags[flag]:
+            flags[flag].write_text(render(profile), encoding="utf-8")
+
+
+def _as_json(result: _Result) -> dict[str, Any]:
+    figures = asdict(result.timing) | {"warm_start": result.timing.warm_start, "reference": result.reference}
+    return {"model": result.name, "unit": "microseconds", **figures}
+
+
+def _mebibytes(size: int | None) -> str:
+    return "unknown" if size is None else f"{size / 2**20:,.1f}"

@@ -1,0 +1,104 @@
+"""Flags in the syntax of TFLite's benchmark_model, and the inputs that they describe."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from litejit.cli.common import Function
+from litejit.cli.inputs import read_arrays
+from litejit.graph import Shape, Tensor
+from litejit.runtime.arguments import as_input
+from litejit.runtime.model import Model
+from litejit.runtime.samples import random_input
+
+
+class Command(click.Command):
+    """Takes `--flag=true`, `--flag=0` or a bare `--flag` for a switch, and dashes in place of underscores."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        switches = {name for parameter in self.params if parameter.type is click.BOOL for name in parameter.opts}
+
+        def respell(argument: str) -> str:
+            name, equals, value = argument.partition("=")
+            if not name.startswith("--"):
+                return argument
+            name = "--" + name[2:].replace("-", "_")
+            return f"{name}=true" if name in switches and not equals else name + equals + value
+
+        return super().parse_args(ctx, [respell(argument) for argument in args])
+
+
+def switch(*names: str, **settings: Any) -> Callable[[Function], Function]:
+    return click.option(*names, type=click.BOOL, default=False, is_flag=False, metavar="", **settings)
+
+
+def no_accelerator(_context: click.Context, parameter: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        raise click.BadParameter("litejit runs on the CPU only", param=parameter)
+
+
+def make_inputs(model: Model, layers: str, shapes: Sequence[Shape], ranges: str, files: str) -> list[np.ndarray]:
+    """Random inputs, but for what --input_layer and the three flags that go with it say."""
+    named = [_find(model, name) for name in layers.split(",")] if layers else model.inputs
+    if shapes and len(shapes) != len(named):
+        raise click.UsageError(f"--input_layer_shape has {len(shapes)} shapes for {len(named)} inputs")
+    sizes = dict(zip(named, shapes, strict=False))
+    bounds = dict(_range(model, text) for text in _split_ranges(ranges))
+    paths = dict(_file(model, text) for text in files.split(",") if text)
+    return [
+        _read(paths[tensor], tensor, sizes.get(tensor, tensor.shape))
+        if tensor in paths
+        else random_input(tensor, sizes.get(tensor), bounds.get(tensor))
+        for tensor in model.inputs
+    ]
+
+
+def _names(model: Model) -> dict[str, Tensor]:
+    return {tensor.name: tensor for tensor in model.inputs} | dict(zip(model.input_names, model.inputs, strict=True))
+
+
+def _find(model: Model, name: str) -> Tensor:
+    names = _names(model)
+    if name not in names:
+        raise click.UsageError(f"the model has no input {name!r}; it has {', '.join(map(repr, names))}")
+    return names[name]
+
+
+def _split_ranges(text: str) -> list[str]:
+    """Colons part the ranges, but also stand in names such as `input:0`."""
+    entries: list[str] = []
+    for piece in text.split(":") if text else ():
+        if entries and entries[-1].count(",") < 2:
+            entries[-1] += f":{piece}"
+        else:
+            entries.append(piece)
+    return entries
+
+
+def _range(model: Model, text: str) -> tuple[Tensor, tuple[float, float]]:
+    try:
+        name, low, high = text.split(",")
+        return _find(model, name), (float(low), float(high))
+    except ValueError:
+        raise click.UsageError(f"--input_layer_value_range takes NAME,LOW,HIGH, not {text!r}") from None
+
+
+def _file(model: Model, text: str) -> tuple[Tensor, Path]:
+    text = text.replace("::", ":")  # benchmark_model's way to write a colon in a name
+    names = [name for name in _names(model) if text.startswith(f"{name}:")]
+    name = max(names, key=len, default=text.partition(":")[0])
+    return _find(model, name), Path(text[len(name) + 1 :])
+
+
+def _read(path: Path, tensor: Tensor, shape: Shape) -> np.ndarray:
+    if path.suffix == ".npy":
+        return as_input(np.asarray(read_arrays(path)), tensor)
+    data, size = path.read_bytes(), int(np.prod(shape)) * tensor.dtype.itemsize
+    if len(data) != size:
+        raise ValueError(f"{path} has {len(data):,} bytes, but {tensor.dtype}{list(shape)} takes {size:,}")
+    return np.frombuffer(data, tensor.dtype).reshape(shape)

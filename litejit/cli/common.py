@@ -1,0 +1,67 @@
+"""What the commands share: naming a model, common options, and printing."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from rich.console import Console
+from rich.table import Column, Table
+
+from litejit.graph import Shape
+from litejit.runtime.options import PRECISIONS
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def model_source(text: str) -> str | bytes:
+    """A path as it is, or the file of the built-in model of that name."""
+    if os.path.exists(text) or not text.startswith("mobilenet") or text.endswith(".tflite"):
+        return text
+    from litejit import models
+
+    return models.build(text)
+
+
+def engine_options(function: Function) -> Function:
+    """The options that a command hands on to `litejit.load`."""
+    for option in (
+        click.option("--signature", metavar="KEY", help="The entry point, where the model has several."),
+        click.option("--isa", metavar="NAME", help="The instruction set, in place of this CPU's best."),
+        click.option("--precision", type=click.Choice(PRECISIONS), default="float32", help="Of float arithmetic."),
+        click.option("--threads", "--num_threads", type=int, default=1, help="1 by default; -1 for every core."),
+    ):
+        function = option(function)
+    return function
+
+
+def parse_shapes(_context: click.Context, _parameter: click.Parameter, text: str | None) -> list[Shape]:
+    """The callback of an option such as `1,224,224,3:1,10`."""
+    try:
+        return [tuple(map(int, shape.split(","))) if shape else () for shape in text.split(":")] if text else []
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not like 1,224,224,3 or, for two inputs, 1,8:1,4") from None
+
+
+def console(stderr: bool = False) -> Console:
+    """A console that prints strings as they are, with no markup, and does not wrap what goes to a file or pipe."""
+    result = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not result.is_terminal:
+        result.width = 1000
+    return result
+
+
+def table(*headings: str, figures: int = 0) -> Table:
+    """A table with no rules, whose last `figures` columns are aligned to the right."""
+    words = len(headings) - figures
+    columns = (
+        Column(text, justify="left" if at < words else "right", overflow="fold") for at, text in enumerate(headings)
+    )
+    return Table(*columns, box=None, pad_edge=False)
+
+
+def printable(text: str) -> str:
+    """Text from a user's file, with anything that a terminal would obey written as an escape."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

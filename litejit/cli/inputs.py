@@ -1,0 +1,64 @@
+"""A model's inputs, from files or at random."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from litejit.format import metadata
+from litejit.graph import Shape
+from litejit.runtime import images
+from litejit.runtime.arguments import as_input, in_order
+from litejit.runtime.model import Model
+from litejit.runtime.samples import random_input
+
+ARRAY_SUFFIXES = (".npy", ".npz")
+
+
+def from_files(
+    model: Model, paths: Sequence[Path], mean: Sequence[float] | None = None, std: Sequence[float] | None = None
+) -> list[np.ndarray]:
+    """One .npy or photo for each input, in order, or an .npz that has them by name."""
+    arrays, named = [], {}
+    for position, path in enumerate(paths):
+        if path.suffix.lower() in ARRAY_SUFFIXES:
+            loaded = read_arrays(path)
+            if isinstance(loaded, dict):
+                named.update(loaded)
+            else:
+                arrays.append(loaded)
+        elif position < len(model.inputs):
+            arrays.append(_photo(model, position, path, mean, std))
+        else:
+            raise ValueError(f"{path} is one file too many: the model's inputs are {list(model.input_names)}")
+    values = in_order(model.input_names, arrays, named)
+    return [as_input(value, tensor) for value, tensor in zip(values, model.inputs, strict=True)]
+
+
+def at_random(model: Model, shapes: Sequence[Shape] = (), seed: int = 0) -> list[np.ndarray]:
+    shapes = in_order(model.input_names, shapes or [tensor.shape for tensor in model.inputs], {})
+    return [random_input(tensor, shape, seed=seed) for tensor, shape in zip(model.inputs, shapes, strict=True)]
+
+
+def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
+    try:
+        with path.open("rb") as file:
+            loaded = np.load(file)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror or error}") from error
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(f"cannot read {path}: it is not a whole .npy or .npz file of numbers") from error
+
+
+def _photo(
+    model: Model, position: int, path: Path, mean: Sequence[float] | None, std: Sequence[float] | None
+) -> np.ndarray:
+    tensor, image = model.inputs[position], images.read_image(path)
+    # As in TFLite's own libraries, a uint8 input takes the pixels whatever the metadata says.
+    if mean is None and std is None and tensor.dtype != np.uint8:
+        return images.to_input(image, tensor, *(metadata.normalization(model.module, position) or ()))
+    return images.to_input(image, tensor, mean, std)

@@ -1,0 +1,151 @@
+"""Where a call's time goes, step by step."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, fields
+from functools import cache
+from itertools import accumulate
+
+import numpy as np
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from litejit.delegate.program import StepInfo
+from litejit.runtime.locks import PLANNING
+from litejit.runtime.plan import Plan, Reference, Target
+from litejit.runtime.workspace import Workspace
+
+_BAR_WIDTH = 12
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel call, with the nodes that were fused into it, or one node on the reference."""
+
+    nodes: tuple[int, ...]  # indices in the file
+    operators: tuple[str, ...]
+    kernel: str
+    seconds: float
+    macs: int
+    gmacs_per_second: float
+    gigabytes_per_second: float
+    share_of_ceiling: float  # of the multiply-adds a second that the threads reach in a loop of nothing else
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Print it for a table."""
+
+    steps: tuple[Step, ...]
+    isa: str
+    threads: int
+
+    @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+    def to_json(self) -> str:
+        return json.dumps({"seconds": self.seconds, **asdict(self)}, indent=1)
+
+    def to_csv(self) -> str:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, [field.name for field in fields(Step)], lineterminator="\n")
+        writer.writeheader()
+        for step in self.steps:
+            writer.writerow(
+                asdict(step) | {"nodes": " ".join(map(str, step.nodes)), "operators": " ".join(step.operators)}
+            )
+        return text.getvalue()
+
+    def to_trace(self) -> str:
+        """The steps end to end, in the Trace Event format that Perfetto opens."""
+        ends = list(accumulate((step.seconds * 1e6 for step in self.steps), initial=0.0))
+        events = [
+            {
+                "name": fused(step.operators),
+                "ph": "X",
+                "pid": 1,
+                "tid": 1,
+                "ts": start,
+                "dur": end - start,
+                "args": asdict(step),
+            }
+            for step, start, end in zip(self.steps, ends, ends[1:], strict=False)
+        ]
+        return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"})
+
+    def __rich__(self) -> Table:
+        figures = [Column(name, justify="right", no_wrap=True) for name in ("µs", "GMAC/s", "ceiling", "share")]
+        words = [Column(name, overflow="fold") for name in ("nodes", "operators", "kernel")]
+        caption = f"{self.seconds * 1e6:,.1f} µs in all; {self.isa}, threads: {self.threads}"
+        table = Table(
+            Column("step", justify="right", no_wrap=True),
+            *words,
+            *figures,
+            Column(width=_BAR_WIDTH),
+            box=None,
+            padding=(0, 1, 0, 0),
+            caption=caption,
+            caption_justify="left",
+        )
+        longest, total = max((step.seconds for step in self.steps), default=0) or 1, self.seconds or 1
+        for number, step in enumerate(self.steps):
+            rates = (f"{step.gmacs_per_second:.1f}", f"{step.share_of_ceiling:.0%}") if step.macs else ("", "")
+            cells = (str(number), ranges(step.nodes), fused(step.operators), step.kernel, f"{step.seconds * 1e6:,.1f}")
+            bar = "#" * round(_BAR_WIDTH * step.seconds / longest)
+            table.add_row(*map(Text, (*cells, *rates, f"{step.seconds / total:.1%}", bar)))
+        return table
+
+    def __str__(self) -> str:
+        text = io.StringIO()
+        Console(file=text, width=160, force_jupyter=False).print(self)
+        return text.getvalue().rstrip()
+
+
+def measure(workspace: Workspace, target: Target | None, runs: int) -> Profile:
+    """The median time of each step over `runs` runs on the workspace's present inputs."""
+    if runs < 1:
+        raise ValueError(f"a profile takes at least one run, not {runs}")
+    workspace.run()
+    medians = np.median([workspace.profile() for _ in range(runs)], axis=0).tolist()
+    steps = []
+    for info, seconds in zip(plan_steps(workspace.plan), medians, strict=True):
+        macs, traffic = info.macs * workspace.rows, info.traffic * workspace.rows
+        gmacs, gigabytes = (macs / seconds / 1e9, traffic / seconds / 1e9) if seconds else (0.0, 0.0)
+        share = gmacs / (_ceiling(target.isa, info.integer) * target.threads) if target and macs else 0.0
+        steps.append(Step(info.nodes, info.operators, info.kernel, seconds, macs, gmacs, gigabytes, share))
+    return Profile(tuple(steps), *(target[:2] if target else ("reference", 1)))
+
+
+def plan_steps(plan: Plan) -> Iterator[StepInfo]:
+    for stage in plan.stages:
+        if isinstance(stage, Reference):
+            node, traffic = stage.node, sum(tensor.nbytes for tensor in (*stage.inputs, *stage.outputs))
+            yield StepInfo((node.index,), (node.op.name,), f"reference: {stage.reason}", (), 0, traffic, False)
+        else:
+            yield from stage.program.steps
+
+
+def ranges(numbers: Sequence[int]) -> str:
+    """1, 2, 3 and 7 as "1-3 7"."""
+    present = set(numbers)
+    starts, ends = (sorted(number for number in present if number + side not in present) for side in (-1, 1))
+    return " ".join(str(start) if start == end else f"{start}-{end}" for start, end in zip(starts, ends, strict=True))
+
+
+def fused(operators: Sequence[str]) -> str:
+    return " + ".join(name if count == 1 else f"{count} {name}" for name, count in Counter(operators).items())
+
+
+@cache
+def _ceiling(isa_name: str, integer: bool) -> float:
+    from litejit.delegate import ceiling, isa
+
+    with PLANNING:
+        return ceiling.measure(isa.select(isa_name), integer)

@@ -1,0 +1,214 @@
+"""One graph's tensors as the Interpreter shows them: resized, allocated, set, invoked and read by index."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from litejit.delegate import aligned
+from litejit.graph import Graph, Shape, Tensor
+from litejit.graph.limits import check_shape
+from litejit.runtime.arguments import find_tensor, quantizing_hint
+from litejit.runtime.session import Session, Variables
+from litejit.runtime.workspace import Workspace, batched
+
+# Each intermediate that is asked for costs a new plan. Past this many the caller is walking the graph: keep them all.
+_KEPT_ONE_BY_ONE = 8
+
+
+class Subgraph:
+    """The caller sets inputs in arrays of its own, which `invoke` copies to the workspace.
+
+    The workspace thus keeps the inputs of the last invoke, from which any intermediate can be computed again.
+    """
+
+    def __init__(self, session: Session, index: int, keep_all: bool = False) -> None:
+        self.session, self.index = session, index
+        self.declared = session.engine.declared(index)
+        self.shapes = {tensor.index: tensor.shape for tensor in self.declared.inputs + self.declared.outputs}
+        self.workspace: Workspace | None = None
+        self._arrays: dict[int, np.ndarray] = {}  # by tensor index; empty until allocated
+        self._inner_shapes: dict[int, Shape] | None = None
+        self._staged: dict[int, np.ndarray] = {}
+        self._kept = self._intermediates() if keep_all else ()
+        self._state_before: Variables | None = None  # None until there has been an invoke
+        self._copies: list[tuple[memoryview, memoryview]] = []
+
+    @property
+    def graph(self) -> Graph:
+        return self.session.engine.source.module.graphs[self.index]
+
+    def tensor(self, index: int) -> Tensor:
+        if not isinstance(index, Integral):
+            raise TypeError(f"a tensor index is an integer, not {type(index).__name__}")
+        ends = (tensor for tensor in self.declared.inputs + self.declared.outputs if tensor.index == index)
+        return next(ends, None) or find_tensor(self.graph, index)
+
+    def resize(self, index: int, shape: Shape, strict: bool = False) -> None:
+        tensor = self.tensor(index)
+        if tensor not in self.declared.inputs:
+            raise ValueError(f"tensor {index} ({tensor.name!r}) is not an input, so it cannot be resized")
+        if shape == self.shapes[index]:
+            return
+        check_shape(shape, tensor.dtype, f"input {tensor.name!r}")
+        signature = tensor.signature or tensor.shape
+        if strict and (
+            len(shape) != len(signature) or any(old not in (-1, new) for old, new in zip(signature, shape, strict=True))
+        ):
+            raise RuntimeError(
+                f"a strict resize changes only open dimensions: input {tensor.name!r} is {list(signature)}, "
+                f"and cannot become {list(shape)}"
+            )
+        self.shapes[index] = shape
+        self.workspace, self._arrays = None, {}
+
+    def allocate(self) -> None:
+        if self.workspace is not None:
+            return
+        workspace = self._workspace(self.session, self._kept)
+        for tensor, buffer in zip(self.declared.inputs, workspace.inputs, strict=True):
+            if tensor.index not in self._staged or self._staged[tensor.index].shape != buffer.shape:
+                self._staged[tensor.index] = aligned.zeros(buffer.shape, buffer.dtype)
+        self._state_before = self._inner_shapes = None
+        self._adopt(workspace)
+        self.session.reset_variable_tensors(self.index)
+
+    def invoke(self) -> None:
+        workspace = self.workspace
+        if workspace is None:
+            raise RuntimeError("call allocate_tensors() before invoke(), and again after a resize")
+        if self._state_before is None or len(self._state_before) != len(self.session.variables):
+            self._state_before = self.session.snapshot()
+            self._list_copies(workspace)
+        for target, source in self._copies:
+            target[:] = source
+        workspace.run()
+
+    def set(self, index: int, value: ArrayLike) -> None:
+        buffer = self._arrays.get(index)
+        if buffer is None:
+            if self.tensor(index).constant:
+                raise ValueError(f"tensor {index} ({self.tensor(index).name!r}) is a constant, so it cannot be set")
+            buffer = self.array(index)
+        array = np.asarray(value)
+        if array.dtype != buffer.dtype or array.shape != buffer.shape:
+            raise self._mismatch(index, array, buffer)
+        buffer[...] = array
+
+    def get(self, index: int) -> Any:
+        buffer = self._arrays.get(index)
+        if buffer is None:
+            buffer = self.array(index)
+        return buffer.copy() if buffer.ndim else buffer[()]
+
+    def array(self, index: int) -> np.ndarray:
+        """The memory that holds a tensor's value."""
+        if index in self._arrays:
+            return self._arrays[index]
+        tensor = self.tensor(index)
+        if tensor.constant:
+            return tensor.value
+        if self.workspace is None:
+            raise ValueError(f"tensor {index} ({tensor.name!r}) has no memory yet: call allocate_tensors() first")
+        if tensor.variable:
+            return self.session.variable(self.index, tensor)
+        every = self._intermediates()
+        if index not in every:
+            raise ValueError(f"tensor {index} ({tensor.name!r}) has no value that can be read")
+        self._keep((*self._kept, int(index)) if len(self._kept) < _KEPT_ONE_BY_ONE else every, self.workspace)
+        return self._arrays[index]
+
+    def shape(self, tensor: Tensor) -> Shape:
+        """An input's changes with a resize, and any other with the allocation after it."""
+        if tensor.index in self.shapes:
+            return self.shapes[tensor.index]
+        if self._inner_shapes is None and self.workspace is not None:
+            self._inner_shapes = self._infer_shapes()
+        return (self._inner_shapes or {}).get(tensor.index, tensor.shape)
+
+    def _infer_shapes(self) -> dict[int, Shape]:
+        engine = self.session.engine
+        request, rows = engine.request(self.index, self._input_shapes(), None)
+        graph = engine.specialize(request)
+        return {y.index: batched(y.shape, rows if y in graph.producers else 1) for y in graph.tensors}
+
+    def rebuild(self) -> None:
+        """Move to a new workspace, as after a change of engine, with every value kept."""
+        if self.workspace is not None:
+            self._move(self._workspace(self.session, self._kept), self.workspace.inputs, self._arrays)
+
+    def __getstate__(self) -> tuple[dict[str, Any], list[np.ndarray] | None]:
+        fields = vars(self) | {"workspace": None, "declared": None, "_copies": []}
+        return fields, self.workspace.inputs if self.workspace else None
+
+    def __setstate__(self, state: tuple[dict[str, Any], list[np.ndarray] | None]) -> None:
+        fields, last_inputs = state
+        vars(self).update(fields)
+        self.declared = self.session.engine.declared(self.index)
+        self._staged = {index: aligned.copy(array) for index, array in self._staged.items()}
+        if last_inputs is not None:
+            self._move(self._workspace(self.session, self._kept), last_inputs, self._arrays)
+
+    def _keep(self, kept: tuple[int, ...], old: Workspace) -> None:
+        """Make more intermediates outputs, with the values that the last invoke gave them."""
+        new, values = self._workspace(self.session, kept), {}
+        if self._state_before is not None:
+            replay = Session(self.session.engine, self._state_before)
+            results = self._workspace(replay, kept).call(old.inputs)
+            values = {tensor.index: result for tensor, result in zip(new.plan.outputs, results, strict=True)}
+        self._kept = kept
+        self._move(new, old.inputs, values | self._arrays)
+
+    def _move(self, workspace: Workspace, inputs: Sequence[np.ndarray], values: dict[int, np.ndarray]) -> None:
+        for tensor, buffer in zip(workspace.plan.outputs, workspace.outputs, strict=True):
+            if tensor.index in values:
+                buffer[...] = values[tensor.index]
+        workspace.fill(inputs)
+        self._adopt(workspace)
+
+    def _adopt(self, workspace: Workspace) -> None:
+        indices = self._outputs(self._kept) or [tensor.index for tensor in self.declared.outputs]
+        self._arrays = dict(zip(indices, workspace.outputs, strict=True)) | self._staged
+        self.shapes.update((tensor.index, self._arrays[tensor.index].shape) for tensor in self.declared.outputs)
+        self.workspace = workspace
+        self._list_copies(workspace)
+
+    def _list_copies(self, workspace: Workspace) -> None:
+        pairs = [
+            (buffer, self._staged[x.index]) for x, buffer in zip(self.declared.inputs, workspace.inputs, strict=True)
+        ]
+        pairs += [(before, self.session.variables[key]) for key, before in (self._state_before or {}).items()]
+        # A memoryview copies a small array in half the time that NumPy takes.
+        self._copies = [(_bytes(target), _bytes(source)) for target, source in pairs]
+
+    def _workspace(self, session: Session, kept: tuple[int, ...]) -> Workspace:
+        try:
+            return session.workspace(self.index, self._input_shapes(), self._outputs(kept))
+        except ValueError as error:
+            raise RuntimeError(str(error)) from error
+
+    def _input_shapes(self) -> tuple[Shape, ...]:
+        return tuple(self.shapes[tensor.index] for tensor in self.declared.inputs)
+
+    def _outputs(self, kept: tuple[int, ...]) -> tuple[int, ...] | None:
+        return (*(tensor.index for tensor in self.declared.outputs), *kept) if kept else None
+
+    def _intermediates(self) -> tuple[int, ...]:
+        ends = set(self.graph.outputs)
+        return tuple(tensor.index for tensor in self.graph.producers if tensor.dtype != object and tensor not in ends)
+
+    def _mismatch(self, index: int, array: np.ndarray, buffer: np.ndarray) -> ValueError:
+        tensor = self.tensor(index)
+        hint = quantizing_hint(tensor) if array.dtype != buffer.dtype else "; for another shape, resize the input first"
+        return ValueError(
+            f"tensor {index} ({tensor.name!r}) is {buffer.dtype}{list(buffer.shape)}, "
+            f"but was given {array.dtype}{list(array.shape)}{hint}"
+        )
+
+
+def _bytes(array: np.ndarray) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
