@@ -21,7 +21,6 @@ from litejit.ops.binary import (
     SquaredDifference,
     Sub,
 )
-from litejit.ops.checks import MAX_RANK, MAX_TENSOR_BYTES, check_size
 from litejit.ops.comparison import (
     Comparison,
     Equal,
@@ -47,11 +46,13 @@ from litejit.ops.convolution import (
 )
 from litejit.ops.creation import BroadcastArgs, Fill, OneHot, Range, Rank, ShapeOf, ZerosLike
 from litejit.ops.custom import Custom, register_operator
+from litejit.ops.detection import DetectionPostProcess
 from litejit.ops.execution import initial_value, run_graph
 from litejit.ops.fixed_point import Multiplier
 from litejit.ops.fused import Activation, Fused
 from litejit.ops.gathering import DynamicUpdateSlice, EmbeddingLookup, Gather, GatherNd
 from litejit.ops.joining import Concatenation, Joining, Pack
+from litejit.ops.lstm import UnidirectionalSequenceLstm
 from litejit.ops.maths import (
     Abs,
     Ceil,
@@ -109,14 +110,13 @@ from litejit.ops.reshaping import (
 from litejit.ops.resize import Resize, ResizeBilinear, ResizeNearestNeighbor
 from litejit.ops.slicing import Slice, Slicing, Split, Splitting, SplitV, StridedSlice, Unpack
 from litejit.ops.specialize import specialize
+from litejit.ops.spectral import Rfft2D
 from litejit.ops.stored import Bounds, dequantize, quantize
 from litejit.ops.unary import Unary
 from litejit.ops.weighted import Weighted
 from litejit.ops.windows import Padding, Window
 
 __all__ = [
-    "MAX_RANK",
-    "MAX_TENSOR_BYTES",
     "OPERATORS",
     "Abs",
     "Activation",
@@ -154,6 +154,7 @@ __all__ = [
     "DepthToSpace",
     "DepthwiseConv2D",
     "Dequantize",
+    "DetectionPostProcess",
     "Div",
     "DynamicUpdateSlice",
     "Elu",
@@ -229,6 +230,7 @@ __all__ = [
     "ResizeBilinear",
     "ResizeNearestNeighbor",
     "ReverseV2",
+    "Rfft2D",
     "Round",
     "Rsqrt",
     "Select",
@@ -258,6 +260,7 @@ __all__ = [
     "TransposeConv",
     "Transposed",
     "Unary",
+    "UnidirectionalSequenceLstm",
     "Unknown",
     "Unpack",
     "VarHandle",
@@ -265,7 +268,6 @@ __all__ = [
     "While",
     "Window",
     "ZerosLike",
-    "check_size",
     "dequantize",
     "dtypes",
     "evaluate",

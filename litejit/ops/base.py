@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Protocol, TypeVar, dataclass_transform
 
 import numpy as np
 
-from litejit.graph import Node, Operation, Shape
-from litejit.ops.checks import check_size, check_type, require
+from litejit.graph import Node, Operation, Shape, limits
+from litejit.ops.checks import check_type, require
 from litejit.ops.dtypes import ANY, FLOAT16, FLOAT32, Types
 
 Arrays = Sequence[Any]  # one array for each of a node's inputs, or None where that input is left out
@@ -55,12 +55,8 @@ class Operator(Operation):
             shapes = [tensor.shape for tensor in node.outputs] if self.late(node) else self.shapes(node)
             require(len(shapes) == len(node.outputs), f"it has {len(node.outputs)} outputs, not {len(shapes)}")
             for tensor, shape in zip(node.outputs, shapes, strict=True):
-                check_size(tensor.name, shape, tensor.dtype)
+                limits.check_shape(shape, tensor.dtype, f"tensor {tensor.name!r}")
         return shapes
-
-    def output_count(self) -> int:
-        """How many outputs a node of this operator has, for whoever builds one."""
-        return 1
 
     def check_inputs(self, node: Node) -> None:
         least, most = self.arity

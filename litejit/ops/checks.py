@@ -10,24 +10,10 @@ import numpy as np
 from litejit.graph import Quantization, Shape, Tensor
 from litejit.ops.dtypes import INDICES, INT16, QUANTIZED, limits
 
-MAX_RANK = 12
-MAX_TENSOR_BYTES = 2**31 - 1
-
 
 def require(condition: object, cause: str) -> None:
     if not condition:
         raise ValueError(cause)
-
-
-def check_size(name: str, shape: Shape, dtype: np.dtype) -> None:
-    """Hold a declared or inferred shape to the limits on rank and size."""
-    if len(shape) > MAX_RANK:
-        raise ValueError(f"tensor {name!r} has rank {len(shape)}; the limit is {MAX_RANK}")
-    if min(shape, default=0) < 0:
-        raise ValueError(f"tensor {name!r} has a negative dimension in its shape {list(shape)}")
-    # An empty dimension counts as 1, or it would hide the size of the others.
-    if math.prod(size or 1 for size in shape) * dtype.itemsize > MAX_TENSOR_BYTES:
-        raise ValueError(f"tensor {name!r} of shape {list(shape)} passes the limit of {MAX_TENSOR_BYTES:,} bytes")
 
 
 def check_type(tensor: Tensor, allowed: Sequence[np.dtype]) -> None:

@@ -28,7 +28,7 @@ class Declaration(Operator):
     pure = False
 
     def shapes(self, node: Node) -> list[Shape]:
-        return [()] * self.output_count()
+        return [() for _ in node.outputs]
 
 
 @operator("VAR_HANDLE")
@@ -42,9 +42,6 @@ class CallOnce(Declaration):
     """Names the graph that gives the variables their first values."""
 
     init_subgraph_index: int = 0
-
-    def output_count(self) -> int:
-        return 0
 
 
 @operator("READ_VARIABLE")
@@ -64,9 +61,6 @@ class ReadVariable(Operator):
 class AssignVariable(Operator):
     arity = (2, 2)
     pure = False
-
-    def output_count(self) -> int:
-        return 0
 
     def shapes(self, node: Node) -> list[Shape]:
         variable, value = node.input(0), node.input(1)

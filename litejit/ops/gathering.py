@@ -7,9 +7,10 @@ import math
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks
 from litejit.ops.base import Arrays, Operator, operator
-from litejit.ops.checks import MAX_RANK, check_indices, check_type, positive_axis, require
+from litejit.ops.checks import check_indices, check_type, positive_axis, require
 from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INDICES, INT8, INT16
 from litejit.ops.reshaping import Movement
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks
 from litejit.ops.base import Arrays, Operator, operator
 from litejit.ops.dtypes import FLOAT32, FLOAT64, FLOATS, INT8, INT16, INT32, INT64
@@ -64,8 +65,8 @@ class BatchMatmul(Operator):
     def shapes(self, node: Node) -> list[Shape]:
         a, b, y = node.input(0), node.input(1), node.output
         checks.check_filled(a, b)
-        checks.check_rank(a, 2, checks.MAX_RANK)
-        checks.check_rank(b, 2, checks.MAX_RANK)
+        checks.check_rank(a, 2, MAX_RANK)
+        checks.check_rank(b, 2, MAX_RANK)
         checks.check_type(b, (*FLOATS, INT8) if a.dtype in FLOATS else [a.dtype])
         checks.check_type(y, FLOATS if a.dtype in FLOATS else (INT8, INT32) if a.dtype == INT8 else [INT16])
         checks.check_quantized(a, b, y)

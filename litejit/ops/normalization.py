@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks, lookup
 from litejit.ops.base import Arrays, Operator, operator
 from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INT16, INT64, REALS, UINT8, limits
@@ -30,7 +31,7 @@ from litejit.ops.transcendental import exp_negative, inverse_sqrt, reciprocal
 class Normalization(Operator):
     def shapes(self, node: Node) -> list[Shape]:
         x = node.input()
-        checks.check_rank(x, 1, checks.MAX_RANK)
+        checks.check_rank(x, 1, MAX_RANK)
         checks.check_filled(x)
         checks.check_type(node.output, FLOATS if x.dtype in FLOATS else [x.dtype, *self.wider_outputs()])
         checks.check_quantized(x)

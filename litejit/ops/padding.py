@@ -8,9 +8,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from litejit.graph import Node, Shape, Tensor
+from litejit.graph import Node, Shape, Tensor, limits
 from litejit.ops.base import Arrays, operator
-from litejit.ops.checks import check_quantized, check_rank, check_same_type, check_size, integers, require
+from litejit.ops.checks import check_quantized, check_rank, check_same_type, integers, require
 from litejit.ops.dtypes import QUANTIZED
 from litejit.ops.reshaping import Movement
 
@@ -165,7 +165,7 @@ class BatchToSpaceNd(Blocked):
         batch, *sizes, channels = node.input().shape
         require(batch % math.prod(blocks) == 0, f"a batch of {batch} does not fill blocks of {blocks}")
         shape = (batch // math.prod(blocks), *(a * b for a, b in zip(sizes, blocks, strict=True)), channels)
-        check_size(node.output.name, shape, node.output.dtype)
+        limits.check_shape(shape, node.output.dtype, f"tensor {node.output.name!r}")
         return shape
 
     def output_shape(self, node: Node) -> Shape:

@@ -10,6 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks
 from litejit.ops.base import Arrays, Context, Operator, operator
 from litejit.ops.checks import integers, positive_axis
@@ -189,12 +190,9 @@ class TopkV2(Operator):
     arity = (2, 2)
     parameters = (1,)
 
-    def output_count(self) -> int:
-        return 2
-
     def shapes(self, node: Node) -> list[Shape]:
         x, (count,) = node.input(), integers(node.input(1), 1)
-        checks.check_rank(x, 1, checks.MAX_RANK)
+        checks.check_rank(x, 1, MAX_RANK)
         checks.require(0 <= count <= x.shape[-1], f"it cannot take {count} of {x.shape[-1]} values")
         checks.check_same_type(x, node.output)
         checks.check_type(node.outputs[-1], (INT16, *INDICES))

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.limits import MAX_RANK
 from litejit.ops.base import Arrays, Operator, operator
-from litejit.ops.checks import MAX_RANK, broadcast, check_rank, check_same_type, integers, positive_axis, require
+from litejit.ops.checks import broadcast, check_rank, check_same_type, integers, positive_axis, require
 
 
 @dataclass(frozen=True)

@@ -133,9 +133,6 @@ class Split(Splitting):
         require(self.num_splits == len(node.outputs), f"it has {len(node.outputs)} outputs, not {self.num_splits}")
         return axis, [shape[axis] // self.num_splits] * self.num_splits
 
-    def output_count(self) -> int:
-        return self.num_splits
-
 
 @operator("SPLIT_V")
 class SplitV(Splitting):
@@ -152,9 +149,6 @@ class SplitV(Splitting):
             sizes[sizes.index(-1)] = shape[axis] - sum(sizes) - 1
         return axis, sizes
 
-    def output_count(self) -> int:
-        return self.num_splits
-
 
 @operator("UNPACK")
 class Unpack(Splitting):
@@ -169,6 +163,3 @@ class Unpack(Splitting):
     def shapes(self, node: Node) -> list[Shape]:
         axis, _ = self.cut(node)
         return [shape[:axis] + shape[axis + 1 :] for shape in super().shapes(node)]
-
-    def output_count(self) -> int:
-        return self.num

@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from litejit.graph import Graph, Module, Node, Shape, Tensor
+from litejit.graph import Graph, Module, Node, Shape, Tensor, limits
 from litejit.ops.base import Unknown, blame, evaluate
-from litejit.ops.checks import check_same_type, check_size, require
+from litejit.ops.checks import check_same_type, require
 from litejit.ops.control import CallOnce, ControlFlow, Declaration, is_resource
 from litejit.ops.creation import OfShape
 from litejit.ops.custom import resolve
@@ -103,7 +103,7 @@ class _Specializer:
         variables = self.shared.variables
         known = {tensor: variables[handle] for tensor, handle in handles(source).items() if handle in variables}
         for tensor, shape in zip(source.inputs, shapes, strict=True):
-            check_size(tensor.name, shape, tensor.dtype)
+            limits.check_shape(shape, tensor.dtype, f"tensor {tensor.name!r}")
             known[tensor] = replace(tensor, shape=shape, data=None, variable=False)
         nodes = []
         for node in source.nodes:
