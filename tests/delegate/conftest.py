@@ -1,0 +1,42 @@
+"""The `isa` fixture.
+
+Compiling is most of the suite's time, so a test runs on this CPU's best instruction set, on `portable`, and on one of
+the others, which take turns. LITEJIT_TEST_ISAS=all, or a list of names, runs every test on all of those instead, and
+the mark `every_isa` does so for one test.
+"""
+
+import os
+import zlib
+
+import pytest
+
+from litejit.delegate import isa as isas
+
+_ISAS = {isa.name: isa for isa in isas.runnable()}
+_ALWAYS = {"portable", isas.runnable()[-1].name}
+_OTHERS = [name for name in _ISAS if name not in _ALWAYS]
+
+
+@pytest.fixture(params=_ISAS)
+def isa(request):
+    return _ISAS[request.param]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "every_isa: run on all instruction sets, not on a share of them")
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if _has_turn(item)]
+
+
+def _has_turn(item):
+    name = item.callspec.params.get("isa") if hasattr(item, "callspec") else None
+    if not isinstance(name, str) or name not in _ISAS:
+        return True
+    if chosen := os.environ.get("LITEJIT_TEST_ISAS"):
+        return chosen == "all" or name in chosen.split(",")
+    if name in _ALWAYS or item.get_closest_marker("every_isa"):
+        return True
+    test = item.nodeid.replace(name, "")
+    return name == _OTHERS[zlib.crc32(test.encode()) % len(_OTHERS)]

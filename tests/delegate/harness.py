@@ -1,0 +1,121 @@
+"""Running a graph on the delegate alone, with all its memory against guard pages, and checking what it gives.
+
+def test_something(isa):  # the fixture deals the instruction sets
+    harness.check(graph, isa)
+"""
+
+import ctypes
+import dataclasses
+import mmap
+
+import numpy as np
+
+from litejit import ops
+from litejit.delegate import compiler, partition
+from litejit.delegate.executable import Executable
+from litejit.graph import Graph, Module
+from litejit.ops.execution import initial_value
+from litejit.ops.reference import Reference
+
+_NOISE = np.random.default_rng(0).integers(0, 256, 65537, np.uint8)
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+def check(model, isa, inputs=None, expected=None, *, threads=(1, 2), precision="float32", tolerance=1e-5):
+    """Assert that the delegate claims all of a graph or module and gives `expected`, or what the reference does.
+
+    Integers must be equal. Floats may differ by `tolerance` times the largest magnitude of their tensor.
+    """
+    inputs = random_inputs(model) if inputs is None else inputs
+    expected = Reference(_module(model))(*inputs) if expected is None else expected
+    for count in np.atleast_1d(threads):
+        for actual, wanted in zip(run(model, isa, inputs, int(count), precision), expected, strict=True):
+            assert_matches(actual, wanted, tolerance)
+
+
+def assert_matches(actual, expected, tolerance=1e-5):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if actual.dtype.kind == "f":
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
+    else:
+        np.testing.assert_array_equal(actual, expected)
+
+
+def random_inputs(model, seed=0):
+    """Integers cover their type's range, and floats are standard normal."""
+    generator = np.random.default_rng(seed)
+
+    def draw(tensor):
+        if tensor.dtype.kind in "iu":
+            limits = np.iinfo(tensor.dtype)
+            return generator.integers(limits.min, limits.max, tensor.shape, tensor.dtype, endpoint=True)
+        values = generator.standard_normal(tensor.shape)
+        return np.asarray(values > 0 if tensor.dtype.kind == "b" else values, tensor.dtype)
+
+    return [draw(tensor) for tensor in _module(model).main.inputs]
+
+
+def specialize(model, inputs=None):
+    return ops.specialize(_module(model), 0, inputs and tuple(x.shape for x in inputs))
+
+
+def refusals(model, inputs=None):
+    """The delegate's reason for each node that it leaves."""
+    return [reason for node in specialize(model, inputs).nodes if (reason := partition.refusal(node))]
+
+
+def run(model, isa, inputs, threads=1, precision="float32", state=None):
+    """The outputs of one call. Pass the same dict as `state` to carry variables from call to call.
+
+    A kernel that reports a bad run-time index raises IndexError.
+    """
+    graph = specialize(model, inputs)
+    parts = partition.split(graph)
+    assert not (left := [f"{p.node}: {p.reason}" for p in parts if isinstance(p, partition.Unclaimed)]), left
+    state = {} if state is None else state
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    for part in parts:
+        for variable in (tensor for tensor in part.inputs if tensor.variable):
+            values[variable] = state.get(variable, initial_value(variable))
+        program = compiler.compile_graph(part, isa, threads, precision)
+        arrays = [values[t] for t in part.inputs]
+        arrays += [_noise(t.nbytes).view(t.dtype).reshape(t.shape) for t in part.outputs]
+        results, again = (_execute(program, arrays, at_end) for at_end in (True, False))
+        for tensor, before, after, repeated in zip((*part.inputs, *part.outputs), arrays, results, again, strict=True):
+            assert after.tobytes() == repeated.tobytes(), f"{tensor} depends on where it lies or on the arena's noise"
+            if tensor in part.inputs and not tensor.variable:
+                assert after.tobytes() == before.tobytes(), f"input {tensor} was written to"
+            (state if tensor.variable else values)[tensor] = after
+    return [tensor.value if tensor.constant else (values | state)[tensor] for tensor in graph.outputs]
+
+
+def _execute(program, arrays, at_end):
+    """Copies of the arrays as one call leaves them."""
+    arrays = [guarded(array, at_end) for array in arrays]
+    arena = guarded(np.roll(_noise(program.arena_size), at_end), at_end)
+    weights = guarded(program.weights, at_end, writable=False)
+    if status := Executable(dataclasses.replace(program, weights=weights)).frame(arrays, arena).run():
+        raise IndexError(f"step {status - 1} met a bad index")
+    return arrays
+
+
+def guarded(array, at_end=True, writable=True):
+    """A copy with a page that faults right after its last byte, or else right before its first."""
+    page = mmap.PAGESIZE
+    size = array.nbytes + -array.nbytes % page
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, memory, page + (size - array.nbytes) * at_end)
+    copy[...] = array
+    assert _mprotect(memory.ctypes.data, memory.size, 0) == 0
+    assert _mprotect(memory.ctypes.data + page, size, mmap.PROT_READ | mmap.PROT_WRITE * writable) == 0
+    return copy
+
+
+def _noise(size):
+    return np.resize(_NOISE, size)
+
+
+def _module(model):
+    return Module((model,)) if isinstance(model, Graph) else model
