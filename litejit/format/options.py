@@ -43,15 +43,15 @@ def table_name(operator: str) -> str | None:
 
 
 @cache
-def _field_types(cls: type[ops.Operator]) -> dict[str, Any]:
+def _field_types(cls: type) -> dict[str, Any]:
     hints = typing.get_type_hints(cls)
     return {field.name: typing.get_origin(hints[field.name]) or hints[field.name] for field in dataclasses.fields(cls)}
 
 
 def read(name: str, operator: Table) -> ops.Operator:
-    cls = ops.OPERATORS.get(name)
+    cls: type | None = ops.OPERATORS.get(name)
     if cls is None:
-        return ops.Unknown(name)
+        return ops.Unknown(name, _custom_bytes(operator))
     types = _field_types(cls)
     if name in schema.numbers("BuiltinOperator"):
         values = _builtin_values(name, operator, types)
@@ -87,9 +87,7 @@ def _custom_bytes(operator: Table) -> bytes:
 
 
 def _custom_values(name: str, data: bytes, types: dict[str, Any]) -> dict[str, Any]:
-    if "custom_options" in types:
-        return {"custom_options": data}
-    if not types or not data:
+    if not data:
         return {}
     try:
         if name == _TRANSPOSE_BIAS:
@@ -124,8 +122,9 @@ def write(builder: flatbuffers.Builder, op: ops.Operator) -> dict[str, Any]:
     if isinstance(op, ops.Unknown):
         if op.name in schema.numbers("BuiltinOperator") and table_name(op.name):
             raise ValueError(f"cannot write {op.name}: litejit does not have this operator, so its options are lost")
-        return {}
-    values = {field: _to_stored(getattr(op, field), hint) for field, hint in _field_types(type(op)).items()}
+        return {"custom_options": op.custom_options or None}
+    cls: type = type(op)
+    values = {field: _to_stored(getattr(op, field), hint) for field, hint in _field_types(cls).items()}
     if op.name not in schema.numbers("BuiltinOperator"):
         return {"custom_options": _write_custom(op.name, values)}
     kind = table_name(op.name)
@@ -138,8 +137,6 @@ def write(builder: flatbuffers.Builder, op: ops.Operator) -> dict[str, Any]:
 
 
 def _write_custom(name: str, values: dict[str, Any]) -> bytes:
-    if "custom_options" in values:
-        return values["custom_options"]
     if name == _TRANSPOSE_BIAS:
         return _TRANSPOSE_BIAS_STRUCT.pack(values["padding"] + 1, values["stride_w"], values["stride_h"])
     return bytes(flexbuffers.Dumps(values))
