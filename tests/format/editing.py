@@ -1,0 +1,74 @@
+"""Files that the writer would never make, by editing a good one through LiteRT's object API."""
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from litejit import ops
+from litejit.format import Builder, write
+from litejit.graph import Quantization
+
+INPUT, WEIGHTS, BIAS, HIDDEN, OUTPUT = range(5)
+WEIGHT_VALUES = np.int8([[1, 0, 0, -2], [0, 0, 0, 0], [0, 7, 0, 0], [-8, 0, 3, 0]])
+
+
+def two_layers():
+    """An int8 FULLY_CONNECTED with a scale per channel, then a RELU."""
+    builder = Builder()
+    x = builder.input((1, 4), np.int8, Quantization.of(0.5, 3), name="x")
+    weights = builder.constant(WEIGHT_VALUES, Quantization.of([0.5, 0.25, 0.5, 1]), name="weights")
+    bias = builder.constant(np.int32([1, 2, 3, 4]), Quantization.of([0.25, 0.125, 0.25, 0.5]), name="bias")
+    hidden = builder.apply(ops.FullyConnected(), x, weights, bias, quantization=Quantization.of(2), name="hidden")
+    return builder.graph(builder.apply(ops.Relu(), hidden, name="y"))
+
+
+def unpack(content):
+    return schema.ModelT.InitFromPackedBuf(bytearray(content))
+
+
+def pack(model):
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def edited(**changes):
+    """`two_layers` with changes such as `weights={"shape": [3]}`, each to the part that its keyword names."""
+    model = unpack(write(two_layers()))
+    graph = model.subgraphs[0]
+    parts = {"model": model, "graph": graph, "first": graph.operators[0], "second": graph.operators[1]}
+    parts |= {"options": graph.operators[0].builtinOptions, "code": model.operatorCodes[1]}
+    for tensor in graph.tensors:
+        name = tensor.name.decode()
+        parts |= {name: tensor, f"{name}_scales": tensor.quantization, f"{name}_buffer": model.buffers[tensor.buffer]}
+    for part, fields in changes.items():
+        for field, value in fields.items():
+            assert hasattr(parts[part], field)
+            setattr(parts[part], field, value)
+    return pack(model)
+
+
+def made(kind, **fields):
+    """A table of the object API."""
+    table = getattr(schema, f"{kind}T")()
+    vars(table).update(fields)
+    return table
+
+
+def dense_level(size):
+    return made("DimensionMetadata", denseSize=size)
+
+
+def compressed_level(segments, indices):
+    vectors = {
+        "arraySegments": made("Uint8Vector", values=segments),
+        "arrayIndices": made("Int32Vector", values=indices),
+    }
+    return made("DimensionMetadata", format=1, arraySegmentsType=3, arrayIndicesType=1, **vectors)
+
+
+def sparse(values, order, levels, blocks=(), shape=(4, 4)):
+    """The changes that make the weights sparse."""
+    sparsity = made("SparsityParameters", traversalOrder=order, blockMap=list(blocks), dimMetadata=levels)
+    weights = {"sparsity": sparsity, "shape": list(shape)}
+    return {"weights": weights, "weights_buffer": {"data": np.int8(values).view(np.uint8)}}

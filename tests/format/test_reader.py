@@ -1,0 +1,224 @@
+import gzip
+import io
+import zipfile
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from litejit import ops
+from litejit.format import read, write
+from litejit.graph import limits
+from tests.format.editing import (
+    BIAS,
+    HIDDEN,
+    INPUT,
+    OUTPUT,
+    WEIGHT_VALUES,
+    WEIGHTS,
+    compressed_level,
+    dense_level,
+    edited,
+    made,
+    pack,
+    sparse,
+    two_layers,
+    unpack,
+)
+
+NAN, INF = float("nan"), float("inf")
+ROWS = [dense_level(4), compressed_level([0, 2, 2, 3, 5], [0, 3, 1, 0, 2])]
+NONZERO = [1, -2, 7, -8, 3]
+
+
+def signature(graph=0, tensor=INPUT):
+    inputs = [made("TensorMap", name="x", tensorIndex=tensor)]
+    return {"signatureDefs": [made("SignatureDef", signatureKey="main", subgraphIndex=graph, inputs=inputs)]}
+
+
+def custom(name):
+    return {"builtinCode": 32, "deprecatedBuiltinCode": 32, "customCode": name}
+
+
+REFUSED = {
+    "another schema": ({"model": {"version": 4}}, "schema version 4"),
+    "no graph": ({"model": {"subgraphs": []}}, "no graph"),
+    "input index": ({"graph": {"inputs": [9]}}, "input tensor 9 does not exist"),
+    "output left out": ({"graph": {"outputs": [-1]}}, "output tensor -1 does not exist"),
+    "operand index": ({"second": {"inputs": [-2]}}, r"node 1 \(RELU\): tensor -2 does not exist"),
+    "result index": ({"second": {"outputs": [5]}}, "tensor 5 does not exist"),
+    "operator code index": ({"second": {"opcodeIndex": 2}}, "operator code 2 does not exist"),
+    "buffer index": ({"weights": {"buffer": 70}}, "'weights'.*buffer 70 does not exist"),
+    "buffer past the end": ({"weights_buffer": {"offset": 10**6, "size": 16}}, "truncated or damaged"),
+    "metadata buffer": ({"model": {"metadata": [made("Metadata", name="a", buffer=9)]}}, "buffer 9 does not exist"),
+    "signature's graph": ({"model": signature(graph=1)}, "signature 'main': graph 1 does not exist"),
+    "signature's tensor": ({"model": signature(tensor=HIDDEN)}, "tensor 3 is not one of its graph's inputs"),
+    "buffer too short": ({"weights": {"shape": [4, 5]}}, "needs 20 bytes, but its buffer has 16"),
+    "buffer too long": ({"weights": {"shape": [4, 3]}}, "needs 12 bytes, but its buffer has 16"),
+    "negative size": ({"x": {"shape": [1, -4]}}, "negative size"),
+    "rank": ({"x": {"shape": [1] * 13}}, "rank 13; the limit is 12"),
+    "size": ({"x": {"shape": [2**16, 2**15]}}, "the limit for a tensor"),
+    "size behind a zero": ({"x": {"shape": [0, 2**30, 2**30]}}, "the limit for a tensor"),
+    "shape signature": ({"x": {"shapeSignature": [-1]}}, "shape signature"),
+    "negative scale": ({"x_scales": {"scale": [-1.0]}}, "positive and finite, but one is -1"),
+    "infinite scale": ({"x_scales": {"scale": [INF]}}, "one is inf"),
+    "NaN among scales": ({"weights_scales": {"scale": [1, NAN, 1, 1]}}, "one is nan"),
+    "no zero point": ({"x_scales": {"zeroPoint": []}}, "1 scales but 0 zero points"),
+    "zero point": ({"x_scales": {"zeroPoint": [128]}}, "zero point 128 lies outside int8"),
+    "too few scales": ({"weights_scales": {"scale": [1, 1], "zeroPoint": [0, 0]}}, "2 scales for axis 0"),
+    "quantized axis": ({"weights_scales": {"quantizedDimension": 2}}, "4 scales for axis 2"),
+    "cycle": ({"first": {"inputs": [OUTPUT, WEIGHTS, BIAS]}}, "out of order or form a cycle"),
+    "own input": ({"second": {"inputs": [OUTPUT]}}, "out of order or form a cycle"),
+    "never written": ({"graph": {"inputs": []}}, "reads tensor 'x'.*nothing writes"),
+    "written twice": ({"second": {"outputs": [HIDDEN]}}, "set twice, by node 0.* and by node 1"),
+    "input overwritten": ({"second": {"outputs": [INPUT]}}, "set twice, by input 0"),
+    "constant overwritten": ({"second": {"outputs": [BIAS]}}, "is a constant, but is also set by node 1"),
+    "variable as a result": ({"y": {"isVariable": True}}, "variable tensor 'y'"),
+    "foreign options": ({"first": {"builtinOptionsType": 1}}, "Conv2DOptions, not FullyConnectedOptions"),
+    "no such activation": ({"options": {"fusedActivationFunction": 9}}, "fused_activation_function is 9"),
+    "quant_spec": ({"options": {"quantSpec": [1]}}, "quant_spec is not supported"),
+    "operator version": ({"code": {"version": 99}}, "version 99 of RELU"),
+    "Edge TPU": ({"code": custom("edgetpu-custom-op")}, "compiled for an Edge TPU"),
+    "custom operator posing as a built-in": ({"code": custom("RELU")}, "cannot be named 'RELU'"),
+    "escape codes in a name": ({"code": custom("\x1b[2J")}, r"cannot be named '\\x1b"),
+    "damaged custom options": (
+        {"code": custom("TFLite_Detection_PostProcess"), "second": {"customOptions": [200, 37, 8]}},
+        "custom options are damaged",
+    ),
+    "external buffer": ({"weights": {"externalBuffer": 1}}, "not support: external buffers"),
+    "blockwise": ({"weights_scales": {"detailsType": 2}}, "not support: blockwise quantization"),
+    "type newer than the schema package": ({"weights": {"type": 19}}, "tensors of type INT2"),
+    "no such type": ({"weights": {"type": 99}}, "tensors of type 99"),
+    "all that is lacking at once": (
+        {"x": {"type": 5}, "weights": {"externalBuffer": 1}, "code": custom("Mine")},
+        "external buffers, tensors of type STRING, the operator Mine",
+    ),
+    "sparse order": (sparse(NONZERO, [0, 0], ROWS), "traversal order"),
+    "sparse values": (sparse(NONZERO[:4], [0, 1], ROWS), "name 5 values, but its buffer has 4"),
+    "sparse level size": (sparse(NONZERO, [0, 1], [dense_level(3), ROWS[1]]), "3 entries for a size of 4"),
+    "sparse segments": (sparse([1], [0, 1], [ROWS[0], compressed_level([0, 1, 0, 1, 1], [0])]), "segments"),
+    "sparse index": (sparse([1], [0, 1], [ROWS[0], compressed_level([0, 1, 1, 1, 1], [4])]), "outside a size of 4"),
+    "sparse block": (sparse(NONZERO, [0, 1, 2], [*ROWS, dense_level(3)], [1]), "blocks of 3 do not divide"),
+    "sparse bomb": (sparse(NONZERO, [0, 1], ROWS, shape=(4, 2**29 - 1)), "unfold past the limit"),
+}
+
+
+@pytest.mark.parametrize(("changes", "message"), REFUSED.values(), ids=REFUSED)
+def test_damage_is_named(changes, message):
+    with pytest.raises(ValueError, match=message):
+        read(edited(**changes))
+
+
+def archive(name):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as zipped:
+        zipped.writestr(name, "{}")
+    return file.getvalue()
+
+
+MISTAKES = {
+    "empty": b"",
+    "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n",
+    "HTML page": b"\n\n<!DOCTYPE html>\n<html>",
+    "ONNX": b"\x08\x07\x12\x07pytorch\x1a\x032.1",
+    r"Keras \(HDF5\)": b"\x89HDF\r\n\x1a\n\0\0",
+    "Keras model": archive("metadata.json"),
+    "PyTorch": archive("model/data.pkl"),
+    "zip archive": archive("detect.tflite"),
+    "gzip": gzip.compress(b"model"),
+    "SavedModel": b"\x08\x01\x12\xaa\x01",
+    "image": b"\xff\xd8\xff\xe0\0\x10JFIF",
+    "where a model has b'TFL3'": b"something else",
+}
+
+
+@pytest.mark.parametrize(("message", "content"), MISTAKES.items(), ids=MISTAKES)
+def test_other_files_are_recognised(message, content):
+    with pytest.raises(ValueError, match=rf"not a \.tflite model: .*{message}"):
+        read(content)
+
+
+def test_every_truncation_is_refused():
+    content = write(two_layers())
+    for length in range(len(content)):
+        with pytest.raises(ValueError, match=r"truncated|not a \.tflite"):
+            read(content[:length])
+
+
+@pytest.mark.parametrize(("limit", "what"), [("MAX_NODES", "operators"), ("MAX_TENSORS", "tensors")])
+def test_counts_are_limited_over_all_graphs(monkeypatch, limit, what):
+    model = unpack(edited())
+    monkeypatch.setattr(limits, limit, len(getattr(model.subgraphs[0], what)))
+    read(pack(model))
+    model.subgraphs *= 2
+    with pytest.raises(ValueError, match=f"too many {what}"):
+        read(pack(model))
+
+
+def test_a_small_file_cannot_unfold_into_a_large_one():
+    copies = [made("Metadata", name=str(number), buffer=1) for number in range(100)]
+    content = edited(
+        model={"metadata": copies},
+        weights={"type": 9, "shape": [4, 2**15]},
+        weights_buffer={"data": np.zeros(2**17, np.uint8)},
+    )
+    with pytest.raises(ValueError, match="same bytes over and over"):
+        read(content)
+
+
+@pytest.mark.parametrize("wrap", [bytes, bytearray, memoryview])
+def test_weights_are_read_only_views_of_the_file(wrap):
+    content = wrap(edited())
+    weights = read(content).main.tensors[WEIGHTS].value
+    assert_array_equal(weights, WEIGHT_VALUES)
+    assert np.shares_memory(weights, np.frombuffer(content, np.uint8))
+    assert not weights.flags.writeable
+
+
+STORED_WEIGHTS = {
+    "int4": {"weights": {"type": 17}, "weights_buffer": {"data": [0x01, 0xE0, 0, 0, 0x70, 0, 0x08, 0x03]}},
+    "compressed rows": sparse(NONZERO, [0, 1], ROWS),
+    "compressed columns": sparse(
+        [1, -8, 7, 3, -2], [1, 0], [dense_level(4), compressed_level([0, 2, 3, 4, 5], [0, 3, 2, 3, 0])]
+    ),
+    "blocks of 1x2": sparse(
+        [1, 0, 0, -2, 0, 7, -8, 0, 3, 0],
+        [0, 1, 2],
+        [dense_level(4), compressed_level([0, 2, 2, 3, 5], [0, 1, 0, 0, 1]), dense_level(2)],
+        blocks=[1],
+    ),
+    "blocks of 2x2": sparse(
+        [1, 0, 0, 0, 0, -2, 0, 0, 0, 7, -8, 0, 0, 0, 3, 0],
+        [0, 1, 2, 3],
+        [dense_level(2), compressed_level([0, 2, 4], [0, 1, 0, 1]), dense_level(2), dense_level(2)],
+        blocks=[0, 1],
+    ),
+}
+
+
+@pytest.mark.parametrize("changes", STORED_WEIGHTS.values(), ids=STORED_WEIGHTS)
+def test_packed_weights_come_out_dense(changes):
+    assert_array_equal(read(edited(**changes)).main.tensors[WEIGHTS].value, WEIGHT_VALUES, strict=True)
+
+
+def test_a_buffer_may_follow_the_flatbuffer():
+    content = edited(weights_buffer={"data": None, "offset": 4096, "size": 16}).ljust(4096) + WEIGHT_VALUES.tobytes()
+    assert_array_equal(read(content).main.tensors[WEIGHTS].value, WEIGHT_VALUES)
+
+
+def test_a_bias_may_name_the_axis_of_its_weights():
+    assert read(edited(bias_scales={"quantizedDimension": 3})).main.tensors[BIAS].quant.axis == 0
+
+
+def test_one_zero_point_may_stand_for_all():
+    assert list(read(edited(weights_scales={"zeroPoint": [0]})).main.tensors[WEIGHTS].quant.zero_points) == [0] * 4
+
+
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [({"builtinCode": 0}, "RELU"), ({"builtinCode": 999}, "BUILTIN_999"), (custom("Mine"), "Mine")],
+    ids=["old one-byte code", "future operator", "custom operator"],
+)
+def test_operators_keep_their_names(code, name):
+    op = read(edited(code=code)).main.nodes[1].op
+    assert (op.name, isinstance(op, ops.Unknown)) == (name, name != "RELU")
