@@ -1,0 +1,1 @@
+"""What the tools share: the peers and the timing method, generated models, tables and the chart."""

@@ -1,0 +1,50 @@
+"""The command-line options that several tools take."""
+
+import functools
+from pathlib import Path
+
+import click
+
+from litejit import models
+
+from .measure import Setup
+
+threads = click.option("--threads", type=click.IntRange(min=1), default=1, show_default=True)
+quick = click.option("--quick", is_flag=True, help="Fewer and shorter runs: to see that it works, not to quote.")
+
+
+def setup(command):
+    """Gives a command the options of a `Setup`, as its argument `setup`."""
+
+    @threads
+    @click.option("--batch", type=click.IntRange(min=1), help="Replace the first size of every input.")
+    @click.option("--api", type=click.Choice(["load", "Interpreter"], case_sensitive=False), default="load")
+    @click.option("--precision", type=click.Choice(["float32", "half"]), default="float32")
+    @click.option("--reference", is_flag=True, help="Time litejit's NumPy reference too.")
+    @quick
+    @functools.wraps(command)
+    def with_setup(threads, batch, api, precision, reference, quick, **rest):
+        if api != "load" and precision != "float32":
+            raise click.UsageError("--precision half needs --api load")
+        return command(setup=Setup(threads, batch, api, precision, quick, reference), **rest)
+
+    return with_setup
+
+
+class Model(click.ParamType):
+    """A .tflite file or a built-in model's name."""
+
+    name = "model"
+
+    def convert(self, value, param, ctx):
+        if not (Path(value).is_file() or models.is_name(value)):
+            self.fail(f"{value!r} is neither a file nor the name of a built-in model", param, ctx)
+        return value
+
+
+def content(model: str) -> bytes:
+    return Path(model).read_bytes() if Path(model).is_file() else models.build(model)
+
+
+def title(model: str) -> str:
+    return Path(model).name.removesuffix(".tflite")

@@ -1,0 +1,45 @@
+"""Measuring a model's first result in a new process. Memory is read from /proc, so this needs Linux."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+LITEJIT = "litejit"
+LITERT = "ai_edge_litert.interpreter"
+
+
+class Start(NamedTuple):
+    seconds: float  # from the constructor to the first result
+    peak: float  # resident bytes
+    wall: float  # seconds for the whole process
+
+
+@contextmanager
+def scratch_model(content: bytes) -> Iterator[Path]:
+    """The model as a file in a folder of its own, which `first_result` also keeps litejit's cache in."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.tflite")
+        path.write_bytes(content)
+        yield path
+
+
+def first_result(module: str, path: Path, threads: int = 1) -> Start:
+    command = [sys.executable, "-P", Path(__file__).with_name("first_result.py"), module, path, str(threads)]
+    environment = os.environ | {"LITEJIT_CACHE_DIR": str(path.with_name("cache"))}
+    start = time.perf_counter()
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{module} failed with status {done.returncode}:\n{done.stderr}")
+    return Start(**json.loads(done.stdout), wall=time.perf_counter() - start)
+
+
+def median(starts: Sequence[Start]) -> Start:
+    return Start(*map(statistics.median, zip(*starts, strict=True)))
