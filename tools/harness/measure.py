@@ -94,13 +94,14 @@ def reference_call(content: bytes, inputs: list[np.ndarray], _: Setup) -> Call:
 
 
 def litert_call(content: bytes, inputs: list[np.ndarray], setup: Setup) -> Call:
-    return interpreter_call(litert_class()(model_content=content, num_threads=setup.threads), inputs)
+    with _quiet():
+        return interpreter_call(litert(content, setup.threads), inputs)
 
 
-def litert_class() -> type:
+def litert(content: bytes, threads: int):
     from ai_edge_litert.interpreter import Interpreter
 
-    return Interpreter
+    return Interpreter(model_content=content, num_threads=threads)
 
 
 def interpreter_call(interpreter, inputs: list[np.ndarray]) -> Call:
@@ -201,9 +202,8 @@ def compare(name: str, content: bytes, setup: Setup) -> Comparison:
     calls, failures = {}, {}
     for runtime, prepare in {OURS: litejit_call, **others(setup)}.items():
         try:
-            with _quiet():
-                call = prepare(content, inputs, setup)
-                call()
+            call = prepare(content, inputs, setup)
+            call()
             calls[runtime] = call
         except (ImportError, RuntimeError, ValueError) as error:
             failures[runtime] = str(error).strip().rpartition("\n")[2]  # OpenVINO puts the cause last
@@ -212,7 +212,7 @@ def compare(name: str, content: bytes, setup: Setup) -> Comparison:
 
 @contextmanager
 def _quiet():
-    """Drop what the peers' native code prints while it loads a model."""
+    """Drop what LiteRT's native code prints while it loads a model."""
     saved = os.dup(2)
     with open(os.devnull, "wb") as sink:
         os.dup2(sink.fileno(), 2)

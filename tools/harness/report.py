@@ -36,7 +36,7 @@ def duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"
     value, unit = (
-        (seconds, "s") if seconds >= 1 else (seconds * 1e3, "ms") if seconds >= 1e-4 else (seconds * 1e6, "µs")
+        (seconds, "s") if seconds >= 1 else (seconds * 1e3, "ms") if seconds >= 1e-3 else (seconds * 1e6, "µs")
     )
     return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
 

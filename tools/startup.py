@@ -1,0 +1,57 @@
+"""Measure start-up time, memory and the cost of a call, beside LiteRT.
+
+MODEL is a .tflite file or a built-in name. Each start is a new process, first with an empty cache, then a warm one.
+"""
+
+import click
+from harness import arguments, layers, measure, process, report
+
+import litejit
+from litejit.runtime.plan import Compiled
+
+
+def starts(content: bytes, threads: int, runs: int) -> None:
+    found = {"litejit, empty cache": [], "litejit, warm cache": [], "LiteRT": []}
+    for _ in range(runs):
+        with process.scratch_model(content) as path:
+            for results, module in zip(found.values(), (process.LITEJIT, process.LITEJIT, process.LITERT), strict=True):
+                results.append(process.first_result(module, path, threads))
+    report.header("new process", "constructor to first result", "whole process", "peak memory")
+    for name, results in found.items():
+        start = process.median(results)
+        report.row(name, report.duration(start.seconds), report.duration(start.wall), report.megabytes(start.peak))
+
+
+def arena(content: bytes, threads: int) -> None:
+    model = litejit.load(content, threads=threads)
+    plan, _ = model.engine.plan(0, [tensor.shape for tensor in model.inputs])
+    size = sum(stage.program.arena_size for stage in plan.stages if isinstance(stage, Compiled))
+    print(f"\nActivation arena: {report.megabytes(size)}")
+
+
+def call_overhead(setup: measure.Setup) -> None:
+    report.header("a call on a 16x16 layer", "LiteRT", "load", "over LiteRT", "Interpreter", "over LiteRT")
+    for kind in ("qs8", "fp32"):
+        content = layers.tiny_model(kind)
+        inputs = measure.random_inputs(content)
+        calls = {api: measure.litejit_call(content, inputs, measure.Setup(api=api)) for api in ("load", "Interpreter")}
+        times = measure.time_calls({"LiteRT": measure.litert_call(content, inputs, setup), **calls}, setup.pace)
+        cells = [report.duration(times["LiteRT"])]
+        for api in calls:
+            cells += [report.duration(times[api]), f"{(times[api] - times['LiteRT']) * 1e6:+.2f} µs"]
+        report.row(kind, *cells)
+
+
+@click.command(help=__doc__)
+@click.argument("model", type=arguments.Model(), default="mobilenet_v2_qs8")
+@arguments.threads
+@arguments.quick
+def main(model, threads, quick):
+    content = arguments.content(model)
+    starts(content, threads, runs=1 if quick else 5)
+    arena(content, threads)
+    call_overhead(measure.Setup(quick=quick))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""Time seeded models that nobody tuned to, and rank them by the ratio to the faster peer, the worst first.
+
+A model's number and the seed name it for good: --number runs it again, and --save keeps its file.
+"""
+
+import statistics
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import click
+from harness import arguments, measure, report, untuned
+from rich.console import Console
+from rich.progress import track
+
+_FLOOR = 0.9
+_NEGLIGIBLE = 5e-6  # seconds
+
+
+def behind(result: measure.Comparison) -> bool:
+    return result.ratio < _FLOOR and result.times[measure.OURS] - result.rival > _NEGLIGIBLE
+
+
+def by_kind(results: dict[int, measure.Comparison]) -> None:
+    groups = defaultdict(list)
+    for number, result in results.items():
+        if result.ratio:
+            groups[untuned.kind_of(number)].append(result)
+    report.header("kind", "models", "geometric mean", "minimum", f"under {_FLOOR}x by more than 5 µs")
+    for kind, group in sorted(groups.items(), key=lambda item: min(result.ratio for result in item[1])):
+        ratios = [result.ratio for result in group]
+        mean, least = report.times(statistics.geometric_mean(ratios)), report.times(min(ratios))
+        report.row(kind, len(group), mean, least, sum(map(behind, group)))
+
+
+@click.command(help=__doc__)
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
+@click.option("--count", type=click.IntRange(min=1), default=200, show_default=True)
+@click.option(
+    "--kind", "kinds", type=click.Choice(list(untuned.KINDS)), multiple=True, help="Only models of this kind."
+)
+@click.option("--number", "numbers", type=click.IntRange(min=0), multiple=True, help="Only this model.")
+@click.option("--save", type=click.Path(file_okay=False, path_type=Path), help="A folder to write the models to.")
+@arguments.setup
+def main(seed, count, kinds, numbers, save, setup):
+    chosen = [number for number in numbers or range(count) if not kinds or untuned.kind_of(number) in kinds]
+    results = {}
+    # Without its own thread to refresh it, the bar takes nothing from the timings.
+    for number in track(chosen, "Timing", auto_refresh=False, transient=True, console=Console(stderr=True)):
+        name, content = untuned.model(seed, number)
+        if save:
+            save.mkdir(parents=True, exist_ok=True)
+            (save / f"sweep_{seed}_{number}.tflite").write_bytes(content)
+        results[number] = measure.compare(name, content, setup)
+    ranked = report.table(sorted(results.values(), key=lambda result: result.ratio or 0), setup)
+    by_kind(results)
+    report.summary(ranked, setup)
+    sys.exit(report.exit_status(ranked))
+
+
+if __name__ == "__main__":
+    main()
