@@ -22,8 +22,17 @@ def _initialize() -> None:
     llvm.initialize_all_asmprinters()
 
 
-def host_triple() -> str:
-    return llvm.get_process_triple()
+def architecture(triple: str) -> str:
+    name = triple.split("-")[0]
+    return "aarch64" if name == "arm64" else name
+
+
+def host_triple(wanted: str = "") -> str:
+    """What this process can load; for another architecture than its own, Linux on that."""
+    triple = llvm.get_process_triple()
+    if wanted and wanted != architecture(triple):
+        return f"{wanted}-linux-gnu"
+    return f"{triple}-elf" if "windows" in triple else triple  # LLVM's loader is reliable there only for ELF
 
 
 @cache

@@ -3,37 +3,50 @@
 from __future__ import annotations
 
 import os
+from functools import cache
 
-from litejit.delegate.dsl.machine import LLVM_VERSION, host_features, host_triple
-from litejit.delegate.isa import x86
+from litejit.delegate import system
+from litejit.delegate.dsl import machine
+from litejit.delegate.isa import arm, x86
 from litejit.delegate.isa.base import PORTABLE, Dot, Isa
 
-__all__ = ["ISAS", "Dot", "Isa", "host_fingerprint", "runnable", "select"]
+__all__ = ["ISAS", "Dot", "Isa", "host_features", "host_fingerprint", "named", "runnable", "select"]
 
-ISAS = {isa.name: isa for isa in (PORTABLE, *x86.ISAS)}  # slowest first
+ISAS = {isa.name: isa for isa in (PORTABLE, *x86.ISAS, *arm.ISAS)}  # slowest first
+
+
+@cache
+def host_features() -> frozenset[str]:
+    # On Arm only the operating system knows, and LLVM does not ask it about the features that matter here.
+    on_arm = machine.architecture(machine.host_triple()) == arm.NEON.architecture
+    return system.arm_features() if on_arm else machine.host_features()
 
 
 def host_fingerprint() -> str:
     """All about this machine and LLVM that compiled code depends on."""
-    return " ".join([host_triple(), LLVM_VERSION, *sorted(host_features())])
+    return " ".join([machine.host_triple(), machine.LLVM_VERSION, *sorted(host_features())])
+
+
+def named(name: str) -> Isa:
+    """An ISA with none of its options, whether or not this CPU has it."""
+    if name not in ISAS:
+        raise ValueError(f"unknown instruction set {name!r}; choose from {', '.join(ISAS)}")
+    return ISAS[name]
 
 
 def runnable() -> list[Isa]:
     """The ISAs that this CPU has, slowest first."""
-    return [isa for isa in ISAS.values() if isa.needs <= host_features()]
+    return [isa.using(host_features()) for isa in ISAS.values() if isa.needs <= host_features()]
 
 
 def select(name: str | None = None) -> Isa:
     """The ISA of this name, or else the one that LITEJIT_ISA names, or else this CPU's best."""
     name = name or os.environ.get("LITEJIT_ISA")
-    available = runnable()
     if not name:
-        return available[-1]
-    if name not in ISAS:
-        raise ValueError(f"unknown instruction set {name!r}; choose from {', '.join(ISAS)}")
-    if ISAS[name] not in available:
+        return runnable()[-1]
+    if lacking := named(name).needs - host_features():
         raise ValueError(
-            f"this CPU cannot run {name}: it lacks {', '.join(sorted(ISAS[name].needs - host_features()))}; "
-            f"it can run {', '.join(isa.name for isa in available)}"
+            f"this CPU cannot run {name}: it lacks {', '.join(sorted(lacking))}; "
+            f"it can run {', '.join(isa.name for isa in runnable())}"
         )
-    return ISAS[name]
+    return named(name).using(host_features())

@@ -1,13 +1,16 @@
-"""What kernels may ask of an instruction set, with answers in plain LLVM vectors that hold for any CPU."""
+"""What kernels may ask of an instruction set. The defaults make `portable`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
 
-from litejit.delegate.dsl import Function, Ptr, Type, Vec, concat, f32, fma, i8, i16, i32, i64, u8
+from litejit.delegate.dsl import Function, Ptr, Type, Vec, f16, f32, i8, i16, i32, u8
 from litejit.delegate.dsl.machine import Machine, host_triple
+from litejit.delegate.isa import portable
 
 
 @dataclass(frozen=True)
@@ -32,68 +35,38 @@ class Dot:
         return source.load(self.accumulator).splat(lanes).view(self.inputs)
 
 
-def _multiply_add(accumulator: Vec, x: Vec, w: Vec) -> Vec:
-    return fma(x, w, accumulator)
-
-
-def _pairwise_dot(accumulator: Vec, x: Vec, w: Vec) -> Vec:
-    products = x.to(i32) * w.to(i32)
-    return accumulator + (products.shuffle(range(0, len(x), 2)) + products.shuffle(range(1, len(x), 2)))
-
-
-def _narrow(vectors: Sequence[Vec]) -> tuple[Vec, list[int]]:
-    result = concat([vector.to(i16) for vector in vectors]).clamp(0, 255).to(u8)
-    return result, list(range(len(result)))
-
-
-def _high_multiply(a: Vec, b: Vec) -> Vec:
-    return ((a.to(i64) * b.to(i64) + (1 << 30)) >> 31).to(i32)
-
-
-def _lookup(table: Ptr, indices: Vec) -> Vec:
-    k = indices.k
-    spare = k.stack(len(indices))
-    spare.store(indices)
-    with k.loop(len(indices), step=4) as start:
-        for byte in (spare + start + offset for offset in range(4)):
-            byte.store((table + byte.load(u8)).load(u8))
-    return spare.load(u8, len(indices))
-
-
-def _no_pause(k: Function) -> None:
-    """A spinning thread simply looks again."""
-
-
-@contextmanager
-def _keep_float_mode(k: Function) -> Iterator[None]:
-    yield
-
-
-FLOAT_DOT = Dot(f32, f32, f32, 1, _multiply_add)
+FLOAT_DOT = Dot(f32, f32, f32, 1, portable.multiply_add)
+_PAIRWISE_DOT = Dot(i16, i16, i32, 2, portable.pairwise_dot, cycles=0.7, temporaries=1)
 
 
 @dataclass(frozen=True, eq=False)
 class Isa:
     name: str
+    architecture: str = ""  # as in LLVM's triples; empty for any
     needs: frozenset[str] = frozenset()  # LLVM's names of the CPU features
+    # Further features that it uses where the CPU has them, each with the fields that it changes.
+    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
     vector_size: int = 16  # bytes
     registers: int = 16
     masks: bool = False  # loads and stores can be masked by the byte
     fma: bool = False  # float multiply-adds round once
-    dot: Dot = Dot(i16, i16, i32, 2, _pairwise_dot, cycles=0.7, temporaries=1)  # noqa: RUF009
+    converts_halves: bool = False  # there are instructions between float16 and float32
+    dot: Dot = _PAIRWISE_DOT
     float_dot: Dot = FLOAT_DOT
+    half_dot: Dot | None = None  # on 16-bit floats, where the CPU has that arithmetic
 
     # Four i32 vectors to one of u8, with saturation. Each value is the low half of its lane, as an i16, and the high
     # half is zero or negative. Also gives, for each byte, which of the lanes, counted through all four, it came from.
-    narrow: Callable[[Sequence[Vec]], tuple[Vec, list[int]]] = _narrow
+    narrow: Callable[[Sequence[Vec]], tuple[Vec, list[int]]] = portable.narrow
     # (a * b + 2^30) >> 31 on i32 lanes, which are never both -2^31.
-    high_multiply: Callable[[Vec, Vec], Vec] = _high_multiply
+    high_multiply: Callable[[Vec, Vec], Vec] = portable.high_multiply
     # table[index] for a whole vector of u8 indices into 256 bytes.
-    lookup: Callable[[Ptr, Vec], Vec] = _lookup
+    lookup: Callable[[Ptr, Vec], Vec] = portable.lookup
     # One step of a spin-wait.
-    pause: Callable[[Function], None] = _no_pause
+    pause: Callable[[Function], None] = portable.pause
     # Inside it, floats round to nearest and denormals cost no time.
-    float_mode: Callable[[Function], AbstractContextManager[None]] = _keep_float_mode
+    float_mode: Callable[[Function], AbstractContextManager[None]] = portable.float_mode
 
     @property
     def lanes(self) -> int:
@@ -105,8 +78,23 @@ class Isa:
         """The type in which 8-bit tensors lie between kernels, which is the one that `dot` takes as it is."""
         return i8 if self.dot.inputs is i8 else u8
 
+    def from_half(self, x: Vec) -> Vec:
+        """f16 to f32. Without an instruction for it, `x.to(f32)` would call the C library."""
+        return x.to(f32) if self.converts_halves else portable.from_half(x)
+
+    def to_half(self, x: Vec) -> Vec:
+        """f32 to the nearest f16."""
+        return x.to(f16) if self.converts_halves else portable.to_half(x)
+
+    @cache  # noqa: B019 - compiled kernels are kept by the ISA's identity, so each variant must exist once
+    def using(self, features: frozenset[str]) -> Isa:
+        """This ISA with those of its options that are among the features."""
+        chosen = [feature for feature in self.options if feature in features]
+        changes = {name: value for feature in chosen for name, value in self.options[feature].items()}
+        return replace(self, needs=self.needs.union(chosen), **changes) if chosen else self
+
     def machine(self, triple: str | None = None) -> Machine:
-        return Machine(triple or host_triple(), self.needs)
+        return Machine(triple or host_triple(self.architecture), self.needs)
 
     def __repr__(self) -> str:
         return self.name

@@ -4,19 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
-from litejit.delegate.dsl import Function, Ptr, Vec, i8, i16, i32, i64, u8
+from litejit.delegate.dsl import Function, Ptr, Vec, bf16, f32, i8, i16, i32, i64, u8, u16
+from litejit.delegate.isa import portable
 from litejit.delegate.isa.base import Dot, Isa
 
 
+def _bits(vector: Vec) -> int:
+    return len(vector) * vector.type.bits
+
+
 def _vpdpbusd(accumulator: Vec, x: Vec, w: Vec) -> Vec:
-    return x.k.intrinsic(f"llvm.x86.avx512.vpdpbusd.{8 * len(x)}", i32, len(accumulator), accumulator, x, w)
+    # LLVM picks the VEX or the EVEX encoding by the features.
+    return x.k.intrinsic(f"llvm.x86.avx512.vpdpbusd.{_bits(x)}", i32, len(accumulator), accumulator, x, w)
+
+
+def _vpmaddwd(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[_bits(x)]
+    return accumulator + x.k.intrinsic(f"llvm.x86.{name}", i32, len(accumulator), x, w)
+
+
+def _vdpbf16ps(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    return x.k.intrinsic(f"llvm.x86.avx512bf16.dpbf16ps.{_bits(x)}", f32, len(accumulator), accumulator, x, w)
 
 
 def _packuswb(a: Vec, b: Vec) -> Vec:
-    size = len(a) * a.type.size
-    name = {32: "llvm.x86.avx2.packuswb", 64: "llvm.x86.avx512.packuswb.512"}[size]
-    return a.k.intrinsic(name, u8, size, a.view(i16), b.view(i16))
+    name = {128: "sse2.packuswb.128", 256: "avx2.packuswb", 512: "avx512.packuswb.512"}[_bits(a)]
+    return a.k.intrinsic(f"llvm.x86.{name}", u8, _bits(a) // 8, a.view(i16), b.view(i16))
 
 
 def _narrow(vectors: Sequence[Vec]) -> tuple[Vec, list[int]]:
@@ -28,6 +43,8 @@ def _narrow(vectors: Sequence[Vec]) -> tuple[Vec, list[int]]:
 
 
 def _high_multiply(a: Vec, b: Vec) -> Vec:
+    if len(a) % 2:
+        return portable.high_multiply(a, b)
     # Written so that LLVM picks vpmuldq, once for the even lanes and once for the odd.
     a, b = a.view(i64), b.view(i64)
     even = (((a << 32) >> 32) * ((b << 32) >> 32) + (1 << 30)) << 1
@@ -36,12 +53,46 @@ def _high_multiply(a: Vec, b: Vec) -> Vec:
     return even.view(i32).shuffle([(lane | 1) + lanes * (lane & 1) for lane in range(lanes)], odd.view(i32))
 
 
-def _vpermi2b_lookup(table: Ptr, indices: Vec) -> Vec:
-    def half(start: int) -> Vec:
-        first, second = ((table + start + offset).load(u8, 64) for offset in (0, 64))
-        return indices.k.intrinsic("llvm.x86.avx512.vpermi2var.qi.512", u8, 64, first, indices, second)
+def _vpshufb_lookup(table: Ptr, indices: Vec) -> Vec:
+    """The low four bits pick from each row of 16 bytes, and the high four pick among the rows."""
+    k = indices.k
 
-    return (indices.view(i8) < 0).select(half(128), half(0))
+    def row(number: int, picks: Vec) -> Vec:
+        repeated = (table + 16 * number).load(i64, 2).shuffle([0, 1, 0, 1]).view(u8)
+        return k.intrinsic("llvm.x86.avx2.pshuf.b", u8, 32, repeated, picks)
+
+    def among(first: int, bit: int) -> Vec:
+        if bit < 4:  # vpshufb gives zero where the top bit is set
+            return row(first, indices) | row(first + 8, flipped)
+        clear, set_ = among(first, bit - 1), among(first + (1 << bit - 4), bit - 1)
+        return k.intrinsic("llvm.x86.avx2.pblendvb", u8, 32, clear, set_, raised[bit])
+
+    flipped = indices ^ 0x80
+    raised = {bit: (indices.view(u16) << 7 - bit).view(u8) for bit in (4, 5, 6)}
+    return among(0, 6)
+
+
+def _permute_table(table: Ptr, indices: Vec, upper: Vec) -> Vec:
+    """Elements of the lower or upper half of a table that fills four registers."""
+
+    def half(start: int) -> Vec:
+        first, second = ((table + start + offset).load(indices.type, len(indices)) for offset in (0, 64))
+        name = f"llvm.x86.avx512.vpermi2var.{'qi' if indices.type is u8 else 'hi'}.512"
+        return indices.k.intrinsic(name, indices.type, len(indices), first, indices, second)
+
+    return upper.select(half(128), half(0))
+
+
+def _vpermi2b_lookup(table: Ptr, indices: Vec) -> Vec:
+    return _permute_table(table, indices, indices.view(i8) < 0)
+
+
+def _vpermi2w_lookup(table: Ptr, indices: Vec) -> Vec:
+    """Each index fetches the pair of bytes that holds its own."""
+    pairs = indices.view(u16)
+    even = _permute_table(table, pairs >> 1, (pairs & 0x80).differs(0)) >> (pairs << 3 & 8)
+    odd = _permute_table(table, pairs >> 9, pairs.view(i16) < 0) << (~pairs >> 5 & 8)
+    return (even & 0xFF | odd & 0xFF00).view(u8)
 
 
 def _pause(k: Function) -> None:
@@ -58,19 +109,40 @@ def _flush_denormals(k: Function) -> Iterator[None]:
     k.procedure("llvm.x86.sse.ldmxcsr", saved)
 
 
-AVX512_VNNI = Isa(
-    "avx512-vnni",
-    needs=frozenset({"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni", "avx512vbmi", "avx512vbmi2"}),
-    vector_size=64,
-    registers=32,
-    masks=True,
+_VNNI_DOT = Dot(u8, i8, i32, 4, _vpdpbusd)
+
+AVX2 = Isa(
+    "avx2",
+    "x86_64",
+    needs=frozenset({"avx2", "fma", "f16c"}),
+    vector_size=32,
     fma=True,
-    dot=Dot(u8, i8, i32, 4, _vpdpbusd),
+    converts_halves=True,
+    dot=Dot(i16, i16, i32, 2, _vpmaddwd, cycles=0.67, temporaries=1),
     narrow=_narrow,
     high_multiply=_high_multiply,
-    lookup=_vpermi2b_lookup,
+    lookup=_vpshufb_lookup,
     pause=_pause,
     float_mode=_flush_denormals,
 )
+AVX_VNNI = replace(AVX2, name="avx-vnni", needs=AVX2.needs | {"avxvnni"}, dot=_VNNI_DOT)
+AVX512 = replace(
+    AVX2,
+    name="avx512",
+    needs=AVX2.needs | {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
+    options={"avx512vbmi": {"lookup": _vpermi2b_lookup}},
+    vector_size=64,
+    registers=32,
+    masks=True,
+    dot=replace(AVX2.dot, cycles=1),
+    lookup=_vpermi2w_lookup,
+)
+AVX512_VNNI = replace(
+    AVX512,
+    name="avx512-vnni",
+    needs=AVX512.needs | {"avx512vnni"},
+    options={**AVX512.options, "avx512vbmi2": {}, "avx512bf16": {"half_dot": Dot(bf16, bf16, f32, 2, _vdpbf16ps)}},
+    dot=_VNNI_DOT,
+)
 
-ISAS = (AVX512_VNNI,)
+ISAS = (AVX2, AVX_VNNI, AVX512, AVX512_VNNI)

@@ -1,0 +1,89 @@
+"""The 64-bit Arm instruction sets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from litejit.delegate.dsl import Function, Ptr, Type, Vec, concat, f16, i8, i16, i32, i64, u8
+from litejit.delegate.isa import portable
+from litejit.delegate.isa.base import Dot, Isa
+
+
+def _neon(name: str, type: Type, *operands: Vec) -> Vec:
+    """An instruction whose result fills a register."""
+    return operands[0].k.intrinsic(f"llvm.aarch64.neon.{name}", type, 16 // type.size, *operands)
+
+
+def _widening_dot(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    low, high = (_neon("smull.v8i16", i16, x.part(start, 8), w.part(start, 8)) for start in (0, 8))
+    return accumulator + _neon("addp.v4i32", i32, *(_neon("saddlp.v4i32.v8i16", i32, half) for half in (low, high)))
+
+
+def _sdot(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    return _neon("sdot.v4i32.v16i8", i32, accumulator, x, w)
+
+
+def _narrow(vectors: Sequence[Vec]) -> tuple[Vec, list[int]]:
+    a, b, c, d = (vector.view(i16) for vector in vectors)
+    low_halves = range(0, len(a) * 2, 2)
+    result = concat([a.shuffle(low_halves, b), c.shuffle(low_halves, d)]).clamp(0, 255).to(u8)
+    return result, list(range(len(result)))
+
+
+def _high_multiply(a: Vec, b: Vec) -> Vec:
+    if len(a) % 4:
+        return portable.high_multiply(a, b)
+    return concat([_neon("sqrdmulh.v4i32", i32, a.part(at, 4), b.part(at, 4)) for at in range(0, len(a), 4)])
+
+
+def _lookup(table: Ptr, indices: Vec) -> Vec:
+    """Each instruction covers 64 bytes of the table, and tbx keeps the lanes whose index lies outside them."""
+
+    def quarter(start: int) -> list[Vec]:
+        return [(table + start + offset).load(u8, 16) for offset in range(0, 64, 16)]
+
+    result = _neon("tbl4.v16i8", u8, *quarter(0), indices)
+    for start in (64, 128, 192):
+        result = _neon("tbx4.v16i8", u8, result, *quarter(start), indices ^ start)
+    return result
+
+
+def _pause(k: Function) -> None:
+    # `yield` takes no time on most cores, whereas this drains the pipeline, much as x86's `pause` does.
+    k.procedure("llvm.aarch64.isb", k.constant(i32, 15))
+
+
+@contextmanager
+def _default_float_mode(k: Function) -> Iterator[None]:
+    saved = k.intrinsic("llvm.aarch64.get.fpcr", i64, None)
+    k.procedure("llvm.aarch64.set.fpcr", k.index(0))  # round to nearest, no traps; denormals are not slow here
+    yield
+    k.procedure("llvm.aarch64.set.fpcr", saved)
+
+
+NEON = Isa(
+    "neon",
+    "aarch64",
+    needs=frozenset({"neon"}),
+    registers=32,
+    fma=True,
+    converts_halves=True,
+    dot=Dot(i8, i8, i32, 4, _widening_dot, cycles=3, temporaries=2),
+    narrow=_narrow,
+    high_multiply=_high_multiply,
+    lookup=_lookup,
+    pause=_pause,
+    float_mode=_default_float_mode,
+)
+NEON_DOTPROD = replace(
+    NEON,
+    name="neon-dotprod",
+    needs=NEON.needs | {"dotprod"},
+    options={"fullfp16": {"half_dot": Dot(f16, f16, f16, 1, portable.multiply_add)}},
+    dot=Dot(i8, i8, i32, 4, _sdot),
+)
+NEON_I8MM = replace(NEON_DOTPROD, name="neon-i8mm", needs=NEON_DOTPROD.needs | {"i8mm"})
+
+ISAS = (NEON, NEON_DOTPROD, NEON_I8MM)
