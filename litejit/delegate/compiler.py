@@ -87,5 +87,5 @@ def _describe(step: Step, symbols: list[str]) -> StepInfo:
         symbols=tuple(symbols),
         macs=step.macs,
         traffic=step.weight_size + sum(tensor.nbytes for tensor in (*step.inputs, *step.outputs)),
-        integer=any(map(is_8_bit, step.outputs)),
+        integer=any(is_8_bit(node.output) for node in step.nodes if node.outputs),
     )

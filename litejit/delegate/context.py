@@ -16,7 +16,7 @@ from litejit.graph import Graph, Node, Tensor
 
 T = TypeVar("T")
 
-_RESHAPES = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}
+_KEPT_RESULTS = 8  # for each owner
 _remembered: WeakKeyDictionary[object, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
@@ -41,9 +41,12 @@ def remember(owner: object, key: Hashable, make: Callable[[], T]) -> T:
     nor the result may refer to the owner.
     """
     results = _remembered.setdefault(owner, {})
-    if key not in results:
-        results[key] = make()
-    return results[key]
+    try:
+        return results[key]
+    except KeyError:
+        if len(results) >= _KEPT_RESULTS:
+            results.clear()
+    return results.setdefault(key, make())
 
 
 class Context:
@@ -54,7 +57,7 @@ class Context:
         self.views = {node for node in graph.nodes if self._share(node)}  # reshapes that move nothing
 
     def _share(self, node: Node[ops.Operator]) -> bool:
-        if node.op.name not in _RESHAPES or node.input().variable:
+        if not isinstance(node.op, ops.Reshaping) or node.input().variable:
             return False
         source, result = self.home(node.input()), node.output
         if result not in self._boundary:

@@ -25,6 +25,7 @@ CENTRE = 3 << 22  # the middle of the range in which floats are the integers
 _BITS_OF_ZERO = int(np.float32(CENTRE).view(np.int32)) - CENTRE  # an integer in that range + this = its bits
 _MARGIN = 2.0**-28  # covers float64's rounding in the checks below
 _LONGEST_PERIOD = 13  # as a power of two: all 255 steps must fit between two slips
+_ATTEMPTS = 16  # periods to try
 _BATCH = 256  # channels at a time, which keeps the tables of steps in cache
 
 
@@ -35,38 +36,32 @@ class Lines:
     start: np.ndarray  # int32
     first: np.ndarray  # float32 [2, channels]: slopes and sums; (1, 0) for a channel that needs one line only
     second: np.ndarray
+    proved: np.ndarray  # whether each channel has lines at all
 
     @property
     def single(self) -> np.ndarray:
         return (self.first[0] == 1) & (self.first[1] == 0)
 
 
-def prove(multiplier: Multiplier, least: np.ndarray, most: np.ndarray, zero: int, low: int, high: int) -> Lines | None:
-    """Lines for clamp(rescale(a) + zero, low, high), or None unless every channel has them.
+def prove(multiplier: Multiplier, least: np.ndarray, most: np.ndarray, zero: int, low: int, high: int) -> Lines:
+    """Lines for clamp(rescale(a) + zero, low, high), where 0 <= low <= high <= 255. The caller clamps.
 
-    Channel c is proved for least[c] <= a <= most[c], and `low` and `high` lie in [0, 255]. The caller clamps.
+    Channel c is proved for least[c] <= a <= most[c].
     """
     mantissa, exponent = (np.broadcast_to(part, least.shape) for part in multiplier)
     scale = np.ldexp(1.0, np.maximum(exponent, 0))
-    if low >= high or (mantissa < 0).any() or (least * scale < INT32_MIN).any() or (most * scale > INT32_MAX).any():
-        return None
-    table = np.zeros((5, len(least)))
-    for part in (slice(start, start + _BATCH) for start in range(0, len(least), _BATCH)):
+    fits = (mantissa >= 0) & (least * scale >= INT32_MIN) & (most * scale <= INT32_MAX) & (low < high)
+    table, proved, candidates = np.zeros((5, len(least))), np.zeros(len(least), bool), np.flatnonzero(fits)
+    for part in (candidates[start : start + _BATCH] for start in range(0, len(candidates), _BATCH)):
         steps = _Steps(mantissa[part], exponent[part], least[part], most[part], zero, low, high)
-        if not steps.solve(table[:, part]):
-            return None
-    start = (table[0] + _BITS_OF_ZERO).astype(np.int64)
-    lines = Lines(start.astype(np.int32), table[1:3].astype(np.float32), table[3:].astype(np.float32))
-    return lines if _stays_in_range(lines, start + least) and _stays_in_range(lines, start + most) else None
-
-
-def _stays_in_range(lines: Lines, bits: np.ndarray) -> bool:
-    """Far from the steps the lines need only be monotone, and give what 16 bits can hold."""
-    if (bits <= 0).any() or (bits >= 0x7F000000).any():
-        return False
-    x = bits.astype(np.int32).view(np.float32).astype(np.float64)
-    y = (x * lines.first[0] + lines.first[1]) * lines.second[0] + lines.second[1]
-    return bool((np.abs(y + CENTRE) < 32000).all())
+        table[:, part], proved[part] = steps.solve()
+    start, first, second = (table[0] + _BITS_OF_ZERO).astype(np.int64), table[1:3], table[3:]
+    for bits in start + least, start + most:
+        # Far from the steps the lines need only be monotone, and give what 16 bits can hold.
+        x = bits.clip(0, 0x7F000000).astype(np.int32).view(np.float32).astype(np.float64)
+        proved &= (bits > 0) & (np.abs((x * first[0] + first[1]) * second[0] + second[1] + CENTRE) < 32000)
+        proved &= bits < 0x7F000000
+    return Lines(start.astype(np.int32), first.astype(np.float32), second.astype(np.float32), proved)
 
 
 class _Steps:
@@ -94,17 +89,17 @@ class _Steps:
         self.below = np.where(missed, np.minimum(edges - 1, most[:, None]) - self.origin[:, None], -np.inf)
         self.reach = np.maximum(np.where(reached, self.at, 0).max(1), -np.where(missed, self.below, 0).min(1))
 
-    def solve(self, table: np.ndarray) -> bool:
-        """Fill each channel's column with its start and its two lines."""
-        table[:] = np.array([CENTRE, 1, 0, 0, -CENTRE])[:, None]
+    def solve(self) -> tuple[np.ndarray, np.ndarray]:
+        """A column for each channel with its start and its two lines, and whether they were found."""
+        table = np.array([[CENTRE], [1.0], [0], [0], [-CENTRE]]).repeat(len(self.flat), 1)
         table[0] -= self.origin
         table[4] -= self.flat
         open_ = self.flat < 0
         for nudge in (0, 1, -1):
             self._try_one_line(table, open_, np.flatnonzero(open_ & ~self.kinked), nudge)
-        for attempt in range(48):
+        for attempt in range(_ATTEMPTS):
             self._try_two_lines(table, open_, np.flatnonzero(open_), attempt)
-        return not open_.any()
+        return table, ~open_
 
     def _try_one_line(self, table: np.ndarray, open_: np.ndarray, which: np.ndarray, nudge: int) -> None:
         if which.size:

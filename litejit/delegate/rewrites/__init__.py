@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from litejit.delegate.rewrites.padding import fold_padding
 from litejit.graph import Graph
 
-PASSES: tuple[Callable[[Graph], Graph], ...] = ()
+PASSES: tuple[Callable[[Graph], Graph], ...] = (fold_padding,)
 
 
 def rewrite(graph: Graph) -> Graph:

@@ -1,0 +1,155 @@
+"""The output stage of a tile, in the generated code: from sums to stored values, through any fused operators."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from enum import IntEnum
+
+from litejit.delegate.context import restore
+from litejit.delegate.dsl import Function, Ptr, Type, Var, Vec, concat, f16, f32, fma, i32, maximum, minimum
+from litejit.delegate.isa import Isa
+from litejit.delegate.kernels.convolution.blocks import Block
+from litejit.delegate.kernels.convolution.layouts import Layout
+from litejit.delegate.kernels.convolution.tile import Cell, Scatter
+from litejit.delegate.kernels.elementwise import Expression
+from litejit.delegate.kernels.rescale import rescale
+
+Sums = Sequence[Sequence[Var]]  # by pixel, then by vector of channels
+
+# How a block's sums become values. Row 0 of its parameters is where the sums start. The others are, for FLOAT, the
+# per-channel operands; for the lines, the second line and then the first; for EXACT, the mantissa and the exponent.
+Mode = IntEnum("Mode", "FLOAT ONE_LINE TWO_LINES EXACT", start=0)
+Constant = IntEnum("Constant", "LOW HIGH PADDING ZERO", start=0)  # 32 bits each, with narrower values repeated
+
+
+@dataclass(frozen=True)
+class Finish:
+    """What the code of an output stage depends on."""
+
+    layout: Layout
+    modes: tuple[int, ...]
+    clamps: tuple[bool, bool]  # whether the low and the high bound do anything
+    result: Type  # of the values, before any widening to the layout's type
+    expression: Expression | None = None
+    operands: tuple[Type | None, ...] = ()  # the expression's: a tensor like the output, or None for a parameter row
+
+
+class Writer:
+    """An output stage inside a kernel. It takes the output and the rest of its arguments when it is made."""
+
+    def __init__(self, k: Function, isa: Isa, finish: Finish, vectors: int) -> None:
+        self.k, self.isa, self.finish, self.vectors = k, isa, finish, vectors
+        self.output, self._constants = k.pointer(), k.pointer()
+        if finish.expression:
+            self._expression_constants = k.pointer()
+        self._operands = [type and k.pointer() for type in finish.operands]
+
+    def start(self, block: Block, pixels: int, type: Type) -> Sums:
+        starts = [self._parameter(block, 0, vector, type) for vector in range(self.vectors)]
+        return [[Var(start) for start in starts] for _ in range(pixels)]
+
+    def write(self, block: Block, sums: Sums, tile: Sequence[Cell], offset: Vec) -> None:
+        """Store a tile whose first element is `offset` elements into the output."""
+        if self.finish.modes == (Mode.FLOAT,):
+            self._write_floats(block, sums, tile, offset)
+        else:
+            self._requantize(block, sums)
+            self._write_bytes(sums, tile, offset)
+
+    def padding(self) -> Vec:
+        """A vector of what stands for zero in the layout."""
+        type = self.finish.layout.type
+        return self._constant(Constant.PADDING, self.finish.result).part(0, self.isa.vector_size // type.size).to(type)
+
+    def _constant(self, which: Constant, type: Type) -> Vec:
+        return (self._constants + 4 * which).load(i32).splat(self.isa.lanes).view(type)
+
+    def _parameter(self, block: Block, row: int, vector: int, type: Type) -> Vec:
+        size = self.isa.vector_size
+        return (block.weights + (vector - (row + 1) * self.vectors) * size).load(type, size // type.size)
+
+    def _clamp(self, values: Vec) -> Vec:
+        for needed, limit, bound in zip(self.finish.clamps, (maximum, minimum), Constant, strict=False):
+            if needed:
+                values = limit(values, self._constant(bound, values.type))
+        return values
+
+    def _write_floats(self, block: Block, sums: Sums, tile: Sequence[Cell], offset: Vec) -> None:
+        finish, layout = self.finish, self.finish.layout
+        lanes = len(sums[0][0].value)
+
+        def value(cell: Cell) -> Vec:
+            if cell.pixel is None:
+                return self.k.constant(layout.type, 0, lanes)
+            values = [self._clamp(sums[cell.pixel][cell.vector].value)]
+            for row, (type, operand) in enumerate(zip(finish.operands, self._operands, strict=True), 1):
+                if type and operand:
+                    values.append(
+                        (operand + offset * type.size + cell.offset * type.size).load(type, lanes, cell.count)
+                    )
+                else:
+                    values.append(self._parameter(block, row, cell.vector, f32))
+            result = self._apply(values)
+            return self.isa.to_half(result) if layout.type is f16 else result.to(layout.type)
+
+        base = self.output + offset * layout.type.size
+        for group in _in_groups(tile, layout.group):
+            scatter = Scatter(group, layout.group, lanes, range(lanes * layout.group))
+            scatter.store(base, scatter.arrange(concat([value(cell) for cell in group])))
+
+    def _write_bytes(self, sums: Sums, tile: Sequence[Cell], offset: Vec) -> None:
+        finish, layout = self.finish, self.finish.layout
+        base = self.output + offset * layout.type.size
+        for group in _in_groups(tile, 4):
+            four = [sums[cell.pixel or 0][cell.vector].value for cell in group]
+            values, order = self.isa.narrow((four + four[-1:] * 3)[:4])
+            scatter = Scatter(group, layout.group, self.isa.lanes, order)
+            tensors = zip(finish.operands, self._operands, strict=True)
+            operands = [scatter.load(operand + offset, type) for type, operand in tensors if type and operand]
+            values = restore(self._apply([scatter.arrange(self._clamp(values)), *operands]), finish.result)
+            values = scatter.pad(values, self._constant(Constant.PADDING, finish.result))
+            scatter.store(base, values.to(layout.type))
+
+    def _apply(self, values: list[Vec]) -> Vec:
+        expression = self.finish.expression
+        return expression.apply(self.k, self.isa, self._expression_constants, values) if expression else values[0]
+
+    def _requantize(self, block: Block, sums: Sums) -> None:
+        """Leave each value, as an unsigned one that may still need clamping, where `Isa.narrow` takes it."""
+        for row, modes in (3, {Mode.TWO_LINES}), (1, {Mode.ONE_LINE, Mode.TWO_LINES}):
+            if modes & set(self.finish.modes):
+                with self._only_in(block, modes):
+                    for vector in range(self.vectors):
+                        slope, sum_ = (self._parameter(block, row + i, vector, f32) for i in (0, 1))
+                        for pixel in sums:
+                            pixel[vector].value = fma(pixel[vector].value.view(f32), slope, sum_).view(i32)
+        if Mode.EXACT in self.finish.modes:
+            with self._only_in(block, {Mode.EXACT}):
+                self._rescale(block, sums)
+
+    def _only_in(self, block: Block, modes: set[Mode]) -> AbstractContextManager[None]:
+        if modes >= set(self.finish.modes):
+            return nullcontext()
+        return self.k.when(((self.k.index(sum(1 << mode for mode in modes)) >> block.mode) & 1).differs(0))
+
+    def _rescale(self, block: Block, sums: Sums) -> None:
+        """The fixed-point form is long and seldom needed, so it is one loop over the tile rather than unrolled."""
+        k, size, lanes = self.k, self.isa.vector_size, self.isa.lanes
+        flat = [sum_ for pixel in sums for sum_ in pixel]
+        spare, row = k.stack(len(flat) * size), self.vectors * size
+        for index, sum_ in enumerate(flat):
+            (spare + index * size).store(sum_.value)
+        zero = self._constant(Constant.ZERO, i32)
+        with k.loop(row, step=size) as vector:
+            mantissa, exponent = ((block.weights + vector + -n * row).load(i32, lanes) for n in (2, 3))
+            with k.loop(len(sums) * row, step=row) as pixel:
+                slot = spare + vector + pixel
+                slot.store(rescale(self.isa, slot.load(i32, lanes), mantissa, exponent).clamp(-zero, 255 - zero) + zero)
+        for index, sum_ in enumerate(flat):
+            sum_.value = (spare + index * size).load(i32, lanes)
+
+
+def _in_groups(tile: Sequence[Cell], size: int) -> list[Sequence[Cell]]:
+    return [tile[start : start + size] for start in range(0, len(tile), size)]

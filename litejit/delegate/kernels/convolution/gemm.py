@@ -1,0 +1,117 @@
+"""The kernel of every convolution that sums over channels: tiles of pixels by vectors of output channels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from litejit.delegate.dsl import Function, Ptr, Var, Vec, minimum
+from litejit.delegate.isa import Dot, Isa
+from litejit.delegate.kernels.convolution.blocks import Block
+from litejit.delegate.kernels.convolution.finish import Finish, Sums, Writer
+from litejit.delegate.kernels.convolution.layouts import Interleaved
+from litejit.delegate.kernels.convolution.staging import pad_plane
+from litejit.delegate.kernels.convolution.tile import cells
+from litejit.delegate.plan import Kernel
+
+Walk = tuple[tuple[int, int], ...]  # nested loops over one pixel's inputs, outermost first, as counts and byte strides
+UNROLLED_STEPS = 3  # an innermost loop this short is written out
+
+
+@dataclass(frozen=True)
+class Gemm(Kernel):
+    """y[pixel, channel] = finish(sum over the walk of x[pixel, step] * w[step, channel]), for `count` lines.
+
+    A line is a row of `width` pixels. With no `width`, all pixels of the call are one run, and `count` is their number,
+    which is at least a tile's; the last tile then overlaps the one before it.
+    """
+
+    dot: Dot
+    pixels: int  # of a tile
+    counts: tuple[int, ...]  # the lanes that are stored of each of its vectors
+    walk: Walk
+    pixel_stride: int  # bytes between the inputs of neighbouring pixels
+    width: int | None
+    line_stride: int  # and of neighbouring lines
+    has_extras: bool
+    prefetches: bool
+    finish: Finish
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        x, table, blocks, count, pace = k.pointer(), k.pointer(), k.integer(), k.integer(), k.integer()
+        writer = Writer(k, isa, self.finish, len(self.counts))
+        layout, lanes = self.finish.layout, isa.lanes
+        ahead = Var((Block(table, k.index(0)).weights + self._steps * len(self.counts) * isa.vector_size).address)
+
+        def tile(block: Block, source: Ptr, offset: Vec, pixels: int) -> None:
+            sums = writer.start(block, pixels, self.dot.accumulator)
+            self._sum(k, isa, block, source, sums, ahead, pace)
+            writer.write(block, sums, cells(layout, pixels, self.counts, lanes), offset)
+
+        def run(block: Block) -> None:
+            with k.loop(count, step=self.pixels) as pixel:
+                pixel = minimum(pixel, count - self.pixels)
+                source = x + (block.input + pixel * self.pixel_stride)
+                tile(block, source, block.output + pixel * layout.channels, self.pixels)
+
+        def lines(block: Block, width: int) -> None:
+            whole, rest = divmod(width, self.pixels)
+            with k.loop(count) as line:
+                source, row = x + (block.input + line * self.line_stride), block.output + line * layout.row
+                first, stride = row + layout.offset(layout.left, 0, lanes), layout.offset(self.pixels, 0, lanes)
+                with k.loop(whole) as index:
+                    tile(block, source + index * (self.pixels * self.pixel_stride), first + index * stride, self.pixels)
+                if rest:
+                    tile(block, source + whole * self.pixels * self.pixel_stride, first + whole * stride, rest)
+                if isinstance(layout, Interleaved):
+                    start, padding = writer.output + row * layout.type.size, writer.padding()
+                    for vector in range(len(self.counts)):
+                        pad_plane(start + vector * layout.plane * layout.type.size, layout, padding)
+
+        with k.loop(blocks) as number:
+            if self.width is None:
+                run(Block(table, number))
+            else:
+                lines(Block(table, number), self.width)
+
+    @property
+    def _steps(self) -> int:
+        return math.prod(count for count, _ in self.walk)
+
+    def _sum(self, k: Function, isa: Isa, block: Block, source: Ptr, sums: Sums, ahead: Var, pace: Vec) -> None:
+        step_size = len(self.counts) * isa.vector_size
+        *outer, (count, stride) = self.walk
+        unrolled = count if count <= UNROLLED_STEPS else 1
+        loops = (*outer, (count // unrolled, stride * unrolled))
+        with _nest(k, loops, source, block.weights, step_size * unrolled) as (inputs, weights):
+            if self.prefetches:  # the weights of later blocks and layers, spread evenly over the call
+                Ptr.at(ahead.value).prefetch()
+                ahead.value += pace
+            for step in range(unrolled):
+                self._step(isa, inputs + step * stride, weights + step * step_size, sums)
+        if self.has_extras:
+            with block.extra_steps(self._steps, step_size) as (offset, weights):
+                self._step(isa, source + offset, weights, sums)
+
+    def _step(self, isa: Isa, inputs: Ptr, weights: Ptr, sums: Sums) -> None:
+        dot, size = self.dot, isa.vector_size
+        vectors = [(weights + j * size).load(dot.weights, size // dot.weights.size) for j in range(len(self.counts))]
+        for pixel, row in enumerate(sums):
+            x = dot.broadcast(inputs + pixel * self.pixel_stride, isa.lanes)
+            for sum_, w in zip(row, vectors, strict=True):
+                sum_.value = dot.accumulate(sum_.value, x, w)
+
+
+@contextmanager
+def _nest(k: Function, loops: Walk, inputs: Ptr, weights: Ptr, step_size: int) -> Iterator[tuple[Ptr, Ptr]]:
+    """Yields the inputs and the weights of each step; the weights simply follow one another."""
+    span = step_size * math.prod(count for count, _ in loops)
+    with ExitStack() as stack:
+        for count, stride in loops:
+            span //= count
+            if count > 1:
+                index = stack.enter_context(k.loop(count))
+                inputs, weights = inputs + index * stride, weights + index * span
+        yield inputs, weights

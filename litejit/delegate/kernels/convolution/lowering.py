@@ -1,0 +1,136 @@
+"""Which convolutions are claimed, what they absorb, and their steps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from litejit import ops
+from litejit.delegate.context import Context, is_8_bit, remember
+from litejit.delegate.isa import Dot
+from litejit.delegate.kernels import elementwise
+from litejit.delegate.kernels.convolution.depthwise import input_layout
+from litejit.delegate.kernels.convolution.layer import Layer, extent
+from litejit.delegate.kernels.convolution.layouts import Plain
+from litejit.delegate.kernels.convolution.output import Output, is_channel_constant
+from litejit.delegate.kernels.convolution.rows import Rows, StageStep
+from litejit.delegate.kernels.convolution.steps import DepthwiseStep, GemmStep
+from litejit.delegate.kernels.elementwise.expression import is_scalar
+from litejit.delegate.kernels.rules import lowers
+from litejit.delegate.plan import Step
+from litejit.delegate.rewrites.padding import PaddedConv2D, PaddedDepthwiseConv2D
+from litejit.graph import Node, Tensor
+from litejit.graph.limits import MAX_TENSOR_BYTES
+
+MOST_PADDING = 100  # times the pixels of the input and the output together
+WIDEST_DEPTHWISE = 32  # taps in a row, which are unrolled; wider ones run as a grouped convolution
+LONGEST_TAIL = 8
+LARGEST_WEIGHTS = 2**26  # elements, which keeps offsets into their packed form within 32 bits
+
+
+def refusal(node: Node) -> str | None:
+    if not all(tensor is None or tensor.constant for tensor in node.inputs[1:]):
+        return "its weights or bias are known only at run time"
+    x, weights = node.input(0), node.input(1)
+    if x.dtype == np.int16 or node.op.hybrid(node):
+        return f"there is no kernel for {x.dtype} inputs with {weights.dtype} weights"
+    layer = Layer.of(node)
+    staged = layer.batch * extent(layer.vertical) * (extent(layer.horizontal) + layer.horizontal.size)
+    if staged > MOST_PADDING * (x.size // layer.depth + layer.pixels + 100):
+        return "its windows lie mostly in the padding"
+    if staged * (layer.depth + 16) * 4 > MAX_TENSOR_BYTES * layer.batch or weights.size > LARGEST_WEIGHTS:
+        return "it is too large for the kernels' offsets"
+    if (
+        layer.padded
+        and not layer.quantized
+        and not remember(weights, "finite", lambda: np.isfinite(weights.value).all())
+    ):
+        return "its weights are not all finite, so padding with zeros would change the result"
+    return None
+
+
+def _runs_depthwise(layer: Layer) -> bool:
+    return layer.depthwise and layer.horizontal.kernel <= WIDEST_DEPTHWISE
+
+
+def _split(group: Sequence[Node]) -> list[tuple[Layer, Sequence[Node]]]:
+    """Each layer of a group, with the elementwise nodes after it."""
+    starts = [index for index, node in enumerate(group) if isinstance(node.op, ops.Weighted)]
+    ends = [*starts[1:], len(group)]
+    return [(Layer.of(group[start]), group[start + 1 : end]) for start, end in zip(starts, ends, strict=True)]
+
+
+def absorbs(group: Sequence[Node], node: Node) -> bool:
+    """Elementwise nodes join the output stage, and a depthwise layer has its input written as it wants it."""
+    (layer, tail), result = _split(group)[-1], group[-1].output
+
+    def others(reader: Node, made: Sequence[Node]) -> list[Tensor]:
+        inside = {member.output for member in made}
+        return [tensor for tensor in reader.inputs if tensor and tensor not in inside and not is_scalar(tensor)]
+
+    def is_row(tensor: Tensor) -> bool:
+        return not layer.quantized and is_channel_constant(tensor, layer.channels)
+
+    if isinstance(node.op, ops.Weighted):
+        reader = Layer.of(node)
+        return (
+            _runs_depthwise(reader)
+            and layer.groups == 1
+            and reader.horizontal.size == layer.horizontal.output >= 4
+            and all(is_row(tensor) for member in tail for tensor in others(member, group))
+        )
+    return (
+        len(tail) < LONGEST_TAIL
+        and elementwise.refusal(node) is None
+        and node.output.shape == result.shape
+        and all(_same_kind(tensor, result) for tensor in (node.output, *others(node, group)))
+        and all(tensor.shape == result.shape or is_row(tensor) for tensor in others(node, group))
+    )
+
+
+def _same_kind(a: Tensor, b: Tensor) -> bool:
+    return is_8_bit(a) and a.quantization is not None if is_8_bit(b) else a.dtype == b.dtype == np.float32
+
+
+@lowers(
+    ops.Conv2D,
+    ops.DepthwiseConv2D,
+    ops.FullyConnected,
+    PaddedConv2D,
+    PaddedDepthwiseConv2D,
+    refusal=refusal,
+    absorbs=absorbs,
+)
+def lower(group: Sequence[Node], context: Context) -> list[Step]:
+    layers = _split(group)
+    first = layers[0][0]
+    if len(layers) == 1:
+        layers[0] = (first := first.stacked()), layers[0][1]
+    dot = context.isa.dot if first.quantized else context.isa.float_dot
+    source = _source(first, dot, context)
+    steps: list[Step] = [] if source.tensor is first.input else [StageStep(first, source, context)]
+    for position, (layer, tail) in enumerate(layers, 1):
+        if position < len(layers):
+            target = _source(layers[position][0], dot, context)
+        else:
+            result = group[-1].output
+            layout = Plain(context.stored(result), layer.channels, layer.horizontal.output)
+            target = Rows(result, layout, layer.vertical.output)
+        step = DepthwiseStep if _runs_depthwise(layer) else GemmStep
+        steps.append(step(source, Output(layer, tail, target.layout, context), target, dot, context.isa))
+        source = target
+    return steps
+
+
+def _source(layer: Layer, dot: Dot, context: Context) -> Rows:
+    """What a layer's kernel reads: its input as it lies, if that will do."""
+    window, x = layer.horizontal, layer.input
+    if _runs_depthwise(layer):
+        return Rows.staged(layer, input_layout(window, layer.depth, dot, context.isa.lanes), context)
+    layout = Plain(dot.inputs, layer.depth, window.size, window.before, window.after)
+    # A run that ends inside a dot reads a little past itself, against weights of zero.
+    overruns = layer.depth // layer.groups % dot.depth and context.is_external(x)
+    if layer.padded or overruns or context.stored(x) is not dot.inputs:
+        return Rows.staged(layer, layout, context)
+    return Rows(x, layout, layer.vertical.size)
