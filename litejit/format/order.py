@@ -22,7 +22,8 @@ def check_order(graph: Graph) -> None:
                 f"{reader} reads tensor {tensor!r} before {graph.producers[tensor]} writes it: "
                 "the nodes are out of order or form a cycle"
             )
-        raise ValueError(f"{reader} reads tensor {tensor!r}, which has no data and which nothing writes")
+        if tensor.size:  # a constant with no elements has no data to show
+            raise ValueError(f"{reader} reads tensor {tensor!r}, which has no data and which nothing writes")
 
     for position, tensor in enumerate(graph.inputs):
         define(tensor, f"input {position}")

@@ -6,10 +6,8 @@ What depends on an operator's meaning (its types, shapes and options) is checked
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TypeVar
 
-import numpy as np
 import tflite
 
 from litejit.format import attachments, options, schema
@@ -93,12 +91,10 @@ class _Reader:
 
     def _graph(self, table: Table, tensor_tables: list[Table], node_tables: list[Table]) -> Graph:
         tensors = [self._tensors.read(tensor, index) for index, tensor in enumerate(tensor_tables)]
-        inputs, outputs = table.integers("inputs"), table.integers("outputs")
-        _fill_empty_constants(tensors, inputs, node_tables)
         graph = Graph(
             tuple(self._node(node, index, tensors) for index, node in enumerate(node_tables)),
-            tuple(_pick(tensors, index, "input tensor") for index in inputs),
-            tuple(_pick(tensors, index, "output tensor") for index in outputs),
+            tuple(_pick(tensors, index, "input tensor") for index in table.integers("inputs")),
+            tuple(_pick(tensors, index, "output tensor") for index in table.integers("outputs")),
             tuple(tensors),
             table.text("name"),
         )
@@ -132,14 +128,6 @@ def _operator_name(table: Table) -> str:
     elif (version := table.scalar("version")) > MAX_VERSION:
         raise ValueError(f"the file asks for version {version} of {name}, which litejit does not know")
     return name
-
-
-def _fill_empty_constants(tensors: list[Tensor], inputs: Sequence[int], nodes: list[Table]) -> None:
-    """A constant with no elements (the shape of a scalar, say) has an empty buffer, like any other tensor."""
-    empty = {tensor.index for tensor in tensors if 0 in tensor.shape and not tensor.variable}
-    if empty:
-        for index in empty.difference(inputs, *(node.integers("outputs") for node in nodes)):
-            tensors[index] = replace(tensors[index], data=np.zeros(tensors[index].shape, tensors[index].dtype))
 
 
 def _signature(table: Table, graphs: Sequence[Graph]) -> tuple[str, Signature]:
