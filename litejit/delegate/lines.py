@@ -22,7 +22,7 @@ import numpy as np
 from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, Multiplier
 
 CENTRE = 3 << 22  # the middle of the range in which floats are the integers
-_BITS_OF_ZERO = int(np.float32(CENTRE).view(np.int32)) - CENTRE  # an integer in that range + this = its bits
+BITS_OF_ZERO = int(np.float32(CENTRE).view(np.int32)) - CENTRE  # an integer in that range + this = its bits
 _MARGIN = 2.0**-28  # covers float64's rounding in the checks below
 _LONGEST_PERIOD = 13  # as a power of two: all 255 steps must fit between two slips
 _ATTEMPTS = 16  # periods to try
@@ -55,7 +55,7 @@ def prove(multiplier: Multiplier, least: np.ndarray, most: np.ndarray, zero: int
     for part in (candidates[start : start + _BATCH] for start in range(0, len(candidates), _BATCH)):
         steps = _Steps(mantissa[part], exponent[part], least[part], most[part], zero, low, high)
         table[:, part], proved[part] = steps.solve()
-    start, first, second = (table[0] + _BITS_OF_ZERO).astype(np.int64), table[1:3], table[3:]
+    start, first, second = (table[0] + BITS_OF_ZERO).astype(np.int64), table[1:3], table[3:]
     for bits in start + least, start + most:
         # Far from the steps the lines need only be monotone, and give what 16 bits can hold.
         x = bits.clip(0, 0x7F000000).astype(np.int32).view(np.float32).astype(np.float64)
@@ -103,7 +103,7 @@ class _Steps:
 
     def _try_one_line(self, table: np.ndarray, open_: np.ndarray, which: np.ndarray, nudge: int) -> None:
         if which.size:
-            slope = _nudged(self.slope[which], nudge)
+            slope = nudged(self.slope[which], nudge)
             good, start, sum_ = self._fit(which, slope, self.levels + CENTRE)
             table[:, which[good]] = np.stack([start, slope * 0 + 1, slope * 0, -slope, -sum_])[:, good]
             open_[which[good]] = False
@@ -117,7 +117,7 @@ class _Steps:
         natural = 1 << bits.clip(1, _LONGEST_PERIOD)
         coarse = bits < 7
         period = natural + np.where(coarse, 0, 2 * change)
-        slope = _nudged(self.slope[which] * period, np.where(coarse, change, 0))
+        slope = nudged(self.slope[which] * period, np.where(coarse, change, 0))
 
         steep = (1 / period * (1 + 3 * 2.0**-23)).astype(np.float32)
         steep = (steep.view(np.int32) | 1).view(np.float32).astype(np.float64)  # an odd mantissa meets no ties
@@ -140,7 +140,7 @@ class _Steps:
         above = (heights - self.at[which] * slope[:, None]).max(1) + _MARGIN
         under = (heights - self.below[which] * slope[:, None]).min(1) - _MARGIN
         target = (above + under) / 2
-        start = CENTRE + _shift_onto(target - CENTRE * slope, slope, (under - above) / 2)
+        start = CENTRE + shift_onto(target - CENTRE * slope, slope, (under - above) / 2)
         whole = np.round(target - start * slope)
         value, sum_ = start * slope + whole, whole + middle
         good = (above < value) & (value < under) & (sum_ == sum_.astype(np.float32))
@@ -148,12 +148,12 @@ class _Steps:
         return good, start - self.origin[which], sum_
 
 
-def _nudged(slope: np.ndarray, units: np.ndarray | int) -> np.ndarray:
+def nudged(slope: np.ndarray, units: np.ndarray | int) -> np.ndarray:
     """The float32 that lies some units in the last place from the nearest one."""
     return (slope.astype(np.float32).view(np.int32) + np.int32(units)).view(np.float32).astype(np.float64)
 
 
-def _shift_onto(target: np.ndarray, slope: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
+def shift_onto(target: np.ndarray, slope: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
     """A small integer n for which n * slope is within `tolerance` of `target`, modulo 1, if one is found.
 
     Each convergent of the slope's continued fraction is a longer stride that moves the product by less.

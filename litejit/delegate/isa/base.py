@@ -59,6 +59,8 @@ class Isa:
     # Four i32 vectors to one of u8, with saturation. Each value is the low half of its lane, as an i16, and the high
     # half is zero or negative. Also gives, for each byte, which of the lanes, counted through all four, it came from.
     narrow: Callable[[Sequence[Vec]], tuple[Vec, list[int]]] = portable.narrow
+    # The accumulator, of i32, plus the sum of each two adjacent products of i16 lanes.
+    pair_dot: Callable[[Vec, Vec, Vec], Vec] = portable.pairwise_dot
     # (a * b + 2^30) >> 31 on i32 lanes, which are never both -2^31.
     high_multiply: Callable[[Vec, Vec], Vec] = portable.high_multiply
     # table[index] for a whole vector of u8 indices into 256 bytes.

@@ -120,6 +120,7 @@ AVX2 = Isa(
     converts_halves=True,
     dot=Dot(i16, i16, i32, 2, _vpmaddwd, cycles=0.67, temporaries=1),
     narrow=_narrow,
+    pair_dot=_vpmaddwd,
     high_multiply=_high_multiply,
     lookup=_vpshufb_lookup,
     pause=_pause,
