@@ -68,7 +68,9 @@ class Restore(Formula):
     type: Type
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        return values[0].to(self.type) if self.type.floating else restore(values[0], self.type)
+        if self.type.floating:
+            return isa.to_half(values[0]) if self.type is f16 else isa.from_half(values[0])
+        return restore(values[0], self.type)
 
 
 @dataclass(frozen=True)
