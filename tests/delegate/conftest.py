@@ -10,16 +10,19 @@ import zlib
 
 import pytest
 
-from litejit.delegate import isa as isas
+from tests.delegate import emulator
+from tests.delegate.targets import BEST, TESTABLE
 
-_ISAS = {isa.name: isa for isa in isas.runnable()}
-_ALWAYS = {"portable", isas.runnable()[-1].name}
-_OTHERS = [name for name in _ISAS if name not in _ALWAYS]
+_NAMES = list(dict.fromkeys([*TESTABLE, *emulator.CPUS]))
+_ALWAYS = {"portable", BEST.name}
+_OTHERS = [name for name in _NAMES if name not in _ALWAYS]
 
 
-@pytest.fixture(params=_ISAS)
+@pytest.fixture(params=_NAMES)
 def isa(request):
-    return _ISAS[request.param]
+    if request.param not in TESTABLE:
+        pytest.skip(emulator.MISSING)
+    return TESTABLE[request.param]
 
 
 def pytest_configure(config):
@@ -32,7 +35,7 @@ def pytest_collection_modifyitems(items):
 
 def _has_turn(item):
     name = item.callspec.params.get("isa") if hasattr(item, "callspec") else None
-    if not isinstance(name, str) or name not in _ISAS:
+    if not isinstance(name, str) or name not in _NAMES:
         return True
     if chosen := os.environ.get("LITEJIT_TEST_ISAS"):
         return chosen == "all" or name in chosen.split(",")

@@ -6,16 +6,21 @@ def test_something(isa):  # the fixture deals the instruction sets
 
 import ctypes
 import dataclasses
+import functools
 import mmap
+import struct
 
 import numpy as np
+from llvmlite.binding import ObjectFileRef
 
 from litejit import ops
 from litejit.delegate import compiler, partition
 from litejit.delegate.executable import Executable
+from litejit.delegate.isa import host_features
 from litejit.graph import Graph, Module
 from litejit.ops.execution import initial_value
 from litejit.ops.reference import Reference
+from tests.delegate import emulator
 
 _NOISE = np.random.default_rng(0).integers(0, 256, 65537, np.uint8)
 _mprotect = ctypes.CDLL(None).mprotect
@@ -29,8 +34,8 @@ def check(model, isa, inputs=None, expected=None, *, threads=(1, 2), precision="
     """
     inputs = random_inputs(model) if inputs is None else inputs
     expected = Reference(_module(model))(*inputs) if expected is None else expected
-    for count in np.atleast_1d(threads):
-        for actual, wanted in zip(run(model, isa, inputs, int(count), precision), expected, strict=True):
+    for count in np.atleast_1d(threads).tolist():
+        for actual, wanted in zip(run(model, isa, inputs, count, precision), expected, strict=True):
             assert_matches(actual, wanted, tolerance)
 
 
@@ -82,7 +87,7 @@ def run(model, isa, inputs, threads=1, precision="float32", state=None):
         program = compiler.compile_graph(part, isa, threads, precision)
         arrays = [values[t] for t in part.inputs]
         arrays += [_noise(t.nbytes).view(t.dtype).reshape(t.shape) for t in part.outputs]
-        results, again = (_execute(program, arrays, at_end) for at_end in (True, False))
+        results, again = (execute(program, isa, arrays, at_end) for at_end in (True, False))
         for tensor, before, after, repeated in zip((*part.inputs, *part.outputs), arrays, results, again, strict=True):
             assert after.tobytes() == repeated.tobytes(), f"{tensor} depends on where it lies or on the arena's noise"
             if tensor in part.inputs and not tensor.variable:
@@ -91,14 +96,28 @@ def run(model, isa, inputs, threads=1, precision="float32", state=None):
     return [tensor.value if tensor.constant else (values | state)[tensor] for tensor in graph.outputs]
 
 
-def _execute(program, arrays, at_end):
+def execute(program, isa, arrays, at_end=True):
     """Copies of the arrays as one call leaves them."""
-    arrays = [guarded(array, at_end) for array in arrays]
-    arena = guarded(np.roll(_noise(program.arena_size), at_end), at_end)
-    weights = guarded(program.weights, at_end, writable=False)
-    if status := Executable(dataclasses.replace(program, weights=weights)).frame(arrays, arena).run():
+    assert not any(map(undefined_symbols, program.objects)), "the code calls a library"
+    arena = np.roll(_noise(program.arena_size), at_end)
+    if isa.needs <= host_features():
+        arrays = [guarded(array, at_end) for array in arrays]
+        program = dataclasses.replace(program, weights=guarded(program.weights, at_end, writable=False))
+        status = Executable(program).frame(arrays, guarded(arena, at_end)).run()
+    else:
+        status, arrays = emulator.execute(program, arrays, arena, at_end)
+    if status:
         raise IndexError(f"step {status - 1} met a bad index")
     return arrays
+
+
+@functools.lru_cache(maxsize=16)
+def undefined_symbols(code):
+    """What an ELF object needs from elsewhere."""
+    elf = ObjectFileRef.from_data(code)
+    tables = {part.name(): part.data() for part in elf.sections() if part.name() in (b".symtab", b".strtab")}
+    symbols = struct.iter_unpack("<I2xH16x", tables.get(b".symtab", b""))
+    return [tables[b".strtab"][name:].partition(b"\0")[0].decode() for name, section in symbols if name and not section]
 
 
 def guarded(array, at_end=True, writable=True):

@@ -1,0 +1,139 @@
+"""Running Arm code under qemu.
+
+The emulated process does one thing: it calls the function whose address and arguments it is sent. All the rest, such
+as loading code and setting guard pages, is done from here through its C library, on memory that both processes map.
+"""
+
+import atexit
+import mmap
+import os
+import shutil
+import struct
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from litejit.delegate import isa as isas
+from litejit.delegate.driver import Io
+from litejit.delegate.dsl import Function, Ptr, i64
+
+# The oldest core that has each instruction set, so that a newer instruction is caught.
+CPUS = {"neon": "cortex-a53", "neon-dotprod": "cortex-a76", "neon-i8mm": "max"}
+COMPILER, _LINKER, _QEMU = "aarch64-linux-gnu-gcc", "aarch64-linux-gnu-ld", "qemu-aarch64"
+AVAILABLE = sys.platform == "linux" and all(map(shutil.which, (COMPILER, _QEMU)))
+MISSING = "emulation needs Debian's qemu-user and gcc-aarch64-linux-gnu"
+
+_ARGUMENTS = 6
+_REQUEST = struct.Struct(f"q{_ARGUMENTS}q456s")  # a function, its arguments and a text; a pipe keeps 512 bytes whole
+_TEXT = -(1 << 62)  # as an argument, the address of that text
+_RTLD_NOW = 2
+
+
+def command(isa_name):
+    """What goes before an arm64 program to run it."""
+    return [_QEMU, "-L", "/usr/aarch64-linux-gnu", "-cpu", CPUS[isa_name]]
+
+
+def execute(program, arrays, arena, at_end):
+    """Run a program on one thread with each buffer against a guard page. Gives its status and the arrays after it."""
+    process = _process(program.isa)
+    run, _, *kernels = process.load(program.objects, program.symbols)
+    tables = [np.zeros(2 + len(kernels), np.int64), np.zeros(Io.TENSORS + len(arrays), np.int64)]
+    buffers = [*tables, program.schedule, program.weights, arena, *arrays]
+    page, spans = mmap.PAGESIZE, [buffer.nbytes + -buffer.nbytes % mmap.PAGESIZE for buffer in buffers]
+    guards = np.cumsum([0, *(span + page for span in spans)]).tolist()
+    size = guards[-1] + page
+    offsets = [
+        guard + page + (span - buffer.nbytes) * at_end
+        for guard, span, buffer in zip(guards, spans, buffers, strict=False)
+    ]
+
+    os.ftruncate(process.memory, size)
+    base = process.libc("mmap", 0, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, process.memory, 0)
+    model, io, schedule, weights, arena_address, *addresses = (base + offset for offset in offsets)
+    tables[0][:], tables[1][:] = [schedule, weights, *kernels], [1, 0, *addresses]
+    for buffer, offset in zip(buffers, offsets, strict=True):
+        os.pwrite(process.memory, buffer.tobytes(), offset)
+    for guard in guards:
+        assert process.libc("mprotect", base + guard, page, 0) == 0
+    status = process.call(run, model, arena_address, io, 0)
+    process.libc("munmap", base, size)
+    return status & 0xFFFFFFFF, [
+        np.frombuffer(os.pread(process.memory, array.nbytes, address - base), array.dtype).reshape(array.shape).copy()
+        for array, address in zip(arrays, addresses, strict=True)
+    ]
+
+
+@cache
+def _folder():
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    return Path(folder)
+
+
+@cache
+def _server():
+    """The program. It answers requests until its input ends; one for address 0 calls `dlsym`."""
+    k = Function("main", 0)
+    request = k.stack(_REQUEST.size)
+    k.declarations["dlsym"] = "declare ptr @dlsym(ptr, ptr)"
+    with k.forever() as leave_if:
+        leave_if(k.intrinsic("read", i64, None, k.index(0), request, k.index(_REQUEST.size)) <= 0)
+        function, *words = ((request + 8 * n).load(i64) for n in range(1 + _ARGUMENTS))
+        text = (request + 8 * (1 + _ARGUMENTS)).address
+        target = Ptr.at(function.equals(0).select(Ptr(k, "@dlsym").address, function))
+        arguments = ", ".join(str(word.equals(_TEXT).select(text, word)) for word in words)
+        request.store(k.value(i64, None, f"call i64 {target.base}({arguments})"))
+        k.intrinsic("write", i64, None, k.index(1), request, k.index(8))
+    (_folder() / "server.o").write_bytes(isas.named("neon").machine().object([k]))
+    subprocess.run([COMPILER, "server.o", "-o", "server"], cwd=_folder(), check=True)
+    return _folder() / "server"
+
+
+@cache
+def _shared_library(code):
+    """`-z defs` refuses code that calls anything outside itself."""
+    stem = _folder() / str(_shared_library.cache_info().misses)
+    stem.with_suffix(".o").write_bytes(code)
+    subprocess.run([_LINKER, "-shared", "-z", "defs", f"{stem}.o", "-o", f"{stem}.so"], check=True)
+    return f"{stem}.so"
+
+
+_processes = {}
+
+
+def _process(isa_name):
+    if isa_name not in _processes or _processes[isa_name].child.poll() is not None:
+        _processes[isa_name] = _Process(isa_name)
+    return _processes[isa_name]
+
+
+class _Process:
+    def __init__(self, isa_name):
+        self.memory, pipe = os.memfd_create("buffers"), subprocess.PIPE
+        self.child = subprocess.Popen(
+            [*command(isa_name), _server()], stdin=pipe, stdout=pipe, pass_fds=[self.memory], cwd=_folder()
+        )
+        self.symbol = cache(lambda library, name: self.call(0, library, name))
+        self._open = cache(lambda code: self.libc("dlopen", _shared_library(code), _RTLD_NOW))
+
+    def load(self, objects, symbols):
+        libraries = [self._open(code) for code in objects]
+        return [next(filter(None, (self.symbol(library, name) for library in libraries))) for name in symbols]
+
+    def libc(self, name, *arguments):
+        return self.call(self.symbol(0, name), *arguments)
+
+    def call(self, function, *arguments):
+        """One of the arguments may be a string."""
+        text = "".join(argument for argument in arguments if isinstance(argument, str))
+        words = [_TEXT if isinstance(argument, str) else argument for argument in arguments]
+        self.child.stdin.write(_REQUEST.pack(function, *words, *[0] * (_ARGUMENTS - len(words)), text.encode()))
+        self.child.stdin.flush()
+        answer = self.child.stdout.read(8)
+        assert answer, f"the emulated process died with status {self.child.wait()}"
+        return int.from_bytes(answer, "little", signed=True)

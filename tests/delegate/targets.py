@@ -1,0 +1,24 @@
+"""The instruction sets that the tests can run on this machine, natively or emulated."""
+
+from dataclasses import replace
+
+from litejit.delegate import isa as isas
+from litejit.delegate.isa import arm, x86
+from tests.delegate import emulator
+
+
+def _testable():
+    found = {isa.name: isa for isa in isas.runnable()}
+    if "avx512-vnni" in found:
+        found["cascade-lake"] = x86.AVX512_VNNI  # with none of its options
+        found["avx512"] = x86.AVX512
+        # The same instruction in its other encoding.
+        evex = replace(x86.AVX_VNNI, needs=x86.AVX2.needs | {"avx512vl", "avx512vnni"})
+        found.setdefault("avx-vnni", evex)
+    for isa in arm.ISAS if emulator.AVAILABLE else ():
+        found.setdefault(isa.name, isa.using(frozenset(isa.options)))
+    return found
+
+
+TESTABLE = _testable()
+BEST = isas.runnable()[-1]
