@@ -25,8 +25,8 @@ class Engine:
         self.options = options
         self.target = _target(options)
         self._first = self._find(Request())
-        # This parses the file, unless it has a stored plan and so is known to be sound. Plans that call the user's
-        # functions hold only until others are registered, so they are neither shared nor stored.
+        # This parses the file, unless it has a plan and so is known to be sound. Plans that call the user's functions
+        # hold only until others are registered, so they are neither shared nor stored.
         if self._first is None and source.has_custom_operators:
             self.source = source.private()
 
@@ -40,7 +40,10 @@ class Engine:
     def plan(self, graph: int, shapes: Sequence[Shape], outputs: tuple[int, ...] | None = None) -> tuple[Plan, int]:
         """The plan for inputs of these shapes, and how many times it must run to cover their rows."""
         request, rows = self.request(graph, tuple(shapes), outputs)
-        plan = self._find(request) or self._make(request)
+        plan = self.source.plans.get((self.target, request))
+        if plan is None:
+            with PLANNING:
+                plan = self._find(request) or self._make(request)
         if self.options.strict:
             _refuse_reference(plan)
         return plan, rows
@@ -55,48 +58,48 @@ class Engine:
 
         from litejit.runtime.batching import Batching, choose_batching
 
-        row = Request(graph, tuple((1, *shape[1:]) for shape in shapes))
-        batching = self.source.batching.get(row) or self.source.batching.put(
-            row, choose_batching(self.source.module, row)
-        )
+        row_shapes = tuple((1, *shape[1:]) for shape in shapes)
+        row = Request(graph, None if row_shapes == declared else row_shapes)
+        batching = self.source.batching.get(row)
+        if batching is None:
+            with PLANNING:
+                batching = self.source.batching.put(row, choose_batching(self.source.module, row))
         if batching is Batching.AS_WRITTEN:
             return whole, 1
         if batching is Batching.WIDEN and rows:
             return row._replace(outputs=outputs, batch=rows), 1
-        return Request(graph, None if row.shapes == declared else row.shapes, outputs), rows
+        return row._replace(outputs=outputs), rows
 
     def specialize(self, request: Request) -> Graph:
         from litejit.runtime.shapes import specialize
 
-        return specialize(self.source.module, request)
-
-    def _make(self, request: Request) -> Plan:
-        from litejit.runtime.planner import make_plan
-
         with PLANNING:
-            if plan := self.source.plans.get((self.target, request)):  # another thread made it while we waited
-                return plan
-            graph = self.specialize(request)
-            plan = make_plan(graph, self.source.module.graphs[request.graph], self.target)
-            self.source.plans.put((self.target, request), plan)
-        key = self._key(request)
-        if key and (request == Request(request.graph) or self.source.stored_plans < _PLANS_STORED):
-            self.source.stored_plans += 1
-            cache.store(key, to_entry(plan, graph))
-        return plan
+            return specialize(self.source.module, request)
 
     def _find(self, request: Request) -> Plan | None:
         """A plan that is in memory or on the disk."""
         if plan := self.source.plans.get((self.target, request)):
             return plan
-        key = self._key(request)
+        key = self._disk_key(request)
         entry = cache.load(key) if key else None
         if entry is None:
             return None
-        self.source.stored_plans += 1
-        return self.source.plans.put((self.target, request), from_entry(entry, lambda: self.specialize(request)))
+        with PLANNING:
+            self.source.stored_plans += 1
+            return self.source.plans.put((self.target, request), from_entry(entry, lambda: self.specialize(request)))
 
-    def _key(self, request: Request) -> str | None:
+    def _make(self, request: Request) -> Plan:
+        from litejit.runtime.planner import make_plan
+
+        graph = self.specialize(request)
+        plan = make_plan(graph, self.source.module.graphs[request.graph], self.target)
+        key = self._disk_key(request)
+        if key and (request == Request(request.graph) or self.source.stored_plans < _PLANS_STORED):
+            self.source.stored_plans += 1
+            cache.store(key, to_entry(plan, graph))
+        return self.source.plans.put((self.target, request), plan)
+
+    def _disk_key(self, request: Request) -> str | None:
         digest = self.source.digest
         return f"{digest} {self.target} {request}" if digest and self.target and self.options.cache else None
 

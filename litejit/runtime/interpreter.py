@@ -17,7 +17,7 @@ from litejit.runtime import details
 from litejit.runtime.arguments import find_signature, in_order
 from litejit.runtime.details import Details
 from litejit.runtime.engine import Engine
-from litejit.runtime.locks import new_lock
+from litejit.runtime.locks import Locked
 from litejit.runtime.options import Options
 from litejit.runtime.session import Session
 from litejit.runtime.source import open_source
@@ -34,7 +34,7 @@ class OpResolverType(enum.Enum):
     BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
 
 
-class Interpreter:
+class Interpreter(Locked):
     """A drop-in for `tflite_runtime.interpreter.Interpreter`. Calls from several threads take turns.
 
     The keyword-only arguments are those of `litejit.load`. The last five `experimental_` ones tune LiteRT's own
@@ -74,7 +74,7 @@ class Interpreter:
         self._session = Session(Engine(open_source(os.fsdecode(model_path) if model_path else model), options))
         self._main = Subgraph(self._session, 0, experimental_preserve_all_tensors)
         self._subgraphs = {0: self._main}
-        self._lock = new_lock()
+        self._new_lock()
         self._views: set[int] = set()
 
     def allocate_tensors(self) -> None:
@@ -147,7 +147,8 @@ class Interpreter:
         return {name: value for name, value in vars(self).items() if name not in ("_lock", "_views")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=new_lock(), _views=set())
+        vars(self).update(state, _views=set())
+        self._new_lock()
 
     # TFLite's private methods, which programs call all the same.
 

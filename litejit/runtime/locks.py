@@ -9,22 +9,23 @@ import weakref
 # Held while a plan is made. A fork waits for it, so that no child inherits LLVM in the middle of a compile.
 PLANNING = threading.RLock()
 
-_locks: weakref.WeakSet[threading.Lock] = weakref.WeakSet()
+
+class Locked:
+    """Has a `_lock` that is free in a forked child, where the thread that held it does not exist."""
+
+    def _new_lock(self) -> None:
+        self._lock = threading.Lock()
+        _owners.add(self)
 
 
-def new_lock() -> threading.Lock:
-    """A lock that is free in a forked child, where the thread that held it does not exist."""
-    lock = threading.Lock()
-    _locks.add(lock)
-    return lock
+_owners: weakref.WeakSet[Locked] = weakref.WeakSet()
 
 
-def _release_in_child() -> None:
+def _free_in_child() -> None:
     PLANNING.release()
-    for lock in _locks:
-        if lock.locked():
-            lock.release()
+    for owner in list(_owners):
+        owner._new_lock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=PLANNING.acquire, after_in_parent=PLANNING.release, after_in_child=_release_in_child)
+    os.register_at_fork(before=PLANNING.acquire, after_in_parent=PLANNING.release, after_in_child=_free_in_child)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike
 from litejit.graph import Module, Tensor
 from litejit.runtime.arguments import as_input, find_signature, find_tensor, in_order
 from litejit.runtime.engine import Engine
-from litejit.runtime.locks import new_lock
+from litejit.runtime.locks import Locked
 from litejit.runtime.options import Options
 from litejit.runtime.session import Session, Variables
 from litejit.runtime.source import ModelLike, open_source
@@ -52,7 +51,7 @@ def load(
     return Model(Engine(source, Options(threads, precision, isa, reference, strict, cache)), graph, chosen)
 
 
-class Model:
+class Model(Locked):
     """Arrays in, arrays out. Any number of threads may call it at once; a model with state takes them in turn."""
 
     def __init__(
@@ -60,7 +59,8 @@ class Model:
     ) -> None:
         self.engine = engine
         self.graph_index, self._chosen = graph, outputs
-        self._turns = new_lock() if engine.stateful(graph) else None
+        self._stateful = engine.stateful(graph)
+        self._new_lock()
         self._idle = [self._new_caller(variables)]
         self.inputs: tuple[Tensor, ...] = engine.declared(graph).inputs
         self.outputs: tuple[Tensor, ...] = (
@@ -77,12 +77,12 @@ class Model:
         """The file's graphs, signatures and metadata."""
         return self.engine.source.module
 
-    @cached_property
+    @property
     def input_names(self) -> tuple[str, ...]:
         """The names that a call takes as keywords: the signature's, or else the tensors' own."""
         return self._names(self.inputs, "inputs")
 
-    @cached_property
+    @property
     def output_names(self) -> tuple[str, ...]:
         return self._names(self.outputs, "outputs")
 
@@ -93,8 +93,8 @@ class Model:
 
     def run(self, inputs: Sequence[ArrayLike]) -> list[np.ndarray]:
         """A list of outputs from a list of inputs, however many there are of each."""
-        if self._turns:
-            with self._turns:
+        if self._stateful:
+            with self._lock:
                 return self._idle[0].run(inputs)
         try:
             caller = self._idle.pop()
@@ -116,8 +116,8 @@ class Model:
 
     def reset(self) -> None:
         """Forget the state that earlier calls left, such as an LSTM's."""
-        if self._turns:
-            with self._turns:
+        if self._stateful:
+            with self._lock:
                 self._idle = [self._new_caller()]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -127,9 +127,9 @@ class Model:
         return f"<litejit.Model {list(self.inputs)} -> {list(self.outputs)}>"
 
     def _state(self) -> Variables:
-        if not self._turns:
+        if not self._stateful:
             return {}
-        with self._turns:
+        with self._lock:
             return self._idle[0].session.snapshot()
 
     def _new_caller(self, variables: Variables | None = None) -> _Caller:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from litejit.delegate.executable import Executable
 from litejit.delegate.program import Program
 from litejit.graph import Graph, Node, Shape, Tensor
-from litejit.runtime.locks import PLANNING
 
 
 class Request(NamedTuple):
@@ -33,14 +31,13 @@ class Target(NamedTuple):
 class Compiled:
     """A partition that the delegate runs in one native call."""
 
-    program: Program
+    executable: Executable
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
 
-    @cached_property
-    def executable(self) -> Executable:
-        with PLANNING:
-            return Executable(self.program)
+    @property
+    def program(self) -> Program:
+        return self.executable.program
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +66,7 @@ class Plan:
     stages: tuple[Stage, ...]
     declared: Graph  # the inputs and outputs as the file has them, with no nodes
 
-    @cached_property
+    @property
     def native(self) -> Compiled | None:
         """The only stage, if one native call takes the inputs to the outputs and keeps no state."""
         if len(self.stages) != 1 or not isinstance(stage := self.stages[0], Compiled):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from litejit.delegate import compiler, isa, partition
+from litejit.delegate.executable import Executable
 from litejit.graph import Graph
 from litejit.runtime.plan import Compiled, Plan, Reference, Stage, Target
 from litejit.runtime.shapes import check_arena
@@ -23,6 +24,6 @@ def _delegated(graph: Graph, target: Target) -> Iterator[Stage]:
             program = compiler.compile_graph(part, isa.select(target.isa), target.threads, target.precision)
             arenas += program.arena_size
             check_arena(arenas)
-            yield Compiled(program, part.inputs, part.outputs)
+            yield Compiled(Executable(program), part.inputs, part.outputs)
         else:
             yield Reference(part.node, part.reason)

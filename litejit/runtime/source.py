@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import weakref
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -44,13 +43,13 @@ class Source:
         assert self._module is not None
         return self._module
 
-    @cached_property
+    @property
     def has_custom_operators(self) -> bool:
         from litejit.ops import Unknown
 
         return any(isinstance(node.op, Unknown) for graph in self.module.graphs for node in graph.nodes)
 
-    @cached_property
+    @property
     def has_variables(self) -> bool:
         return any(
             tensor.variable or tensor.dtype == object for graph in self.module.graphs for tensor in graph.tensors

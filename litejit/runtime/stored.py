@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from litejit.delegate.cache import Entry
+from litejit.delegate.executable import Executable
 from litejit.graph import Graph, Quantization, Tensor
 from litejit.runtime.plan import Compiled, Plan, Reference, Stage
 
@@ -41,7 +42,7 @@ def from_entry(entry: Entry, specialize: Callable[[], Graph]) -> Plan:
         if "node" in stage:
             return Reference(graph.nodes[stage["node"]], stage["reason"])
         inputs, outputs = (tuple(tensors[number] for number in stage[end]) for end in ("inputs", "outputs"))
-        return Compiled(next(programs), inputs, outputs)
+        return Compiled(Executable(next(programs)), inputs, outputs)
 
     stages = tuple(restore(stage) for stage in entry.layout["stages"])
     return Plan(graph.inputs, graph.outputs, stages, _restore_ends(entry.layout["declared"]))

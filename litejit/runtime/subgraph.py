@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -43,15 +43,15 @@ class Subgraph:
         return self.session.engine.source.module.graphs[self.index]
 
     def tensor(self, index: int) -> Tensor:
-        if not isinstance(index, Integral):
-            raise TypeError(f"a tensor index is an integer, not {type(index).__name__}")
+        index = operator.index(index)
         ends = (tensor for tensor in self.declared.inputs + self.declared.outputs if tensor.index == index)
         return next(ends, None) or find_tensor(self.graph, index)
 
     def resize(self, index: int, shape: Shape, strict: bool = False) -> None:
-        tensor = self.tensor(index)
-        if tensor not in self.declared.inputs:
-            raise ValueError(f"tensor {index} ({tensor.name!r}) is not an input, so it cannot be resized")
+        inputs = {tensor.index: tensor for tensor in self.declared.inputs}
+        tensor = inputs.get(operator.index(index))
+        if tensor is None:
+            raise RuntimeError(f"tensor {index} cannot be resized: the inputs are tensors {list(inputs)}")
         if shape == self.shapes[index]:
             return
         check_shape(shape, tensor.dtype, f"input {tensor.name!r}")

@@ -69,8 +69,8 @@ def _some_rows(batches: Sequence[np.ndarray], rows: int, start: int, count: int 
 
 def new_workspace(plan: Plan, rows: int, variable: Callable[[Tensor], np.ndarray], context: Context) -> Workspace:
     """`variable` gives the array that holds a variable tensor."""
-    if plan.native and rows:
-        return _Native(plan, rows, plan.native)
+    if rows and (stage := plan.native):
+        return _Native(plan, rows, stage)
     staged = _Staged(plan, variable, context)
     return staged if rows == 1 else _RowByRow(staged, rows)
 

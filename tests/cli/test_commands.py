@@ -1,0 +1,155 @@
+"""run, inspect, verify and cache, and the command that holds them."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+import litejit
+from litejit import cli
+from litejit.format import write
+from litejit.runtime.verify import Verifier
+from tests.runtime import graphs
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+X = (PIXELS - 128).view(np.int8)[None]
+LABELS = ["ant", "bee", "cat", "dog", "eel"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "classifier", "calculator":
+        (tmp_path / f"{name}.tflite").write_bytes(getattr(graphs, name)())
+    (tmp_path / "labels.txt").write_text("\n".join(LABELS))
+    (tmp_path / "two.txt").write_text("yes\nno")
+    (tmp_path / "junk.npy").write_text("junk")
+    Image.fromarray(PIXELS).save("photo.png")
+    np.save("x.npy", X)
+    np.save("row.npy", np.float32([[1, 2, 3, 4]]))
+    np.savez("named.npz", y=np.ones((1, 4)), x=np.float32([[1, 2, 3, 4]]))
+    return tmp_path
+
+
+def litejit_says(line, status=0):
+    result = CliRunner().invoke(cli.main, line.split(), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+def test_help_lists_the_commands_and_imports_none_of_them():
+    code = "import sys; from litejit.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    *text, modules = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+    assert {line.split()[0] for line in text if line} >= set(cli.COMMANDS)
+    assert not {"numpy", "llvmlite", "rich", "litejit.runtime"} & set(modules.split())
+
+
+@pytest.mark.parametrize("name", cli.COMMANDS)
+def test_every_command_has_help(name):
+    assert "Usage:" in litejit_says(f"{name} --help")
+
+
+def test_run_saves_what_load_gives():
+    assert "classes: int8[1, 5]" in litejit_says("run classifier.tflite x.npy -o y.npy")
+    assert_array_equal(np.load("y.npy"), litejit.load("classifier.tflite")(X), strict=True)
+
+
+@pytest.mark.parametrize(("files", "expected"), [("row.npy row.npy", [1, 4, 9, 16]), ("named.npz", [1, 2, 3, 4])])
+def test_run_takes_several_inputs_in_order_or_by_name(files, expected):
+    litejit_says(f"run calculator.tflite {files} --signature multiply -o out.npz")
+    assert np.load("out.npz")["result"].tolist() == [expected]
+
+
+def test_run_prints_a_photos_top_classes():
+    scores = litejit.load("classifier.tflite")(X)[0] + 128.0
+    lines = litejit_says("run classifier.tflite photo.png --labels labels.txt --top 2").splitlines()[1:]
+    best = np.argsort(-scores, kind="stable")[:2]
+    assert [line.split() for line in lines] == [[f"{scores[at] / 256:.4f}", str(at), LABELS[at]] for at in best]
+
+
+@pytest.mark.parametrize(
+    ("model", "photo", "label"),
+    [
+        ("mobilenet_v1_0.25_128_qu8", "parrot.jpg", "macaw"),
+        ("mobilenet_v1_0.25_224_fp32", "parrot.jpg", "macaw"),
+        ("ssd_mobilenet_v1_coco_qu8", "chelsea.png", "cat"),
+    ],
+)
+def test_run_uses_the_labels_packed_in_a_model(model, photo, label, shared, folder):
+    (folder / "corpus").symlink_to(shared / "corpus")
+    assert litejit_says(f"run corpus/models/{model}.tflite corpus/photos/{photo} --top 1").endswith(f"  {label}\n")
+
+
+ERRORS = {
+    "run nowhere.tflite x.npy": "cannot open 'nowhere.tflite'",
+    "run mobilenet_v9_qs8 x.npy": "not a built-in model",
+    "run photo.png x.npy": "tflite",
+    "run classifier.tflite nowhere.npy": "cannot read nowhere.npy: No such file",
+    "run classifier.tflite junk.npy": "not a whole .npy",
+    "run classifier.tflite labels.txt": "not an image",
+    "run classifier.tflite row.npy": "was given an array of shape [1, 4]",
+    "run classifier.tflite photo.png photo.png": "one file too many",
+    "run classifier.tflite photo.png --labels two.txt": "2 labels, but the model has 5 classes",
+    "run calculator.tflite row.npy": "takes the inputs ['x', 'y']",
+    "run calculator.tflite photo.png photo.png": "not a batch of grey or RGB images",
+    "inspect classifier.tflite --shapes 1,16,16,3": "node 2 (RESHAPE)",
+    "inspect classifier.tflite --isa z80": "unknown instruction set",
+}
+
+
+@pytest.mark.parametrize(("line", "cause"), ERRORS.items(), ids=ERRORS)
+def test_an_error_is_a_message_that_names_the_cause(line, cause):
+    output = litejit_says(line, status=1)
+    assert "Error: " in output and cause in output
+
+
+def test_inspect_shows_the_ends_the_partitions_and_the_reasons(folder):
+    litejit.register_operator("Left", lambda x, options: x)
+    (folder / "left.tflite").write_bytes(graphs.with_custom("Left"))
+    rows = [line.split() for line in litejit_says("inspect left.tflite").splitlines()]
+    assert rows[1][:5] == ["input", "0", "input_0", "float32", "[1,"]
+    assert [row[:4] for row in rows[5:8]] == [["0", "0", "0", "ADD"], ["1", "-", "1", "Left"], ["2", "1", "2", "MUL"]]
+    assert " ".join(rows[6][4:]) == "reference: Left has no kernel"
+    assert "once for each of 4 rows" in litejit_says("inspect classifier.tflite --shapes 4,8,8,3")
+
+
+def test_names_from_a_file_cannot_steer_the_terminal(folder):
+    module = graphs.classifier_module()
+    (signature,) = module.signatures.values()
+    signature = replace(signature, inputs={"[red]\x1b[2J": 0}, outputs={"\x1b]0;": signature.outputs["classes"]})
+    (folder / "odd.tflite").write_bytes(write(replace(module, signatures={"\x07": signature})))
+    output = litejit_says("inspect odd.tflite") + litejit_says("run odd.tflite x.npy")
+    assert "[red]\\x1b[2J" in output and not {"\x1b", "\x07"} & set(output)
+
+
+def test_inspect_shows_a_steps_assembly():
+    one, every = (
+        litejit_says("inspect classifier.tflite --asm --step 0"),
+        litejit_says("inspect classifier.tflite --asm"),
+    )
+    assert one.startswith("# step 0: CONV_2D") and "\tret" in one
+    assert every.startswith(one) and "SOFTMAX" in every and "SOFTMAX" not in one
+
+
+@pytest.mark.parametrize("flags", ["", "photo.png", "--shapes 2,8,8,3 --seed 1", "--tflite"])
+def test_verify_agrees(flags):
+    assert litejit_says(f"verify classifier.tflite {flags}").endswith(": 5 tensors bit for bit\n")
+
+
+def test_verify_names_the_first_node_that_parts(monkeypatch):
+    reference = Verifier.reference
+    monkeypatch.setattr(Verifier, "reference", lambda self: {at: x ^ (at > 5) for at, x in reference(self).items()})
+    assert "part at node 2 (RESHAPE)" in litejit_says("verify classifier.tflite", status=1)
+
+
+def test_cache_shows_and_clears(folder, monkeypatch):
+    monkeypatch.setenv("LITEJIT_CACHE_DIR", str(folder / "cache"))
+    litejit.load(graphs.classifier(11))
+    assert f"folder   {folder / 'cache'}\nentries  1\n" in litejit_says("cache")
+    assert "removed  1\n" in litejit_says("cache clear")
+    assert "entries  0\n" in litejit_says("cache show")

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import litejit
+from litejit import ops
+from litejit.format import Builder, read, write
+from litejit.runtime import workspace
+from litejit.runtime.batching import Batching, choose_batching
+from litejit.runtime.plan import Request
+from tests.runtime import graphs
+from tests.runtime.graphs import chain, inputs_for
+
+
+def reshape(*sizes):
+    return ops.Reshape(), np.int32(sizes)
+
+
+def centred(*last_steps):
+    """x less its mean over the rows."""
+    builder = Builder()
+    x = builder.input((1, 4))
+    y = builder.apply(ops.Sub(), x, builder.apply(ops.Mean(keep_dims=True), x, np.int32([0])))
+    for op, constant in last_steps:
+        y = builder.apply(op, y, constant)
+    return write(builder.graph(y))
+
+
+def first_row_only():
+    begin, end, strides = np.int32([[0, 1], [1, 3], [1, 1]])
+    return chain((1, 4), (ops.StridedSlice(), begin, end, strides))
+
+
+ROWS = {
+    "activations dominate": (graphs.classifier, Batching.REPEAT),
+    "weights dominate": (graphs.dense, Batching.WIDEN),
+    "a RESHAPE that would swallow the batch": (lambda: chain((1, 4, 6), reshape(1, -1, 2)), Batching.REPEAT),
+    "the batch folded away and back": (
+        lambda: chain((1, 4, 6), reshape(24), (ops.Softmax(beta=1.0),), reshape(1, 24)),
+        Batching.REPEAT,
+    ),
+    "a slice exported for one row": (first_row_only, Batching.REPEAT),
+    "two inputs with an open batch": (graphs.calculator, Batching.REPEAT),
+}
+
+
+@pytest.mark.parametrize("slow", [False, True], ids=["delegate", "reference"])
+@pytest.mark.parametrize(("make", "batching"), ROWS.values(), ids=ROWS)
+def test_each_row_equals_its_single_run(make, batching, slow):
+    assert choose_batching(read(make()), Request()) is batching
+    model = litejit.load(make(), reference=slow)
+    for rows in 3, 0, 8:
+        batch = inputs_for(model, rows)
+        results = model.run(batch)
+        assert [result.shape for result in results] == [(rows, *y.shape[1:]) for y in model.outputs]
+        for row in range(rows):
+            for result, single in zip(results, model.run([x[row : row + 1] for x in batch]), strict=True):
+                assert_array_equal(result[row : row + 1], single)
+
+
+AS_WRITTEN = {
+    "a mean over the rows": centred,
+    "the rows reversed": lambda: chain((1, 4), (ops.ReverseV2(), np.int32([0]))),
+    "an open dimension that is time": lambda: chain(
+        (1, 4), reshape(1, -1), (ops.Softmax(beta=1.0),), reshape(-1, 4), signature=(-1, 4)
+    ),
+}
+
+
+@pytest.mark.parametrize("make", AS_WRITTEN.values(), ids=AS_WRITTEN)
+def test_rows_that_meet_run_as_the_file_says(make):
+    model = litejit.load(make())
+    (x,) = inputs_for(model, 3)
+    assert_allclose(model(x), ops.Reference(read(make()))(x)[0], atol=1e-6)
+    assert not np.allclose(model(x)[:1], model(x[:1]))
+
+
+@pytest.mark.parametrize("make", [lambda: centred(reshape(1, 4)), lambda: chain((1, 4), reshape(2, 2))])
+def test_an_unsafe_batch_names_the_operator_and_shapes(make):
+    with pytest.raises(ValueError, match=r"\(RESHAPE\).*\[3, 4\].*cannot be reshaped to \[\d, \d\]"):
+        litejit.load(make())(np.zeros((3, 4)))
+
+
+def test_repeating_compiles_nothing(compiles):
+    model = litejit.load(graphs.classifier())
+    for rows in range(1, 40, 3):
+        model(*inputs_for(model, rows))
+    assert len(compiles) == 1
+
+
+def test_a_long_batch_goes_in_pieces(monkeypatch):
+    model = litejit.load(graphs.classifier())
+    (x,) = inputs_for(model, 50)
+    monkeypatch.setattr(workspace, "_WORK_PER_CALL", 300_000)
+    assert_array_equal(model(x), np.concatenate([model(row[None]) for row in x]))
+
+
+def test_a_batch_past_the_memory_limit_is_refused():
+    x = np.broadcast_to(np.int8(0), (2**25, 8, 8, 3))
+    with pytest.raises(ValueError, match="the limit is 4,294,967,296"):
+        litejit.load(graphs.classifier())(x)

@@ -1,0 +1,95 @@
+"""Plans are made once: shared in the process, bounded in number, and kept on the disk."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import litejit
+from litejit import ops
+from litejit.delegate import cache
+from tests.runtime import graphs
+from tests.runtime.graphs import inputs_for
+
+
+def samples(length):
+    return np.zeros((1, 1, length, 4), np.int8)
+
+
+def test_instances_share_code_and_weights(compiles, allocated):
+    interpreters = [allocated(bytearray(graphs.classifier())) for _ in range(8)]
+    model = litejit.load(graphs.classifier(), cache=False)
+    plans = {interpreter._main.workspace.plan for interpreter in interpreters}
+    assert plans == {model.engine.plan(0, [(1, 8, 8, 3)])[0]}
+    assert len(compiles) == 1
+
+
+def test_known_shapes_compile_nothing_and_passing_ones_are_forgotten(compiles):
+    model = litejit.load(graphs.audio())
+    for length in [*range(10, 20)] * 2:
+        model(samples(length))
+    assert len(compiles) == 10
+    for length in [*range(20, 40), 10]:
+        model(samples(length))
+    assert len(compiles) == 31
+    assert len(cache.entries()) == 4
+
+
+MODELS = {
+    "native": graphs.classifier,
+    "stateful": graphs.accumulator,
+    "reference nodes between partitions": lambda: graphs.chain(
+        (1, 4), (ops.Add(), np.float32([1])), (ops.Cumsum(), np.array(1, np.int32)), (ops.Mul(), np.float32([2]))
+    ),
+}
+
+
+@pytest.mark.parametrize("make", MODELS.values(), ids=MODELS)
+def test_a_stored_plan_compiles_nothing_and_gives_the_same(make, compiles):
+    def run():
+        model = litejit.load(make())
+        ends = [
+            (x.name, x.index, x.shape, x.dtype, x.quantization and x.quant.scale) for x in model.inputs + model.outputs
+        ]
+        return ends, [model(*inputs_for(model)) for _ in range(2)]
+
+    cold_ends, cold = run()
+    assert compiles
+    compiles.clear()
+    warm_ends, warm = run()
+    assert not compiles
+    assert warm_ends == cold_ends
+    assert_array_equal(warm, cold)
+
+
+def test_each_target_has_its_own_entry_and_cache_false_has_none(compiles):
+    litejit.load(graphs.classifier(), cache=False)
+    assert not cache.entries()
+    litejit.load(graphs.classifier(), isa="portable")
+    litejit.load(graphs.classifier(9), isa="portable")
+    litejit.load(graphs.classifier(), isa="portable")
+    assert len(cache.entries()) == 2
+    assert len(compiles) == 3
+
+
+WARM_START = """
+import sys, numpy as np, litejit
+x = np.zeros((1, 8, 8, 3), np.int8)
+print(litejit.load(sys.argv[1])(x).tolist())
+interpreter = litejit.Interpreter(sys.argv[1])
+interpreter.allocate_tensors()
+interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
+interpreter.invoke()
+print(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]).tolist())
+print([name for name in ("litejit.format", "litejit.ops", "litejit.delegate.kernels") if name in sys.modules])
+"""
+
+
+def test_a_warm_start_neither_parses_the_model_nor_imports_the_kernels(compiles, tmp_path):
+    path = tmp_path / "model.tflite"
+    path.write_bytes(graphs.classifier())
+    expected = str(litejit.load(path)(np.zeros((1, 8, 8, 3), np.int8)).tolist())
+    printed = subprocess.check_output([sys.executable, "-c", WARM_START, path], text=True)
+    assert printed.splitlines() == [expected, expected, "[]"]
