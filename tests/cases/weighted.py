@@ -1,0 +1,196 @@
+"""Convolutions, FULLY_CONNECTED and BATCH_MATMUL."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from litejit import ops
+from litejit.graph import Quantization
+from litejit.ops import Activation, Padding
+from tests.cases.case import BYTES, MAIN_TYPES, QUANTIZED, levels
+
+WIDTHS = (1, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129)  # around every vector width
+
+
+@dataclass(frozen=True)
+class Layer:
+    size: tuple = (7, 9)
+    depth: int = 12  # input channels
+    channels: int = 20  # output channels; a depthwise layer has depth * multiplier
+    kernel: tuple = (3, 3)
+    stride: tuple = (1, 1)
+    dilation: tuple = (1, 1)
+    padding: Padding = Padding.SAME
+    activation: Activation = Activation.NONE
+    batch: int = 1
+    groups: int = 1
+    multiplier: int = 1
+    bias: bool = True
+    per_channel: bool = True
+    extremes: tuple = ()  # for inputs and weights, "min" or "max": every value at that end of its type
+    options: tuple = ()  # more of the operator's, as pairs
+
+
+WINDOWS = {
+    "3x3": Layer(),
+    "1x1": Layer(kernel=(1, 1)),
+    "1x1 with stride 2": Layer(kernel=(1, 1), stride=(2, 2)),
+    "5x5": Layer(kernel=(5, 5)),
+    "even kernel": Layer(kernel=(2, 4)),
+    "valid": Layer(padding=Padding.VALID),
+    "stride 2 on odd sides": Layer(stride=(2, 2)),
+    "stride 2 on even sides": Layer(size=(8, 10), stride=(2, 2)),
+    "5x5 with stride 2, valid": Layer(size=(12, 11), kernel=(5, 5), stride=(2, 2), padding=Padding.VALID),
+    "unequal strides": Layer(stride=(3, 2), batch=2),
+    "kernel larger than the image": Layer(size=(3, 2), kernel=(7, 7)),
+    "single pixel": Layer(size=(1, 1)),
+    "single row": Layer(size=(1, 41), kernel=(1, 5)),
+    "single column": Layer(size=(41, 1), kernel=(5, 1), stride=(2, 1)),
+    "first layer": Layer(size=(17, 22), depth=3, channels=32, stride=(2, 2), activation=Activation.RELU6),
+}
+DILATED = {
+    "dilated": Layer(dilation=(2, 3)),
+    "dilated, strided and valid": Layer(size=(13, 14), dilation=(3, 2), stride=(2, 3), padding=Padding.VALID),
+    "dilated past the image": Layer(dilation=(12, 12)),
+}
+COMMON = {
+    **{activation.name: Layer(activation=activation) for activation in list(Activation)[1:4]},
+    "batch": Layer(batch=3),
+    "one scale": Layer(per_channel=False),
+}
+EXTREMES = {
+    f"{x} inputs, {w} weights": Layer(depth=64, extremes=(x, w)) for x in ("min", "max") for w in ("min", "max")
+}
+FAMILIES = {
+    "conv": {
+        **WINDOWS,
+        **DILATED,
+        "two groups": Layer(groups=2),
+        "a group for each input channel": Layer(groups=12, channels=24, stride=(2, 1)),
+        **{
+            f"1x1 from {d} to {c}": Layer(kernel=(1, 1), depth=d, channels=c)
+            for d, c in zip(WIDTHS, WIDTHS[::-1], strict=True)
+        },
+        **{f"3x3 with {width} channels": Layer(size=(4, 5), depth=width, channels=width) for width in WIDTHS[::3]},
+    },
+    "depthwise": {
+        **WINDOWS,
+        **DILATED,
+        "multiplier 2": Layer(multiplier=2),
+        "multiplier 8 of one channel": Layer(depth=1, multiplier=8, stride=(2, 2)),
+        "multiplier 3": Layer(depth=7, multiplier=3, padding=Padding.VALID),
+        **{f"{width} channels": Layer(depth=width, stride=(1 + width % 2,) * 2) for width in WIDTHS},
+    },
+    "transpose_conv": {**WINDOWS, "no bias": Layer(bias=False, stride=(2, 2))},
+    "fully_connected": {
+        "no bias": Layer(bias=False),
+        "keeps its rank": Layer(options=(("keep_num_dims", True),)),
+        "one deep row": Layer(size=(1, 1), depth=1031, channels=37),
+        **{
+            f"from {d} to {c}": Layer(size=(1, 2), depth=d, channels=c)
+            for d, c in zip(WIDTHS, WIDTHS[::-1], strict=True)
+        },
+    },
+}
+
+
+def _operator(family, layer):
+    options = dict(layer.options, fused_activation_function=layer.activation)
+    if family == "fully_connected":
+        return ops.FullyConnected(**options), (layer.channels, layer.depth)
+    window = (layer.padding, *layer.stride)
+    if family == "transpose_conv":
+        return ops.TransposeConv(*window, **options), (layer.channels, *layer.kernel, layer.depth)
+    if family == "conv":
+        shape = (layer.channels, *layer.kernel, layer.depth // layer.groups)
+        return ops.Conv2D(*window, *layer.dilation, **options), shape
+    shape = (1, *layer.kernel, layer.depth * layer.multiplier)
+    return ops.DepthwiseConv2D(*window, *layer.dilation, layer.multiplier, **options), shape
+
+
+def _node(maker, op, x, weights, bias, output):
+    if not isinstance(op, ops.TransposeConv):
+        return maker.node(op, [x, weights, bias], output)
+    sides = zip(x.shape[1:3], (op.stride_h, op.stride_w), weights.shape[1:3], strict=True)
+    size = [n * stride if op.padding == Padding.SAME else (n - 1) * stride + kernel for n, stride, kernel in sides]
+    shape = np.int32([x.shape[0], *size, weights.shape[0]])
+    return maker.node(op, [shape, weights, x, *([bias] if bias else [])], output)
+
+
+def weighted(maker, family, kind, layer):
+    """`kind` is the activations' type, or "hybrid"."""
+    op, shape = _operator(family, layer)
+    dtype = "float32" if kind == "hybrid" else kind
+    weight_type = kind if kind in MAIN_TYPES else "int8"
+    channels = shape[op.channel_axis]
+    depth = np.prod(shape) // channels
+    inputs, values = maker.values((layer.batch, *layer.size, layer.depth), dtype), maker.values(shape, weight_type)
+    for array, end in zip((inputs, values), layer.extremes, strict=False):
+        array[...] = getattr(np.iinfo(array.dtype), end)
+    x = maker.feed(inputs)
+
+    scales = maker.random.uniform(0.5, 1.5, channels if layer.per_channel and kind != "uint8" else 1)
+    scales /= 64 * (depth if layer.extremes else np.sqrt(depth))  # so that outputs are about as large as inputs
+    quantization = Quantization.of(scales, maker.between(96, 160) if kind == "uint8" else 0, op.channel_axis)
+    if kind == "float32":
+        weights = maker.builder.constant((values / (2 * np.sqrt(depth))).astype(dtype))
+    else:
+        weights = maker.builder.constant(values, quantization)
+
+    bias = maker.values((channels,), "float32", (-1, 1))
+    if dtype == "float32":
+        bias = maker.constant(bias)
+    else:
+        steps = quantization.scales * x.quant.scale
+        bias = (bias / steps).astype("int64" if kind == "int16" else "int32")
+        bias = maker.builder.constant(bias, Quantization.of(steps))
+    return _node(maker, op, x, weights, bias if layer.bias else None, maker.output(dtype))
+
+
+def boundaries(maker, family, dtype, multiplier, activation):
+    """A ramp of sums through the points at which the output steps, for an exact or else a very small multiplier."""
+    layer = Layer(depth=64, channels=64, kernel=(1, 1), activation=activation)
+    op, shape = _operator(family, layer)
+    middle = 128 * (dtype == "uint8")
+    ramp = np.broadcast_to((np.arange(256) - 128 + middle).reshape(1, 16, 16, 1), (1, 16, 16, 64))
+    scales = (0.5, 0.25) if multiplier else maker.random.uniform(0.01, 0.02, 2)
+    x = maker.feed(ramp.astype(dtype), scales[0], middle)
+    ones = np.ones(shape) if family == "depthwise" else np.eye(64).reshape(shape)
+    weights = maker.constant((ones + middle).astype(dtype), scales[1], middle)
+    step = x.quant.scale * weights.quant.scale
+    output = maker.output(dtype, step / (multiplier or 2**-21 * maker.random.uniform(1, 2)), middle)
+    sums = (np.arange(-96, 96, 3) + 0.5) * float(output.quant.scale) / float(step)
+    return _node(
+        maker, op, x, weights, maker.builder.constant(sums.round().astype("int32"), Quantization.of(step)), output
+    )
+
+
+def batch_matmul(maker, kind, first, second, options):
+    dtype = "float32" if kind == "hybrid" else kind
+    a = maker.input(first, dtype)
+    b = maker.constant(maker.values(second, "int8"), zero_point=0) if kind == "hybrid" else maker.input(second, dtype)
+    return maker.node(ops.BatchMatmul(**options), [a, b], maker.output(dtype, 128 / levels(dtype)))
+
+
+def recipes():
+    for family, own in FAMILIES.items():
+        for dtype in MAIN_TYPES:
+            for name, layer in (own | COMMON | (EXTREMES if dtype in BYTES else {})).items():
+                yield f"{family}/{dtype}/{name}", weighted, family, dtype, layer
+        for kind in "int16", "hybrid":
+            for name, layer in (COMMON | {"strided": Layer(stride=(2, 2), depth=16)}).items():
+                if kind == "hybrid" and (family == "transpose_conv" or (family == "depthwise" and name == "one scale")):
+                    continue
+                layer = replace(layer, per_channel=False) if family == "fully_connected" else layer
+                yield f"{family}/{kind}/{name}", weighted, family, kind, layer
+        for dtype in BYTES:
+            for multiplier in None, 2**-6, 0.25, 0.5, 0.75, 1.0, 1.5:
+                for activation in Activation.NONE, Activation.RELU:
+                    name = f"{family}/{dtype}/rounding boundaries at {multiplier or 'tiny'}, {activation.name}"
+                    yield name, boundaries, family, dtype, multiplier, activation
+    layer = Layer(per_channel=False, options=(("asymmetric_quantize_inputs", True),))
+    yield "fully_connected/hybrid/asymmetric", weighted, "fully_connected", "hybrid", layer
+    for kind in "float32", *QUANTIZED[1:], "hybrid":
+        yield f"batch_matmul/{kind}/plain", batch_matmul, kind, (2, 5, 19), (2, 19, 7), {}
+        yield f"batch_matmul/{kind}/broadcast", batch_matmul, kind, (3, 1, 5, 19), (2, 7, 19), {"adj_y": True}
+        yield f"batch_matmul/{kind}/transposed", batch_matmul, kind, (2, 19, 5), (19, 33), {"adj_x": True}
