@@ -1,4 +1,4 @@
-"""Requantization as one or two float multiply-adds, proved equal to the fixed-point rescale.
+"""Requantization as one to three float multiply-adds, proved equal to the fixed-point rescale.
 
 Requantization is a monotone step function of the accumulator with at most 255 steps. Another monotone function that
 agrees with it at each step and just below it is equal to it everywhere, and that is checked here for each channel.
@@ -11,6 +11,8 @@ does. Results are negative, which makes their high halves what `Isa.narrow` want
 One line fails where a 24-bit slope is too coarse, and where steps on both sides of zero must round away from it. Then
 a first line maps each step to a multiple of some period, whose choice refines the slope, and a second divides by the
 period. The second one's slope is a little too steep, so that its steps slip by one unit just where zero is.
+That leaves little choice of period, so where the slope is still too coarse a third line first multiplies by a small
+integer, exactly.
 """
 
 from __future__ import annotations
@@ -21,26 +23,31 @@ import numpy as np
 
 from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, Multiplier
 
+MOST_LINES = 3
 CENTRE = 3 << 22  # the middle of the range in which floats are the integers
 BITS_OF_ZERO = int(np.float32(CENTRE).view(np.int32)) - CENTRE  # an integer in that range + this = its bits
 _MARGIN = 2.0**-28  # covers float64's rounding in the checks below
 _LONGEST_PERIOD = 13  # as a power of two: all 255 steps must fit between two slips
-_ATTEMPTS = 16  # periods to try
+_LARGE = 0x7E000000  # the bits of a float that is still far from infinite
+# Changes to the period, and gains, in the order in which they are tried.
+_ATTEMPTS = (
+    *((change, 1) for change in (0, 1, -1, 2, -2, 3)),
+    *((0, gain) for gain in (3, 5, 7, 9, 11)),
+    (-3, 1),
+    (1, 3),
+)
 _BATCH = 256  # channels at a time, which keeps the tables of steps in cache
+
+_Line = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Lines:
-    """With x = the bits of `start` + accumulator, the result is the low half of fma(fma(x, *first), *second)."""
+    """x starts as the bits of `start` + accumulator, and passes through its lines; the result is its low half."""
 
     start: np.ndarray  # int32
-    first: np.ndarray  # float32 [2, channels]: slopes and sums; (1, 0) for a channel that needs one line only
-    second: np.ndarray
-    proved: np.ndarray  # whether each channel has lines at all
-
-    @property
-    def single(self) -> np.ndarray:
-        return (self.first[0] == 1) & (self.first[1] == 0)
+    lines: np.ndarray  # float32 [MOST_LINES, 2, channels]: slopes and sums, the last line first
+    count: np.ndarray  # how many lines each channel needs, or 0 if none were found; spare ones change nothing
 
 
 def prove(multiplier: Multiplier, least: np.ndarray, most: np.ndarray, zero: int, low: int, high: int) -> Lines:
@@ -51,17 +58,19 @@ def prove(multiplier: Multiplier, least: np.ndarray, most: np.ndarray, zero: int
     mantissa, exponent = (np.broadcast_to(part, least.shape) for part in multiplier)
     scale = np.ldexp(1.0, np.maximum(exponent, 0))
     fits = (mantissa >= 0) & (least * scale >= INT32_MIN) & (most * scale <= INT32_MAX) & (low < high)
-    table, proved, candidates = np.zeros((5, len(least))), np.zeros(len(least), bool), np.flatnonzero(fits)
-    for part in (candidates[start : start + _BATCH] for start in range(0, len(candidates), _BATCH)):
+    start, count = np.zeros((2, len(least)), np.int64)
+    lines, candidates = np.zeros((MOST_LINES, 2, len(least))), np.flatnonzero(fits)
+    for part in (candidates[first : first + _BATCH] for first in range(0, len(candidates), _BATCH)):
         steps = _Steps(mantissa[part], exponent[part], least[part], most[part], zero, low, high)
-        table[:, part], proved[part] = steps.solve()
-    start, first, second = (table[0] + BITS_OF_ZERO).astype(np.int64), table[1:3], table[3:]
+        steps.solve()
+        start[part], lines[..., part], count[part] = steps.start + BITS_OF_ZERO, steps.lines, steps.count
     for bits in start + least, start + most:
         # Far from the steps the lines need only be monotone, and give what 16 bits can hold.
-        x = bits.clip(0, 0x7F000000).astype(np.int32).view(np.float32).astype(np.float64)
-        proved &= (bits > 0) & (np.abs((x * first[0] + first[1]) * second[0] + second[1] + CENTRE) < 32000)
-        proved &= bits < 0x7F000000
-    return Lines(start.astype(np.int32), first.astype(np.float32), second.astype(np.float32), proved)
+        x = bits.clip(0, _LARGE).astype(np.int32).view(np.float32).astype(np.float64)
+        for slope, sum_ in lines[::-1]:
+            x = x * slope + sum_
+        count *= (bits > 0) & (bits < _LARGE) & (np.abs(x + CENTRE) < 32000)
+    return Lines(start.astype(np.int32), lines.astype(np.float32), count)
 
 
 class _Steps:
@@ -79,7 +88,6 @@ class _Steps:
         edges = -(((1 << 30) - (shifted << 31)) // np.maximum(mantissa << np.maximum(exponent, 0), 1)[:, None])
         reached, missed = edges <= most[:, None], edges > least[:, None]
         lowest, highest = high - missed.sum(1), low + reached.sum(1)
-        self.flat = np.where(lowest == highest, lowest, -1)  # the one value of a channel that has no step
         self.middle = (lowest + highest + 1) // 2
         self.kinked = (lowest < zero) & (zero < highest) & (self.bits > 0)
         self.origin = np.take_along_axis(edges, np.maximum(self.middle - low - 1, 0)[:, None], 1)[:, 0]
@@ -89,35 +97,31 @@ class _Steps:
         self.below = np.where(missed, np.minimum(edges - 1, most[:, None]) - self.origin[:, None], -np.inf)
         self.reach = np.maximum(np.where(reached, self.at, 0).max(1), -np.where(missed, self.below, 0).min(1))
 
-    def solve(self) -> tuple[np.ndarray, np.ndarray]:
-        """A column for each channel with its start and its two lines, and whether they were found."""
-        table = np.array([[CENTRE], [1.0], [0], [0], [-CENTRE]]).repeat(len(self.flat), 1)
-        table[0] -= self.origin
-        table[4] -= self.flat
-        open_ = self.flat < 0
+        # What is found so far.
+        self.start, self.count = CENTRE - self.origin, (lowest == highest).astype(np.int64)
+        self.lines = np.zeros((MOST_LINES, 2, len(least)))
+        self.lines[1:, 0], self.lines[0, 1] = 1, -CENTRE - lowest  # right for a channel that has no step
+
+    def solve(self) -> None:
         for nudge in (0, 1, -1):
-            self._try_one_line(table, open_, np.flatnonzero(open_ & ~self.kinked), nudge)
-        for attempt in range(_ATTEMPTS):
-            self._try_two_lines(table, open_, np.flatnonzero(open_), attempt)
-        return table, ~open_
+            if (which := np.flatnonzero((self.count == 0) & ~self.kinked)).size:
+                slope = nudged(self.slope[which], nudge)
+                good, start, sum_ = self._fit(which, slope, self.levels + CENTRE)
+                self._keep(which, good, start, [(-slope, -sum_)])
+        for change, gain in _ATTEMPTS:
+            if (which := np.flatnonzero(self.count == 0)).size:
+                self._try_period(which, change, gain)
 
-    def _try_one_line(self, table: np.ndarray, open_: np.ndarray, which: np.ndarray, nudge: int) -> None:
-        if which.size:
-            slope = nudged(self.slope[which], nudge)
-            good, start, sum_ = self._fit(which, slope, self.levels + CENTRE)
-            table[:, which[good]] = np.stack([start, slope * 0 + 1, slope * 0, -slope, -sum_])[:, good]
-            open_[which[good]] = False
+    def _keep(self, which: np.ndarray, good: np.ndarray, start: np.ndarray, lines: list[_Line]) -> None:
+        self.start[which[good]], self.count[which[good]] = start[good], len(lines)
+        self.lines[: len(lines), :, which[good]] = np.array(lines)[..., good]
 
-    def _try_two_lines(self, table: np.ndarray, open_: np.ndarray, which: np.ndarray, attempt: int) -> None:
-        if not which.size:
-            return
-        kinked, bits = self.kinked[which], self.bits[which]
+    def _try_period(self, which: np.ndarray, change: int, gain: int) -> None:
         # The reference slips by 2^-bits of a step, so a kinked channel's period must stay close to 2^bits.
-        change = (attempt + 1) // 2 * (-1) ** attempt
-        natural = 1 << bits.clip(1, _LONGEST_PERIOD)
+        kinked, bits = self.kinked[which], self.bits[which]
         coarse = bits < 7
-        period = natural + np.where(coarse, 0, 2 * change)
-        slope = nudged(self.slope[which] * period, np.where(coarse, change, 0))
+        period = (1 << bits.clip(1, np.where(kinked, 20, _LONGEST_PERIOD))) + np.where(coarse, 0, 2 * change)
+        slope = nudged(self.slope[which] * period / gain, np.where(coarse, change, 0))
 
         steep = (1 / period * (1 + 3 * 2.0**-23)).astype(np.float32)
         steep = (steep.view(np.int32) | 1).view(np.float32).astype(np.float64)  # an odd mantissa meets no ties
@@ -126,26 +130,30 @@ class _Steps:
         offset = np.floor(slips / drift + 0.5) - np.where(kinked, self.zero, self.middle[which])
         levels = np.floor((self.levels + offset[:, None] - 0.5) / steep[:, None]) + 1
 
-        good, start, sum_ = self._fit(which, slope, levels)
-        good &= (levels[:, 0] > 1 << 23) & (levels[:, -1] < 1 << 24)
-        table[:, which[good]] = np.stack([start, slope, sum_, -steep, offset - CENTRE])[:, good]
-        open_[which[good]] = False
+        good, start, sum_ = self._fit(which, slope, levels.clip(1 << 23, 1 << 24), gain)
+        stretch = [(np.full_like(slope, gain), np.full_like(slope, (1 - gain) * CENTRE))] if gain > 1 else []
+        self._keep(which, good, start, [(-steep, offset - CENTRE), (slope, sum_), *stretch])
 
     def _fit(
-        self, which: np.ndarray, slope: np.ndarray, levels: np.ndarray
+        self, which: np.ndarray, slope: np.ndarray, levels: np.ndarray, gain: int = 1
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A start and a sum with which round((start + a) * slope + sum) reaches each level exactly at its step."""
-        middle = np.broadcast_to(levels, (len(which), len(self.levels)))[:, len(self.levels) // 2]
-        heights = levels - (middle + 0.5)[:, None]
-        above = (heights - self.at[which] * slope[:, None]).max(1) + _MARGIN
-        under = (heights - self.below[which] * slope[:, None]).min(1) - _MARGIN
+        """A start and a sum with which round(x * slope + sum) reaches each level exactly at its step.
+
+        Here x = CENTRE + gain * (start + a - CENTRE). Gives first whether they were found.
+        """
+        levels = np.broadcast_to(levels, (len(which), len(self.levels)))
+        middle = levels[np.arange(len(which)), np.maximum(self.middle[which] - self.levels[0], 0)]
+        heights, rise, base = levels - (middle + 0.5)[:, None], slope * gain, CENTRE * slope
+        above = (heights - self.at[which] * rise[:, None]).max(1) + _MARGIN
+        under = (heights - self.below[which] * rise[:, None]).min(1) - _MARGIN
         target = (above + under) / 2
-        start = CENTRE + shift_onto(target - CENTRE * slope, slope, (under - above) / 2)
-        whole = np.round(target - start * slope)
-        value, sum_ = start * slope + whole, whole + middle
+        shift = shift_onto(target - base, rise, (under - above) / 2)
+        whole = np.round(target - base - shift * rise)
+        value, sum_ = base + shift * rise + whole, whole + middle
         good = (above < value) & (value < under) & (sum_ == sum_.astype(np.float32))
-        good &= np.abs(start - CENTRE) + self.reach[which] < 1 << 22
-        return good, start - self.origin[which], sum_
+        good &= gain * (np.abs(shift) + self.reach[which]) < 1 << 22
+        good &= np.abs(middle + value - CENTRE) + rise * self.reach[which] < (1 << 22) - 1
+        return good, CENTRE + shift - self.origin[which], sum_
 
 
 def nudged(slope: np.ndarray, units: np.ndarray | int) -> np.ndarray:

@@ -19,8 +19,8 @@ from litejit.delegate.kernels.rescale import rescale
 Sums = Sequence[Sequence[Var]]  # by pixel, then by vector of channels
 
 # How a block's sums become values. Row 0 of its parameters is where the sums start. The others are, for FLOAT, the
-# per-channel operands; for the lines, the second line and then the first; for EXACT, the mantissa and the exponent.
-Mode = IntEnum("Mode", "FLOAT ONE_LINE TWO_LINES EXACT", start=0)
+# per-channel operands; for the lines, the slope and the sum of each, the last first; for EXACT, the multiplier.
+Mode = IntEnum("Mode", "FLOAT ONE_LINE TWO_LINES THREE_LINES EXACT", start=0)
 Constant = IntEnum("Constant", "LOW HIGH PADDING ZERO", start=0)  # 32 bits each, with narrower values repeated
 
 
@@ -118,18 +118,17 @@ class Writer:
 
     def _requantize(self, block: Block, sums: Sums) -> None:
         """Leave each value, as an unsigned one that may still need clamping, where `Isa.narrow` takes it."""
-        for row, modes in (3, {Mode.TWO_LINES}), (1, {Mode.ONE_LINE, Mode.TWO_LINES}):
-            if modes & set(self.finish.modes):
-                with self._only_in(block, modes):
-                    for vector in range(self.vectors):
-                        slope, sum_ = (self._parameter(block, row + i, vector, f32) for i in (0, 1))
-                        for pixel in sums:
-                            pixel[vector].value = fma(pixel[vector].value.view(f32), slope, sum_).view(i32)
+        for line in range(max(set(self.finish.modes) - {Mode.EXACT}, default=0), 0, -1):
+            with self._only_in(block, set(range(line, Mode.EXACT))):
+                for vector in range(self.vectors):
+                    slope, sum_ = (self._parameter(block, row, vector, f32) for row in (2 * line - 1, 2 * line))
+                    for pixel in sums:
+                        pixel[vector].value = fma(pixel[vector].value.view(f32), slope, sum_).view(i32)
         if Mode.EXACT in self.finish.modes:
             with self._only_in(block, {Mode.EXACT}):
                 self._rescale(block, sums)
 
-    def _only_in(self, block: Block, modes: set[Mode]) -> AbstractContextManager[None]:
+    def _only_in(self, block: Block, modes: set[int]) -> AbstractContextManager[None]:
         if modes >= set(self.finish.modes):
             return nullcontext()
         return self.k.when(((self.k.index(sum(1 << mode for mode in modes)) >> block.mode) & 1).differs(0))

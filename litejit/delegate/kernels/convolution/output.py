@@ -13,7 +13,7 @@ from litejit.delegate.kernels.convolution.blocks import Packed
 from litejit.delegate.kernels.convolution.finish import Finish, Mode
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.layouts import Layout
-from litejit.delegate.lines import prove
+from litejit.delegate.lines import MOST_LINES, prove
 from litejit.delegate.plan import Address, Locator
 from litejit.graph import Node, Tensor
 
@@ -112,10 +112,9 @@ class Output:
         least = start + positive * lowest + (total - positive) * highest
         most = start + positive * highest + (total - positive) * lowest
         lines = prove(multiplier, least, most, self._zero, self._low, self._high)
-        starts = (start + lines.start).astype(np.int32)
-        rows[Mode.TWO_LINES] = np.vstack([starts, lines.second.view(np.int32), lines.first.view(np.int32)])
-        rows[Mode.ONE_LINE] = rows[Mode.TWO_LINES][:3]
-        return np.where(lines.proved, np.where(lines.single, Mode.ONE_LINE, Mode.TWO_LINES), Mode.EXACT), rows
+        table = np.vstack([(start + lines.start).astype(np.int32), *lines.lines.view(np.int32)])
+        rows |= {Mode(count): table[: 1 + 2 * count] for count in range(1, MOST_LINES + 1)}
+        return np.where(lines.count, lines.count, Mode.EXACT), rows
 
 
 def _limits(type: Type) -> tuple[int, int]:

@@ -91,11 +91,11 @@ def prove_product(node: Node[ops.Binary], multiplier: Multiplier) -> Proof | Non
     zeros = np.array([zero(node.input(0)), zero(node.input(1))])
     corners = np.outer(*(np.array([0, 255]) - centre for centre in zeros)).reshape(1, 4)
     found = lines.prove(multiplier, corners.min(1), corners.max(1), zero(node.output), *bounds(node))
-    if found is None:
+    count = int(found.count[0])
+    if count not in (1, 2):
         return None
-    single = found.single.all()
-    parts = found.start, found.second if single else found.first, found.second, zeros.repeat(2).astype(np.int16)
-    return Product(1 if single else 2), b"".join(part.tobytes() for part in parts)
+    parts = found.start, found.lines[count - 1], found.lines[0], zeros.repeat(2).astype(np.int16)
+    return Product(count), b"".join(part.tobytes() for part in parts)
 
 
 def prove_sum(node: Node[ops.Binary]) -> Proof | None:
@@ -149,4 +149,4 @@ def _place(slope: float, above: float, under: float, middle: float, reach: float
 def _matches(bits: np.ndarray, slope: float, sum_: float, wanted: np.ndarray, low: int, high: int) -> bool:
     # float64 holds the product of two float32 exactly, and the sum too once the centre is taken from it.
     y = np.rint(bits.astype(np.int32).view(np.float32).astype(np.float64) * slope + (sum_ - lines.CENTRE))
-    return bool(-(2**15) <= y.min() and y.max() < 2**15 and np.array_equal(y.clip(low, high), wanted))
+    return bool(y.min() >= -(2**15) and y.max() < 2**15 and np.array_equal(y.clip(low, high), wanted))
