@@ -90,7 +90,7 @@ class Softmax(Normalization):
         return np.minimum(rounding_shift(high_multiply(inverse, powers), shift) + low, high)
 
     def _compute_int16(self, node: Node, distance: np.ndarray) -> np.ndarray:
-        exp, one_over_one_plus = _int16_tables()
+        exp, one_over_one_plus = int16_tables()
         powers = lookup.interpolate(exp, saturate(rescale(-distance, *self.multiplier(node)) + 32767, 16))
         total = powers.sum(-1, keepdims=True)
         length = bit_length(total)
@@ -100,7 +100,7 @@ class Softmax(Normalization):
 
 
 @cache
-def _int16_tables() -> tuple[np.ndarray, np.ndarray]:
+def int16_tables() -> tuple[np.ndarray, np.ndarray]:
     """exp(x) on [-10, 0], and 1 / (1 + x) on [0, 1]."""
     result = np.float32(2 / 65535), 0
     return (

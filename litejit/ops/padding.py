@@ -142,16 +142,20 @@ class Blocked(Movement):
 class SpaceToBatchNd(Blocked):
     """Pads, and makes each position in a block an image of its own."""
 
+    def fill(self, node: Node) -> int:
+        """The stored value of the border."""
+        return _zero(node.output)
+
     def output_shape(self, node: Node) -> Shape:
         blocks = self.blocks(node)
         batch, *sizes, channels = _padded_shape(node.input().shape, self.borders(node))
         counts, rests = zip(*map(divmod, sizes, blocks), strict=True)
         require(not any(rests), f"blocks of {blocks} do not tile a padded size of {sizes}")
-        _zero(node.output)
+        self.fill(node)
         return (batch * math.prod(blocks), *counts, channels)
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
-        x, shape = _pad(arrays[0], self.borders(node), _zero(node.output)), node.output.shape
+        x, shape = _pad(arrays[0], self.borders(node), self.fill(node)), node.output.shape
         tiled = [size for pair in zip(shape[1:-1], self.blocks(node), strict=True) for size in pair]
         return x.reshape(len(x), *tiled, shape[-1]).transpose(self.order(node)).reshape(shape)
 

@@ -88,6 +88,12 @@ class Isa:
         """f32 to the nearest f16."""
         return x.to(f16) if self.converts_halves else portable.to_half(x)
 
+    def convert(self, x: Vec, type: Type) -> Vec:
+        """`x.to(type)`, where either side may be f16 if the other is f32."""
+        if x.type is type:
+            return x
+        return self.from_half(x) if x.type is f16 else self.to_half(x) if type is f16 else x.to(type)
+
     @cache  # noqa: B019 - compiled kernels are kept by the ISA's identity, so each variant must exist once
     def using(self, features: frozenset[str]) -> Isa:
         """This ISA with those of its options that are among the features."""
