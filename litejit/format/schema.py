@@ -55,7 +55,8 @@ class _Probe:
 
     def __getattr__(self, method: str) -> Callable[[int, Any, Any], None]:
         def record(slot: int, _: Any, default: Any) -> None:
-            self.field = Field(slot, method.removeprefix("Prepend").removesuffix("Slot"), default)
+            kind = method.removeprefix("Prepend").removesuffix("Slot")
+            self.field = Field(slot, kind, bool(default) if kind == "Bool" else default)
 
         return record
 

@@ -141,7 +141,10 @@ def write_table(builder: flatbuffers.Builder, kind: str, /, **values: Any) -> Of
     builder.StartObject(max((field.slot for field in fields.values()), default=-1) + 1)
     for name, value in values.items():
         slot, field_kind, default = fields[name]
-        getattr(builder, f"Prepend{field_kind}Slot")(slot, value, default)
+        try:
+            getattr(builder, f"Prepend{field_kind}Slot")(slot, value, default)
+        except TypeError as error:  # which flatbuffers raises for a number that is out of range
+            raise ValueError(f"cannot write {name} of {kind}: {error}") from error
     return Offset(builder.EndObject())
 
 

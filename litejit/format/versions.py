@@ -81,7 +81,7 @@ def version(node: Node) -> int:
 def _needs(node: Node) -> Iterator[int]:
     name = node.op.name
     x, weights = node.optional(_MAIN_INPUT.get(name, 0)), node.optional(1)
-    if x is None:
+    if x is None or not node.outputs:
         return
     yield _BY_TYPE.get(name, {}).get(x.dtype.name, 1)
     yield from (needed for option, needed in _BY_OPTION.get(name, {}).items() if getattr(node.op, option, 0))
@@ -109,5 +109,5 @@ def _needs(node: Node) -> Iterator[int]:
             yield 2
         case "BATCH_TO_SPACE_ND" | "SPACE_TO_BATCH_ND" if len(x.shape) != 4:
             yield 3
-        case "UNIDIRECTIONAL_SEQUENCE_LSTM" if x.dtype == np.float32 and node.input(2).dtype != np.float32:
-            yield 2
+        case "UNIDIRECTIONAL_SEQUENCE_LSTM" if x.dtype == np.float32 and (gate := node.optional(2)):
+            yield 2 if gate.quantization else 1

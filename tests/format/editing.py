@@ -6,6 +6,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from litejit import ops
 from litejit.format import Builder, write
+from litejit.format.table import write_table
 from litejit.graph import Quantization
 
 INPUT, WEIGHTS, BIAS, HIDDEN, OUTPUT = range(5)
@@ -72,3 +73,38 @@ def sparse(values, order, levels, blocks=(), shape=(4, 4)):
     sparsity = made("SparsityParameters", traversalOrder=order, blockMap=list(blocks), dimMetadata=levels)
     weights = {"sparsity": sparsity, "shape": list(shape)}
     return {"weights": weights, "weights_buffer": {"data": np.int8(values).view(np.uint8)}}
+
+
+def metadata_for(label_file):
+    """TFLITE_METADATA that names the first output's label file."""
+    builder = flatbuffers.Builder()
+    table = write_table(builder, "AssociatedFile", name=label_file, type=2)
+    table = write_table(builder, "TensorMetadata", associated_files=[table])
+    table = write_table(builder, "SubGraphMetadata", output_tensor_metadata=[table])
+    builder.Finish(write_table(builder, "ModelMetadata", subgraph_metadata=[table]), b"M001")
+    return bytes(builder.Output())
+
+
+ROWS = [dense_level(4), compressed_level([0, 2, 2, 3, 5], [0, 3, 1, 0, 2])]
+NONZERO = [1, -2, 7, -8, 3]
+
+# Other ways to store WEIGHT_VALUES.
+PACKED_WEIGHTS = {
+    "int4": {"weights": {"type": 17}, "weights_buffer": {"data": [0x01, 0xE0, 0, 0, 0x70, 0, 0x08, 0x03]}},
+    "compressed rows": sparse(NONZERO, [0, 1], ROWS),
+    "compressed columns": sparse(
+        [1, -8, 7, 3, -2], [1, 0], [dense_level(4), compressed_level([0, 2, 3, 4, 5], [0, 3, 2, 3, 0])]
+    ),
+    "blocks of 1x2": sparse(
+        [1, 0, 0, -2, 0, 7, -8, 0, 3, 0],
+        [0, 1, 2],
+        [dense_level(4), compressed_level([0, 2, 2, 3, 5], [0, 1, 0, 0, 1]), dense_level(2)],
+        blocks=[1],
+    ),
+    "blocks of 2x2": sparse(
+        [1, 0, 0, 0, 0, -2, 0, 0, 0, 7, -8, 0, 0, 0, 3, 0],
+        [0, 1, 2, 3],
+        [dense_level(2), compressed_level([0, 2, 4], [0, 1, 0, 1]), dense_level(2), dense_level(2)],
+        blocks=[0, 1],
+    ),
+}

@@ -13,7 +13,10 @@ from tests.format.editing import (
     BIAS,
     HIDDEN,
     INPUT,
+    NONZERO,
     OUTPUT,
+    PACKED_WEIGHTS,
+    ROWS,
     WEIGHT_VALUES,
     WEIGHTS,
     compressed_level,
@@ -27,8 +30,6 @@ from tests.format.editing import (
 )
 
 NAN, INF = float("nan"), float("inf")
-ROWS = [dense_level(4), compressed_level([0, 2, 2, 3, 5], [0, 3, 1, 0, 2])]
-NONZERO = [1, -2, 7, -8, 3]
 
 
 def signature(graph=0, tensor=INPUT):
@@ -175,28 +176,7 @@ def test_weights_are_read_only_views_of_the_file(wrap):
     assert not weights.flags.writeable
 
 
-STORED_WEIGHTS = {
-    "int4": {"weights": {"type": 17}, "weights_buffer": {"data": [0x01, 0xE0, 0, 0, 0x70, 0, 0x08, 0x03]}},
-    "compressed rows": sparse(NONZERO, [0, 1], ROWS),
-    "compressed columns": sparse(
-        [1, -8, 7, 3, -2], [1, 0], [dense_level(4), compressed_level([0, 2, 3, 4, 5], [0, 3, 2, 3, 0])]
-    ),
-    "blocks of 1x2": sparse(
-        [1, 0, 0, -2, 0, 7, -8, 0, 3, 0],
-        [0, 1, 2],
-        [dense_level(4), compressed_level([0, 2, 2, 3, 5], [0, 1, 0, 0, 1]), dense_level(2)],
-        blocks=[1],
-    ),
-    "blocks of 2x2": sparse(
-        [1, 0, 0, 0, 0, -2, 0, 0, 0, 7, -8, 0, 0, 0, 3, 0],
-        [0, 1, 2, 3],
-        [dense_level(2), compressed_level([0, 2, 4], [0, 1, 0, 1]), dense_level(2), dense_level(2)],
-        blocks=[0, 1],
-    ),
-}
-
-
-@pytest.mark.parametrize("changes", STORED_WEIGHTS.values(), ids=STORED_WEIGHTS)
+@pytest.mark.parametrize("changes", PACKED_WEIGHTS.values(), ids=PACKED_WEIGHTS)
 def test_packed_weights_come_out_dense(changes):
     assert_array_equal(read(edited(**changes)).main.tensors[WEIGHTS].value, WEIGHT_VALUES, strict=True)
 

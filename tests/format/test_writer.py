@@ -11,6 +11,7 @@ from litejit.format import Builder, attachments, options, read, schema, write
 from litejit.format.versions import version
 from litejit.graph import Module, Signature
 from tests import oracle
+from tests.format import seeds
 from tests.format.editing import INPUT, OUTPUT, two_layers, unpack
 
 BUILT_IN = sorted(ops.OPERATORS.keys() & schema.numbers("BuiltinOperator").keys())
@@ -51,6 +52,18 @@ def test_a_real_model_written_again_gives_the_same_results(shared, name):
     inputs = [np.random.default_rng(0).uniform(0, 9, x.shape).astype(x.dtype) for x in module.main.inputs]
     for ours, theirs in zip(oracle.run(written, *inputs), oracle.run(content, *inputs), strict=True):
         assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("package", ["tflite_runtime", "ai_edge_litert"])
+def test_every_operator_is_written_at_a_version_that_the_peers_have(package):
+    interpreter = pytest.importorskip(f"{package}.interpreter").Interpreter
+    for content in seeds.one_node_models().values():
+        assert interpreter(model_content=content).get_output_details()
+
+
+def test_reading_loses_nothing_that_was_written():
+    for name, content in seeds.one_node_models().items():
+        assert write(read(content)) == content, name
 
 
 def test_versions_are_those_of_the_converter(shared):

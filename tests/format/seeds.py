@@ -1,0 +1,77 @@
+"""The sound models that mutations start from: one for each operator and type, and a few with more structure."""
+
+import io
+import zipfile
+from functools import cache
+
+import numpy as np
+
+from litejit import ops
+from litejit.format import Builder, write
+from litejit.graph import Module, Signature, Tensor
+from tests.cases import CASES
+from tests.format import editing
+from tools.harness.layers import RELU6, Layers
+
+LONGEST = 2**14
+
+
+@cache
+def one_node_models():
+    smallest = {}
+    for case in sorted(CASES.values(), key=lambda case: -sum(tensor.nbytes for tensor in case.graph.tensors)):
+        node = case.graph.nodes[-1]
+        smallest[f"{node.op.name}_{node.input(node.op.data_input).dtype}"] = case
+    return {name: case.model for name, case in sorted(smallest.items()) if len(case.model) <= LONGEST}
+
+
+@cache
+def models():
+    """Files by name."""
+    files = one_node_models() | {f"block_{kind}": _block(kind) for kind in ("fp32", "fp16", "qs8", "qu8")}
+    files |= {f"weights_{name}": editing.edited(**changes) for name, changes in editing.PACKED_WEIGHTS.items()}
+    return files | {"branches": _branches(), "variable": _variable(), "described": _described()}
+
+
+def _block(kind):
+    """Most of what the planner fuses: padding, an inverted residual, squeeze-and-excite and a classifier."""
+    net = Layers()
+    x = net.apply(ops.Pad(), net.input((1, 9, 9, 3)), np.int32([[0, 0], [1, 1], [1, 1], [0, 0]]))
+    source = net.conv(x, 4, 3, stride=2, activation=RELU6)
+    x = net.depthwise(net.apply(ops.HardSwish(), net.conv(source, 8)), activation=RELU6)
+    x = net.apply(ops.Mul(), x, net.apply(ops.Logistic(), net.conv(net.mean(x, keep_dims=True), 8)))
+    x = net.pool(net.apply(ops.Add(), source, net.conv(x, 4)), 2, 2)
+    return net.file(net.apply(ops.Softmax(), net.dense(net.apply(ops.Reshape(), x, np.int32([1, -1])), 5)), kind)
+
+
+def _branches():
+    graphs, main = [], Builder()
+    for op in ops.Relu(), ops.Neg():
+        branch = Builder()
+        graphs.append(branch.graph(branch.apply(op, branch.input((4,)))))
+    choice = ops.If(then_subgraph_index=1, else_subgraph_index=2)
+    y = main.apply(choice, main.input((), np.bool_), main.input((4,)), dtype=np.float32, shape=(4,))
+    return write(Module((main.graph(y), *graphs)))
+
+
+def _variable():
+    main, setup = Builder(), Builder()
+    main.node(ops.CallOnce(init_subgraph_index=1), [], [])
+    handles = [
+        graph.node(ops.VarHandle(shared_name="sum"), [], [Tensor("", np.dtype(object), ())]) for graph in (main, setup)
+    ]
+    setup.node(ops.AssignVariable(), [*handles[1], np.ones(4, np.float32)], [], infer=False)
+    total = main.apply(
+        ops.Add(), main.input((4,)), main.apply(ops.ReadVariable(), *handles[0], dtype=np.float32, shape=(4,))
+    )
+    main.node(ops.AssignVariable(), [*handles[0], total], [], infer=False)
+    return write(Module((main.graph(total), setup.graph([]))))
+
+
+def _described():
+    attachments = io.BytesIO()
+    with zipfile.ZipFile(attachments, "w") as archive:
+        archive.writestr("labels.txt", "cat\ndog\n")
+    signatures = {"main": Signature(0, {"x": editing.INPUT}, {"y": editing.OUTPUT})}
+    metadata = {"TFLITE_METADATA": editing.metadata_for("labels.txt")}
+    return write(Module((editing.two_layers(),), signatures, metadata, attachments.getvalue()))
