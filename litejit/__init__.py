@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from litejit.runtime.compat import OpResolverType as OpResolverType
     from litejit.runtime.compat import SignatureRunner as SignatureRunner
     from litejit.runtime.compat import load_delegate as load_delegate
+    from litejit.runtime.export import export as export
     from litejit.runtime.model import Model as Model
     from litejit.runtime.model import load as load
 
 _HOMES = {
     "load": "runtime.model",
     "Model": "runtime.model",
+    "export": "runtime.export",
     "Interpreter": "runtime.compat",
     "InterpreterWithCustomOps": "runtime.compat",
     "OpResolverType": "runtime.compat",

@@ -15,6 +15,7 @@ COMMANDS = {
     "verify": "Check the compiled model against the reference.",
     "quantize": "Turn a float model into an 8-bit one.",
     "build": "Write a MobileNet as a .tflite file.",
+    "export": "Compile a model into an object file for C, phones and boards.",
     "python": "Run a TFLite program on litejit, unchanged.",
     "cache": "Show or clear the cache of compiled models.",
 }

@@ -11,6 +11,7 @@ from numbers import Integral
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from litejit.runtime import details
@@ -94,6 +95,15 @@ class Interpreter(Locked):
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
         """Copy in a value of exactly the tensor's type and shape."""
+        buffer = self._main.small_inputs.get(tensor_index)
+        if (
+            buffer is not None
+            and type(value) is ndarray
+            and value.shape == buffer.shape
+            and value.dtype == buffer.dtype
+        ):
+            buffer[...] = value
+            return
         with self._lock:
             self._main.set(tensor_index, value)
 

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from litejit.graph import Module, Tensor
+from litejit.graph import Module, Shape, Tensor
 from litejit.runtime.arguments import as_input, find_signature, find_tensor, in_order
 from litejit.runtime.engine import Engine
 from litejit.runtime.locks import Locked
@@ -147,25 +148,37 @@ class _Caller:
     def __init__(self, session: Session, graph: int, outputs: tuple[int, ...] | None) -> None:
         self.session, self._graph, self._outputs = session, graph, outputs
         self._workspace: Workspace | None = None
+        self._slots: list[tuple[int, np.ndarray, Shape, np.dtype]] = []
 
-    def select(self, shapes: Sequence[tuple[int, ...]]) -> Workspace:
-        self._workspace = self.session.workspace(self._graph, shapes, self._outputs)
-        return self._workspace
+    def select(self, shapes: Sequence[Shape]) -> Workspace:
+        workspace = self.session.workspace(self._graph, shapes, self._outputs)
+        slots = [(position, x, x.shape, x.dtype) for position, x in enumerate(workspace.inputs)]
+        self._workspace, self._slots = workspace, slots
+        return workspace
 
     def run(self, inputs: Sequence[Any]) -> list[np.ndarray]:
+        # A tiny model takes less time than a few Python calls do, so this is `Workspace.call` and its checks in one.
         workspace = self._workspace
-        if workspace is not None and len(inputs) == len(workspace.inputs):
-            for position, buffer in enumerate(workspace.inputs):
-                array = inputs[position]
-                if type(array) is not np.ndarray or array.shape != buffer.shape or array.dtype != buffer.dtype:
-                    break
-            else:
-                return workspace.call(inputs)
-        workspace, arrays = self.prepare(inputs)
-        return workspace.call(arrays)
+        if workspace is None or len(inputs) != len(self._slots):
+            return self._run_converted(inputs)
+        for position, buffer, shape, dtype in self._slots:
+            array = inputs[position]
+            if type(array) is not ndarray or array.shape != shape or array.dtype != dtype:
+                return self._run_converted(inputs)
+            if workspace.copies:
+                buffer[...] = array
+        if not workspace.copies:
+            return workspace.call(inputs)
+        workspace.run()
+        outputs = workspace.outputs
+        return [outputs[0].copy()] if len(outputs) == 1 else [output.copy() for output in outputs]
 
     def prepare(self, inputs: Sequence[ArrayLike]) -> tuple[Workspace, list[np.ndarray]]:
         tensors = self.session.engine.declared(self._graph).inputs
         values = in_order([tensor.name for tensor in tensors], inputs, {})
         arrays = [as_input(value, tensor) for value, tensor in zip(values, tensors, strict=True)]
         return self.select([array.shape for array in arrays]), arrays
+
+    def _run_converted(self, inputs: Sequence[ArrayLike]) -> list[np.ndarray]:
+        workspace, arrays = self.prepare(inputs)
+        return workspace.call(arrays)

@@ -18,6 +18,8 @@ from litejit.runtime.workspace import Workspace, batched
 
 # Each intermediate that is asked for costs a new plan. Past this many the caller is walking the graph: keep them all.
 _KEPT_ONE_BY_ONE = 8
+# NumPy copies up to this many elements with the GIL held, so setting such an input needs no lock.
+_SMALL = 500
 
 
 class Subgraph:
@@ -32,6 +34,7 @@ class Subgraph:
         self.shapes = {tensor.index: tensor.shape for tensor in self.declared.inputs + self.declared.outputs}
         self.workspace: Workspace | None = None
         self._arrays: dict[int, np.ndarray] = {}  # by tensor index; empty until allocated
+        self.small_inputs: dict[int, np.ndarray] = {}
         self._inner_shapes: dict[int, Shape] | None = None
         self._staged: dict[int, np.ndarray] = {}
         self._kept = self._intermediates() if keep_all else ()
@@ -64,7 +67,7 @@ class Subgraph:
                 f"and cannot become {list(shape)}"
             )
         self.shapes[index] = shape
-        self.workspace, self._arrays = None, {}
+        self.workspace, self._arrays, self.small_inputs = None, {}, {}
 
     def allocate(self) -> None:
         if self.workspace is not None:
@@ -174,6 +177,7 @@ class Subgraph:
         indices = self._outputs(self._kept) or [tensor.index for tensor in self.declared.outputs]
         self._arrays = dict(zip(indices, workspace.outputs, strict=True)) | self._staged
         self.shapes.update((tensor.index, self._arrays[tensor.index].shape) for tensor in self.declared.outputs)
+        self.small_inputs = {index: array for index, array in self._staged.items() if array.size <= _SMALL}
         self.workspace = workspace
         self._list_copies(workspace)
 

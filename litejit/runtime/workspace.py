@@ -34,6 +34,7 @@ class Workspace:
     def __init__(self, plan: Plan, rows: int) -> None:
         self.plan = plan
         self.rows = rows
+        self.copies = True  # whether `call` goes through `inputs` and `outputs`
 
     def run(self) -> None:
         raise NotImplementedError
@@ -87,7 +88,7 @@ class _Native(Workspace):
         self._buffers = self._in_order(self.inputs + self.outputs)
         self._frame = stage.executable.frame(_some_rows(self._buffers, rows, 0))
         self._frame.bind(self._buffers, rows)
-        self._large = sum(buffer.nbytes for buffer in self._buffers) > _COPY_LIMIT
+        self.copies = sum(buffer.nbytes for buffer in self._buffers) <= _COPY_LIMIT
         work = sum(step.macs + 8 * step.traffic for step in stage.program.steps)
         self._rows_per_call = max(1, _WORK_PER_CALL // max(work, 1))
 
@@ -98,8 +99,8 @@ class _Native(Workspace):
             raise _bad_index(self._program, status)
 
     def call(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        if not self._large:
-            return Workspace.call(self, arrays)
+        if self.copies:
+            return super().call(arrays)
         inputs = list(arrays)
         for position, array in enumerate(arrays):
             if not (array.flags.c_contiguous and array.flags.aligned):

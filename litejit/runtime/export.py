@@ -1,0 +1,78 @@
+"""`export`, which writes a model as an object file and a C header."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from litejit.delegate.export import choose_target, export_graph, identifier
+from litejit.runtime.arguments import find_signature
+from litejit.runtime.engine import Engine
+from litejit.runtime.options import Options
+from litejit.runtime.plan import Request
+from litejit.runtime.source import ModelLike, open_source
+
+
+class Exported(NamedTuple):
+    object: Path
+    header: Path
+    name: str  # the start of its C names
+    target: str
+    isa: str
+    arena_size: int
+    threads: int  # how many it can keep busy
+
+
+def export(
+    model: ModelLike,
+    output: str | os.PathLike[str],
+    *,
+    target: str | None = None,
+    isa: str | None = None,
+    threads: int = 1,
+    precision: str = "float32",
+    shapes: Sequence[Sequence[int]] | None = None,
+    signature: str | None = None,
+    name: str | None = None,
+) -> Exported:
+    """Compile a model ahead of time, into `output`.o and `output`.h.
+
+    Args:
+        target: the system to run on, such as "aarch64-linux-android"; by default this one.
+        isa: the instruction set. By default it is the one that `load` uses, or a target's most common one.
+        threads: how many threads the work is divided for. Any number of them can run it.
+        precision: "half" lets float operators use the CPU's 16-bit arithmetic.
+        shapes: of the inputs, if not the file's.
+        signature: the entry point, where the file has several.
+        name: the start of each C name; by default the output's.
+    """
+    options = Options(threads, precision, reference=True)
+    if threads < 1:
+        raise ValueError(f"threads must be a positive integer, since the device's cores are unknown, not {threads}")
+    chosen, stem = choose_target(target, isa, precision), Path(output)
+    if stem.is_dir():
+        raise ValueError(f"{os.fspath(output)!r} is a folder; give the files' name too, as in {str(stem / 'model')!r}")
+    stem = stem.with_suffix("") if stem.suffix in (".o", ".h") else stem
+    name = identifier(stem.name) if name is None else name
+
+    engine = Engine(open_source(model), options)
+    index = 0 if signature is None else find_signature(engine.source.module, signature).graph
+    graph = engine.specialize(_request(engine, index, shapes))
+    result = export_graph(graph, name, chosen, threads, precision)
+    paths = Path(f"{stem}.o"), Path(f"{stem}.h")
+    for path, content in zip(paths, (result.code, result.header.encode()), strict=True):
+        path.write_bytes(content)
+    return Exported(*paths, name, chosen.triple, chosen.isa.name, result.arena_size, result.threads)
+
+
+def _request(engine: Engine, graph: int, shapes: Sequence[Sequence[int]] | None) -> Request:
+    if shapes is None:
+        return Request(graph)
+    if len(shapes) != (count := len(engine.declared(graph).inputs)):
+        raise ValueError(f"the model has {count} inputs, but {len(shapes)} shapes were given")
+    request, rows = engine.request(graph, tuple(tuple(map(int, shape)) for shape in shapes), None)
+    if rows != 1:
+        raise ValueError("this model takes a batch one row at a time; export it for one row, and run it for each")
+    return request
