@@ -72,12 +72,16 @@ class Function:
     @contextmanager
     def loop(self, stop: int | Vec, start: int | Vec = 0, step: int | Vec = 1) -> Iterator[Vec]:
         """Run the body for each index of `range(start, stop, step)`, with a positive step; yields the index."""
-        if isinstance(stop, int) and isinstance(start, int) and isinstance(step, int) and start < stop <= start + step:
+        entered = isinstance(stop, int) and isinstance(start, int) and start < stop
+        if entered and isinstance(step, int) and stop <= start + step:
             yield self.index(start)
             return
         body, done = self._label(), self._label()
         counter = Var(self.index(start))
-        self._branch(self.index(start) < self.index(stop), body, done)
+        if entered:
+            self.emit(f"br label %{body}\n{body}:")
+        else:
+            self._branch(self.index(start) < self.index(stop), body, done)
         index = counter.value
         yield index
         counter.value = following = index + step
