@@ -24,6 +24,11 @@ def is_8_bit(tensor: Tensor) -> bool:
     return tensor.dtype in (np.int8, np.uint8)
 
 
+def scale_of(tensor: Tensor) -> tuple[float, int] | None:
+    """Its scale and zero point, in a form that compares and hashes by value."""
+    return tensor.quantization and (float(tensor.quant.scale), tensor.quant.zero_point)
+
+
 def restore(value: Vec, type: Type) -> Vec:
     """Stored values as another storage type of the same tensor holds them: u8 and i8 differ by 128."""
     return value if value.type is type else (value ^ 0x80).view(type)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from litejit.delegate.rewrites.folding import fold_into_producers
 from litejit.delegate.rewrites.padding import fold_padding
+from litejit.delegate.rewrites.transposes import cancel_transposes
 from litejit.graph import Graph
 
-PASSES: tuple[Callable[[Graph], Graph], ...] = (fold_padding,)
+PASSES: tuple[Callable[[Graph], Graph], ...] = (cancel_transposes, fold_into_producers, fold_padding)
 
 
 def rewrite(graph: Graph) -> Graph:

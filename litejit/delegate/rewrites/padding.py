@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, fields, replace
 
 from litejit import ops
-from litejit.graph import Graph, Node, Tensor
+from litejit.delegate.context import scale_of
+from litejit.graph import Graph, Node
 from litejit.ops import Window
 
 
@@ -48,11 +49,7 @@ def _pads_an_image(node: Node) -> bool:
     if type(node.op) is not ops.Pad or node.optional(2) is not None or node.input().variable:
         return False
     x, y = node.input(), node.output
-    return len(x.shape) == 4 and x.shape[::3] == y.shape[::3] and _scale(x) == _scale(y)
-
-
-def _scale(tensor: Tensor) -> tuple[float, int] | None:
-    return tensor.quantization and (float(tensor.quant.scale), tensor.quant.zero_point)
+    return len(x.shape) == 4 and x.shape[::3] == y.shape[::3] and scale_of(x) == scale_of(y)
 
 
 def _fold(pad: Node, node: Node) -> Node:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import is_8_bit, remember
+from litejit.delegate.context import is_8_bit, remember, scale_of
 from litejit.delegate.dsl import Ptr, Vec, i32, u8
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.elementwise import exact, proved, tables
@@ -46,7 +46,7 @@ def build(recipe: Recipe, node: Node[ops.Binary]) -> Value:
 def _once(node: Node, work: Callable[[Node], T]) -> T:
     """`work(node)`, which depends on no shape, kept from one resize to the next."""
     tensors = filter(None, (*node.inputs, node.output))
-    key = [(t.dtype, t.quantization and (float(t.quant.scale), t.quant.zero_point)) for t in tensors]
+    key = [(t.dtype, scale_of(t)) for t in tensors]
     return remember(node.input().quant, (work, node.op, *key), lambda: work(node))
 
 
