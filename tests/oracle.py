@@ -1,7 +1,7 @@
 """Runs .tflite bytes on TFLite's reference kernels, in a child process because they can abort.
 
-The oracle is tflite-runtime 2.14. LiteRT stands in for operators that 2.14 lacks, and where 2.14 is not installed;
-there a test is skipped if its model has a node on which the two may differ.
+The oracle is tflite-runtime 2.14. LiteRT stands in for what 2.14 lacks, and where 2.14 is not installed; there a test
+is skipped if its model has a node on which the two may differ.
 """
 
 import atexit
@@ -13,22 +13,31 @@ import struct
 import subprocess
 import sys
 import threading
+from contextlib import suppress
+from itertools import product
 
 import tflite
 
 HAS_TFLITE_RUNTIME = importlib.util.find_spec("tflite_runtime") is not None
 
-# Operators whose rounding LiteRT's reference has changed, with the input types for which it has.
-_QUANTIZED = {tflite.TensorType.UINT8, tflite.TensorType.INT8, tflite.TensorType.INT16}
+# Pairs of an operator and the type of its first output. On these, LiteRT's reference has drifted from 2.14's:
 _DRIFTED = {
-    **dict.fromkeys(["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"], frozenset([tflite.TensorType.UINT8])),
-    **dict.fromkeys(["FULLY_CONNECTED", "BATCH_MATMUL", "MUL", "DIV", "LEAKY_RELU", "PRELU"], _QUANTIZED),
-    **dict.fromkeys(["RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"], _QUANTIZED),
+    *product(["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"], ["UINT8"]),
+    *product(["FULLY_CONNECTED", "BATCH_MATMUL", "MUL", "DIV", "LEAKY_RELU", "PRELU"], ["UINT8", "INT8", "INT16"]),
+    *product(["RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"], ["UINT8", "INT8", "INT16"]),
 }
+# and on these, 2.14 runs but gives nonsense:
+_BROKEN = {("SUM", "INT8")}
+
+_TYPE_NAMES = {number: name for name, number in vars(tflite.TensorType).items() if name.isupper()}
 
 
 class Refused(RuntimeError):
-    """The oracle raised an error or died."""
+    """The oracle raised an error."""
+
+
+class Died(RuntimeError):
+    """The oracle aborted or crashed."""
 
 
 def run(model, *inputs, tensors=None):
@@ -38,39 +47,36 @@ def run(model, *inputs, tensors=None):
 
 def run_calls(model, calls, tensors=None):
     """`run` for each list of inputs in `calls`, on one interpreter, so that state carries over."""
-    model = _as_version_1(model)
-    if not HAS_TFLITE_RUNTIME and (names := _drifted(model)):
+    model = bytes(model)
+    nodes = set(_nodes(model))
+    if HAS_TFLITE_RUNTIME and not nodes & _BROKEN:
+        with suppress(Refused):
+            return _CHILD.ask("tflite_runtime", _with_first_versions(model), calls, tensors)
+    elif drifted := nodes & _DRIFTED:
         import pytest
 
-        pytest.skip(f"tflite-runtime is not installed, and LiteRT rounds {', '.join(sorted(names))} differently")
-    if HAS_TFLITE_RUNTIME:
-        try:
-            return _CHILD.ask("tflite_runtime", model, calls, tensors)
-        except Refused as error:
-            if not any(sign in str(error) for sign in ("Didn't find op", "unresolved custom op")):
-                raise
+        pytest.skip(f"only LiteRT can run this model here, and it rounds {sorted(drifted)} differently")
     return _CHILD.ask("ai_edge_litert", model, calls, tensors)
 
 
-def _as_version_1(model):
+def _with_first_versions(model):
     """2.14 refuses newer operator versions, though its kernels do not depend on the number."""
     copy = bytearray(model)
     root = tflite.Model.GetRootAs(copy)
-    for index in range(root.OperatorCodesLength()):
-        table = root.OperatorCodes(index)._tab
-        if offset := table.Offset(8):
-            struct.pack_into("<i", copy, table.Pos + offset, 1)
+    for code in map(root.OperatorCodes, range(root.OperatorCodesLength())):
+        if offset := code._tab.Offset(8):
+            first = 2 if code.BuiltinCode() == tflite.BuiltinOperator.BROADCAST_TO else 1
+            struct.pack_into("<i", copy, code._tab.Pos + offset, first)
     return bytes(copy)
 
 
-def _drifted(model):
-    root, found = tflite.Model.GetRootAs(model), set()
+def _nodes(model):
+    root = tflite.Model.GetRootAs(model)
     for graph in map(root.Subgraphs, range(root.SubgraphsLength())):
         for node in map(graph.Operators, range(graph.OperatorsLength())):
-            name = tflite.opcode2name(root.OperatorCodes(node.OpcodeIndex()).BuiltinCode())
-            if name in _DRIFTED and graph.Tensors(node.Outputs(0)).Type() in _DRIFTED[name]:
-                found.add(name)
-    return found
+            if node.OutputsLength():
+                name = tflite.opcode2name(root.OperatorCodes(node.OpcodeIndex()).BuiltinCode())
+                yield name, _TYPE_NAMES[graph.Tensors(node.Outputs(0)).Type()]
 
 
 class _Child:
@@ -89,7 +95,7 @@ class _Child:
                 self.process.stdin.flush()
                 answer = pickle.load(self.process.stdout)
             except (EOFError, BrokenPipeError):
-                raise Refused(f"the oracle died with status {self.stop()}") from None
+                raise Died(f"the oracle died with status {self.stop()}") from None
             except BaseException:  # an interrupt would leave this answer in the pipe for the next question
                 self.stop()
                 raise
@@ -111,10 +117,12 @@ atexit.register(_CHILD.stop)
 
 def _answer(package, model, calls, tensors):
     lite = importlib.import_module(f"{package}.interpreter")
+    # Only LiteRT's default delegate has MediaPipe's operator, and the models that use it are float.
+    resolver = "AUTO" if b"Convolution2DTransposeBias" in model else "BUILTIN_REF"
     interpreter = lite.Interpreter(
         model_content=model,
         num_threads=1,
-        experimental_op_resolver_type=lite.OpResolverType.BUILTIN_REF,
+        experimental_op_resolver_type=lite.OpResolverType[resolver],
         experimental_preserve_all_tensors=tensors is not None,
     )
     wanted = [detail["index"] for detail in interpreter.get_output_details()] if tensors is None else tensors

@@ -69,11 +69,13 @@ class Relu6(Clamp):
 
 @operator("RELU_N1_TO_1")
 class ReluN1To1(Clamp):
+    types = (*FLOATS, *BYTES)
     range = RANGES[Activation.RELU_N1_TO_1]
 
 
 @operator("RELU_0_TO_1")
 class Relu0To1(Clamp):
+    types = (*FLOATS, *BYTES)
     range = (0.0, 1.0)
 
 
@@ -182,7 +184,9 @@ class Sigmoid(Unary):
         return int(multiplier), shift
 
 
-SIGMOID_TABLE = np.minimum(np.round(2**16 / (1 + np.exp(-np.arange(256) / 24))), 2**16 - 1).astype(np.int64)
+# TFLite's table is the rounded function, raised by one at its end and at each entry whose bit is set here.
+_RAISED = 0x800011009020440005C0467BAEFA7BD110
+SIGMOID_TABLE = np.array([round(2**16 / (1 + math.exp(-i / 24))) + (_RAISED >> i & 1) for i in range(255)] + [65535])
 
 
 @operator("LOGISTIC")

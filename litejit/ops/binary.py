@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import ClassVar
 
 import numpy as np
@@ -273,4 +274,4 @@ class AddN(Operator):
         return [node.input().shape]
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
-        return sum(arrays[1:], arrays[0])
+        return reduce(np.add, arrays)

@@ -36,6 +36,10 @@ class VarHandle(Declaration):
     container: str = ""
     shared_name: str = ""
 
+    @property
+    def path(self) -> str:
+        return f"{self.container}/{self.shared_name}" if self.container else self.shared_name
+
 
 @operator("CALL_ONCE")
 class CallOnce(Declaration):

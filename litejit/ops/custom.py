@@ -48,7 +48,7 @@ class Custom(Unknown):
     def run(self, node: Node, arrays: Arrays, context: Context | None) -> Sequence[np.ndarray]:
         read_only = [None if x is None else np.broadcast_to(x, x.shape) for x in arrays]
         returned = self.function(*read_only, options=self.custom_options)
-        results = returned if isinstance(returned, list | tuple) else [returned]
+        results = list(returned) if isinstance(returned, Sequence) else [returned]
         require(len(results) == len(node.outputs), f"its function gave {len(results)} outputs, not {len(node.outputs)}")
         return results
 

@@ -94,9 +94,9 @@ class DetectionPostProcess(Operator):
         return anchors, boxes, ranked[:, : self.max_classes_per_detection]
 
     def _detect_by_class(self, node: Node, stored: np.ndarray, decode: Decode) -> Detections:
-        scores = dequantize(stored.T.ravel(), node.input(1))
+        scores = dequantize(stored.T[::-1].ravel(), node.input(1))  # of equal scores, the later class comes first
         chosen, boxes = self._suppress(scores, len(stored), self.detections_per_class, decode)
-        return chosen % len(stored), boxes, chosen[:, None] // len(stored)
+        return chosen % len(stored), boxes, self.num_classes - 1 - chosen[:, None] // len(stored)
 
     def _suppress(self, scores: np.ndarray, anchors: int, quota: int, decode: Decode) -> tuple[np.ndarray, np.ndarray]:
         """The indices and boxes that are kept, best first. Each run of `anchors` scores is a class with its `quota`."""

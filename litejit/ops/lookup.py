@@ -13,7 +13,7 @@ from litejit.ops.dtypes import FLOAT32, INT64
 from litejit.ops.fixed_point import round_away, saturate
 
 Function = Callable[[np.ndarray], np.ndarray]
-Grid = tuple[np.float32, int]  # a scale and a zero point
+Grid = tuple[np.floating, int]  # a scale, whose type is the precision to work in, and a zero point
 STEPS = 512
 
 
@@ -27,13 +27,14 @@ def c_function(name: str) -> Function:
 
 def sample(function: Function, source: Grid, result: Grid) -> np.ndarray:
     """513 int16 samples of a function, each nudged so that interpolation errs equally at the ends and the middle."""
-    ends = np.array([-(2**15), 2**15 - 1], FLOAT32)
+    real = type(source[0])
+    ends = np.array([-(2**15), 2**15 - 1], real)
     (low, high), (bottom, top) = (ends - source[1]) * source[0], (ends - result[1]) * result[0]
-    step, gain = (high - low) / np.float32(STEPS), np.float32(2**16) / (top - bottom)
-    points = np.append(low + np.arange(STEPS, dtype=FLOAT32) * step, high)
+    step, gain = (high - low) / real(STEPS), real(2**16) / (top - bottom)
+    points = np.append(low + np.arange(STEPS, dtype=real) * step, high)
     values = function(points) * gain
     samples = round_away(values)
-    middles = round_away(function(points[:-1] + step / np.float32(2)) * gain)
+    middles = round_away(function(points[:-1] + step / real(2)) * gain)
     samples[:-1] -= round_away((round_away((values[1:] + samples[:-1]) / 2) - middles) / 2)
     # Where the function overflows, the nudge is NaN and the plain sample stands.
     return saturate(np.nan_to_num(np.where(np.isnan(samples), values, samples)), 16).astype(INT64)

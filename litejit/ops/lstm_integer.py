@@ -135,6 +135,7 @@ def _multipliers(parts: Parts, gate: Gate, intermediate: Tensor, cell_exponent: 
 
 def _check_types(node: Node, parts: Parts) -> None:
     require(len(node.intermediates) == 5, f"it has {len(node.intermediates)} intermediate tensors, not 5")
+    typed: list[tuple[Tensor | None, np.dtype]]
     typed = [(parts.x, INT8), (node.output, INT8), (parts.output_state, INT8), (parts.cell_state, INT16)]
     typed += [(parts.projection, INT8), (parts.projection_bias, INT32)]
     for gate in parts.used_gates:

@@ -102,10 +102,10 @@ class Softmax(Normalization):
 @cache
 def int16_tables() -> tuple[np.ndarray, np.ndarray]:
     """exp(x) on [-10, 0], and 1 / (1 + x) on [0, 1]."""
-    result = np.float32(2 / 65535), 0
+    result = np.float64(2 / 65535), 0
     return (
-        lookup.sample(lookup.c_function("expf"), (np.float32(10 / 65535), 32767), result),
-        lookup.sample(lambda x: 1 / (1 + x), (np.float32(1 / 65535), -32768), result),
+        lookup.sample(np.exp, (np.float64(10 / 65535), 32767), result),
+        lookup.sample(lambda x: 1 / (1 + x), (np.float64(1 / 65535), -32768), result),
     )
 
 

@@ -29,6 +29,6 @@ def find_variables(module: Module) -> Variables:
             elif isinstance(node.op, ReadVariable) and node.outputs:
                 read.setdefault(handle, node.output)
     return {
-        handle: Tensor(handle.shared_name, like.dtype, like.shape, like.quantization, variable=True)
+        handle: Tensor(handle.path, like.dtype, like.shape, like.quantization, variable=True)
         for handle, like in (read | assigned).items()
     }

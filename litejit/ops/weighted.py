@@ -58,7 +58,7 @@ class Weighted(Fused):
     def multipliers(self, node: Node) -> Multiplier:
         """From sums to steps of the output, for each output channel."""
         precision = FLOAT32 if self.multiplies_scales_in_float32(node) else FLOAT64
-        products = node.input(1).quant.scales.astype(precision) * node.input(self.data_input).quant.scale
+        products = np.multiply(node.input(1).quant.scales, node.input(self.data_input).quant.scale, dtype=precision)
         return split(np.broadcast_to(products.astype(FLOAT64) / float(node.output.quant.scale), self.channels(node)))
 
     def shapes(self, node: Node) -> list[Shape]:

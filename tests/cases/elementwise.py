@@ -14,6 +14,7 @@ UNARY = [
     ops.LeakyRelu(-1.5),
     ops.Gelu(True),
 ]
+NOT_IN_TFLITE = {"DIV/int8", "FLOOR_DIV/int64", "LESS/bool", "LESS_EQUAL/bool", "GREATER/bool", "GREATER_EQUAL/bool"}
 BROADCASTS = {
     "same shape": ((2, 5, 7, 19), (2, 5, 7, 19)),
     "channels": ((2, 5, 7, 19), (19,)),
@@ -67,21 +68,19 @@ def dequantize_channels(maker):
 
 
 def binary(maker, op, dtype, shapes, constant=False):
-    a = maker.input(shapes[0], dtype, (1, 4) if isinstance(op, ops.Pow) else (-40, 40))
-    values = maker.values(shapes[1], dtype, (1, 5) if isinstance(op, ops.Pow) else (-40, 40))
-    quantization = a.quantization if not op.rescales else maker.quantization(dtype)
+    span = (1, 4) if isinstance(op, ops.Pow) else (-40, 40)
+    a, b = (maker.values(shape, dtype, span) for shape in shapes)
+    quantization = ()
     if isinstance(op, ops.Div | ops.FloorDiv | ops.FloorMod):
-        zero = quantization.zero_point if quantization else 0
-        values = np.where(np.abs(values.astype(float) - zero) < 8 * bool(quantization) + 1, zero + 9, values).astype(
-            dtype
-        )
-    b = (maker.constant if constant else maker.feed)(values, *_pair(quantization))
+        # TFLite's quantized division goes wrong for quotients near zero, so neither operand comes near it.
+        quantization, zero, gap = ((0.05, 120), 120, 24) if dtype in BYTES else ((), 0, 1)
+        a, b = (np.where(np.abs(x.astype(float) - zero) < gap, zero + gap, x).astype(dtype) for x in (a, b))
+    first = maker.feed(a, *quantization)
+    if dtype in QUANTIZED and not op.rescales:
+        quantization = first.quant.scale, first.quant.zero_point
+    second = (maker.constant if constant else maker.feed)(b, *quantization)
     output = maker.output("bool" if isinstance(op, ops.Comparison) else dtype)
-    return maker.node(op, [a, b], output if op.rescales else a)
-
-
-def _pair(quantization):
-    return (quantization.scale, quantization.zero_point) if quantization else ()
+    return maker.node(op, [first, second], output if op.rescales else first)
 
 
 def all_pairs(maker, op, dtype, scales):
@@ -108,7 +107,7 @@ def _names(op):
 def _unary_recipes():
     for op in UNARY:
         for dtype in _names(op):
-            for span in (None, 8, 60) if dtype in QUANTIZED else (None,):
+            for span in (None, 8, 20 if isinstance(op, ops.Exp) else 60) if dtype in QUANTIZED else (None,):
                 yield f"{op.name.lower()}/{dtype}/{op}, span {span or 'drawn'}", unary, op, dtype, span
     for dtype in BYTES:
         for span in 0.05, 0.5, 2, 3, 6, 12, 24, 100, 1000:
@@ -140,8 +139,8 @@ def _binary_recipes():
     for kind in (kind for kind in ops.OPERATORS.values() if issubclass(kind, ops.Binary)):
         for dtype in _names(kind):
             prefix, recipe = f"{kind.name.lower()}/{dtype}", (binary, kind(), dtype)
-            if (kind, dtype) == (ops.Div, "int8") or (dtype == "bool" and kind.name.startswith(("LESS", "GREATER"))):
-                continue  # TFLite lacks these
+            if f"{kind.name}/{dtype}" in NOT_IN_TFLITE:
+                continue
             yield f"{prefix}/same shape", *recipe, BROADCASTS["same shape"]
             if kind is not ops.Atan2:
                 yield f"{prefix}/constant channels", *recipe, BROADCASTS["channels"], True

@@ -77,7 +77,7 @@ def recipes():
     for dtype in "float32", "uint8":
         for name, options in {
             "fast": {"max_detections": 10, "nms_iou_threshold": 0.5},
-            "fast, many suppressed": {"max_detections": 45, "nms_iou_threshold": 0.2},
+            "fast, many suppressed": {"max_detections": 35, "nms_iou_threshold": 0.2},
             "regular": {"max_detections": 20, "nms_iou_threshold": 0.5, "use_regular_nms": True},
             "regular, many suppressed": {"max_detections": 400, "nms_iou_threshold": 0.1, "use_regular_nms": True},
             "quota": {

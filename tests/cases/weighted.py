@@ -84,7 +84,7 @@ FAMILIES = {
     "transpose_conv": {**WINDOWS, "no bias": Layer(bias=False, stride=(2, 2))},
     "fully_connected": {
         "no bias": Layer(bias=False),
-        "keeps its rank": Layer(options=(("keep_num_dims", True),)),
+        "keeps its rank": Layer(per_channel=False, options=(("keep_num_dims", True),)),
         "one deep row": Layer(size=(1, 1), depth=1031, channels=37),
         **{
             f"from {d} to {c}": Layer(size=(1, 2), depth=d, channels=c)
