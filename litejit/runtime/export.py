@@ -59,20 +59,19 @@ def export(
 
     engine = Engine(open_source(model), options)
     index = 0 if signature is None else find_signature(engine.source.module, signature).graph
-    graph = engine.specialize(_request(engine, index, shapes))
-    result = export_graph(graph, name, chosen, threads, precision)
+    request, rows = _request(engine, index, shapes)
+    result = export_graph(engine.specialize(request), name, chosen, threads, precision, rows)
     paths = Path(f"{stem}.o"), Path(f"{stem}.h")
     for path, content in zip(paths, (result.code, result.header.encode()), strict=True):
         path.write_bytes(content)
     return Exported(*paths, name, chosen.triple, chosen.isa.name, result.arena_size, result.threads)
 
 
-def _request(engine: Engine, graph: int, shapes: Sequence[Sequence[int]] | None) -> Request:
+def _request(engine: Engine, graph: int, shapes: Sequence[Sequence[int]] | None) -> tuple[Request, int]:
     if shapes is None:
-        return Request(graph)
+        return Request(graph), 1
     if len(shapes) != (count := len(engine.declared(graph).inputs)):
         raise ValueError(f"the model has {count} inputs, but {len(shapes)} shapes were given")
-    request, rows = engine.request(graph, tuple(tuple(map(int, shape)) for shape in shapes), None)
-    if rows != 1:
-        raise ValueError("this model takes a batch one row at a time; export it for one row, and run it for each")
-    return request
+    if any(size < 1 for shape in shapes for size in shape):
+        raise ValueError(f"every size must be positive, but the shapes are {[list(shape) for shape in shapes]}")
+    return engine.request(graph, tuple(tuple(map(int, shape)) for shape in shapes), None)

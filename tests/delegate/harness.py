@@ -20,6 +20,7 @@ from litejit.delegate.isa import host_features
 from litejit.graph import Graph, Module
 from litejit.ops.execution import initial_value
 from litejit.ops.reference import Reference
+from tests.cases.case import assert_matches
 from tests.delegate import emulator
 
 _NOISE = np.random.default_rng(0).integers(0, 256, 65537, np.uint8)
@@ -35,17 +36,7 @@ def check(model, isa, inputs=None, expected=None, *, threads=(1, 2), precision="
     inputs = random_inputs(model) if inputs is None else inputs
     expected = Reference(_module(model))(*inputs) if expected is None else expected
     for count in np.atleast_1d(threads).tolist():
-        for actual, wanted in zip(run(model, isa, inputs, count, precision), expected, strict=True):
-            assert_matches(actual, wanted, tolerance)
-
-
-def assert_matches(actual, expected, tolerance=1e-5):
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    if actual.dtype.kind == "f":
-        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-        np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
-    else:
-        np.testing.assert_array_equal(actual, expected)
+        assert_matches(run(model, isa, inputs, count, precision), expected, tolerance)
 
 
 def random_inputs(model, seed=0):

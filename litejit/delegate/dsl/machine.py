@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
@@ -41,6 +42,22 @@ def host_features() -> frozenset[str]:
 
 
 @dataclass(frozen=True)
+class Constant:
+    """Read-only data that starts on a cache line: bytes, or the addresses of the things with these names."""
+
+    name: str
+    content: bytes | Sequence[str]
+
+    def text(self, linkage: str) -> str:
+        if isinstance(self.content, bytes):
+            escaped = "\\" + self.content.hex("\\") if self.content else ""
+            value = f'[{len(self.content)} x i8] c"{escaped}"'
+        else:
+            value = f"[{len(self.content)} x ptr] [{', '.join(f'ptr @{name}' for name in self.content)}]"
+        return f"@{self.name} = {linkage} constant {value}, align 64"
+
+
+@dataclass(frozen=True)
 class Machine:
     """What code is generated for."""
 
@@ -48,13 +65,30 @@ class Machine:
     features: frozenset[str] = frozenset()
     cpu: str = ""
 
-    def object(self, functions: Sequence[Function]) -> bytes:
-        with llvm.create_context() as context, self._target() as target, _parse(functions, target, context) as module:
+    def object(self, functions: Sequence[Function], private: Sequence[Function | Constant] = ()) -> bytes:
+        """An object file that defines `functions` for others, and `private` for their use only."""
+        with self._module(functions, private) as (target, module):
             return target.emit_object(module)
 
     def assembly(self, functions: Sequence[Function]) -> str:
-        with llvm.create_context() as context, self._target() as target, _parse(functions, target, context) as module:
+        with self._module(functions, ()) as (target, module):
             return target.emit_assembly(module)
+
+    @contextmanager
+    def _module(
+        self, functions: Sequence[Function], private: Sequence[Function | Constant]
+    ) -> Iterator[tuple[llvm.TargetMachine, llvm.ModuleRef]]:
+        # dso_local spares calls within the object a table of addresses, which the loader would have to make.
+        parts = [*(part.text("dso_local") for part in functions), *(part.text("internal") for part in private)]
+        bodies = [part for part in (*functions, *private) if isinstance(part, Function)]
+        parts += {line: None for function in bodies for line in function.declarations.values()}
+        with (
+            llvm.create_context() as context,
+            self._target() as target,
+            llvm.parse_assembly("\n".join([*parts, _ATTRIBUTES]), context) as module,
+        ):
+            _prepare(module, target)
+            yield target, module
 
     def _target(self) -> llvm.TargetMachine:
         _initialize()
@@ -63,17 +97,14 @@ class Machine:
         return target.create_target_machine(self.cpu, features, opt=1, reloc="pic", codemodel="small")
 
 
-def _parse(functions: Sequence[Function], target: llvm.TargetMachine, context: llvm.ContextRef) -> llvm.ModuleRef:
+def _prepare(module: llvm.ModuleRef, target: llvm.TargetMachine) -> None:
     """Kernels arrive tiled, unrolled and vectorized, so the only pass is the one that puts variables in registers."""
-    declarations = {line: None for function in functions for line in function.declarations.values()}
-    module = llvm.parse_assembly("\n".join([*(f.text() for f in functions), *declarations, _ATTRIBUTES]), context)
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     with llvm.create_new_module_pass_manager() as passes, llvm.create_pipeline_tuning_options() as options:
         passes.add_sroa_pass()
         with llvm.create_pass_builder(target, options) as builder:
             passes.run(module, builder)
-    return module
 
 
 class Library:

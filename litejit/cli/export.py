@@ -1,0 +1,35 @@
+"""`litejit export`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from litejit.cli.common import model_source, parse_shapes, printable
+from litejit.delegate.export.targets import SYSTEMS
+from litejit.graph import Shape
+from litejit.runtime.export import export
+from litejit.runtime.options import PRECISIONS
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", metavar="PATH", help="Write PATH.o and PATH.h; by default the model's name, here.")
+@click.option("--target", metavar="TRIPLE", help=f"{', '.join(SYSTEMS)}; by default this machine.")
+@click.option("--isa", metavar="NAME", help="The instruction set; by default this CPU's, or a target's most common.")
+@click.option("--threads", type=int, default=1, help="How many threads to divide the work for; 1 by default.")
+@click.option("--precision", type=click.Choice(PRECISIONS), default="float32", help="Of float arithmetic.")
+@click.option("--shapes", callback=parse_shapes, metavar="1,96,96,3[:...]", help="The inputs', if not the file's.")
+@click.option("--signature", metavar="KEY", help="The entry point, where the model has several.")
+@click.option("--name", help="The start of each C name; by default the output's.")
+def command(model: str, output: str | None, shapes: list[Shape], **options: Any) -> None:
+    """Compile MODEL into an object file and a C header, which need neither Python nor LLVM to run."""
+    output = output or Path(model).name.removesuffix(".tflite")
+    done = export(model_source(model), output, shapes=shapes or None, **options)
+    click.echo(printable(f"wrote {done.object} ({done.object.stat().st_size:,} bytes) and {done.header}"))
+    click.echo(
+        f"{done.name}_run is for {done.target} with {done.isa}, "
+        f"on up to {done.threads} thread{'s' * (done.threads > 1)}, in an arena of {done.arena_size:,} bytes"
+    )

@@ -1,0 +1,86 @@
+"""The functions that an export offers to C, which are thin layers over the driver.
+
+The caller's arena holds the program's, then the driver's table of inputs and outputs, then the variables.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from litejit.delegate import driver
+from litejit.delegate.dsl import Function, Ptr, u8
+from litejit.delegate.dsl.machine import Constant
+from litejit.delegate.isa import Isa
+from litejit.delegate.plan import LINE, round_up
+from litejit.graph import Graph, Tensor
+from litejit.ops.execution import initial_value
+
+
+class Entry:
+    def __init__(
+        self, name: str, graph: Graph, part: Graph, rows: int, model: Constant, arena_size: int, isa: Isa
+    ) -> None:
+        self._name, self._graph, self._rows, self._isa = name, graph, rows, isa
+        self._io = (*part.inputs, *part.outputs)
+        self._table = round_up(arena_size, LINE)
+        variables = list(dict.fromkeys(tensor for tensor in (*part.inputs, *graph.outputs) if tensor.variable))
+        sizes = [8 * (driver.Io.TENSORS + len(self._io)), *(tensor.nbytes for tensor in variables)]
+        *offsets, end = accumulate((round_up(size, LINE) for size in sizes), initial=self._table)
+        self._variables = dict(zip(variables, offsets[1:], strict=True))
+        self.arena_size = end + LINE  # which leaves room to align it
+        self.constants: list[Constant] = []
+        self.functions = [self._run(model), self._reset(), self._serve()]
+
+    def _run(self, model: Constant) -> Function:
+        k = Function(f"{self._name}_run", 4, self._isa.masks)
+        memory, inputs, outputs, pool = k.parameters
+        arena, results = _aligned(memory), _addresses(outputs, self._graph.outputs)
+        places = dict(results) | dict(_addresses(inputs, self._graph.inputs))
+        places |= {tensor: arena + offset for tensor, offset in self._variables.items()}
+        table = arena + self._table
+        words = [k.index(self._rows), k.index(0), *(places[tensor].address for tensor in self._io)]
+        for index, word in enumerate(words):
+            (table + 8 * index).store(word)
+        status = k.call(driver.RUN, Ptr(k, f"@{model.name}"), arena, table, pool)
+        # No kernel writes an output that is a constant, an input, a variable or the same as another output.
+        for tensor, target in results:
+            size = tensor.nbytes * self._rows
+            if tensor.constant:
+                self._copy(self._constant(k, tensor.value.tobytes() * self._rows), target, size)
+            elif places[tensor] is not target:
+                self._copy(places[tensor], target, size)
+        k.leave(status)
+        return k
+
+    def _reset(self) -> Function:
+        k = Function(f"{self._name}_reset", 1, self._isa.masks)
+        arena = _aligned(k.parameters[0])
+        for tensor, offset in self._variables.items():
+            self._copy(self._constant(k, initial_value(tensor).tobytes()), arena + offset, tensor.nbytes)
+        return k
+
+    def _serve(self) -> Function:
+        k = Function(f"{self._name}_serve")
+        k.call(driver.SERVE, k.parameters[0])
+        return k
+
+    def _constant(self, k: Function, content: bytes) -> Ptr:
+        self.constants.append(Constant(f"litejit_constant_{len(self.constants)}", content))
+        return Ptr(k, f"@{self.constants[-1].name}")
+
+    def _copy(self, source: Ptr, target: Ptr, size: int) -> None:
+        step = self._isa.vector_size
+        rest = size % step
+        with source.k.loop(size - rest, step=step) as offset:
+            (target + offset).store((source + offset).load(u8, step))
+        if rest:
+            (target + (size - rest)).store((source + (size - rest)).load(u8, step, rest), rest)
+
+
+def _aligned(memory: Ptr) -> Ptr:
+    return memory + (-memory.address & LINE - 1)
+
+
+def _addresses(table: Ptr, tensors: Sequence[Tensor]) -> list[tuple[Tensor, Ptr]]:
+    return [(tensor, (table + 8 * index).pointer()) for index, tensor in enumerate(tensors)]
