@@ -100,14 +100,12 @@ def _quantization(table: Table | None, dtype: np.dtype, shape: Shape, data: np.n
     lowest, highest = _extremes(zero_points)
     if lowest < _STORED_RANGES[dtype].min or highest > _STORED_RANGES[dtype].max:
         raise ValueError(f"its zero point {max(lowest, highest, key=abs)} lies outside {dtype}")
-    if len(scales) == 1:
-        return Quantization(scales, zero_points)
 
     # A vector has only one axis to mean. Some files name, for a bias, the axis of its weights.
-    axis = table.scalar("quantized_dimension") if len(shape) != 1 else 0
-    if not 0 <= axis < len(shape) or shape[axis] != len(scales):
+    axis = table.scalar("quantized_dimension") if len(shape) > 1 else 0
+    if not 0 <= axis < max(len(shape), 1) or (len(scales) > 1 and shape[axis : axis + 1] != scales.shape):
         raise ValueError(f"it has {len(scales)} scales for axis {axis} of its shape {list(shape)}")
-    if len(zero_points) == 1:
+    if len(zero_points) < len(scales):
         zero_points = np.broadcast_to(zero_points, scales.shape)
     return Quantization(scales, zero_points, axis)
 
