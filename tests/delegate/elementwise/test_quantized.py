@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+
+from litejit import ops
+from litejit.delegate import isa as isas
+from litejit.format import Builder
+from litejit.graph import Quantization
+from tests.delegate import harness
+from tests.delegate.elementwise.chains import every_pair, formulas, kernels, single
+
+WITH_FMA = isas.ISAS["avx2"]
+RELU6 = {"fused_activation_function": ops.Activation.RELU6}
+
+# The scale and zero point of each input and of the output, and the formulas that they should get.
+PAIRS = {
+    "residual sum": (ops.Add(), [(0.0213, 3), (0.0377, 120), (0.0451, 77)], ["Sum"]),
+    "difference": (ops.Sub(), [(0.0713, 101), (0.0077, 0), (0.0651, 127)], ["Sum"]),
+    "equal scales": (ops.Add(), [(0.05, 7)] * 3, ["Sum"]),
+    "every other sum is a tie": (ops.Add(), [(0.05, 120), (0.05, 110), (0.1, 100)], ["Sum"]),
+    "clamped sum": (ops.Add(**RELU6), [(0.03, 100), (0.04, 90), (0.051, 5)], ["Sum", "Bound", "Bound"]),
+    "sum beyond 16 bits": (ops.Add(), [(1.3, 100), (0.9, 90), (0.001, 5)], ["Exact"]),
+    "sum beyond 32 bits": (ops.Sub(), [(1.3, 100), (0.9, 90), (1e-7, 5)], ["PairTable"]),
+    "gate": (ops.Mul(), [(0.043, 9), (1 / 255, 0), (0.021, 20)], ["Product"]),
+    "product of both signs": (ops.Mul(), [(0.043, 127), (0.011, 90), (0.061, 120)], ["Product"]),
+    "product beyond 16 bits": (ops.Mul(), [(1.5, 127), (1.1, 90), (0.061, 120)], ["Exact"]),
+    "prelu": (ops.Prelu(), [(0.043, 117), (0.004, 90), (0.031, 60)], ["Product", "Table", "BySign"]),
+    "quotient": (ops.Div(), [(0.043, 117), (0.02, 90), (0.031, 60)], ["PairTable"]),
+}
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize(("op", "scales", "expected"), PAIRS.values(), ids=PAIRS)
+def test_every_pair_of_bytes(op, scales, expected, dtype, isa):
+    scales = [(scale, zero + np.iinfo(dtype).min) for scale, zero in scales]
+    graph = single(op, (65536,), (65536,), dtype=dtype, scales=scales)
+    harness.check(graph, isa, every_pair(dtype), threads=1)
+    assert formulas(graph, WITH_FMA) == expected
+
+
+@pytest.mark.parametrize("op", [ops.Add(), ops.Sub(), ops.Mul()], ids=lambda op: op.name)
+def test_random_scales_are_exact_and_nearly_always_proved(op):
+    random, isa, proved = np.random.default_rng(1), isas.runnable()[-1], 0
+    for _ in range(40):
+        a, b = np.exp(random.uniform(-5, -2, 2))
+        output = (a * b * 128 if isinstance(op, ops.Mul) else a + b) * random.uniform(0.3, 1.2)
+        scales = list(zip((a, b, output), random.integers(0, 256, 3), strict=True))
+        graph = single(op, (65536,), (65536,), dtype="uint8", scales=scales)
+        harness.check(graph, isa, every_pair("uint8"), threads=1)
+        proved += formulas(graph, WITH_FMA) != ["Exact"]
+    assert proved >= 36
+
+
+def _quantization(scale, zero=0):
+    return {"quantization": Quantization.of(scale, zero)}
+
+
+def _swish(builder, x):
+    return builder.apply(ops.Mul(), x, builder.apply(ops.Logistic(), x, **_quantization(1 / 256, -128)))
+
+
+def _hard_sigmoid(builder, x):
+    three, sixth = (builder.constant(np.int8(127), Quantization.of(value / 127)) for value in (3, 1 / 6))
+    raised = builder.apply(ops.Add(**RELU6), x, three, **_quantization(6 / 255, -128))
+    return builder.apply(ops.Mul(), sixth, raised, **_quantization(1 / 255, -128))
+
+
+def _through_floats(builder, x):
+    real = builder.apply(ops.Exp(), builder.apply(ops.Dequantize(), x, dtype="float32"))
+    return builder.apply(ops.Quantize(), real, dtype="uint8", **_quantization(0.1, 3))
+
+
+def _threshold(builder, x):
+    return builder.apply(ops.Greater(), x, builder.constant(np.int8(20), x.quantization), dtype="bool")
+
+
+TABLES = {
+    "x times its own gate": (_swish, ["Table"]),
+    "constants on either side": (_hard_sigmoid, ["Table"]),
+    "floats in between": (_through_floats, ["Table"]),
+    "a boolean result": (_threshold, ["Table"]),
+    "a pure clamp": (lambda builder, x: builder.apply(ops.Relu6(), x), ["Bound", "Bound"]),
+    "one side of a clamp": (lambda builder, x: builder.apply(ops.Relu(), x), ["Bound"]),
+    "the identity": (lambda builder, x: builder.apply(ops.Quantize(), x), []),
+    "a change of sign": (lambda b, x: b.apply(ops.Quantize(), x, dtype="uint8", **_quantization(0.06, 133)), []),
+}
+
+
+@pytest.mark.parametrize(("recipe", "expected"), TABLES.values(), ids=TABLES)
+def test_a_chain_from_one_byte_is_one_table_or_less(recipe, expected, isa):
+    builder = Builder()
+    graph = builder.graph(recipe(builder, builder.input((256,), "int8", Quantization.of(0.06, 5))))
+    harness.check(graph, isa, [np.arange(-128, 128, dtype="int8")], threads=1)
+    assert formulas(graph, isa) == expected
+
+
+def test_other_scales_and_lengths_share_a_kernel():
+    first = single(ops.Add(), (100,), (100,), dtype="int8")
+    second = single(ops.Sub(), (7, 900), (7, 900), dtype="int8", scales=[(0.011, -3), (0.017, 4), (0.023, 9)])
+    assert kernels(first, WITH_FMA) == kernels(second, WITH_FMA)
+
+
+def test_quantize_saturates_and_sends_nan_to_the_lowest_value(isa):
+    builder = Builder()
+    y = builder.apply(ops.Quantize(), builder.input((7,)), dtype="int8", **_quantization(0.5, 3))
+    x = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 0.25, -0.25])
+    harness.check(builder.graph(y), isa, [x], [np.int8([-128, 127, -128, 127, -128, 4, 2])])

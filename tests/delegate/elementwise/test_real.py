@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+
+from litejit import ops
+from litejit.delegate import compiler
+from litejit.delegate import isa as isas
+from litejit.delegate.executable import Executable
+from litejit.delegate.kernels.elementwise import real
+from litejit.format import Builder
+from litejit.graph import Module
+from litejit.ops.reference import Reference
+from tests.delegate import harness
+from tests.delegate.elementwise.chains import kernels, single
+
+SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, -0.5, 2, -2.5, 3, -3, 88.6, 89, -90, 1e30, -1e30])
+FLOAT_OPERATORS = [kind() for kind in real.OPERATORS if np.dtype("float32") in kind.types]
+UNARY = [*(op for op in FLOAT_OPERATORS if isinstance(op, ops.Unary)), ops.Gelu(True), ops.LeakyRelu(0.2)]
+BINARY = [op for op in FLOAT_OPERATORS if isinstance(op, ops.Binary)]
+BINARY.append(ops.Add(fused_activation_function=ops.Activation.RELU6))
+HARD_SWISH_ERRORS = {"float32": (1e-7, 1e-6), "float16": (1e-3, 1e-2)}
+
+
+def _assert_close(graph, isa, inputs, rtol, atol):
+    (actual,), (expected,) = harness.run(graph, isa, inputs), Reference(Module((graph,)))(*inputs)
+    np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
+
+
+@pytest.mark.parametrize("op", UNARY, ids=repr)
+def test_unary_is_accurate_and_treats_nan_and_infinities_as_the_reference_does(op, isa):
+    magnitudes = np.geomspace(1e-18, 1e18, 1000)
+    x = np.concatenate([SPECIAL, np.linspace(-20, 20, 2001), magnitudes, -magnitudes]).astype("float32")
+    cancels = isinstance(op, ops.Gelu | ops.HardSwish)  # so does the reference, in their negative tails
+    _assert_close(single(op, x.shape), isa, [x], rtol=2e-6, atol=3e-7 if cancels else 1e-37)
+
+
+@pytest.mark.parametrize("op", BINARY, ids=repr)
+def test_binary_treats_nan_and_infinities_as_the_reference_does(op, isa):
+    a, b = np.repeat(SPECIAL, len(SPECIAL)), np.tile(SPECIAL, len(SPECIAL))
+    builder = Builder()
+    dtype = "bool" if type(op) in real.COMPARISONS else "float32"
+    graph = builder.graph(builder.apply(op, builder.input(a.shape), builder.input(b.shape), dtype=dtype))
+    _assert_close(graph, isa, [a, b], rtol=2e-5 if isinstance(op, ops.Pow) else 0, atol=1e-37)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "int32", "int64", "bool", "float16"])
+def test_cast_saturates(dtype, isa):
+    x = np.concatenate([SPECIAL, np.float32([127.9, 255.5, -128.9, 2**31, -(2**31), 2**31 - 128, 2**63, 70000])])
+    builder = Builder()
+    harness.check(builder.graph(builder.apply(ops.Cast(), builder.input(x.shape), dtype=dtype)), isa, [x], tolerance=0)
+
+
+def _assert_hard_swish(x, y):
+    absolute, relative = HARD_SWISH_ERRORS[x.dtype.name]
+    wanted = x.astype(float) * np.clip(x.astype(float) + 3, 0, 6) / 6
+    assert y.dtype == x.dtype
+    assert (np.abs(y - wanted) <= np.maximum(absolute, relative * np.abs(wanted))).all()
+
+
+@pytest.mark.parametrize("dtype", HARD_SWISH_ERRORS)
+def test_hard_swish_at_every_length(dtype, isa):
+    random = np.random.default_rng(0)
+    for length in [*range(1, 4 * isa.lanes + 2), 100_000]:
+        x = random.uniform(-4, 4, length).astype(dtype)
+        _assert_hard_swish(x, *harness.run(single(ops.HardSwish(), x.shape, dtype=dtype), isa, [x]))
+
+
+@pytest.mark.parametrize("dtype", HARD_SWISH_ERRORS)
+@pytest.mark.parametrize("native", isas.runnable(), ids=str)
+def test_hard_swish_in_place_at_every_length(dtype, native):
+    random = np.random.default_rng(0)
+    for length in range(1, 4 * native.lanes + 2):
+        x = random.uniform(-4, 4, length).astype(dtype)
+        graph, both = harness.specialize(single(ops.HardSwish(), x.shape, dtype=dtype)), harness.guarded(x)
+        assert Executable(compiler.compile_graph(graph, native)).frame([both, both]).run() == 0
+        _assert_hard_swish(x, both)
+
+
+def test_float16_overflows_between_fused_nodes_as_it_does_unfused(isa):
+    builder = Builder()
+    squared = builder.apply(ops.Square(), builder.input((3,), "float16"))
+    graph = builder.graph(builder.apply(ops.Sqrt(), squared))
+    harness.check(graph, isa, [np.float16([3, 300, -0.5])], [np.float16([3, np.inf, 0.5])])
+
+
+def test_a_chain_of_mixed_types_is_one_kernel(isa):
+    builder = Builder()
+    x, counts = builder.input((2, 9, 11, 5)), builder.input((2, 9, 11, 5), "int32")
+    scaled = builder.apply(ops.Mul(), builder.apply(ops.Cast(), counts, dtype="float32"), np.float32(2**-31))
+    smaller = builder.apply(ops.Less(), builder.apply(ops.Tanh(), scaled), np.float32([0, 1, -1, 0.5, 0]), dtype="bool")
+    graph = builder.graph(builder.apply(ops.SelectV2(), smaller, x, np.float32(7), dtype="float32"))
+    harness.check(graph, isa)
+    assert len(kernels(graph, isa)) == 1
+
+
+def test_a_result_that_is_repeated_is_computed_once(isa):
+    builder = Builder()
+    gate = builder.apply(ops.Logistic(), builder.input((1, 1, 1, 32)))
+    graph = builder.graph(builder.apply(ops.Mul(), builder.input((1, 9, 9, 32)), gate))
+    harness.check(graph, isa)
+    assert len(kernels(graph, isa)) == 2
+
+
+REFUSED = {
+    "it works on int32": single(ops.Div(), (4,), (4,), dtype="int32"),
+    "it works on int16": single(ops.Tanh(), (4,), dtype="int16", scales=[(2**-12, 0), (2**-15, 0)]),
+    "it has more than 6 inputs": single(ops.AddN(), *[(4,)] * 7),
+}
+
+
+@pytest.mark.parametrize(("reason", "graph"), REFUSED.items(), ids=REFUSED)
+def test_refusals_give_the_reason(reason, graph):
+    assert harness.refusals(graph) == [reason]
