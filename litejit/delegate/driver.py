@@ -17,10 +17,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import IntEnum
+from typing import TypeVar
 
 from litejit.delegate.dsl import Function, Ptr, Var, Vec, i64, maximum
 from litejit.delegate.isa import Isa
 from litejit.delegate.plan import LINE
+
+Number = TypeVar("Number", int, Vec)
 
 RUN, SERVE, _WORK = "litejit_run", "litejit_serve", "litejit_work"
 REGION_BITS = 20
@@ -53,6 +56,11 @@ def job_size(threads: int) -> int:
 def regions_size(io_count: int) -> int:
     """Each thread's scratch memory begins with the addresses of the regions."""
     return 8 * (Region.IO + io_count)
+
+
+def first_task(count: Number, thread: Number, threads: Number) -> Number:
+    """Where a thread's own share of a phase's `count` tasks begins."""
+    return (count * thread + threads - 1) // threads
 
 
 def _word(table: Ptr, index: int | Vec) -> Vec:
@@ -126,7 +134,7 @@ def _work(isa: Isa) -> Function:
         end = thread.phase_end(phase)
         with k.loop(threads) as turn:
             owner = (number + turn) % threads
-            first, stop = (begin.value + ((end - begin.value) * n + threads - 1) // threads for n in (owner, owner + 1))
+            first, stop = (begin.value + first_task(end - begin.value, n, threads) for n in (owner, owner + 1))
             cursor = job + _CURSORS + owner * LINE  # the owner's next task; it only grows
             with k.forever() as leave_if:
                 seen = cursor.acquire()

@@ -57,9 +57,22 @@ class Address:
         return Address(self.buffer, self.offset + offset)
 
 
+class Stream(NamedTuple):
+    """The weights that a call reads, and how many times it can prefetch.
+
+    A call with slots gets two more arguments, before its own: the address to prefetch, and how far to move it on at
+    each slot.
+    """
+
+    weights: Address
+    size: int
+    slots: int = 0
+
+
 class Call(NamedTuple):
     kernel: Kernel
     arguments: tuple[Address | int, ...]
+    stream: Stream | None = None
 
 
 Locator = Callable[[Tensor], Address]  # where a tensor's first byte is, or would be if all of it were there

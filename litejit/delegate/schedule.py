@@ -14,6 +14,7 @@ from litejit.delegate.chains import form_chains
 from litejit.delegate.context import Context, constant
 from litejit.delegate.driver import REGION_BITS, Header, Region
 from litejit.delegate.plan import LINE, Address, Buffer, Call, Kernel, Step, round_up
+from litejit.delegate.prefetch import with_prefetching
 from litejit.graph import Tensor
 from litejit.graph.limits import MAX_ARENA_BYTES
 
@@ -27,8 +28,6 @@ class Schedule:
         self.io_sizes = tuple(tensor.nbytes for tensor in io)
         self._external = {tensor: Address(Buffer(region=Region.IO + number)) for number, tensor in enumerate(io)}
         self._internal: dict[Tensor, Buffer] = defaultdict(lambda: Buffer(region=Region.ARENA))
-        self._constants: dict[Buffer, tuple[int, np.ndarray]] = {}  # with the offset and the bytes of each
-        self._weights_size = 0
         self._step_numbers = {step: number for number, step in enumerate(steps)}
         self.kernels: dict[Kernel, int] = {}  # each with its number
         self.used: dict[Step, set[int]] = defaultdict(set)  # the numbers of each step's kernels
@@ -43,11 +42,21 @@ class Schedule:
         if self.arena_size > MAX_ARENA_BYTES:
             raise ValueError(f"the model needs {self.arena_size:,} bytes to work in; the limit is {MAX_ARENA_BYTES:,}")
 
-        self.words = self._encode(_join_serial([task.calls for task in tasks]))
+        phases = _join_serial([task.calls for task in tasks])
+        self.weights, self._offsets = _gather_constants(phases)
+        for thread in range(self.threads):
+            self._prefetch(phases, thread)
+        self.words = self._encode(phases)
         self.words[[Header.THREADS, Header.SCRATCH, Header.SCRATCH_SIZE]] = self.threads, scratch, scratch_size
-        self.weights = aligned.zeros((self._weights_size + LINE,), np.dtype(np.uint8))
-        for offset, data in self._constants.values():
-            self.weights[offset : offset + data.size] = data
+
+    def _prefetch(self, phases: list[list[Task]], thread: int) -> None:
+        tasks = []
+        for phase in phases:
+            first, end = (driver.first_task(len(phase), number, self.threads) for number in (thread, thread + 1))
+            tasks += phase[first:end]
+        calls = with_prefetching([call for task in tasks for _, call in task], self._offsets)
+        for task in tasks:
+            task[:] = [(step, next(calls)) for step, _ in task]
 
     def _at(self, tensor: Tensor) -> Address:
         home = self._home(tensor)
@@ -78,11 +87,19 @@ class Schedule:
         buffer = argument.buffer
         if buffer.data is None:
             return (buffer.offset + argument.offset) << REGION_BITS | buffer.region
-        if buffer not in self._constants:
-            # They lie in the order of their first use, so that prefetching past one step's reaches the next one's.
-            self._constants[buffer] = self._weights_size, buffer.data
-            self._weights_size += round_up(buffer.data.size, LINE)
-        return (self._constants[buffer][0] + argument.offset) << REGION_BITS | Region.WEIGHTS
+        return (self._offsets[buffer] + argument.offset) << REGION_BITS | Region.WEIGHTS
+
+
+def _gather_constants(phases: list[list[Task]]) -> tuple[np.ndarray, dict[Buffer, int]]:
+    """The program's weights, in the order of their first use, and the offset of each."""
+    arguments = (argument for phase in phases for task in phase for _, call in task for argument in call.arguments)
+    buffers = (argument.buffer for argument in arguments if isinstance(argument, Address))
+    constants = {buffer: buffer.data for buffer in buffers if buffer.data is not None}
+    offsets = list(accumulate((round_up(data.size, LINE) for data in constants.values()), initial=0))
+    weights = aligned.zeros((offsets[-1] + LINE,), np.dtype(np.uint8))
+    for offset, data in zip(offsets, constants.values(), strict=False):
+        weights[offset : offset + data.size] = data
+    return weights, dict(zip(constants, offsets, strict=False))
 
 
 def _join_serial(phases: list[list[Task]]) -> list[list[Task]]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from litejit.delegate.context import constant
 from litejit.delegate.dsl import Ptr, Type, Vec, i32, i64
-from litejit.delegate.plan import LINE, Address, round_up
+from litejit.delegate.plan import LINE, Address, Stream, round_up
 
 ENTRY = np.dtype([(field, np.int32) for field in ("weights", "input", "output", "mode", "extras")])
 
@@ -30,6 +30,11 @@ class Packed:
 
     def entry(self, block: int) -> Address:
         return self.address + block * ENTRY.itemsize
+
+    def stream(self, blocks: range, slots: int = 0) -> Stream:
+        """Roughly the bytes of some blocks, which are nearly equal in size."""
+        start, stop = (self.size * block // self.count for block in (blocks.start, blocks.stop))
+        return Stream(self.address + start, stop - start, slots)
 
 
 def pack(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from litejit.delegate.dsl import Function, Ptr, Var, Vec, minimum
+from litejit.delegate.dsl import Function, Ptr, Vec, minimum
 from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels.convolution.blocks import Block
 from litejit.delegate.kernels.convolution.finish import Finish, Sums, Writer
@@ -15,6 +15,7 @@ from litejit.delegate.kernels.convolution.layouts import Interleaved
 from litejit.delegate.kernels.convolution.staging import pad_plane
 from litejit.delegate.kernels.convolution.tile import cells
 from litejit.delegate.plan import Kernel
+from litejit.delegate.prefetch import Prefetcher
 
 Walk = tuple[tuple[int, int], ...]  # nested loops over one pixel's inputs, outermost first, as counts and byte strides
 UNROLLED_STEPS = 3  # an innermost loop this short is written out
@@ -40,14 +41,14 @@ class Gemm(Kernel):
     finish: Finish
 
     def emit(self, k: Function, isa: Isa) -> None:
-        x, table, blocks, count, pace = k.pointer(), k.pointer(), k.integer(), k.integer(), k.integer()
+        prefetcher = Prefetcher(k) if self.prefetches else None
+        x, table, blocks, count = k.pointer(), k.pointer(), k.integer(), k.integer()
         writer = Writer(k, isa, self.finish, len(self.counts))
         layout, lanes = self.finish.layout, isa.lanes
-        ahead = Var((Block(table, k.index(0)).weights + self._steps * len(self.counts) * isa.vector_size).address)
 
         def tile(block: Block, source: Ptr, offset: Vec, pixels: int) -> None:
             sums = writer.start(block, pixels, self.dot.accumulator)
-            self._sum(k, isa, block, source, sums, ahead, pace)
+            self._sum(k, isa, block, source, sums, prefetcher)
             writer.write(block, sums, cells(layout, pixels, self.counts, lanes), offset)
 
         def run(block: Block) -> None:
@@ -80,15 +81,24 @@ class Gemm(Kernel):
     def _steps(self) -> int:
         return math.prod(count for count, _ in self.walk)
 
-    def _sum(self, k: Function, isa: Isa, block: Block, source: Ptr, sums: Sums, ahead: Var, pace: Vec) -> None:
+    @property
+    def _unrolled(self) -> int:
+        count = self.walk[-1][0]
+        return count if count <= UNROLLED_STEPS else 1
+
+    @property
+    def slots(self) -> int:
+        """How often each tile prefetches."""
+        return self._steps // self._unrolled if self.prefetches else 0
+
+    def _sum(self, k: Function, isa: Isa, block: Block, source: Ptr, sums: Sums, prefetcher: Prefetcher | None) -> None:
         step_size = len(self.counts) * isa.vector_size
         *outer, (count, stride) = self.walk
-        unrolled = count if count <= UNROLLED_STEPS else 1
+        unrolled = self._unrolled
         loops = (*outer, (count // unrolled, stride * unrolled))
         with _nest(k, loops, source, block.weights, step_size * unrolled) as (inputs, weights):
-            if self.prefetches:  # the weights of later blocks and layers, spread evenly over the call
-                Ptr.at(ahead.value).prefetch()
-                ahead.value += pace
+            if prefetcher:
+                prefetcher.slot()
             for step in range(unrolled):
                 self._step(isa, inputs + step * stride, weights + step * step_size, sums)
         if self.has_extras:

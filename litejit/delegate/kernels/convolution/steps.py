@@ -17,13 +17,12 @@ from litejit.delegate.kernels.convolution.gemm import Gemm, Walk
 from litejit.delegate.kernels.convolution.layouts import Interleaved, Plain
 from litejit.delegate.kernels.convolution.output import Output
 from litejit.delegate.kernels.convolution.rows import Rows, RowStep
-from litejit.delegate.plan import LINE, Address, Call, Locator, ceil_div
+from litejit.delegate.plan import Address, Call, Locator, ceil_div
 from litejit.graph import Tensor
 
 CHUNK_SIZE = 256 * 1024  # bytes of input and output that stay in cache while every block of channels passes over them
 CHUNK_PIXELS = 96  # but enough pixels to pay for reading the weights again
 PREFETCHED = 8 * 1024  # bytes of weights from which a layer prefetches
-LOOKAHEAD = 64 * 1024  # and how far past its own
 
 
 class LayerStep(RowStep):
@@ -122,11 +121,14 @@ class GemmStep(LayerStep):
             kernel, count = self._kernel, len(chunk) * width if self._is_run else len(chunk)
             if self._is_run and count < kernel.pixels:
                 kernel = replace(kernel, pixels=1 << (count.bit_length() - 1))
-            steps = len(columns) * ceil_div(len(chunk) * width, kernel.pixels) * self._steps
-            pace = min(LINE, ceil_div(self.packed.size * len(columns) // self.columns + LOOKAHEAD, steps))
+            slots = len(columns) * ceil_div(len(chunk) * width, kernel.pixels) * kernel.slots
             start = offset + (chunk.start - rows.start) * self.target.layout.row
             output = self.output.arguments(at(self.target.tensor), start, at)
-            yield Call(kernel, (*self._operands(image, chunk.start, columns, at), count, pace, *output))
+            yield Call(
+                kernel,
+                (*self._operands(image, chunk.start, columns, at), count, *output),
+                self.packed.stream(columns, slots),
+            )
 
 
 class DepthwiseStep(LayerStep):
@@ -167,4 +169,6 @@ class DepthwiseStep(LayerStep):
     def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
         kernel = self._kernel if len(rows) >= self._kernel.height else replace(self._kernel, height=1)
         output = self.output.arguments(at(self.target.tensor), offset, at)
-        yield Call(kernel, (*self._operands(image, rows.start, columns, at), len(rows), *output))
+        yield Call(
+            kernel, (*self._operands(image, rows.start, columns, at), len(rows), *output), self.packed.stream(columns)
+        )

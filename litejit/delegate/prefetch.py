@@ -1,0 +1,80 @@
+"""Which weights each call fetches ahead of their use.
+
+A network's weights outgrow a core's own cache, and one core pulls them from the shared cache more slowly than the
+layers with few pixels consume them. So calls that are busy with arithmetic fetch what their thread will need next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from litejit.delegate.driver import Region
+from litejit.delegate.dsl import Function, Ptr, Var
+from litejit.delegate.plan import LINE, Address, Buffer, Call, ceil_div
+
+WINDOW = 512 * 1024  # how far ahead, in bytes; about half of a core's second-level cache
+NEAR = 4 * 1024  # what a call asks for before a prefetch could arrive
+
+_WEIGHTS = Address(Buffer(region=Region.WEIGHTS))
+
+
+class Prefetcher:
+    """A kernel's side of it. It takes the first two arguments."""
+
+    def __init__(self, k: Function) -> None:
+        self._address, self._pace = Var(k.integer()), k.integer()
+
+    def slot(self) -> None:
+        Ptr.at(self._address.value).prefetch()
+        self._address.value += self._pace
+
+
+@dataclass
+class _Run:
+    """A stretch of the weights that a thread reads in order, after `position` bytes of earlier stretches."""
+
+    offset: int
+    position: int
+    end: int  # a position
+
+
+def with_prefetching(calls: Sequence[Call], offsets: Mapping[Buffer, int]) -> Iterator[Call]:
+    """One thread's calls, with the two arguments that those with slots take. `offsets` places the constants."""
+    runs, reads = _runs(calls, offsets)
+    cached = not runs or runs[-1].end < 2 * WINDOW  # from one run of the model to the next
+    fetched, current = 0, 0
+    for call, read in zip(calls, reads, strict=True):
+        if not call.stream or not call.stream.slots:
+            yield call
+            continue
+        fetched = max(fetched, min(read.start + NEAR, read.stop))
+        while current + 1 < len(runs) and runs[current].end <= fetched + NEAR:
+            current += 1
+        run = runs[current]
+        fetched = max(fetched, run.position)
+        wanted = 0 if cached else max(0, min(read.stop + WINDOW, run.end) - fetched)
+        pace = min(LINE, ceil_div(wanted, call.stream.slots))
+        start = run.offset + fetched - run.position if pace else 0
+        yield call._replace(arguments=(_WEIGHTS + start, pace, *call.arguments))
+        fetched += min(wanted, pace * call.stream.slots)
+
+
+def _runs(calls: Sequence[Call], offsets: Mapping[Buffer, int]) -> tuple[list[_Run], list[range]]:
+    """All that the calls read from outside the cache, and each call's positions in it."""
+    runs: list[_Run] = []
+    reads, position = [], 0
+    last_read: dict[int, int] = {}
+    for call in calls:
+        first = position
+        if call.stream:
+            offset = offsets[call.stream.weights.buffer] + call.stream.weights.offset
+            if position - last_read.get(offset, -2 * WINDOW) >= 2 * WINDOW:
+                gap = offset - (runs[-1].offset + position - runs[-1].position) if runs else NEAR
+                if abs(gap) >= NEAR:
+                    runs.append(_Run(offset, position, position))
+                    gap = 0
+                last_read[offset] = position
+                runs[-1].end = position = position + gap + call.stream.size
+        reads.append(range(first, position))
+    return runs, reads
