@@ -47,16 +47,25 @@ def run(model, *inputs, tensors=None):
 
 def run_calls(model, calls, tensors=None):
     """`run` for each list of inputs in `calls`, on one interpreter, so that state carries over."""
-    model = bytes(model)
+    model = bytes(model) if tensors is None else _with_outputs(model, tensors)
     nodes = set(_nodes(model))
     if HAS_TFLITE_RUNTIME and not nodes & _BROKEN:
         with suppress(Refused):
-            return _CHILD.ask("tflite_runtime", _with_first_versions(model), calls, tensors)
+            return _CHILD.ask("tflite_runtime", _with_first_versions(model), calls)
     elif drifted := nodes & _DRIFTED:
         import pytest
 
         pytest.skip(f"only LiteRT can run this model here, and it rounds {sorted(drifted)} differently")
-    return _CHILD.ask("ai_edge_litert", model, calls, tensors)
+    return _CHILD.ask("ai_edge_litert", model, calls)
+
+
+def _with_outputs(model, tensors):
+    """Only outputs are safe: even told to preserve all tensors, 2.14 lets some operators overwrite their input."""
+    copy = bytearray(model) + bytes(-len(model) % 4)
+    graph = tflite.Model.GetRootAs(model).Subgraphs(0)._tab
+    field = graph.Pos + graph.Offset(8)
+    struct.pack_into("<I", copy, field, len(copy) - field)
+    return bytes(copy) + struct.pack(f"<I{len(tensors)}i", len(tensors), *tensors)
 
 
 def _with_first_versions(model):
@@ -115,7 +124,7 @@ _CHILD = _Child()
 atexit.register(_CHILD.stop)
 
 
-def _answer(package, model, calls, tensors):
+def _answer(package, model, calls):
     lite = importlib.import_module(f"{package}.interpreter")
     # Only LiteRT's default delegate has MediaPipe's operator, and the models that use it are float.
     resolver = "AUTO" if b"Convolution2DTransposeBias" in model else "BUILTIN_REF"
@@ -123,9 +132,8 @@ def _answer(package, model, calls, tensors):
         model_content=model,
         num_threads=1,
         experimental_op_resolver_type=lite.OpResolverType[resolver],
-        experimental_preserve_all_tensors=tensors is not None,
     )
-    wanted = [detail["index"] for detail in interpreter.get_output_details()] if tensors is None else tensors
+    wanted = [detail["index"] for detail in interpreter.get_output_details()]
     answers = []
     for inputs in calls:
         pairs = list(zip(interpreter.get_input_details(), inputs, strict=True))

@@ -255,6 +255,9 @@ class Flooring(Binary):
 class FloorDiv(Flooring):
     function = np.floor_divide
 
+    def real(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.floor(np.divide(a, b, dtype=np.float64)) if a.dtype.kind == "f" else super().real(a, b)
+
 
 @operator("FLOOR_MOD")
 class FloorMod(Flooring):

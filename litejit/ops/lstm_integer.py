@@ -84,7 +84,7 @@ class IntegerCell:
         if self.cell_limit:
             cell = np.clip(cell, -self.cell_limit, self.cell_limit)
         hidden = rescale(gate(3, cell) * tanh16(cell, 15 + self.cell_exponent), *self.hidden)
-        return self._project(arrays, saturate(hidden + self.hidden_zero_point, 8)), cell
+        return self._project(arrays, hidden), cell
 
     def _gate_input(self, index: int, gate: Gate, x: np.ndarray, output: np.ndarray, cell: np.ndarray) -> np.ndarray:
         multipliers = self.gates[index]
@@ -103,9 +103,11 @@ class IntegerCell:
 
     def _project(self, arrays: Parts, hidden: np.ndarray) -> np.ndarray:
         if self.projection is None:
-            return hidden
+            return saturate(hidden + self.hidden_zero_point, 8)
+        # On this path the reference gives the zero point the other sign, which moves where the values saturate.
+        hidden = saturate(hidden - self.hidden_zero_point, 8) + self.hidden_zero_point
         bias = 0 if arrays.projection_bias is None else arrays.projection_bias
-        sums = _dot(hidden - self.hidden_zero_point, arrays.projection) + bias
+        sums = _dot(hidden, arrays.projection) + bias
         y = saturate(rescale(sums, *self.projection) + self.tensors.output_state.quant.zero_point, 8)
         return np.clip(y, -self.projection_limit, self.projection_limit) if self.projection_limit else y
 

@@ -150,17 +150,22 @@ class ArgExtreme(AlongAxis):
         shape, axis = node.input().shape, self.axis(node)
         return [shape[:axis] + shape[axis + 1 :]]
 
+    def candidates(self, node: Node, x: np.ndarray, worst: float) -> np.ndarray:
+        """The input with its axis last. As in the reference, a NaN can win only from the first place."""
+        x = np.moveaxis(x, self.axis(node), -1)
+        return np.where(np.isnan(x) & (np.arange(x.shape[-1]) > 0), worst, x) if x.dtype in FLOATS else x
+
 
 @operator("ARG_MAX")
 class ArgMax(ArgExtreme):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
-        return arrays[0].argmax(self.axis(node))
+        return self.candidates(node, arrays[0], -np.inf).argmax(-1)
 
 
 @operator("ARG_MIN")
 class ArgMin(ArgExtreme):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
-        return arrays[0].argmin(self.axis(node))
+        return self.candidates(node, arrays[0], np.inf).argmin(-1)
 
 
 @operator("CUMSUM")
