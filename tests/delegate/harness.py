@@ -9,12 +9,13 @@ import dataclasses
 import functools
 import mmap
 import struct
+from unittest import mock
 
 import numpy as np
 from llvmlite.binding import ObjectFileRef
 
 from litejit import ops
-from litejit.delegate import compiler, partition
+from litejit.delegate import chains, compiler, partition
 from litejit.delegate.executable import Executable
 from litejit.delegate.isa import host_features
 from litejit.graph import Graph, Module
@@ -75,7 +76,9 @@ def run(model, isa, inputs, threads=1, precision="float32", state=None):
     for part in parts:
         for variable in (tensor for tensor in part.inputs if tensor.variable):
             values[variable] = state.get(variable, initial_value(variable))
-        program = compiler.compile_graph(part, isa, threads, precision)
+        # Threads would not pay on graphs as small as the tests', unless meeting and waking them is made free.
+        with mock.patch.multiple(chains, BARRIER=0, WAKING=0):
+            program = compiler.compile_graph(part, isa, threads, precision)
         arrays = [values[t] for t in part.inputs]
         arrays += [_noise(t.nbytes).view(t.dtype).reshape(t.shape) for t in part.outputs]
         results, again = (execute(program, isa, arrays, at_end) for at_end in (True, False))
