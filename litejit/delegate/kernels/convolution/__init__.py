@@ -4,6 +4,6 @@ Two kernels do the multiply-adds: `Gemm`, whose lanes are output channels, and `
 both read rows that are already padded: by `Stage`, or by the `Gemm` before them as it writes its results.
 """
 
-from litejit.delegate.kernels.convolution import lowering
+from litejit.delegate.kernels.convolution import methods
 
-__all__ = ["lowering"]
+__all__ = ["methods"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from litejit.delegate.context import restore
-from litejit.delegate.dsl import Function, Ptr, Type, Var, Vec, concat, f16, f32, fma, i32, maximum, minimum
+from litejit.delegate.dsl import Function, Ptr, Type, Var, Vec, concat, f32, fma, i32, maximum, minimum
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.convolution.blocks import Block
 from litejit.delegate.kernels.convolution.layouts import Layout
@@ -25,6 +25,13 @@ Constant = IntEnum("Constant", "LOW HIGH PADDING ZERO", start=0)  # 32 bits each
 
 
 @dataclass(frozen=True)
+class PerPixel:
+    """An operand with one float for all channels of a pixel, `stride` bytes from the next pixel's."""
+
+    stride: int
+
+
+@dataclass(frozen=True)
 class Finish:
     """What the code of an output stage depends on."""
 
@@ -33,7 +40,8 @@ class Finish:
     clamps: tuple[bool, bool]  # whether the low and the high bound do anything
     result: Type  # of the values, before any widening to the layout's type
     expression: Expression | None = None
-    operands: tuple[Type | None, ...] = ()  # the expression's: a tensor like the output, or None for a parameter row
+    # The expression's: a type stands for a tensor like the output, and None for a parameter row.
+    operands: tuple[Type | PerPixel | None, ...] = ()
 
 
 class Writer:
@@ -85,14 +93,15 @@ class Writer:
                 return self.k.constant(layout.type, 0, lanes)
             values = [self._clamp(sums[cell.pixel][cell.vector].value)]
             for row, (type, operand) in enumerate(zip(finish.operands, self._operands, strict=True), 1):
-                if type and operand:
+                if isinstance(type, PerPixel) and operand:
+                    values.append((operand + (offset // layout.channels + cell.pixel) * type.stride).load(f32))
+                elif isinstance(type, Type) and operand:
                     values.append(
                         (operand + offset * type.size + cell.offset * type.size).load(type, lanes, cell.count)
                     )
                 else:
                     values.append(self._parameter(block, row, cell.vector, f32))
-            result = self._apply(values)
-            return self.isa.to_half(result) if layout.type is f16 else result.to(layout.type)
+            return self.isa.convert(self._apply(values), layout.type)
 
         base = self.output + offset * layout.type.size
         for group in _in_groups(tile, layout.group):
@@ -107,7 +116,7 @@ class Writer:
             values, order = self.isa.narrow((four + four[-1:] * 3)[:4])
             scatter = Scatter(group, layout.group, self.isa.lanes, order)
             tensors = zip(finish.operands, self._operands, strict=True)
-            operands = [scatter.load(operand + offset, type) for type, operand in tensors if type and operand]
+            operands = [scatter.load(at + offset, type) for type, at in tensors if isinstance(type, Type) and at]
             values = restore(self._apply([scatter.arrange(self._clamp(values)), *operands]), finish.result)
             values = scatter.pad(values, self._constant(Constant.PADDING, finish.result))
             scatter.store(base, values.to(layout.type))

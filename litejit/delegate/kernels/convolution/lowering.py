@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from litejit import ops
 from litejit.delegate.context import Context, is_8_bit, remember
-from litejit.delegate.isa import Dot
+from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels import elementwise
 from litejit.delegate.kernels.convolution.depthwise import input_layout
 from litejit.delegate.kernels.convolution.layer import Layer, extent
-from litejit.delegate.kernels.convolution.layouts import Plain
+from litejit.delegate.kernels.convolution.layouts import Layout, Plain
 from litejit.delegate.kernels.convolution.output import Output, is_channel_constant
 from litejit.delegate.kernels.convolution.rows import Rows, StageStep
 from litejit.delegate.kernels.convolution.steps import DepthwiseStep, GemmStep
 from litejit.delegate.kernels.elementwise.expression import is_scalar
-from litejit.delegate.kernels.rules import lowers
 from litejit.delegate.plan import Step
-from litejit.delegate.rewrites.padding import PaddedConv2D, PaddedDepthwiseConv2D
 from litejit.graph import Node, Tensor
 from litejit.graph.limits import MAX_TENSOR_BYTES
 
@@ -29,13 +28,18 @@ LONGEST_TAIL = 8
 LARGEST_WEIGHTS = 2**26  # elements, which keeps offsets into their packed form within 32 bits
 
 
+class Part(NamedTuple):
+    """A layer, the elementwise nodes after it, and its arithmetic."""
+
+    layer: Layer
+    tail: Sequence[Node]
+    dot: Dot
+    output: Callable[[Layer, Sequence[Node], Layout, Context], Output] = Output
+    gemm: Callable[[Rows, Output, Rows, Dot, Isa], Step] = GemmStep
+
+
 def refusal(node: Node) -> str | None:
-    if not all(tensor is None or tensor.constant for tensor in node.inputs[1:]):
-        return "its weights or bias are known only at run time"
-    x, weights = node.input(0), node.input(1)
-    if x.dtype == np.int16 or node.op.hybrid(node):
-        return f"there is no kernel for {x.dtype} inputs with {weights.dtype} weights"
-    layer = Layer.of(node)
+    x, weights, layer = node.input(0), node.input(1), Layer.of(node)
     staged = layer.batch * extent(layer.vertical) * (extent(layer.horizontal) + layer.horizontal.size)
     if staged > MOST_PADDING * (x.size // layer.depth + layer.pixels + 100):
         return "its windows lie mostly in the padding"
@@ -54,7 +58,7 @@ def _runs_depthwise(layer: Layer) -> bool:
     return layer.depthwise and layer.horizontal.kernel <= WIDEST_DEPTHWISE
 
 
-def _split(group: Sequence[Node]) -> list[tuple[Layer, Sequence[Node]]]:
+def split(group: Sequence[Node]) -> list[tuple[Layer, Sequence[Node]]]:
     """Each layer of a group, with the elementwise nodes after it."""
     starts = [index for index, node in enumerate(group) if isinstance(node.op, ops.Weighted)]
     ends = [*starts[1:], len(group)]
@@ -63,7 +67,7 @@ def _split(group: Sequence[Node]) -> list[tuple[Layer, Sequence[Node]]]:
 
 def absorbs(group: Sequence[Node], node: Node) -> bool:
     """Elementwise nodes join the output stage, and a depthwise layer has its input written as it wants it."""
-    (layer, tail), result = _split(group)[-1], group[-1].output
+    (layer, tail), result = split(group)[-1], group[-1].output
 
     def others(reader: Node, made: Sequence[Node]) -> list[Tensor]:
         inside = {member.output for member in made}
@@ -93,32 +97,20 @@ def _same_kind(a: Tensor, b: Tensor) -> bool:
     return is_8_bit(a) and a.quantization is not None if is_8_bit(b) else a.dtype == b.dtype == np.float32
 
 
-@lowers(
-    ops.Conv2D,
-    ops.DepthwiseConv2D,
-    ops.FullyConnected,
-    PaddedConv2D,
-    PaddedDepthwiseConv2D,
-    refusal=refusal,
-    absorbs=absorbs,
-)
-def lower(group: Sequence[Node], context: Context) -> list[Step]:
-    layers = _split(group)
-    first = layers[0][0]
-    if len(layers) == 1:
-        layers[0] = (first := first.stacked()), layers[0][1]
-    dot = context.isa.dot if first.quantized else context.isa.float_dot
-    source = _source(first, dot, context)
+def lower(parts: Sequence[Part], context: Context) -> list[Step]:
+    """The steps of layers that each write their result as the next one reads it."""
+    if len(parts) == 1:
+        parts = [parts[0]._replace(layer=parts[0].layer.stacked())]
+    first = parts[0].layer
+    source = _source(first, parts[0].dot, context)
     steps: list[Step] = [] if source.tensor is first.input else [StageStep(first, source, context)]
-    for position, (layer, tail) in enumerate(layers, 1):
-        if position < len(layers):
-            target = _source(layers[position][0], dot, context)
+    for position, (layer, tail, dot, output, gemm) in enumerate(parts, 1):
+        if position < len(parts):
+            target = _source(parts[position].layer, parts[position].dot, context)
         else:
-            result = group[-1].output
-            layout = Plain(context.stored(result), layer.channels, layer.horizontal.output)
-            target = Rows(result, layout, layer.vertical.output)
-        step = DepthwiseStep if _runs_depthwise(layer) else GemmStep
-        steps.append(step(source, Output(layer, tail, target.layout, context), target, dot, context.isa))
+            target = Rows.of_result(layer, tail, context)
+        step = DepthwiseStep if _runs_depthwise(layer) else gemm
+        steps.append(step(source, output(layer, tail, target.layout, context), target, dot, context.isa))
         source = target
     return steps
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from litejit.delegate.context import Context
 from litejit.delegate.kernels.convolution.layer import Layer, by_image, extent
-from litejit.delegate.kernels.convolution.layouts import Layout
+from litejit.delegate.kernels.convolution.layouts import Layout, Plain
 from litejit.delegate.kernels.convolution.output import padding_value
 from litejit.delegate.kernels.convolution.staging import Fill, Stage
 from litejit.delegate.plan import Call, Locator, Step
-from litejit.graph import Tensor
+from litejit.graph import Node, Tensor
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,14 @@ class Rows:
         height = extent(reader.vertical)
         tensor = Tensor(reader.input.name, np.dtype(np.uint8), (reader.batch, height, layout.row * layout.type.size))
         return cls(tensor, layout, height, reader.vertical.before, padding_value(reader.input, context))
+
+    @classmethod
+    def of_result(cls, layer: Layer, tail: Sequence[Node], context: Context) -> Rows:
+        """The tensor that a layer gives, after the nodes of its tail."""
+        result = (layer.node, *tail)[-1].output
+        return cls(
+            result, Plain(context.stored(result), layer.channels, layer.horizontal.output), layer.vertical.output
+        )
 
     @property
     def row_size(self) -> int:

@@ -69,9 +69,9 @@ class Stage(Kernel):
                 _fill(padded + (left + length) * layout.type.size, layout.right * layout.channels, padding)
 
     def _convert(self, isa: Isa, values: Vec) -> Vec:
-        if values.type is f16:
+        if values.type is f16 and self.layout.type is not f16:
             values = isa.from_half(values)
-        return (values if values.type.floating else restore(values, isa.byte)).to(self.layout.type)
+        return isa.convert(restore(values, isa.byte) if values.type.size == 1 else values, self.layout.type)
 
     def _convert_run(self, isa: Isa, source: Ptr, target: Ptr, length: int | Vec) -> None:
         k, size = source.k, self.layout.type.size

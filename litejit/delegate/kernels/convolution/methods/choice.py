@@ -1,0 +1,67 @@
+"""The rule for the convolutions and FULLY_CONNECTED: which method each node takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from litejit import ops
+from litejit.delegate.context import Context
+from litejit.delegate.kernels.convolution import lowering
+from litejit.delegate.kernels.convolution.layer import Layer
+from litejit.delegate.kernels.convolution.lowering import Part
+from litejit.delegate.kernels.convolution.methods import hybrid, wide
+from litejit.delegate.kernels.rules import lowers
+from litejit.delegate.plan import Step
+from litejit.delegate.rewrites.padding import PaddedConv2D, PaddedDepthwiseConv2D
+from litejit.graph import Node
+
+
+def _is_late(node: Node) -> bool:
+    return not all(tensor is None or tensor.constant for tensor in node.inputs[1:])
+
+
+def _is_wide(node: Node) -> bool:
+    return bool(node.input().dtype == np.int16)
+
+
+def refusal(node: Node) -> str | None:
+    if _is_late(node):
+        return "its weights or bias are known only at run time"
+    own = hybrid.refusal if node.op.hybrid(node) else wide.refusal if _is_wide(node) else None
+    return lowering.refusal(node) or (own(node) if own else None)
+
+
+def _absorbs(group: Sequence[Node], node: Node) -> bool:
+    if _is_late(group[0]) or _is_wide(group[0]):
+        return False
+    if isinstance(node.op, ops.Weighted):
+        plain = isinstance(node.op, ops.Convolution) and not _is_late(node)
+        if not plain or any(member.op.hybrid(member) for member in (group[0], node)):
+            return False
+    return lowering.absorbs(group, node)
+
+
+@lowers(
+    ops.Conv2D,
+    ops.DepthwiseConv2D,
+    ops.FullyConnected,
+    PaddedConv2D,
+    PaddedDepthwiseConv2D,
+    refusal=refusal,
+    absorbs=_absorbs,
+)
+def lower(group: Sequence[Node], context: Context) -> list[Step]:
+    node, *tail = group
+    steps: list[Step] = []
+    if node.op.hybrid(node) or _is_wide(node):
+        steps, part = wide.prepare(node, context) if _is_wide(node) else hybrid.prepare(node, tail, context)
+        parts = [part]
+    else:
+        parts = [_usual(layer, tail, context) for layer, tail in lowering.split(group)]
+    return [*steps, *lowering.lower(parts, context)]
+
+
+def _usual(layer: Layer, tail: Sequence[Node], context: Context) -> Part:
+    return Part(layer, tail, context.isa.dot if layer.quantized else context.isa.float_dot)

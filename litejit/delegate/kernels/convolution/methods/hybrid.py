@@ -1,0 +1,164 @@
+"""Dynamic-range layers: each row of the float input is quantized as in `ops.hybrid`, and the sums are integers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from litejit import ops
+from litejit.delegate.context import Context
+from litejit.delegate.dsl import Function, Ptr, Type, Var, Vec, f32, f64, fma, i16, i32, maximum, minimum
+from litejit.delegate.isa import Isa
+from litejit.delegate.kernels import maths
+from litejit.delegate.kernels.convolution.lowering import Part
+from litejit.delegate.kernels.convolution.methods.scaled import (
+    WHOLE,
+    IntegerLayer,
+    Operand,
+    Scaling,
+    activate,
+    pair_dot,
+)
+from litejit.delegate.kernels.elementwise.expression import Formula
+from litejit.delegate.plan import Call, Kernel, Locator, Step
+from litejit.graph import Node, Tensor
+from litejit.ops.stored import Bounds
+
+DEEPEST = 2**31 // (255 * 128)  # products that a 32-bit sum holds
+STREAMS = 4  # vectors whose extremes are sought side by side, to cover the latency
+
+
+def refusal(node: Node) -> str | None:
+    deep = node.input(1).size // node.op.channels(node) > DEEPEST
+    return "its sums could pass 32 bits" if deep else None
+
+
+@dataclass(frozen=True)
+class QuantizeRows(Kernel):
+    """Also writes each row's scale, and the stored value that stands for zero, which in 16 bits is 0."""
+
+    source: Type
+    target: Type
+    asymmetric: bool
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        source, target, ranges, rows, length = k.pointer(), k.pointer(), k.pointer(), k.integer(), k.integer()
+        with k.loop(rows) as row:
+            x, y = source + row * length * self.source.size, target + row * length * self.target.size
+            low, high, poison = self._extremes(isa, x, length)
+            scale, inverse, zero = _asymmetric(low, high) if self.asymmetric else _symmetric(low, high)
+            stored_zero = zero.like(0) if self.target is i16 else zero + (0 if self.target.signed else 128)
+            (ranges + row * 8).store(scale + poison)
+            (ranges + row * 8 + 4).store(stored_zero)
+            least, most = ((bound - zero).to(f32).splat(isa.lanes) for bound in (-127 - self.asymmetric, 127))
+            for start, count in _pieces(length, isa.lanes):
+                steps = minimum(maximum(least, self._load(isa, x, start, count) * inverse), most)
+                (y + start * self.target.size).store((maths.round_away(steps) + stored_zero).to(self.target), count)
+
+    def _load(self, isa: Isa, row: Ptr, start: Vec, count: Vec | None) -> Vec:
+        return isa.convert((row + start * self.source.size).load(self.source, isa.lanes, count), f32)
+
+    def _extremes(self, isa: Isa, row: Ptr, length: Vec) -> tuple[Vec, Vec, Vec]:
+        """The least and the greatest value, with zero among them; then NaN if any is not finite, or else zero."""
+        k, zeros = row.k, row.k.constant(f32, 0, isa.lanes)
+        found = Var(zeros), Var(zeros), Var(zeros)
+
+        def include(values: list[Vec]) -> None:
+            for extreme, combine in zip(found, _COMBINERS, strict=True):
+                partial = values[0]
+                for value in values[1:]:
+                    partial = combine(partial, value)
+                extreme.value = combine(extreme.value, partial)
+
+        whole = length & -(STREAMS * isa.lanes)
+        with k.loop(whole, step=STREAMS * isa.lanes) as start:
+            include([self._load(isa, row, start + vector * isa.lanes, None) for vector in range(STREAMS)])
+        with k.loop(length, whole, isa.lanes) as start:
+            include([self._load(isa, row, start, length - start)])
+        low, high, poison = (extreme.value.reduce(combine) for extreme, combine in zip(found, _COMBINERS, strict=True))
+        return low, high, poison * 0
+
+
+_COMBINERS = minimum, maximum, lambda a, b: fma(b, 0, a)
+
+
+def _pieces(length: Vec, lanes: int) -> Iterator[tuple[Vec, Vec | None]]:
+    """The start of each vector of a row, with the count of a partial one."""
+    whole = length & -lanes
+    with length.k.loop(whole, step=lanes) as start:
+        yield start, None
+    with length.k.when(whole < length):
+        yield whole, length - whole
+
+
+def _symmetric(low: Vec, high: Vec) -> tuple[Vec, Vec, Vec]:
+    """The scale, its inverse and the zero point."""
+    reach = maximum(-low, high)
+    reach = reach.differs(0).select(reach, 127)
+    return reach / 127, 127 / reach, low.k.constant(i32, 0)
+
+
+def _asymmetric(low: Vec, high: Vec) -> tuple[Vec, Vec, Vec]:
+    low, high = low.to(f64), high.to(f64)
+    step = low.differs(high).select((high - low) / 255, 1)
+    below, above = low / step, high / step
+    zero = (128 + abs(below) < 127 + abs(above)).select(-128 - below, 127 - above)
+    zero = minimum(maximum(zero.like(-128), zero), 127)
+    scale = step.to(f32)
+    return scale, 1 / scale, (zero + zero.like(np.nextafter(0.5, 0)).apply("copysign", zero)).to(i32)
+
+
+class QuantizeStep(Step):
+    def __init__(self, node: Node, values: Tensor, ranges: Tensor, context: Context) -> None:
+        x = node.input()
+        self.nodes, self.inputs, self.outputs = (node,), () if x.constant else (x,), (values, ranges)
+        self.label, self.rows, self.cycles = "quantize the input", ranges.shape[0], 6 * x.size / context.isa.lanes
+        self._kernel = QuantizeRows(context.stored(x), context.stored(values), node.op.asymmetric(node))
+
+    def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
+        x = self.nodes[0].input()
+        places = (at(tensor) + rows.start * tensor.nbytes // self.rows for tensor in (x, *self.outputs))
+        yield Call(self._kernel, (*places, len(rows), x.size // self.rows))
+
+
+@dataclass(frozen=True)
+class Dequantize(Formula):
+    """It rounds where the reference does, so the results are equal."""
+
+    centred: bool  # whether the inputs come with their zero point taken off
+    bounds: Bounds
+
+    @property
+    def cost(self) -> float:
+        return 8
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        sums, scales, bias, totals, scale, zero = values
+        if not self.centred:
+            sums -= totals.view(i32) * zero.view(i32)
+        return activate(sums.to(f32) * (scales * scale) + bias, self.bounds)
+
+
+class _HybridLayer(IntegerLayer):
+    def stacked(self) -> _HybridLayer:
+        return self  # each image has its own scale
+
+    def weights(self) -> np.ndarray:
+        return super().weights().astype(np.int16).astype(np.int8).astype(np.int16)  # uint8 is a mislabelled int8
+
+
+def prepare(node: Node, tail: Sequence[Node], context: Context) -> tuple[list[Step], Part]:
+    x, layer = node.input(), _HybridLayer.of(node)
+    # Padding is a constant, so a layer that has any takes its inputs centred, which needs 16 bits.
+    dot = pair_dot(context.isa) if layer.padded else context.isa.dot
+    rows = layer.pixels if isinstance(node.op, ops.FullyConnected) else layer.batch
+    values, ranges = Tensor(x.name, dot.inputs.dtype, x.shape, WHOLE), Tensor(x.name, f32.dtype, (rows, 2))
+
+    def parameters(weights: np.ndarray) -> list[np.ndarray]:
+        return [np.zeros(1, np.int32), node.input(1).quant.scales, layer.bias(), weights.sum(1)]
+
+    scaling = Scaling(Dequantize(dot.inputs is i16, node.op.bounds(node)), 3, parameters, Operand(ranges, 2))
+    inner = replace(layer, node=replace(node, inputs=(values, *node.inputs[1:])))
+    return [QuantizeStep(node, values, ranges, context)], Part(inner, tail, dot, scaling.output)
