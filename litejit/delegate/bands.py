@@ -13,7 +13,7 @@ from litejit.delegate.isa import Isa
 from litejit.delegate.plan import LINE, Address, Buffer, Call, Kernel, Locator, Step, ceil_div, round_up
 from litejit.graph import Tensor
 
-BAND_SIZE = 96 * 1024  # bytes of all the tensors inside a chain; tuned on an Ice Lake Xeon
+BAND_SIZE = 320 * 1024  # bytes of all the tensors inside a chain; tuned on an Ice Lake Xeon
 
 
 @dataclass(frozen=True)

@@ -29,13 +29,8 @@ BITS_OF_ZERO = int(np.float32(CENTRE).view(np.int32)) - CENTRE  # an integer in 
 _MARGIN = 2.0**-28  # covers float64's rounding in the checks below
 _LONGEST_PERIOD = 13  # as a power of two: all 255 steps must fit between two slips
 _LARGE = 0x7E000000  # the bits of a float that is still far from infinite
-# Changes to the period, and gains, in the order in which they are tried.
-_ATTEMPTS = (
-    *((change, 1) for change in (0, 1, -1, 2, -2, 3)),
-    *((0, gain) for gain in (3, 5, 7, 9, 11)),
-    (-3, 1),
-    (1, 3),
-)
+# Rounds of the search: a gain, and the changes to the period that are tried at once.
+_ROUNDS = ((1, [0]), (1, [-1, 1]), (1, [*range(-7, -1), *range(2, 8)]), *((gain, range(-6, 7)) for gain in (3, 5, 7)))
 _BATCH = 256  # channels at a time, which keeps the tables of steps in cache
 
 _Line = tuple[np.ndarray, np.ndarray]
@@ -108,15 +103,16 @@ class _Steps:
                 slope = nudged(self.slope[which], nudge)
                 good, start, sum_ = self._fit(which, slope, self.levels + CENTRE)
                 self._keep(which, good, start, [(-slope, -sum_)])
-        for change, gain in _ATTEMPTS:
+        for gain, changes in _ROUNDS:
             if (which := np.flatnonzero(self.count == 0)).size:
-                self._try_period(which, change, gain)
+                self._try_period(np.tile(which, len(changes)), np.repeat(changes, len(which)), gain)
 
     def _keep(self, which: np.ndarray, good: np.ndarray, start: np.ndarray, lines: list[_Line]) -> None:
-        self.start[which[good]], self.count[which[good]] = start[good], len(lines)
-        self.lines[: len(lines), :, which[good]] = np.array(lines)[..., good]
+        channels, first = np.unique(which[good], return_index=True)
+        self.start[channels], self.count[channels] = start[good][first], len(lines)
+        self.lines[: len(lines), :, channels] = np.array(lines)[..., good][..., first]
 
-    def _try_period(self, which: np.ndarray, change: int, gain: int) -> None:
+    def _try_period(self, which: np.ndarray, change: np.ndarray, gain: int) -> None:
         # The reference slips by 2^-bits of a step, so a kinked channel's period must stay close to 2^bits.
         kinked, bits = self.kinked[which], self.bits[which]
         coarse = bits < 7

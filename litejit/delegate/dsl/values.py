@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from litejit.delegate.dsl.types import Type, boolean, i32
@@ -25,6 +26,11 @@ def _comparison(signed: str, unsigned: str, floating: str) -> Callable[[Vec, Vec
         return self.k.value(boolean, self.lanes, f"{test} {self}, {self.like(other).name}")
 
     return method
+
+
+@lru_cache(maxsize=1024)
+def _spell_picks(picks: tuple[int | None, ...]) -> str:
+    return f"<{len(picks)} x i32> <{', '.join('i32 poison' if pick is None else f'i32 {pick}' for pick in picks)}>"
 
 
 class Vec:
@@ -133,18 +139,16 @@ class Vec:
 
     def shuffle(self, indices: Iterable[int | None], other: Vec | None = None) -> Vec:
         """Lanes picked from this vector followed by `other`; None picks whatever is cheapest."""
-        indices = list(indices)
-        if indices == list(range(len(self))):
+        picks = tuple(indices)
+        if picks == tuple(range(len(self))):
             return self
         second = f"{self.spelling} poison" if other is None else self.like(other)
-        picks = ", ".join("i32 poison" if index is None else f"i32 {index}" for index in indices)
-        return self.k.value(
-            self.type, len(indices), f"shufflevector {self}, {second}, <{len(indices)} x i32> <{picks}>"
-        )
+        return self.k.value(self.type, len(picks), f"shufflevector {self}, {second}, {_spell_picks(picks)}")
 
     def part(self, start: int, lanes: int) -> Vec:
         """`lanes` lanes from `start` on; those past the end hold anything."""
-        return self.shuffle(index if index < len(self) else None for index in range(start, start + lanes))
+        inside = range(start, min(start + lanes, len(self)))
+        return self.shuffle([*inside, *[None] * (lanes - len(inside))])
 
     def lane(self, index: int | Vec) -> Vec:
         position = index if isinstance(index, Vec) else self.k.constant(i32, index)
