@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from litejit.delegate.rewrites.folding import fold_into_producers
 from litejit.delegate.rewrites.padding import fold_padding
+from litejit.delegate.rewrites.quantizing import quantize_early
 from litejit.delegate.rewrites.transposes import cancel_transposes
 from litejit.graph import Graph
 
-PASSES: tuple[Callable[[Graph], Graph], ...] = (cancel_transposes, fold_into_producers, fold_padding)
+PASSES: tuple[Callable[[Graph], Graph], ...] = (cancel_transposes, quantize_early, fold_into_producers, fold_padding)
 
 
 def rewrite(graph: Graph) -> Graph:

@@ -12,7 +12,7 @@ def single(op, *shapes, dtype="float32", scales=None):
     """`scales` holds a (scale, zero point) for each input and for the output."""
     builder = Builder()
     if scales is None and dtype in ("int8", "uint8"):
-        scales = [(0.031, 100), (0.047, 121)][: len(shapes)] + [(0.059, 93)]
+        scales = [(0.031, 100), (0.047, 121), (0.059, 93)][-len(shapes) - 1 :]
     *sources, result = [Quantization.of(*pair) for pair in scales] if scales else [None] * (len(shapes) + 1)
     inputs = [builder.input(shape, dtype, source) for shape, source in zip(shapes, sources, strict=True)]
     return builder.graph(builder.apply(op, *inputs, quantization=result))

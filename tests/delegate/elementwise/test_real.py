@@ -49,6 +49,13 @@ def test_cast_saturates(dtype, isa):
     harness.check(builder.graph(builder.apply(ops.Cast(), builder.input(x.shape), dtype=dtype)), isa, [x], tolerance=0)
 
 
+@pytest.mark.parametrize("op", [ops.Div(), ops.FloorDiv(), ops.FloorMod()], ids=lambda op: op.name)
+def test_integer_division_by_constants(op, isa):
+    builder = Builder()
+    graph = builder.graph(builder.apply(op, builder.input((9, 1), "int32"), np.int32([1, 2, 7, 48, 2**31 - 1])))
+    harness.check(graph, isa, [np.int32([-(2**31), -49, -48, -1, 0, 1, 47, 48, 2**31 - 1])[:, None]], threads=1)
+
+
 def _assert_hard_swish(x, y):
     absolute, relative = HARD_SWISH_ERRORS[x.dtype.name]
     wanted = x.astype(float) * np.clip(x.astype(float) + 3, 0, 6) / 6
@@ -101,7 +108,7 @@ def test_a_result_that_is_repeated_is_computed_once(isa):
 
 
 REFUSED = {
-    "it works on int32": single(ops.Div(), (4,), (4,), dtype="int32"),
+    "its divisor is not a positive constant": single(ops.Div(), (4,), (4,), dtype="int32"),
     "it works on int16": single(ops.Tanh(), (4,), dtype="int16", scales=[(2**-12, 0), (2**-15, 0)]),
     "it has more than 6 inputs": single(ops.AddN(), *[(4,)] * 7),
 }

@@ -10,12 +10,12 @@ import numpy as np
 from litejit import ops
 from litejit.delegate.context import Context, constant, is_8_bit
 from litejit.delegate.dsl import Type, u8
-from litejit.delegate.kernels.elementwise import conversions, quantized, real, tables
+from litejit.delegate.kernels.elementwise import conversions, division, quantized, real, tables
 from litejit.delegate.kernels.elementwise.expression import Expression, Recipe, Value, is_scalar
 from litejit.delegate.plan import Address
 from litejit.graph import Node, Tensor
 
-OPERATORS = (*real.OPERATORS, *conversions.OPERATORS)
+OPERATORS = (*real.OPERATORS, *conversions.OPERATORS, *division.OPERATORS)
 MOST_INPUTS = 6
 
 _DTYPES = tuple(map(np.dtype, ("float32", "float16", "uint8", "int8", "int16", "int32", "int64", "bool")))
@@ -47,9 +47,11 @@ def refusal(node: Node) -> str | None:
         return None
     if isinstance(node.op, conversions.OPERATORS):
         return conversions.refusal(node)
+    if division.applies(node):
+        return division.refusal(node)
     if isinstance(node.op, _UNSCALED) or source.dtype.kind == "f" or quantized.rescales(node):
         return None
-    if source.dtype == np.int16 or isinstance(node.op, real.FLOAT_ONLY):
+    if source.dtype == np.int16 or isinstance(node.op, ops.Pow):
         return f"it works on {source.dtype}"
     return "its input is a constant" if is_8_bit(source) and isinstance(node.op, ops.Unary) else None
 
@@ -75,4 +77,6 @@ def fuse(nodes: Sequence[Node], context: Context, head: Tensor, head_type: Type,
 def _build(recipe: Recipe, node: Node, byte: Type) -> Value:
     if isinstance(node.op, conversions.OPERATORS):
         return conversions.build(recipe, node, byte)
+    if division.applies(node):
+        return division.build(recipe, node)
     return quantized.build(recipe, node) if quantized.rescales(node) else real.build(recipe, node)

@@ -122,7 +122,9 @@ class Broadcast(Loop):
             found = missing & (wanted < first + lanes)
             missing &= ~found
             if result is None:
-                result = window.shuffle(np.where(found, wanted - first, None).tolist())
+                result = window.shuffle(
+                    int(at) if here else None for at, here in zip(wanted - first, found, strict=True)
+                )
             else:
                 result = result.shuffle(np.where(found, wanted - first + lanes, np.arange(lanes)).tolist(), window)
         assert result is not None

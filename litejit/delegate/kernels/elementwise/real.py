@@ -80,7 +80,6 @@ FUNCTIONS: dict[type[Operation], tuple[Callable[..., Vec], int]] = {
     **{kind: (compare, 2) for kind, compare in COMPARISONS.items()},
 }
 OPERATORS = (*FUNCTIONS, *CLAMPS, ops.LeakyRelu)
-FLOAT_ONLY = (ops.Div, ops.Pow)  # on integers, some values are errors that the reference reports
 
 
 @dataclass(frozen=True)
@@ -142,7 +141,11 @@ def build(recipe: Recipe, node: Node) -> Value:
         return recipe.add(Leaky(), result, values, f32.dtype.type(op.alpha).tobytes())
     if isinstance(op, ops.Gelu) and op.approximate:
         return recipe.add(GeluByTanh(), result, values)
-    value = recipe.add(Plain(type(op)), result, values)
-    if isinstance(op, ops.Fused) and op.fused_activation_function != ops.Activation.NONE:
-        return recipe.add(Clamp(*op.bounds(node)), result, [value])
+    return activate(recipe, node, recipe.add(Plain(type(op)), result, values))
+
+
+def activate(recipe: Recipe, node: Node, value: Value) -> Value:
+    """Apply the node's fused activation, if it has one."""
+    if isinstance(node.op, ops.Fused) and node.op.fused_activation_function != ops.Activation.NONE:
+        return recipe.add(Clamp(*node.op.bounds(node)), value.type, [value])
     return value
