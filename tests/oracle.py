@@ -47,7 +47,7 @@ def run(model, *inputs, tensors=None):
 
 def run_calls(model, calls, tensors=None):
     """`run` for each list of inputs in `calls`, on one interpreter, so that state carries over."""
-    model = bytes(model) if tensors is None else _with_outputs(model, tensors)
+    model = bytes(model) if tensors is None else with_outputs(model, tensors)
     nodes = set(_nodes(model))
     if HAS_TFLITE_RUNTIME and not nodes & _BROKEN:
         with suppress(Refused):
@@ -59,8 +59,8 @@ def run_calls(model, calls, tensors=None):
     return _CHILD.ask("ai_edge_litert", model, calls)
 
 
-def _with_outputs(model, tensors):
-    """Only outputs are safe: even told to preserve all tensors, 2.14 lets some operators overwrite their input."""
+def with_outputs(model, tensors):
+    """The model with other outputs. Even told to preserve all tensors, 2.14 lets some operators overwrite an input."""
     copy = bytearray(model) + bytes(-len(model) % 4)
     graph = tflite.Model.GetRootAs(model).Subgraphs(0)._tab
     field = graph.Pos + graph.Offset(8)

@@ -61,19 +61,27 @@ def check_quantized(*tensors: Tensor) -> None:
 
 def check_channel_quantized(tensor: Tensor, axis: int) -> Quantization:
     """Weights have one scale, or one for each index of `axis`. A channel of zeros may have scale 0."""
-    quant, name = tensor.quant, tensor.name
-    if len(quant.scales) != 1:
-        require(quant.axis == axis, f"tensor {name!r} is quantized along axis {quant.axis}, not {axis}")
-        fits = 0 <= axis < len(tensor.shape) and len(quant.scales) == tensor.shape[axis]
-        require(fits, f"tensor {tensor!r} has {len(quant.scales)} scales for axis {axis}")
-    require(len(quant.zero_points) == len(quant.scales), f"tensor {name!r} needs a zero point for each scale")
-    require(
-        ((quant.scales >= 0) & (quant.scales < np.inf)).all(), f"tensor {name!r} has a negative or non-finite scale"
-    )
-    low, high = limits(tensor.dtype)
-    inside = (quant.zero_points >= low) & (quant.zero_points <= high)
-    require(inside.all(), f"tensor {name!r} has a zero point outside [{low}, {high}]")
+    quant, count = tensor.quant, len(tensor.quant.scales)
+    if count != 1 and quant.axis != axis:
+        raise ValueError(f"tensor {tensor.name!r} is quantized along axis {quant.axis}, not {axis}")
+    if count != 1 and not (count and 0 <= axis < len(tensor.shape) and count == tensor.shape[axis]):
+        raise ValueError(f"tensor {tensor!r} has {count} scales for axis {axis}")
+    if not 0 <= quant.scales.min() <= quant.scales.max() < math.inf:
+        raise ValueError(f"tensor {tensor.name!r} has a negative or non-finite scale")
+    (low, high), zeros = limits(tensor.dtype), quant.zero_points
+    if len(zeros) != count or (np.count_nonzero(zeros) and not low <= zeros.min() <= zeros.max() <= high):
+        raise ValueError(f"tensor {tensor.name!r} needs a zero point in [{low}, {high}] for each scale")
     return quant
+
+
+def check_symmetric(weights: Tensor) -> None:
+    if np.count_nonzero(weights.quant.zero_points):
+        raise ValueError(f"weights {weights!r} must have zero point 0")
+
+
+def check_fit(fits: object, weights: Tensor, x: Tensor) -> None:
+    if not fits:
+        raise ValueError(f"weights {weights!r} do not fit input {x!r}")
 
 
 def check_indices(indices: np.ndarray, size: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.ops.base import operator
-from litejit.ops.checks import check_rank, integers, require
+from litejit.ops.checks import check_fit, check_rank, check_symmetric, integers, require
 from litejit.ops.dtypes import INT8
 from litejit.ops.weighted import Finish, Weighted
 from litejit.ops.windows import Padding, Window
@@ -43,7 +43,7 @@ class Convolution(Weighted):
         check_rank(x, 4)
         check_rank(weights, 4)
         if x.dtype == INT8 == weights.dtype:
-            require(not weights.quant.zero_points.any(), f"int8 weights {weights.name!r} must have zero point 0")
+            check_symmetric(weights)
         rows, columns = self.windows(node)
         return x.shape[0], rows.output, columns.output, self.channels(node)
 
@@ -76,8 +76,7 @@ class Conv2D(Convolution):
     def output_shape(self, node: Node) -> Shape:
         shape = super().output_shape(node)
         x, weights = node.input(0), node.input(1)
-        fits = x.shape[3] % weights.shape[3] == 0 and shape[3] % self.groups(node) == 0
-        require(fits, f"weights {weights!r} do not fit an input of {x.shape[3]} channels")
+        check_fit(x.shape[3] % weights.shape[3] == 0 and shape[3] % self.groups(node) == 0, weights, x)
         return shape
 
     def tap(self, pixels: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -100,8 +99,7 @@ class DepthwiseConv2D(Convolution):
     def output_shape(self, node: Node) -> Shape:
         shape = super().output_shape(node)
         x, weights = node.input(0), node.input(1)
-        fits = weights.shape[0] == 1 and shape[3] % x.shape[3] == 0
-        require(fits, f"weights {weights!r} do not fit an input of {x.shape[3]} channels")
+        check_fit(weights.shape[0] == 1 and shape[3] % x.shape[3] == 0, weights, x)
         return shape
 
     def tap(self, pixels: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -133,7 +131,7 @@ class Transposed(Weighted):
         x, weights = node.input(self.data_input), node.input(1)
         check_rank(x, 4)
         check_rank(weights, 4)
-        require(x.shape[3] == weights.shape[3], f"weights {weights!r} do not fit an input of {x.shape[3]} channels")
+        check_fit(x.shape[3] == weights.shape[3], weights, x)
         rows, columns = self.windows(node)
         return x.shape[0], rows.size, columns.size, self.channels(node)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 
 Types = tuple[np.dtype, ...]
@@ -20,6 +22,7 @@ NUMBERS: Types = (*REALS, *INDICES)
 ANY: Types = (*NUMBERS, UINT32, FLOAT64, BOOL, COMPLEX64)
 
 
+@cache
 def limits(dtype: np.dtype) -> tuple[int, int]:
     """The smallest and largest value of an integer type."""
     info = np.iinfo(dtype)

@@ -25,12 +25,16 @@ def round_away(value: ArrayLike) -> np.ndarray:
     return whole + np.trunc(2 * (value - whole)).astype(whole.dtype)
 
 
+def check_multiplier(size: float, max_exponent: int = MAX_EXPONENT) -> None:
+    if not size < 2**max_exponent:
+        raise ValueError(f"its scales give a multiplier of {size:.3g}; the limit is 2^{max_exponent}")
+
+
 def split(real: ArrayLike) -> Multiplier:
     """Write a real multiplier with a mantissa in [2^30, 2^31), or as zero if it is below 2^-32."""
     real = np.asarray(real, np.float64)
     fraction, exponent = np.frexp(real)
-    if not (np.abs(real) < 2.0**MAX_EXPONENT).all():
-        raise ValueError(f"its scales give a multiplier of {np.abs(real).max():.3g}; the limit is 2^{MAX_EXPONENT}")
+    check_multiplier(np.abs(real).max())
     mantissa = round_away(fraction * 2.0**31).astype(np.int64)
     carry = (mantissa == 2**31).astype(np.int64)
     mantissa, exponent = mantissa >> carry, exponent + carry

@@ -65,7 +65,8 @@ class IntegerCell:
             exponent,
             int(np.clip(np.nan_to_num(np.float32(cell_clip) / cell_scale), 0, 32767)),
             split(np.float32(2.0**-30 / float(hidden.scale))),
-            hidden.zero_point,
+            # Before a projection the reference gives it the other sign, which moves where the values saturate.
+            -hidden.zero_point if parts.projection else hidden.zero_point,
             parts.projection and split(parts.projection.quant.scale * hidden.scale / parts.output_state.quant.scale),
             int(np.clip(np.nan_to_num(np.float32(projection_clip) / node.output.quant.scale), 0, 127)),
         )
@@ -102,12 +103,11 @@ class IntegerCell:
         return total
 
     def _project(self, arrays: Parts, hidden: np.ndarray) -> np.ndarray:
+        hidden = saturate(hidden + self.hidden_zero_point, 8)
         if self.projection is None:
-            return saturate(hidden + self.hidden_zero_point, 8)
-        # On this path the reference gives the zero point the other sign, which moves where the values saturate.
-        hidden = saturate(hidden - self.hidden_zero_point, 8) + self.hidden_zero_point
+            return hidden
         bias = 0 if arrays.projection_bias is None else arrays.projection_bias
-        sums = _dot(hidden, arrays.projection) + bias
+        sums = _dot(hidden - self.hidden_zero_point, arrays.projection) + bias
         y = saturate(rescale(sums, *self.projection) + self.tensors.output_state.quant.zero_point, 8)
         return np.clip(y, -self.projection_limit, self.projection_limit) if self.projection_limit else y
 

@@ -35,7 +35,7 @@ class FullyConnected(Weighted):
         checks.check_rank(weights, 2)
         channels, depth = weights.shape
         fits = x.shape[-1:] == (depth,) if self.keep_num_dims else x.size % depth == 0
-        checks.require(fits, f"weights {weights!r} do not fit input {x!r}")
+        checks.check_fit(fits, weights, x)
         return (*x.shape[:-1], channels) if self.keep_num_dims else (x.size // depth, channels)
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:

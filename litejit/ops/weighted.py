@@ -12,7 +12,7 @@ from litejit.graph import Node, Shape, Tensor
 from litejit.ops import checks
 from litejit.ops.base import Arrays
 from litejit.ops.dtypes import BYTES, FLOAT32, FLOAT64, FLOATS, INDICES, INT8, INT16, INT32, INT64, REALS, UINT8
-from litejit.ops.fixed_point import Multiplier, rescale, rescale_wide, split
+from litejit.ops.fixed_point import MAX_EXPONENT, Multiplier, check_multiplier, rescale, rescale_wide, split
 from litejit.ops.fused import Fused
 from litejit.ops.hybrid import quantize_rows
 from litejit.ops.stored import store
@@ -66,7 +66,8 @@ class Weighted(Fused):
         checks.check_filled(x, weights)
         shape = self.output_shape(node)
         if bias is not None:
-            checks.require(bias.size == self.channels(node), f"bias {bias!r} must hold {self.channels(node)} values")
+            if bias.size != self.channels(node):
+                raise ValueError(f"bias {bias!r} must hold {self.channels(node)} values")
             checks.check_type(bias, FLOATS if x.dtype in FLOATS else INDICES if x.dtype == INT16 else [INT32])
         if x.dtype in FLOATS:
             checks.check_type(node.output, FLOATS)
@@ -84,9 +85,10 @@ class Weighted(Fused):
         quant = checks.check_channel_quantized(weights, self.channel_axis)
         if quant.per_channel or x.dtype == INT16:
             checks.require(weights.dtype == INT8, f"uint8 weights {weights.name!r} must have a single scale")
-            checks.require(not quant.zero_points.any(), f"weights {weights.name!r} must have zero point 0")
-        exponent = self.multipliers(node).exponent.max()
-        checks.require(not self.wide(node) or exponent < 15, "its output scale is too small for its other scales")
+            checks.check_symmetric(weights)
+        largest = float(x.quant.scale) * float(quant.scales.max()) / float(node.output.quant.scale)
+        # A factor of two short of what the rescale takes, which leaves room for the rounding in `multipliers`.
+        check_multiplier(largest, 13 if self.wide(node) else MAX_EXPONENT - 1)
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x, weights, bias = arrays[self.data_input], arrays[1], arrays[self.bias_input]

@@ -29,9 +29,11 @@ class Window(NamedTuple):
     @classmethod
     def of(cls, size: int, kernel: int, stride: int, dilation: int, padding: Padding) -> Window:
         for name, value in ("input size", size), ("window size", kernel), ("stride", stride), ("dilation", dilation):
-            require(value > 0, f"its {name} is {value}, but must be positive")
+            if value <= 0:
+                raise ValueError(f"its {name} is {value}, but must be positive")
         span = (kernel - 1) * dilation + 1
-        require(max(span, stride, dilation) <= MAX_SPAN, f"its window or stride passes the limit of {MAX_SPAN:,}")
+        if max(span, stride, dilation) > MAX_SPAN:
+            raise ValueError(f"its window, stride or dilation passes the limit of {MAX_SPAN:,}")
         output = -(-size // stride) if Padding(padding) == Padding.SAME else (size - span) // stride + 1
         require(output > 0, f"its window of {span} does not fit in an input of size {size} without padding")
         return cls(size, kernel, stride, dilation, max(0, (output - 1) * stride + span - size) // 2, output)

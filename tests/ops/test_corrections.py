@@ -1,0 +1,71 @@
+"""Where TFLite's reference is broken, ours gives the right answer. docs/exactness.md lists these cases."""
+
+import numpy as np
+import pytest
+
+from litejit import ops
+from litejit.graph import Module
+from tests.cases.case import Maker
+from tests.cases.elementwise import every_value
+from tests.cases.weighted import Layer, weighted
+
+
+def run(maker, outputs):
+    return ops.Reference(Module((maker.builder.graph(outputs),)))(*maker.arrays)[0]
+
+
+def assert_within_a_step(maker, op, inputs, output, function):
+    (y,) = maker.node(op, inputs, output)
+    with np.errstate(all="ignore"):
+        real = function(*(ops.dequantize(x, tensor) for x, tensor in zip(maker.arrays, inputs, strict=True)))
+        assert np.abs(run(maker, y).astype(int) - ops.quantize(real, y)).max() <= 1
+
+
+@pytest.fixture
+def maker():
+    return Maker(0)
+
+
+@pytest.mark.parametrize("length", [512, 1001, 20000])
+def test_softmax_of_a_long_flat_row(maker, length):
+    x = maker.feed(np.zeros((1, length), "uint8"))
+    assert_within_a_step(maker, ops.Softmax(), [x], maker.output("uint8", 1 / 256, 0), lambda x: 0 * x + 1 / length)
+
+
+def test_quantize_saturates(maker):
+    x = maker.feed(np.float32([np.inf, 1e30, -1e30, -np.inf, np.nan]))
+    assert run(maker, maker.node(ops.Quantize(), [x], maker.output("int8"))).tolist() == [127, 127, -128, -128, -128]
+
+
+def test_cast_saturates(maker):
+    x = maker.feed(np.float32([np.inf, 3e9, -3e9, -1.9, np.nan]))
+    y = run(maker, maker.node(ops.Cast(), [x], maker.output("int32")))
+    assert y.tolist() == [2**31 - 1, 2**31 - 1, -(2**31), -1, 0]
+
+
+def test_table_of_a_function_that_leaves_int32(maker):
+    assert_within_a_step(maker, ops.Exp(), [maker.feed(every_value("int8"), 0.25)], maker.output("int8"), np.exp)
+
+
+@pytest.mark.parametrize(("op", "function"), [(ops.Add(), np.add), (ops.Sub(), np.subtract)])
+def test_sum_with_a_tiny_output_scale(maker, op, function):
+    inputs = [maker.feed(x, 1.0, 0) for x in np.meshgrid(every_value("int8"), every_value("int8"))]
+    assert_within_a_step(maker, op, inputs, maker.output("int8", 1e-9), function)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_quotients_near_zero_and_division_by_zero(maker, dtype):
+    inputs = [maker.feed(x) for x in np.meshgrid(every_value(dtype), every_value(dtype))]
+    assert_within_a_step(maker, ops.Div(), inputs, maker.output(dtype), lambda a, b: np.where(a == 0, 0, a / b))
+
+
+def test_per_channel_fully_connected_that_keeps_its_rank():
+    kept, flat = Maker(0), Maker(0)
+    y = run(kept, weighted(kept, "fully_connected", "int8", Layer(options=(("keep_num_dims", True),))))
+    np.testing.assert_array_equal(y.reshape(-1, 20), run(flat, weighted(flat, "fully_connected", "int8", Layer())))
+
+
+@pytest.mark.parametrize("op", [ops.Add(), ops.Mul()])
+def test_infinity_stays_infinite(maker, op):
+    x = maker.feed(np.float32([np.inf, -np.inf, 3e38]))
+    assert run(maker, maker.node(op, [x, np.float32(3e38)], x)).tolist() == [np.inf, -np.inf, np.inf]
