@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litejit.delegate.context import Context, constant, shift
+from litejit.delegate.context import Context, constant, is_8_bit, shift
 from litejit.delegate.kernels.movement.copy import Change, Copy
 from litejit.delegate.kernels.movement.tiling import choose
 from litejit.delegate.kernels.movement.views import Box, Move, View
@@ -27,7 +27,7 @@ class _Part(NamedTuple):
 
 
 def change_between(source: Tensor, target: Tensor, context: Context) -> Change:
-    return Change.NONE if context.stored(source) is context.stored(target) else Change.FLIP
+    return Change.FLIP if is_8_bit(source) and context.stored(source) is not context.stored(target) else Change.NONE
 
 
 class MoveStep(Step):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.loops import ONCE, Axis, flatten, power_below
 from litejit.delegate.kernels.movement.copy import UNITS, Run, Square, Tile, Weave
+from litejit.delegate.plan import round_up
 
 LONG_RUN = 16  # bytes from which plain copies keep up with memory
 SHORT_AXIS = 8  # a woven tile takes such axes whole
@@ -60,13 +61,14 @@ def _squares(outer: Sequence[Axis], run: int, isa: Isa) -> Tiling | None:
     others.remove(across)
     # The shorter axis goes inside, so that the cache lines that a tile leaves half used are soon used again.
     pair = sorted([(across, lanes), (down, side)], key=lambda loop: -loop[0].count)
-    cycles = (side * side.bit_length() + lanes) / (side * lanes * run)
+    overlap = math.prod(round_up(axis.count, width) / axis.count for axis, width in pair)
+    cycles = overlap * (1 + side * side.bit_length() + lanes) / (side * lanes * run)
     tile = Square(UNITS[run], side, lanes // side)
     return _tiling(tile, [*((axis, 1) for axis in others), *pair], [down.source, across.target], cycles)
 
 
 def _woven(outer: Sequence[Axis], run: int, isa: Isa) -> Tiling | None:
-    """The tile is a vector's worth of the innermost long axis, with the short axes that lie within it on either side."""
+    """A vector's worth of the innermost long axis, with the short axes that lie within it on either side."""
     position = max((at for at, axis in enumerate(outer) if axis.count > SHORT_AXIS), default=None)
     if position is None or any(a.target != b.count * b.target for a, b in pairwise(outer[position:])):
         return None

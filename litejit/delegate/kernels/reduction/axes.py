@@ -139,11 +139,11 @@ def _fold(node: Node, context: Context) -> tuple[Fold, Sequence[float]]:
     return folds.Sum(source, target), ()
 
 
-def _too_wide(node: Node) -> str | None:
+def too_wide_for_keys(node: Node) -> str | None:
     return f"{node.op.name} has no kernel for int64" if node.input().dtype == INT64 else None
 
 
-@lowers(ops.ArgMax, ops.ArgMin, refusal=_too_wide)
+@lowers(ops.ArgMax, ops.ArgMin, refusal=too_wide_for_keys)
 def _lower_position(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     x, axis, greatest = node.input(), node.op.axis(node), isinstance(node.op, ops.ArgMax)

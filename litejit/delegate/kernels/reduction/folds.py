@@ -17,6 +17,7 @@ from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.loops import power_below
 from litejit.delegate.kernels.rescale import rescale
 from litejit.delegate.plan import ceil_div
+from litejit.ops.fixed_point import INT32_MAX
 
 CHUNK = 256  # so many bytes sum within 16 bits, and floats summed in chunks keep their precision
 VECTORS = 4  # independent accumulators, which hide the latency of an addition
@@ -189,13 +190,14 @@ class Extreme(Fold):
 
 @dataclass(frozen=True)
 class Position(Fold):
-    """The index of the first greatest or least value, or of the first NaN.
+    """The index of the first greatest or least value.
 
     Each value becomes a key with its rank above and its index, inverted, below; the greatest key then holds the answer.
     """
 
     greatest: bool
     key: Type
+    leading_nan_wins: bool = True  # elsewhere, NaN loses to every number
     idempotent = True
 
     @classmethod
@@ -222,13 +224,19 @@ class Position(Fold):
         value = place.load(self.source, lanes)
         if value.type.floating:
             real = isa.convert(value, f32) if self.greatest else -isa.convert(value, f32)
-            magnitude = real.view(i32) & 0x7FFFFFFF
+            magnitude = real.view(i32) & INT32_MAX
             signed = (real.view(i32) < 0).select(-magnitude, magnitude)
-            rank = real.equals(real).select(signed, 0x7FFFFFFF).to(self.key)
+            unordered = signed.like(-INT32_MAX)
+            if self.leading_nan_wins:
+                unordered = signed.like(index.to(i32)).equals(0).select(-unordered, unordered)
+            rank = real.equals(real).select(signed, unordered).to(self.key)
         else:
             rank = value.to(self.key) - (0 if value.type.signed else 128)
             rank = rank if self.greatest else ~rank
         return rank << self._index_bits | index.to(self.key) ^ ((1 << self._index_bits) - 1)
 
     def finish(self, isa: Isa, total: Vec, count: Vec, parameters: Sequence[Vec]) -> Vec:
-        return (~total & ((1 << self._index_bits) - 1)).to(self.target)
+        return self.index(total).to(self.target)
+
+    def index(self, key: Vec) -> Vec:
+        return ~key & ((1 << self._index_bits) - 1)

@@ -1,0 +1,170 @@
+"""The loop over time that float and integer LSTMs share.
+
+Cells are taken a vector at a time, with all their gates together, so that a gate's sums never leave the registers.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from litejit.delegate.context import restore
+from litejit.delegate.dsl import Function, Ptr, Type, Var, Vec
+from litejit.delegate.isa import Dot, Isa
+from litejit.delegate.kernels.loops import power_below, tiles
+from litejit.delegate.plan import LINE, Kernel, ceil_div, round_up
+
+INPUT, FORGET, CELL, OUTPUT = range(4)
+
+
+def by_block(rows: Sequence[np.ndarray], lanes: int) -> np.ndarray:
+    """Arrays whose first axis is the cell, padded with zeros, as [block, array, lane, ...]."""
+    stacked = np.zeros((len(rows), round_up(len(rows[0]), lanes), *rows[0].shape[1:]), rows[0].dtype)
+    stacked[:, : len(rows[0])] = rows
+    return stacked.reshape(len(rows), -1, lanes, *rows[0].shape[1:]).swapaxes(0, 1)
+
+
+@dataclass(frozen=True)
+class Product:
+    """`count` matrices times one vector of `depth` inputs, for a block of `lanes` rows of each."""
+
+    dot: Dot
+    lanes: int
+    count: int
+    depth: int
+
+    def pack(self, matrices: Sequence[np.ndarray], biases: Sequence[np.ndarray]) -> np.ndarray:
+        """For each block, the biases and then the weights in the order in which `sums` reads them."""
+        dot = self.dot
+        weights = by_block([np.pad(matrix, [(0, 0), (0, -self.depth % dot.depth)]) for matrix in matrices], self.lanes)
+        weights = weights.reshape(len(weights), self.count * self.lanes, -1, dot.depth).swapaxes(1, 2)
+        parts = by_block(biases, self.lanes).astype(dot.accumulator.dtype), weights.astype(dot.weights.dtype)
+        return np.hstack([np.ascontiguousarray(part).reshape(len(weights), -1).view(np.uint8) for part in parts])
+
+    def sums(self, k: Function, packed: Ptr, block: Vec, inputs: Ptr) -> list[Vec]:
+        dot, lanes, groups = self.dot, self.lanes, ceil_div(self.depth, self.dot.depth)
+        bias_size, size = lanes * dot.accumulator.size, lanes * dot.depth * dot.weights.size
+        packed += block * (self.count * (bias_size + groups * size))
+        sums = [Var((packed + at * bias_size).load(dot.accumulator, lanes)) for at in range(self.count)]
+        with k.loop(groups) as group:
+            x = dot.broadcast(inputs + group * dot.group_size, lanes)
+            weights = packed + self.count * bias_size + group * (self.count * size)
+            for at, total in enumerate(sums):
+                total.value = dot.accumulate(total.value, x, (weights + at * size).load(dot.weights, lanes * dot.depth))
+        return [total.value for total in sums]
+
+
+@dataclass(frozen=True)
+class Form:
+    """The sizes and optional parts of an LSTM."""
+
+    depth: int
+    cells: int
+    outputs: int
+    gates: tuple[int, ...]  # those that have weights
+    peepholes: tuple[int, ...]  # the gates that have one
+    projected: bool
+
+    def products(self, dot: Dot, lanes: int) -> list[Product]:
+        """With the input, with the last output, and of the projection."""
+        shapes = (len(self.gates), self.depth), (len(self.gates), self.outputs), (1, self.cells)
+        return [Product(dot, lanes, *shape) for shape in shapes]
+
+    @property
+    def scratch(self) -> list[int]:
+        """Where the working vectors of one sequence start, and where the last ends."""
+        counts = self.depth, self.outputs, self.cells, self.cells, self.cells, self.outputs
+        return list(accumulate((round_up(4 * count, LINE) for count in counts), initial=0))
+
+
+@dataclass(frozen=True)
+class Lstm(Kernel):
+    """Subclasses give the arithmetic, on 32-bit lanes; `parameters` points at whatever numbers they need."""
+
+    form: Form
+    source: Type
+    target: Type
+    state: Type  # of the output state, and of the hidden values
+    cell: Type
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        x, y, output_state, cell_state, scratch, parameters, peepholes = (k.pointer() for _ in range(7))
+        packed = [k.pointer() for _ in range(3)]
+        first, stop, batch_stride, steps, step_stride = (k.integer() for _ in range(5))
+        form, dot = self.form, self.dot(isa)
+        products = form.products(dot, isa.lanes)
+
+        def transfer(source: Ptr, before: Type, target: Ptr, after: Type, count: int) -> None:
+            lanes = min(isa.lanes, power_below(count))
+            with tiles(k, count, lanes) as at:
+                value = (source + at * before.size).load(before, lanes)
+                if before.size == 1:
+                    value = restore(value, after if after.size == 1 else isa.byte)
+                (target + at * after.size).store(value.to(after))
+
+        with k.loop(stop, first) as sequence:
+            own = scratch + sequence * form.scratch[-1]
+            staged_x, staged_output, cells, hidden, staged_hidden, projected = (own + at for at in form.scratch[:-1])
+            output = projected if form.projected else hidden
+            states = [
+                (output_state + sequence * (form.outputs * self.state.size), output, self.state, form.outputs),
+                (cell_state + sequence * (form.cells * self.cell.size), cells, self.cell, form.cells),
+            ]
+            for kept, working, type, count in states:
+                transfer(kept, type, working, type, count)
+            with k.loop(steps) as step:
+                row = sequence * batch_stride + step * step_stride
+                transfer(x + row * (form.depth * self.source.size), self.source, staged_x, dot.inputs, form.depth)
+                transfer(output, self.state, staged_output, dot.inputs, form.outputs)
+                with k.loop(ceil_div(form.cells, isa.lanes)) as block:
+                    sums = (products[n].sums(k, packed[n], block, at) for n, at in enumerate([staged_x, staged_output]))
+                    terms = dict(zip(form.gates, zip(*sums, strict=True), strict=True))
+                    self._advance(isa, parameters, terms, block, peepholes, cells, hidden)
+                if form.projected:
+                    transfer(hidden, self.state, staged_hidden, dot.inputs, form.cells)
+                    with k.loop(ceil_div(form.outputs, isa.lanes)) as block:
+                        result = self.project(isa, parameters, *products[2].sums(k, packed[2], block, staged_hidden))
+                        (projected + block * (isa.lanes * self.state.size)).store(result.to(self.state))
+                transfer(output, self.state, y + row * (form.outputs * self.target.size), self.target, form.outputs)
+            for kept, working, type, count in states:
+                transfer(working, type, kept, type, count)
+
+    def _advance(self, isa: Isa, parameters: Ptr, terms: dict[int, tuple[Vec, ...]], block: Vec, *arrays: Ptr) -> None:
+        """Update one block of cells and of hidden values, from the sums of its gates."""
+        wide, looking, start = self.dot(isa).accumulator, self.form.peepholes, block * isa.lanes
+        sizes = len(looking) * wide.size, self.cell.size, self.state.size
+        peepholes, cells, hidden = (array + start * size for array, size in zip(arrays, sizes, strict=True))
+
+        def gate(index: int, cell: Vec) -> Vec:
+            parts = list(terms[index])
+            if index in looking:
+                parts.append(cell * (peepholes + looking.index(index) * isa.vector_size).load(wide, isa.lanes))
+            return self.gate(isa, parameters, index, parts)
+
+        cell = cells.load(self.cell, isa.lanes).to(wide)
+        admit = gate(INPUT, cell) if INPUT in terms else None
+        cell = self.update(parameters, cell, gate(FORGET, cell), admit, gate(CELL, cell))
+        cells.store(cell.to(self.cell))
+        hidden.store(self.expose(isa, parameters, cell, gate(OUTPUT, cell)).to(self.state))
+
+    @abstractmethod
+    def dot(self, isa: Isa) -> Dot: ...
+
+    @abstractmethod
+    def gate(self, isa: Isa, parameters: Ptr, index: int, terms: Sequence[Vec]) -> Vec:
+        """From the products with the input, with the last output and, given a peephole, with the cell."""
+
+    @abstractmethod
+    def update(self, parameters: Ptr, cell: Vec, forget: Vec, admit: Vec | None, candidate: Vec) -> Vec:
+        """The next cell. Without an input gate, it admits as much as it forgets."""
+
+    @abstractmethod
+    def expose(self, isa: Isa, parameters: Ptr, cell: Vec, gate: Vec) -> Vec:
+        """The hidden values."""
+
+    @abstractmethod
+    def project(self, isa: Isa, parameters: Ptr, sums: Vec) -> Vec: ...

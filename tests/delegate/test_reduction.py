@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+
+from litejit import ops
+from litejit.format import Builder
+from litejit.graph import Quantization, Tensor
+from tests.delegate import harness, sandwich
+
+SAME, VALID = ops.Padding.SAME, ops.Padding.VALID
+RELU6 = {"fused_activation_function": ops.Activation.RELU6}
+
+# The operator, the shape of its input, its type, and its constants.
+FOLDS = {
+    "blocks of channels overlap": (ops.Mean(), (1, 7, 7, 333), "int8", [1, 2]),
+    "few channels in several chunks": (ops.Mean(), (2, 23, 25, 3), "uint8", [1, 2]),
+    "one value each": (ops.Mean(), (3, 1, 20), "int8", [1]),
+    "one result": (ops.Sum(keep_dims=True), (1,), "float32", [0]),
+    "alternating axes": (ops.Sum(), (2, 3, 4, 5, 37), "int8", [0, 2, 4]),
+    "halves": (ops.Mean(), (3, 40, 21), "float16", [1]),
+    "a run of whole vectors": (ops.Sum(), (5, 64), "int16", [1]),
+    "least of a short run": (ops.ReduceMin(), (9, 5), "int8", [1]),
+    "padded average": (ops.AveragePool2D(SAME, 1, 2, 3, 4, **RELU6), (2, 7, 9, 37), "int8"),
+    "unrolled average": (ops.AveragePool2D(VALID, 2, 2, 2, 2), (2, 7, 9, 5), "int8"),
+    "average of a corner": (ops.AveragePool2D(VALID, 9, 9, 5, 4), (2, 7, 9, 40), "uint8"),
+    "window past the image": (ops.AveragePool2D(SAME, 1, 1, 1000, 1000), (1, 4, 5, 3), "float32"),
+    "padded maximum": (ops.MaxPool2D(SAME, 2, 2, 3, 3, **RELU6), (2, 9, 8, 150), "int8"),
+    "rows between windows": (ops.MaxPool2D(VALID, 4, 3, 2, 1), (2, 11, 8, 7), "float16"),
+    "wide maximum": (ops.MaxPool2D(SAME, 1, 1, 9, 9), (1, 10, 10, 24), "uint8"),
+    "softmax of a flat, long row": (ops.Softmax(1e-4), (2, 5000), "int8"),
+    "softmax of short rows": (ops.Softmax(), (40, 2), "uint8"),
+    "softmax of one class": (ops.Softmax(), (3, 1), "int8"),
+    "softmax of halves": (ops.Softmax(0.7), (3, 37), "float16"),
+    "length of a long row": (ops.L2Normalization(), (2, 40_000), "uint8"),
+    "length of short rows": (ops.L2Normalization(), (300, 2), "int8"),
+}
+
+
+@pytest.mark.parametrize("case", FOLDS.values(), ids=FOLDS)
+def test_folds_match_the_reference(case, isa):
+    op, shape, *rest = case
+    sandwich.check(isa, op, [shape], *rest)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(("dtype", "value"), [("uint8", 255), ("int8", -128)])
+def test_sums_of_extremes_do_not_overflow_16_bits(dtype, value, axis, isa):
+    shape = (9000, 2) if axis == 0 else (2, 9000)
+    sandwich.check(isa, ops.Mean(), [shape], dtype, [axis], values=[np.full(shape, value, dtype)])
+
+
+@pytest.mark.parametrize("op", [ops.ArgMax(), ops.ArgMin()], ids=["ARG_MAX", "ARG_MIN"])
+@pytest.mark.parametrize(("shape", "axis"), [((30, 21), 1), ((3, 700), 1), ((2, 300, 17), 1)])
+def test_ties_go_to_the_first_index(op, shape, axis, isa):
+    values = np.random.default_rng(0).choice(np.int8([-128, -1, 0, 127]), shape)
+    sandwich.check(isa, op, [shape], "int8", axis, output_type="int32", values=[values])
+
+
+def unusual_floats(shape):
+    return np.random.default_rng(0).choice(np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -2]), shape)
+
+
+@pytest.mark.parametrize(
+    ("op", "constants", "output_type"),
+    [
+        (ops.ArgMax(), [3], "int32"),
+        (ops.ArgMin(), [3], "int32"),
+        (ops.ReduceMax(), [[3]], None),
+        (ops.MaxPool2D(SAME, 1, 1, 2, 1), [], None),
+        (ops.Softmax(), [], None),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_nan_and_infinities_follow_the_reference(op, constants, output_type, isa):
+    values = unusual_floats((1, 9, 20, 3))
+    sandwich.check(isa, op, [values.shape], "float32", *constants, output_type=output_type, values=[values])
+
+
+@pytest.mark.parametrize("count", [1, 6, 41])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_top_values_come_in_order(dtype, count, isa):
+    values = unusual_floats((3, 41)) if dtype == "float32" else np.random.default_rng(0).integers(-5, 5, (3, 41), dtype)
+    builder = Builder()
+    x = builder.apply(ops.ReverseV2(), builder.input(values.shape, dtype, Quantization.of(1)), [0])
+    outputs = builder.node(ops.TopkV2(), [x, count], [x, Tensor("", np.dtype(np.int32), ())])
+    harness.check(builder.graph(outputs), isa, [values])
+
+
+def test_an_average_whose_sum_could_overflow_is_left_to_the_reference():
+    builder = Builder()
+    x = builder.input((1, 256, 256, 1), np.int16, Quantization.of(1))
+    graph = builder.graph([builder.apply(ops.AveragePool2D(VALID, 1, 1, 256, 256), x)])
+    assert harness.refusals(graph) == ["its sums may not fit in 32 bits"]
