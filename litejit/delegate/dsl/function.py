@@ -19,7 +19,7 @@ class Var:
     """A value that changes across branches and loops. It ends up in a register."""
 
     def __init__(self, initial: Vec) -> None:
-        self._first = initial
+        self._first, self.lanes = initial, len(initial)
         self._slot = initial.k.allocate(initial.spelling)
         self.value = initial
 

@@ -8,9 +8,10 @@ from functools import cache
 from litejit.delegate import system
 from litejit.delegate.dsl import machine
 from litejit.delegate.isa import arm, x86
-from litejit.delegate.isa.base import PORTABLE, Dot, Isa
+from litejit.delegate.isa.base import PORTABLE, Isa
+from litejit.delegate.isa.dot import Dot, Sums
 
-__all__ = ["ISAS", "Dot", "Isa", "host_features", "host_fingerprint", "named", "runnable", "select"]
+__all__ = ["ISAS", "Dot", "Isa", "Sums", "host_features", "host_fingerprint", "named", "runnable", "select"]
 
 ISAS = {isa.name: isa for isa in (PORTABLE, *x86.ISAS, *arm.ISAS)}  # slowest first
 

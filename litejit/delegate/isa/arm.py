@@ -6,9 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from litejit.delegate.dsl import Function, Ptr, Type, Vec, concat, f16, i8, i16, i32, i64, u8
+import numpy as np
+
+from litejit.delegate.dsl import Function, Ptr, Type, Vec, concat, f16, f32, i8, i16, i32, i64, u8
 from litejit.delegate.isa import portable
-from litejit.delegate.isa.base import Dot, Isa
+from litejit.delegate.isa.base import Isa
+from litejit.delegate.isa.dot import Dot, LaneDot, MatrixDot
 
 
 def _neon(name: str, type: Type, *operands: Vec) -> Vec:
@@ -16,9 +19,31 @@ def _neon(name: str, type: Type, *operands: Vec) -> Vec:
     return operands[0].k.intrinsic(f"llvm.aarch64.neon.{name}", type, 16 // type.size, *operands)
 
 
+def _products(x: Vec, w: Vec) -> list[Vec]:
+    return [_neon("smull.v8i16", i16, x.part(start, 8), w.part(start, 8)) for start in (0, 8)]
+
+
+def _widened_pairs(x: Vec) -> Vec:
+    return _neon("saddlp.v4i32.v8i16", i32, x)
+
+
 def _widening_dot(accumulator: Vec, x: Vec, w: Vec) -> Vec:
-    low, high = (_neon("smull.v8i16", i16, x.part(start, 8), w.part(start, 8)) for start in (0, 8))
-    return accumulator + _neon("addp.v4i32", i32, *(_neon("saddlp.v4i32.v8i16", i32, half) for half in (low, high)))
+    return accumulator + _neon("addp.v4i32", i32, *map(_widened_pairs, _products(x, w)))
+
+
+def _pairing_dot(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    return accumulator + _widened_pairs(_neon("addp.v8i16", i16, *_products(x, w)))
+
+
+def _not_both_least(weights: np.ndarray) -> np.ndarray:
+    """Two products fit in 16 bits unless all four factors are -128."""
+    result = weights.copy()
+    result[..., 1::2] += (weights[..., ::2] == -128) & (weights[..., 1::2] == -128)
+    return result
+
+
+def _smmla(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    return _neon("smmla.v4i32.v16i8", i32, accumulator, x, w)
 
 
 def _sdot(accumulator: Vec, x: Vec, w: Vec) -> Vec:
@@ -71,6 +96,8 @@ NEON = Isa(
     fma=True,
     converts_halves=True,
     dot=Dot(i8, i8, i32, 4, _widening_dot, cycles=3, temporaries=2),
+    quick_dot=Dot(i8, i8, i32, 4, _pairing_dot, cycles=2, temporaries=2, limit=_not_both_least),
+    float_dot=LaneDot(f32, f32, f32, 1, portable.multiply_add, span=4),
     narrow=_narrow,
     high_multiply=_high_multiply,
     lookup=_lookup,
@@ -81,9 +108,12 @@ NEON_DOTPROD = replace(
     NEON,
     name="neon-dotprod",
     needs=NEON.needs | {"dotprod"},
-    options={"fullfp16": {"half_dot": Dot(f16, f16, f16, 1, portable.multiply_add)}},
-    dot=Dot(i8, i8, i32, 4, _sdot),
+    options={"fullfp16": {"half_dot": LaneDot(f16, f16, f16, 1, portable.multiply_add, span=4)}},
+    dot=LaneDot(i8, i8, i32, 4, _sdot, span=4),
+    quick_dot=None,
 )
-NEON_I8MM = replace(NEON_DOTPROD, name="neon-i8mm", needs=NEON_DOTPROD.needs | {"i8mm"})
+NEON_I8MM = replace(
+    NEON_DOTPROD, name="neon-i8mm", needs=NEON_DOTPROD.needs | {"i8mm"}, quick_dot=MatrixDot(i8, i8, i32, 8, _smmla)
+)
 
 ISAS = (NEON, NEON_DOTPROD, NEON_I8MM)

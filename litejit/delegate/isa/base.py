@@ -11,29 +11,7 @@ from typing import Any
 from litejit.delegate.dsl import Function, Ptr, Type, Vec, f16, f32, i8, i16, i32, u8
 from litejit.delegate.dsl.machine import Machine, host_triple
 from litejit.delegate.isa import portable
-
-
-@dataclass(frozen=True)
-class Dot:
-    """A multiply-add that sums `depth` adjacent products into each lane of an accumulator."""
-
-    inputs: Type
-    weights: Type
-    accumulator: Type
-    depth: int
-    accumulate: Callable[[Vec, Vec, Vec], Vec]  # (accumulator, inputs, weights)
-    cycles: float = 0.5  # per instruction, back to back
-    temporaries: int = 0  # registers that `accumulate` needs for itself
-
-    @property
-    def group_size(self) -> int:
-        """Bytes of input that go into one lane."""
-        return self.depth * self.inputs.size
-
-    def broadcast(self, source: Ptr, lanes: int) -> Vec:
-        """The `depth` inputs at `source`, for every lane."""
-        return source.load(self.accumulator).splat(lanes).view(self.inputs)
-
+from litejit.delegate.isa.dot import Dot
 
 FLOAT_DOT = Dot(f32, f32, f32, 1, portable.multiply_add)
 _PAIRWISE_DOT = Dot(i16, i16, i32, 2, portable.pairwise_dot, cycles=0.7, temporaries=1)
@@ -52,7 +30,8 @@ class Isa:
     masks: bool = False  # loads and stores can be masked by the byte
     fma: bool = False  # float multiply-adds round once
     converts_halves: bool = False  # there are instructions between float16 and float32
-    dot: Dot = _PAIRWISE_DOT
+    dot: Dot = _PAIRWISE_DOT  # on 8-bit values, exact for all of them
+    quick_dot: Dot | None = None  # a faster one for convolutions, which may have a `limit` or several `pixels`
     float_dot: Dot = FLOAT_DOT
     half_dot: Dot | None = None  # on 16-bit floats, where the CPU has that arithmetic
 

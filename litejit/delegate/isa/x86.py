@@ -6,9 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
+
 from litejit.delegate.dsl import Function, Ptr, Vec, bf16, f32, i8, i16, i32, i64, u8, u16
 from litejit.delegate.isa import portable
-from litejit.delegate.isa.base import Dot, Isa
+from litejit.delegate.isa.base import Isa
+from litejit.delegate.isa.dot import Dot
 
 
 def _bits(vector: Vec) -> int:
@@ -23,6 +26,19 @@ def _vpdpbusd(accumulator: Vec, x: Vec, w: Vec) -> Vec:
 def _vpmaddwd(accumulator: Vec, x: Vec, w: Vec) -> Vec:
     name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[_bits(x)]
     return accumulator + x.k.intrinsic(f"llvm.x86.{name}", i32, len(accumulator), x, w)
+
+
+def _vpmaddubsw(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    name = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}[_bits(x)]
+    pairs = x.k.intrinsic(f"llvm.x86.{name}", i16, len(x) // 2, x, w)
+    return _vpmaddwd(accumulator, pairs, pairs.like(1))
+
+
+def _unsaturating(weights: np.ndarray) -> np.ndarray:
+    """vpmaddubsw saturates at 32767, which 255 * 128 stays under. So two weights of one sign may add up to 128."""
+    first, result = weights[..., ::2], weights.copy()
+    result[..., 1::2] = weights[..., 1::2].clip(-128 - np.minimum(first, 0), 128 - np.maximum(first, 0))
+    return result
 
 
 def _vdpbf16ps(accumulator: Vec, x: Vec, w: Vec) -> Vec:
@@ -110,6 +126,7 @@ def _flush_denormals(k: Function) -> Iterator[None]:
 
 
 _VNNI_DOT = Dot(u8, i8, i32, 4, _vpdpbusd)
+_BYTE_DOT = Dot(u8, i8, i32, 4, _vpmaddubsw, cycles=1, temporaries=2, limit=_unsaturating)
 
 AVX2 = Isa(
     "avx2",
@@ -119,6 +136,7 @@ AVX2 = Isa(
     fma=True,
     converts_halves=True,
     dot=Dot(i16, i16, i32, 2, _vpmaddwd, cycles=0.67, temporaries=1),
+    quick_dot=_BYTE_DOT,
     narrow=_narrow,
     pair_dot=_vpmaddwd,
     high_multiply=_high_multiply,
@@ -126,7 +144,7 @@ AVX2 = Isa(
     pause=_pause,
     float_mode=_flush_denormals,
 )
-AVX_VNNI = replace(AVX2, name="avx-vnni", needs=AVX2.needs | {"avxvnni"}, dot=_VNNI_DOT)
+AVX_VNNI = replace(AVX2, name="avx-vnni", needs=AVX2.needs | {"avxvnni"}, dot=_VNNI_DOT, quick_dot=None)
 AVX512 = replace(
     AVX2,
     name="avx512",
@@ -136,6 +154,7 @@ AVX512 = replace(
     registers=32,
     masks=True,
     dot=replace(AVX2.dot, cycles=1),
+    quick_dot=replace(_BYTE_DOT, cycles=1.5),
     lookup=_vpermi2w_lookup,
 )
 AVX512_VNNI = replace(
@@ -144,6 +163,7 @@ AVX512_VNNI = replace(
     needs=AVX512.needs | {"avx512vnni"},
     options={**AVX512.options, "avx512vbmi2": {}, "avx512bf16": {"half_dot": Dot(bf16, bf16, f32, 2, _vdpbf16ps)}},
     dot=_VNNI_DOT,
+    quick_dot=None,
 )
 
 ISAS = (AVX2, AVX_VNNI, AVX512, AVX512_VNNI)

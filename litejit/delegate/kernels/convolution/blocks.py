@@ -14,7 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit.delegate.context import constant
-from litejit.delegate.dsl import Ptr, Type, Vec, i32, i64
+from litejit.delegate.dsl import Ptr, Vec, i32, i64
+from litejit.delegate.isa import Dot
 from litejit.delegate.plan import LINE, Address, Stream, round_up
 
 ENTRY = np.dtype([(field, np.int32) for field in ("weights", "input", "output", "mode", "extras")])
@@ -39,13 +40,13 @@ class Packed:
 
 def pack(
     steps: np.ndarray,
-    type: Type,
+    dot: Dot,
     reads: np.ndarray,
     parameters: list[tuple[int, np.ndarray]],
     inputs: np.ndarray,
     outputs: np.ndarray,
 ) -> Packed:
-    """Pack `steps`, which is [block, step, weights], as `type`.
+    """Pack `steps`, which is [block, step, weights], for `dot`.
 
     `reads` is the offset of each step's inputs. For each block, `parameters` has its mode and rows, and `inputs` and
     `outputs` its offsets.
@@ -55,7 +56,7 @@ def pack(
     parts = [np.zeros(round_up(table.nbytes, LINE), np.uint8)]
     position = parts[0].size
     for number, (weights, (mode, rows)) in enumerate(zip(steps, parameters, strict=True)):
-        fitting, extras = _split(weights, type, reads)
+        fitting, extras = _split(weights, dot, reads)
         block = [part.reshape(-1).view(np.uint8) for part in (rows[::-1], fitting, *extras)]
         entry = table[number]
         entry["weights"] = position + rows.nbytes - number * ENTRY.itemsize
@@ -67,17 +68,17 @@ def pack(
     return Packed(constant(np.concatenate(parts)), len(steps), position, bool(table["extras"].any()), modes)
 
 
-def _split(weights: np.ndarray, type: Type, reads: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-    """As much of each weight as `type` holds, and the lines and vectors of the extra steps."""
+def _split(weights: np.ndarray, dot: Dot, reads: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """As much of each weight as `dot` takes, and the lines and vectors of the extra steps."""
+    type = dot.weights
     if type.floating:
         return weights.astype(type.dtype), []
-    limits = np.iinfo(type.dtype)
-    fitting = weights.clip(limits.min, limits.max)
+    fitting = dot.fit(weights)
     extras = []
     for step in np.flatnonzero((fitting != weights).any(1)):
         rest = weights[step] - fitting[step]
         while rest.any():
-            part = rest.clip(limits.min, limits.max)
+            part = dot.fit(rest)
             extras += [np.full(LINE // 8, reads[step], np.int64), part.astype(type.dtype)]
             rest = rest - part
     return fitting.astype(type.dtype), extras

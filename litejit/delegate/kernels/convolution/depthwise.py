@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 
 from litejit.delegate.dsl import Function, Ptr, Vec, minimum, u32
-from litejit.delegate.isa import Dot, Isa
+from litejit.delegate.isa import Dot, Isa, Sums
 from litejit.delegate.kernels.convolution.blocks import Block
-from litejit.delegate.kernels.convolution.finish import Finish, Sums, Writer
+from litejit.delegate.kernels.convolution.finish import Finish, Writer
 from litejit.delegate.kernels.convolution.layouts import Interleaved
 from litejit.delegate.kernels.convolution.tile import cells
 from litejit.delegate.plan import Kernel, round_up

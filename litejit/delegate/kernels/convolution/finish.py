@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from litejit.delegate.context import restore
-from litejit.delegate.dsl import Function, Ptr, Type, Var, Vec, concat, f32, fma, i32, maximum, minimum
-from litejit.delegate.isa import Isa
+from litejit.delegate.dsl import Function, Type, Var, Vec, concat, f32, fma, i32, maximum, minimum
+from litejit.delegate.isa import Isa, Sums
 from litejit.delegate.kernels.convolution.blocks import Block
 from litejit.delegate.kernels.convolution.layouts import Layout
 from litejit.delegate.kernels.convolution.tile import Cell, Scatter
 from litejit.delegate.kernels.elementwise import Expression
 from litejit.delegate.kernels.rescale import rescale
-
-Sums = Sequence[Sequence[Var]]  # by pixel, then by vector of channels
 
 # How a block's sums become values. Row 0 of its parameters is where the sums start. The others are, for FLOAT, the
 # per-channel operands; for the lines, the slope and the sum of each, the last first; for EXACT, the multiplier.

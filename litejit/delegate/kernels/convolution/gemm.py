@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from litejit.delegate.dsl import Function, Ptr, Vec, minimum
-from litejit.delegate.isa import Dot, Isa
+from litejit.delegate.isa import Dot, Isa, Sums
 from litejit.delegate.kernels.convolution.blocks import Block
-from litejit.delegate.kernels.convolution.finish import Finish, Sums, Writer
+from litejit.delegate.kernels.convolution.finish import Finish, Writer
 from litejit.delegate.kernels.convolution.layouts import Interleaved
 from litejit.delegate.kernels.convolution.staging import pad_plane
 from litejit.delegate.kernels.convolution.tile import cells
@@ -48,7 +48,8 @@ class Gemm(Kernel):
 
         def tile(block: Block, source: Ptr, offset: Vec, pixels: int) -> None:
             sums = writer.start(block, pixels, self.dot.accumulator)
-            self._sum(k, isa, block, source, sums, prefetcher)
+            with self.dot.arranged(sums) as arranged:
+                self._sum(k, block, source, pixels, arranged, prefetcher)
             writer.write(block, sums, cells(layout, pixels, self.counts, lanes), offset)
 
         def run(block: Block) -> None:
@@ -84,34 +85,35 @@ class Gemm(Kernel):
     @property
     def _unrolled(self) -> int:
         count = self.walk[-1][0]
-        return count if count <= UNROLLED_STEPS else 1
+        return count if count <= UNROLLED_STEPS else min(count, self.dot.span)
 
     @property
     def slots(self) -> int:
         """How often each tile prefetches."""
-        return self._steps // self._unrolled if self.prefetches else 0
+        count = self.walk[-1][0]
+        return self._steps // count * (count // self._unrolled) if self.prefetches else 0
 
-    def _sum(self, k: Function, isa: Isa, block: Block, source: Ptr, sums: Sums, prefetcher: Prefetcher | None) -> None:
-        step_size = len(self.counts) * isa.vector_size
+    def _sum(
+        self, k: Function, block: Block, source: Ptr, pixels: int, sums: Sums, prefetcher: Prefetcher | None
+    ) -> None:
+        step_size = len(self.counts) * self.dot.step_size(sums[0][0].lanes)
         *outer, (count, stride) = self.walk
         unrolled = self._unrolled
-        loops = (*outer, (count // unrolled, stride * unrolled))
-        with _nest(k, loops, source, block.weights, step_size * unrolled) as (inputs, weights):
-            if prefetcher:
-                prefetcher.slot()
-            for step in range(unrolled):
-                self._step(isa, inputs + step * stride, weights + step * step_size, sums)
+        rounds, rest = divmod(count, unrolled)
+
+        def multiply(inputs: Ptr, weights: Ptr, steps: int) -> None:
+            self.dot.multiply(sums, [inputs + pixel * self.pixel_stride for pixel in range(pixels)], weights, steps)
+
+        with _nest(k, tuple(outer), source, block.weights, step_size * count) as (inputs, weights):
+            with _nest(k, ((rounds, stride * unrolled),), inputs, weights, step_size * unrolled) as operands:
+                if prefetcher:
+                    prefetcher.slot()
+                multiply(*operands, unrolled)
+            if rest:
+                multiply(inputs + (count - rest) * stride, weights + (count - rest) * step_size, rest)
         if self.has_extras:
             with block.extra_steps(self._steps, step_size) as (offset, weights):
-                self._step(isa, source + offset, weights, sums)
-
-    def _step(self, isa: Isa, inputs: Ptr, weights: Ptr, sums: Sums) -> None:
-        dot, size = self.dot, isa.vector_size
-        vectors = [(weights + j * size).load(dot.weights, size // dot.weights.size) for j in range(len(self.counts))]
-        for pixel, row in enumerate(sums):
-            x = dot.broadcast(inputs + pixel * self.pixel_stride, isa.lanes)
-            for sum_, w in zip(row, vectors, strict=True):
-                sum_.value = dot.accumulate(sum_.value, x, w)
+                multiply(source + offset, weights, 1)
 
 
 @contextmanager

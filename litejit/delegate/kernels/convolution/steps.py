@@ -109,11 +109,11 @@ class GemmStep(LayerStep):
         padded = np.pad(runs, [(0, 1), (0, 0), (0, -runs.shape[2] % dot.depth)])  # channel -1 is zeros
         channels, outputs = self.target.layout.blocks(layer.groups, vectors, lanes)
         # Moving a dot's weights as one word is several times faster than moving them singly.
-        words = padded.reshape(len(padded), -1).view(f"u{dot.depth * padded.itemsize}")
+        words = padded.reshape(len(padded), -1).view(f"V{dot.depth * padded.itemsize}")
         steps = np.ascontiguousarray(words[channels].swapaxes(1, 2)).view(padded.dtype)
         reads = sum(np.ix_(*(np.arange(count) * stride for count, stride in walk)), np.zeros(1, np.int64)).ravel()
         inputs = channels[:, 0] // (layer.channels // layer.groups) * (layer.depth // layer.groups) * dot.inputs.size
-        return pack(steps, dot.weights, reads, self.output.parameters(weights, channels), inputs, outputs)
+        return pack(steps, dot, reads, self.output.parameters(weights, channels), inputs, outputs)
 
     def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
         width, chunks = self.layer.horizontal.output, ceil_div(len(rows), self._chunk)
@@ -164,7 +164,7 @@ class DepthwiseStep(LayerStep):
         steps = taps[channels].transpose(0, 2, 3, 1, 4).reshape(len(channels), vertical.kernel, -1)
         reads = np.arange(vertical.kernel) * vertical.dilation * self.source.row_size
         inputs = np.arange(len(channels)) * layout.plane * layout.type.size
-        return pack(steps, dot.weights, reads, self.output.parameters(weights, channels), inputs, outputs)
+        return pack(steps, dot, reads, self.output.parameters(weights, channels), inputs, outputs)
 
     def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
         kernel = self._kernel if len(rows) >= self._kernel.height else replace(self._kernel, height=1)

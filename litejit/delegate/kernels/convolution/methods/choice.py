@@ -9,6 +9,7 @@ import numpy as np
 from litejit import ops
 from litejit.delegate.context import Context
 from litejit.delegate.kernels.convolution import lowering
+from litejit.delegate.kernels.convolution.dots import integer_dot
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.lowering import Part
 from litejit.delegate.kernels.convolution.methods import hybrid, wide
@@ -64,4 +65,4 @@ def lower(group: Sequence[Node], context: Context) -> list[Step]:
 
 
 def _usual(layer: Layer, tail: Sequence[Node], context: Context) -> Part:
-    return Part(layer, tail, context.isa.dot if layer.quantized else context.isa.float_dot)
+    return Part(layer, tail, integer_dot(layer, context.isa) if layer.quantized else context.isa.float_dot)
