@@ -12,7 +12,7 @@ from litejit.delegate.kernels.convolution import lowering
 from litejit.delegate.kernels.convolution.dots import integer_dot
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.lowering import Part
-from litejit.delegate.kernels.convolution.methods import hybrid, wide
+from litejit.delegate.kernels.convolution.methods import grouped, hybrid, late, wide, winograd
 from litejit.delegate.kernels.rules import lowers
 from litejit.delegate.plan import Step
 from litejit.delegate.rewrites.padding import PaddedConv2D, PaddedDepthwiseConv2D
@@ -29,7 +29,7 @@ def _is_wide(node: Node) -> bool:
 
 def refusal(node: Node) -> str | None:
     if _is_late(node):
-        return "its weights or bias are known only at run time"
+        return late.refusal(node) or lowering.refusal(node)
     own = hybrid.refusal if node.op.hybrid(node) else wide.refusal if _is_wide(node) else None
     return lowering.refusal(node) or (own(node) if own else None)
 
@@ -55,12 +55,20 @@ def _absorbs(group: Sequence[Node], node: Node) -> bool:
 )
 def lower(group: Sequence[Node], context: Context) -> list[Step]:
     node, *tail = group
+    if _is_late(node):
+        return late.lower(node, context)
     steps: list[Step] = []
     if node.op.hybrid(node) or _is_wide(node):
         steps, part = wide.prepare(node, context) if _is_wide(node) else hybrid.prepare(node, tail, context)
         parts = [part]
     else:
-        parts = [_usual(layer, tail, context) for layer, tail in lowering.split(group)]
+        layers = lowering.split(group)
+        if len(layers) == 1 and winograd.pays(layers[0][0], context.isa):
+            return winograd.lower(*layers[0], context)
+        if grouped.pays(layers[0][0], context.isa.lanes):
+            copy, layer = grouped.spread(layers[0][0], context)
+            steps, layers = [copy], [(layer, tail)]
+        parts = [_usual(layer, tail, context) for layer, tail in layers]
     return [*steps, *lowering.lower(parts, context)]
 
 

@@ -1,0 +1,41 @@
+"""Depth multipliers and narrow groups, which would leave most of `Gemm`'s lanes idle, as depthwise layers.
+
+Each output channel gets its own copy of its group's inputs, laid out along the row: a group of depth d makes the image
+d times as wide, and the window and its stride with it. The weights already lie in that order.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from litejit.delegate.context import Context
+from litejit.delegate.kernels.convolution.layer import Layer
+from litejit.delegate.kernels.movement.step import MoveStep
+from litejit.delegate.kernels.movement.views import Move, View
+from litejit.delegate.plan import Step
+from litejit.graph import Tensor
+from litejit.ops import Window
+
+WIDEST = 16  # taps in a row; more weights than this do not stay in registers
+LARGEST = 2**26  # elements of the copy
+
+
+def pays(layer: Layer, lanes: int) -> bool:
+    depth, channels, window = layer.depth // layer.groups, layer.channels // layer.groups, layer.horizontal
+    if layer.groups == 1 or layer.depthwise or layer.input.size * channels > LARGEST:
+        return False
+    return window.kernel * depth <= WIDEST and (depth == 1 or (window.dilation == 1 and 4 * channels <= lanes))
+
+
+def spread(layer: Layer, context: Context) -> tuple[Step, Layer]:
+    """The step that makes the copies, and the depthwise layer that reads them."""
+    x, window, depth = layer.input, layer.horizontal, layer.depth // layer.groups
+    rows, pixels = layer.batch * layer.vertical.size, x.size // layer.depth
+    copies = Tensor(x.name, x.dtype, (rows, window.size * depth, layer.channels), x.quantization)
+    source = View.of(x, (pixels, layer.groups, depth, 1)).transpose((0, 2, 1, 3))
+    target = View.of(copies, (pixels, depth, layer.groups, layer.channels // layer.groups))
+    size, kernel, stride, dilation, before, output = window
+    widened = Window(size * depth, kernel * depth, stride * depth, dilation, before * depth, output)
+    node = replace(layer.node, inputs=(copies, *layer.node.inputs[1:]))
+    depthwise = replace(layer, node=node, horizontal=widened, depth=layer.channels, groups=layer.channels)
+    return MoveStep([layer.node], [Move(source, target)], context), depthwise

@@ -1,0 +1,167 @@
+"""Weights and biases that are known only at run time. A step packs them on each call, for the same `Gemm`.
+
+Quantized operands have their zero points taken off first, which makes them 16 bits wide and saves summing the weights.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from litejit import ops
+from litejit.delegate.context import Context
+from litejit.delegate.isa import Dot, Isa
+from litejit.delegate.kernels.convolution import lowering
+from litejit.delegate.kernels.convolution.blocks import ENTRY
+from litejit.delegate.kernels.convolution.layer import Layer
+from litejit.delegate.kernels.convolution.lowering import Part
+from litejit.delegate.kernels.convolution.methods.scaled import WHOLE, pair_dot
+from litejit.delegate.kernels.convolution.methods.wide import requantization
+from litejit.delegate.kernels.convolution.output import Output
+from litejit.delegate.kernels.convolution.rows import Rows
+from litejit.delegate.kernels.convolution.steps import GemmStep
+from litejit.delegate.kernels.elementwise.step import ElementwiseStep
+from litejit.delegate.kernels.movement.step import MoveStep
+from litejit.delegate.kernels.movement.views import Move, View
+from litejit.delegate.plan import Address, Call, Locator, Step
+from litejit.graph import Node, Tensor
+
+
+def refusal(node: Node) -> str | None:
+    x, layer = node.input(), Layer.of(node)
+    if x.dtype == np.int16 or node.op.hybrid(node):
+        return f"its input is {x.dtype}, and its {node.input(1).dtype} weights are not a single constant"
+    if layer.groups > 1 or node.op.channel_axis:
+        return "it has groups, and its weights or bias are known only at run time"
+    if layer.padded and not layer.quantized:
+        return "its weights or bias are known only at run time, so padding with zeros could change the result"
+    return None
+
+
+class LateLayer(Layer):
+    """Each image has weights of its own. It is packed as if they were all zero."""
+
+    @property
+    def quantized(self) -> bool:
+        return False
+
+    def stacked(self) -> LateLayer:
+        return self
+
+    def weights(self) -> np.ndarray:
+        return np.zeros((self.channels, self.vertical.kernel, self.horizontal.kernel, self.depth), self.input.dtype)
+
+    def bias(self) -> np.ndarray:
+        tensor = self.node.optional(self.node.op.bias_input)
+        return super().bias() if tensor and tensor.constant else np.zeros(self.channels, np.float32)
+
+
+class _LateGemmStep(GemmStep):
+    def __init__(self, count: int, source: Rows, output: Output, target: Rows, dot: Dot, isa: Isa) -> None:
+        """It reads `count` sets of weights: one for all images, or one for each."""
+        super().__init__(source, output, target, dot, isa)
+        self._kernel, self._dot = replace(self._kernel, prefetches=False), dot
+        self._width = len(self._kernel.counts) * isa.lanes  # of a block, in channels
+        self._template = self.packed.address.buffer.data
+        self.weights = Tensor("packed", dot.weights.dtype, (count, self.packed.size // dot.weights.size))
+        self.inputs += (self.weights,)
+
+    def reads(self, tensor: Tensor, first: tuple[int, int], last: tuple[int, int]) -> range:
+        if tensor is self.weights:
+            return range(self._start(first[0]), self._start(last[0]) + self.packed.size)
+        return super().reads(tensor, first, last)
+
+    def _start(self, image: int) -> int:
+        return image % self.weights.shape[0] * self.packed.size
+
+    def _operands(self, image: int, row: int, columns: range, at: Locator) -> tuple[Address, Address, int]:
+        x, entry, count = super()._operands(image, row, columns, at)
+        return x, at(self.weights) + self._start(image) + entry.offset, count
+
+    def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
+        return (Call(call.kernel, call.arguments) for call in super().compute(image, rows, offset, columns, at))
+
+    def moves(self, weights: View, bias: Tensor | None) -> Iterator[Move]:
+        """What packs `weights`, which are [..., channels, the rest], and a bias."""
+        assert self._template is not None
+        target, dot = self.weights, self._dot
+        template = Tensor("template", target.dtype, target.shape[1:], data=self._template.view(target.dtype))
+        yield Move(View.of(template), View.of(target))
+
+        *batch, channels, size = weights.shape
+        lead, steps = len(batch), self._kernel.walk[-1][0]
+        runs = math.prod(count for count, _ in self._kernel.walk[:-1])
+        weights, whole, rest = weights.unfold(lead + 1, runs, size // runs), *divmod(size // runs, dot.depth)
+        matrices, step = View.of(target, (*batch, target.shape[1])).strides[:-1], self._width * dot.group_size
+        for first, count, start, stride in self._blocks():
+            width = min(self._width, channels)
+            source = weights.along(lead, range(first, first + count * width)).unfold(lead, count, width)
+            strides = *matrices, stride, dot.group_size, steps * step, step, dot.weights.size
+            for done, dots, depth in (0, whole, dot.depth), (whole, 1, rest):
+                part = source.along(lead + 3, range(done * dot.depth, done * dot.depth + dots * depth))
+                part = part.unfold(lead + 3, dots, depth)
+                yield Move(part, View(target, part.shape, strides, start + done * step))
+            if bias:  # its row lies just before the weights
+                part = View(bias, (count, width, dot.depth), (4 * width, 4, dot.weights.size), 4 * first)
+                strides = *matrices, stride, 4, dot.weights.size
+                yield Move(part, View(target, (*batch, *part.shape), strides, start - step))
+
+    def _blocks(self) -> Iterator[tuple[int, int, int, int]]:
+        """The blocks that follow one another, then any that overlaps: first channel, count, offset and stride."""
+        assert self._template is not None
+        table = self._template[: self.columns * ENTRY.itemsize].view(ENTRY)
+        starts = (table["weights"] + np.arange(self.columns) * ENTRY.itemsize).tolist()
+        regular = max(1, self.layer.channels // self._width)
+        yield 0, regular, starts[0], starts[1] - starts[0] if regular > 1 else self.packed.size
+        if regular < self.columns:
+            yield int(table["output"][-1]), 1, starts[-1], self.packed.size
+
+
+def widen(tensor: Tensor, node: Node, context: Context) -> tuple[list[Step], Tensor]:
+    """An operand as float32, or as int16 without its zero point."""
+    if tensor.dtype == np.float32:
+        return [], tensor
+    if tensor.dtype == np.float16:
+        result = Tensor(tensor.name, np.dtype(np.float32), tensor.shape)
+        chain: list[Node] = [Node(ops.Cast(), (tensor,), (result,))]
+    else:
+        result = Tensor(tensor.name, np.dtype(np.int16), tensor.shape, WHOLE)
+        whole, centred = (Tensor(tensor.name, np.dtype(np.int32), tensor.shape) for _ in range(2))
+        zero = Tensor(tensor.name, whole.dtype, (), data=np.array(tensor.quant.zero_point, whole.dtype))
+        chain = [
+            Node(ops.Cast(), (tensor,), (whole,)),
+            Node(ops.Sub(), (whole, zero), (centred,)),
+            Node(ops.Cast(), (centred,), (result,)),
+        ]
+    step = ElementwiseStep(chain, context)
+    step.nodes = (node,)
+    return [step], result
+
+
+def multiply(layer: LateLayer, x: Tensor, weights: View, context: Context) -> list[Step]:
+    """The steps of a layer whose operands are widened, with `weights` as [..., channels, the rest]."""
+    node, steps = layer.node, []
+    bias = node.optional(node.op.bias_input)
+    bias = None if bias is None or bias.constant else bias
+    if bias and bias.dtype.kind == "f":
+        steps, bias = widen(bias, node, context)
+    gemm = partial(_LateGemmStep, math.prod(weights.shape[:-2]))
+    inner = replace(layer, node=replace(node, inputs=(x, *node.inputs[1:])))
+    if x.dtype == np.float32:
+        part = Part(inner, (), context.isa.float_dot, gemm=gemm)
+    else:
+        part = Part(inner, (), pair_dot(context.isa), requantization(node, 0, context).output, gemm)
+    *staging, product = lowering.lower([part], context)
+    assert isinstance(product, _LateGemmStep)
+    return [*steps, MoveStep([node], list(product.moves(weights, bias)), context), *staging, product]
+
+
+def lower(node: Node, context: Context) -> list[Step]:
+    layer = LateLayer.of(node)
+    (first, x), (second, weights) = (widen(node.input(position), node, context) for position in (0, 1))
+    view = View.of(weights, (layer.channels, weights.size // layer.channels))
+    return [*first, *second, *multiply(layer, x, view, context)]
