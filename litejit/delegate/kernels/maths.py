@@ -11,12 +11,12 @@ from functools import cache
 
 import numpy as np
 
-from litejit.delegate.dsl import Vec, f32, fma, i32, maximum, minimum
+from litejit.delegate.dsl import Vec, f32, f64, fma, i32, maximum, minimum
 
-_WHOLE = 2.0**23  # from here on, floats have no fraction
 _LN2_HIGH = 355 / 512  # short enough for its products with an exponent to be exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ERFC_STRETCH = 0.4
+_INVERSE_PI = 0x517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E21C820F  # its first 196 bits after the point
 
 
 @cache
@@ -40,7 +40,7 @@ def _exp_slope(r: float) -> float:
 
 def _exp_parts(x: Vec) -> tuple[Vec, Vec, Vec]:
     """(s, r, q) such that exp(x) = s * (2 + r * q), with s a power of two, or zero for the least x."""
-    magic = 1.5 * _WHOLE + 126  # leaves the biased exponent of s in the low bits
+    magic = 1.5 * 2**23 + 126  # leaves the biased exponent of s in the low bits
     shifted = fma(x, 1 / math.log(2), magic)
     n = shifted - magic
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
@@ -106,13 +106,30 @@ def gelu_by_tanh(x: Vec) -> Vec:
     return x / (1 + exp(x * fma(x * x, slope * 0.044715, slope)))
 
 
+def _sine_slope(square: float) -> float:
+    return math.sin(2 * math.pi * math.sqrt(square)) / math.sqrt(square)
+
+
+def sine(x: Vec, phase: float = 0) -> Vec:
+    """sin(x + 2 pi phase), however large x is."""
+    wide = x.to(f64)
+    turns = wide.like(phase)
+    for end in range(28, 197, 28):  # 28 bits of 1 / pi at a time make exact products, whose whole turns are dropped
+        part = wide * math.ldexp((_INVERSE_PI >> (196 - end)) % 2**28, -end - 1)
+        turns = turns + (part - rint(part))
+    turns = turns - rint(turns)
+    near = (abs(turns) > 0.25).select(turns.like(0.5).apply("copysign", turns) - turns, turns).to(f32)
+    return near * _approximate(_sine_slope, near * near, 0, 1 / 16, 5)
+
+
 def rsqrt(x: Vec) -> Vec:
     return 1 / x.apply("sqrt")
 
 
 def rint(x: Vec) -> Vec:
     """The nearest whole number, with ties to even."""
-    return (abs(x) < _WHOLE).select((abs(x) + _WHOLE - _WHOLE).apply("copysign", x), x)
+    whole = 2.0 ** np.finfo(x.type.dtype).nmant  # from here on, floats have no fraction
+    return (abs(x) < whole).select((abs(x) + whole - whole).apply("copysign", x), x)
 
 
 def floor(x: Vec) -> Vec:

@@ -99,6 +99,12 @@ def test_a_chain_of_mixed_types_is_one_kernel(isa):
     assert len(kernels(graph, isa)) == 1
 
 
+def test_select_between_two_constants(isa):
+    builder = Builder()
+    choice = builder.apply(ops.SelectV2(), builder.input((3, 5), "bool"), np.int8(-7), np.int8(9), dtype="int8")
+    harness.check(builder.graph(choice), isa)
+
+
 def test_a_result_that_is_repeated_is_computed_once(isa):
     builder = Builder()
     gate = builder.apply(ops.Logistic(), builder.input((1, 1, 1, 32)))

@@ -67,6 +67,8 @@ FUNCTIONS: dict[type[Operation], tuple[Callable[..., Vec], int]] = {
     ops.Ceil: (lambda x: -maths.floor(-x), 10),
     ops.Exp: (maths.exp, 13),
     ops.Log: (maths.log, 22),
+    ops.Sin: (maths.sine, 130),
+    ops.Cos: (lambda x: maths.sine(x, 0.25), 130),
     ops.Logistic: (maths.logistic, 24),
     ops.Tanh: (maths.tanh, 24),
     ops.Elu: (lambda x: (x < 0).select(maths.expm1(x), x), 15),

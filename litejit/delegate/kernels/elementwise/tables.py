@@ -76,7 +76,7 @@ def tabulable(nodes: Sequence[Node]) -> int:
     if [tensor.dtype.itemsize for tensor in known] != [1]:
         return 0
     for number, node in enumerate(nodes, 1):
-        if not _variables(node) <= known:
+        if not _variables(node) <= known or isinstance(node.op, ops.SelectV2):  # whose reference takes no other shape
             break
         known.add(node.output)
         if node.output.dtype.itemsize == 1:
