@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from concurrent.futures.process import BrokenProcessPool
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ import numpy as np
 from litejit.cli import inputs
 from litejit.cli.common import engine_options, model_source, parse_shapes, printable
 from litejit.cli.isolated import in_new_process
-from litejit.graph import Shape
+from litejit.format import write
+from litejit.graph import Module, Shape, Tensor
 from litejit.runtime.model import Model, load
 from litejit.runtime.verify import Values, Verifier
 
@@ -50,7 +51,7 @@ def check(model: Model, arrays: Sequence[np.ndarray], for_tflite: str | bytes | 
         other, expected = "the reference", verifier.reference()
     else:
         try:
-            other, expected = in_new_process(_run_tflite, for_tflite, arrays, [y.index for y in verifier.tensors])
+            other, expected = in_new_process(_run_tflite, for_tflite, _exposed(model.module, verifier.tensors), arrays)
         except BrokenProcessPool:
             raise RuntimeError("TFLite crashed on this model") from None
     if parting := verifier.first_parting(expected):
@@ -62,24 +63,30 @@ def check(model: Model, arrays: Sequence[np.ndarray], for_tflite: str | bytes | 
     return f"litejit agrees with {other}: {', and '.join(counts)}"
 
 
-def _run_tflite(source: str | bytes, arrays: Sequence[np.ndarray], indices: Sequence[int]) -> tuple[str, Values]:
+def _exposed(module: Module, tensors: Sequence[Tensor]) -> bytes:
+    """The model with these tensors as its outputs. Merely told to preserve them, TFLite still overwrites some."""
+    main = replace(module.main, outputs=tuple(module.main.tensors[tensor.index] for tensor in tensors))
+    return write(Module((main, *module.graphs[1:])))
+
+
+def _run_tflite(source: str | bytes, exposed: bytes, arrays: Sequence[np.ndarray]) -> tuple[str, Values]:
     """With the first TFLite that takes the model. It can abort, so this runs in a process of its own."""
-    warnings.simplefilter("ignore")
-    failures = []
+    # The outputs come from the user's own file, so that a mistake in reading it cannot reach both sides.
+    original, failures = Path(source).read_bytes() if isinstance(source, str) else source, []
     for name in _TFLITE_MODULES:
+        package = name.partition(".")[0]
         try:
-            return name.split(".")[0], _run_interpreter(import_module(name), source, arrays, indices)
+            tflite = import_module(name)
+            outputs = _outputs(tflite, original, arrays)
+            return package, _outputs(tflite, exposed, arrays) | outputs
         except (ImportError, ValueError, RuntimeError) as error:
-            failures.append(f"{name.split('.')[0]}: {str(error).strip()}")
+            failures.append(f"{package}: {str(error).strip()}")
     raise RuntimeError("\n  ".join(["no installed TFLite runs this model:", *failures]))
 
 
-def _run_interpreter(module: Any, source: str | bytes, arrays: Sequence[np.ndarray], indices: Sequence[int]) -> Values:
-    interpreter = module.Interpreter(
-        model_content=Path(source).read_bytes() if isinstance(source, str) else source,
-        experimental_op_resolver_type=module.OpResolverType.BUILTIN_REF,
-        experimental_preserve_all_tensors=True,
-    )
+def _outputs(tflite: Any, content: bytes, arrays: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
+    resolver = tflite.OpResolverType.BUILTIN_REF
+    interpreter = tflite.Interpreter(model_content=content, experimental_op_resolver_type=resolver)
     given = {entry["index"]: array for entry, array in zip(interpreter.get_input_details(), arrays, strict=True)}
     for index, array in given.items():
         interpreter.resize_tensor_input(index, array.shape)
@@ -87,4 +94,5 @@ def _run_interpreter(module: Any, source: str | bytes, arrays: Sequence[np.ndarr
     for index, array in given.items():
         interpreter.set_tensor(index, array)
     interpreter.invoke()
+    indices = [entry["index"] for entry in interpreter.get_output_details()]
     return {index: np.asarray(interpreter.get_tensor(index)) for index in indices}

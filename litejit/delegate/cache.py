@@ -100,8 +100,12 @@ def _path(key: str) -> Path:
 def _environment() -> str:
     """Everything besides the key that decides what the compiler writes: litejit's own code, LLVM and the CPU."""
     code = xxhash.xxh3_128()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        code.update(path.read_bytes())
+    # With pathlib, this loop would be a third of a warm start.
+    for folder, _, names in sorted(os.walk(Path(__file__).parents[1])):
+        for name in sorted(names):
+            if name.endswith(".py"):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    code.update(file.read())
     return f"{code.hexdigest()} {isa.host_fingerprint()}"
 
 

@@ -145,7 +145,7 @@ class Subgraph:
             self._move(self._workspace(self.session, self._kept), self.workspace.inputs, self._arrays)
 
     def __getstate__(self) -> tuple[dict[str, Any], list[np.ndarray] | None]:
-        fields = vars(self) | {"workspace": None, "declared": None, "_copies": []}
+        fields: dict[str, Any] = vars(self) | {"workspace": None, "declared": None, "_copies": []}
         return fields, self.workspace.inputs if self.workspace else None
 
     def __setstate__(self, state: tuple[dict[str, Any], list[np.ndarray] | None]) -> None:

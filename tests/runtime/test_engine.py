@@ -31,7 +31,7 @@ def test_known_shapes_compile_nothing_and_passing_ones_are_forgotten(compiles):
     for length in [*range(10, 20)] * 2:
         model(samples(length))
     assert len(compiles) == 10
-    for length in [*range(20, 40), 10]:
+    for length in [*range(20, 40), 19]:
         model(samples(length))
     assert len(compiles) == 31
     assert len(cache.entries()) == 4

@@ -20,7 +20,7 @@ def test_steps_carry_the_files_nodes_and_their_work(rows):
     covered = {node: name for step in profile.steps for node, name in zip(step.nodes, step.operators, strict=True)}
     assert covered.items() >= {0: "CONV_2D", 1: "MAX_POOL_2D", 3: "FULLY_CONNECTED", 4: "SOFTMAX"}.items()
     assert sum(step.macs for step in profile.steps) == rows * MACS
-    first = profile.steps[0]
+    first = next(step for step in profile.steps if step.macs)
     assert first.gmacs_per_second == pytest.approx(first.macs / first.seconds / 1e9)
     assert first.share_of_ceiling > 0
 
