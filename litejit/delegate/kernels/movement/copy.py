@@ -15,7 +15,7 @@ import numpy as np
 from litejit.delegate.dsl import Function, Ptr, Type, Vec, u8, u16, u32, u64
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.loops import Axis, Nest, power_below, tiles
-from litejit.delegate.plan import Kernel
+from litejit.delegate.plan import LINE, Kernel
 
 UNITS = {type.size: type for type in (u8, u16, u32, u64)}
 
@@ -104,9 +104,11 @@ class Square(Tile):
     element: Type
     side: int
     blocks: int
+    prefetch: bool  # the rows are too many streams for the CPU to follow by itself
 
     def prepare(self, k: Function, convert: Convert) -> Body:
         source_stride, target_stride = k.integer(), k.integer()
+        target_ahead = target_stride * (LINE // self.element.size)  # where the next line of each source row goes
         side, half, lanes = self.side, self.side // 2, self.side * self.blocks
         zips = [
             [block + start + i + other for block in range(0, lanes, side) for i in range(half) for other in (0, lanes)]
@@ -114,12 +116,19 @@ class Square(Tile):
         ]
 
         def body(source: Ptr, target: Ptr) -> None:
-            rows = [convert((source + source_stride * row).load(self.element, lanes)) for row in range(side)]
+            rows = []
+            for _ in range(side):
+                rows.append(convert(source.load(self.element, lanes)))
+                if self.prefetch:
+                    (source + LINE).prefetch()
+                source += source_stride
             for _ in range(half.bit_length()):  # each perfect shuffle turns one bit of the row into one of the column
                 rows = [a.shuffle(picks, b) for a, b in zip(rows[:half], rows[half:], strict=True) for picks in zips]
             for block in range(self.blocks):
                 for row in rows:
                     target.store(row.part(block * side, side))
+                    if self.prefetch:
+                        (target + target_ahead).prefetch()
                     target += target_stride
 
         return body

@@ -15,6 +15,7 @@ from litejit.delegate.plan import round_up
 
 LONG_RUN = 16  # bytes from which plain copies keep up with memory
 SHORT_AXIS = 8  # a woven tile takes such axes whole
+CACHED = 512 * 1024  # bytes up to which both sides of a transposition stay in a core's caches
 MOST_SHUFFLES = 64  # in a woven tile
 
 
@@ -59,12 +60,12 @@ def _squares(outer: Sequence[Axis], run: int, isa: Isa) -> Tiling | None:
     side = min(most, power_below(down.count), power_below(across.count))
     lanes = min(isa.vector_size // run, power_below(across.count)) if side * run >= 16 else side
     others.remove(across)
-    # The shorter axis goes inside, so that the cache lines that a tile leaves half used are soon used again.
-    pair = sorted([(across, lanes), (down, side)], key=lambda loop: -loop[0].count)
+    pair = [(across, lanes), (down, side)]
     overlap = math.prod(round_up(axis.count, width) / axis.count for axis, width in pair)
     cycles = overlap * (1 + side * side.bit_length() + lanes) / (side * lanes * run)
-    tile = Square(UNITS[run], side, lanes // side)
-    return _tiling(tile, [*((axis, 1) for axis in others), *pair], [down.source, across.target], cycles)
+    tile = Square(UNITS[run], side, lanes // side, run * math.prod(axis.count for axis in outer) > CACHED)
+    strides = [down.source, across.target]
+    return _tiling(tile, [*((axis, 1) for axis in others), *pair], strides, cycles)
 
 
 def _woven(outer: Sequence[Axis], run: int, isa: Isa) -> Tiling | None:

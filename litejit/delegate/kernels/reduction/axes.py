@@ -132,7 +132,7 @@ def _fold(node: Node, context: Context) -> tuple[Fold, Sequence[float]]:
     if not isinstance(op, ops.Sum):
         return folds.Extreme(source, target, isinstance(op, ops.ReduceMax | ops.ReduceAny)), folds.limits(source)
     if x.dtype in QUANTIZED:
-        offset = np.int64(-op.count(node) * (x.quant.zero_point + shift(x, source))).astype(np.int32)  # sums wrap too
+        offset = (2**31 - op.count(node) * (x.quant.zero_point + shift(x, source))) % 2**32 - 2**31  # sums wrap too
         return folds.RescaledSum(source, target), (offset, *op.multiplier(node), y.quant.zero_point + shift(y, target))
     if isinstance(op, ops.Mean) and x.dtype in FLOATS:
         return folds.Average(source, target), (*folds.limits(source), 0, 0)
