@@ -50,6 +50,11 @@ def assembly(partition: Graph, isa: Isa, threads: int = 1, precision: str = "flo
 
 
 def plan(partition: Graph, isa: Isa, threads: int, precision: str) -> tuple[list[Step], Schedule]:
+    if precision == "half" and isa.half_dot is None:
+        raise ValueError(
+            f'precision="half" needs bfloat16 (x86) or float16 (Arm) arithmetic, which {isa} on this CPU lacks; '
+            'use precision="float32"'
+        )
     context = Context(rewrite(partition), isa, min(threads, driver.MAX_THREADS), precision)
     steps = lower(context)
     return steps, Schedule(steps, context)

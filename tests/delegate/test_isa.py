@@ -161,8 +161,10 @@ def test_half_dot(isa):
         return np.float16(values) if dot.inputs is f16 else np.float32(values).view(np.uint16)[1::2]
 
     operands = ((dot.inputs, lanes * dot.depth, stored(values)) for values in (x, w))
-    dtype = dot.accumulator.dtype
-    actual = lanewise(isa, dot.accumulate, dtype, (dot.accumulator, lanes, start.astype(dtype)), *operands)
+    paired = dot.inputs is f16  # each lane is two float16 sums
+    first = np.float16([start, 0 * start]).T.ravel().view(np.float32) if paired else np.float32(start)
+    actual = lanewise(isa, dot.accumulate, np.float32, (dot.accumulator, lanes, first), *operands)
+    actual = actual.view(np.float16).reshape(-1, 2).sum(1) if paired else actual
     assert_array_equal(actual, start + (x * w).reshape(64, -1).sum(1))
 
 

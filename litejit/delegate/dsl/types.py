@@ -47,7 +47,7 @@ boolean = Type("boolean", "i1", 1, signed=False)
 i8, i16, i32, i64 = (Type(f"i{bits}", f"i{bits}", bits) for bits in (8, 16, 32, 64))
 u8, u16, u32, u64 = (Type(f"u{bits}", f"i{bits}", bits, signed=False) for bits in (8, 16, 32, 64))
 f16 = Type("f16", "half", 16, floating=True)
-bf16 = Type("bf16", "bfloat", 16, floating=True)
+bf16 = Type("bf16", "i16", 16, signed=False)  # the bits of a bfloat16, which kernels only move
 f32 = Type("f32", "float", 32, floating=True)
 f64 = Type("f64", "double", 64, floating=True)
 

@@ -46,6 +46,11 @@ def _smmla(accumulator: Vec, x: Vec, w: Vec) -> Vec:
     return _neon("smmla.v4i32.v16i8", i32, accumulator, x, w)
 
 
+def _paired_fmla(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    """Each lane of the accumulator is two float16 sums, which the output stage adds."""
+    return portable.multiply_add(accumulator.view(f16), x, w).view(f32)
+
+
 def _sdot(accumulator: Vec, x: Vec, w: Vec) -> Vec:
     return _neon("sdot.v4i32.v16i8", i32, accumulator, x, w)
 
@@ -108,7 +113,7 @@ NEON_DOTPROD = replace(
     NEON,
     name="neon-dotprod",
     needs=NEON.needs | {"dotprod"},
-    options={"fullfp16": {"half_dot": LaneDot(f16, f16, f16, 1, portable.multiply_add, span=4)}},
+    options={"fullfp16": {"half_dot": LaneDot(f16, f16, f32, 2, _paired_fmla, span=4)}},
     dot=LaneDot(i8, i8, i32, 4, _sdot, span=4),
     quick_dot=None,
 )

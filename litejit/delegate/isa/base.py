@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from litejit.delegate.dsl import Function, Ptr, Type, Vec, f16, f32, i8, i16, i32, u8
+from litejit.delegate.dsl import Function, Ptr, Type, Vec, bf16, f16, f32, i8, i16, i32, u8
 from litejit.delegate.dsl.machine import Machine, host_triple
 from litejit.delegate.isa import portable
 from litejit.delegate.isa.dot import Dot
@@ -24,6 +24,7 @@ class Isa:
     needs: frozenset[str] = frozenset()  # LLVM's names of the CPU features
     # Further features that it uses where the CPU has them, each with the fields that it changes.
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    tuning: str = ""  # see `Machine`
 
     vector_size: int = 16  # bytes
     registers: int = 16
@@ -44,6 +45,8 @@ class Isa:
     high_multiply: Callable[[Vec, Vec], Vec] = portable.high_multiply
     # table[index] for a whole vector of u8 indices into 256 bytes.
     lookup: Callable[[Ptr, Vec], Vec] = portable.lookup
+    # f32 to the nearest bf16.
+    to_bfloat: Callable[[Vec], Vec] = portable.to_bfloat
     # One step of a spin-wait.
     pause: Callable[[Function], None] = portable.pause
     # Inside it, floats round to nearest and denormals cost no time.
@@ -68,9 +71,11 @@ class Isa:
         return x.to(f16) if self.converts_halves else portable.to_half(x)
 
     def convert(self, x: Vec, type: Type) -> Vec:
-        """`x.to(type)`, where either side may be f16 if the other is f32."""
+        """`x.to(type)`, where either side may be f16, and the result bf16, if the other is f32."""
         if x.type is type:
             return x
+        if type is bf16:
+            return self.to_bfloat(x)
         return self.from_half(x) if x.type is f16 else self.to_half(x) if type is f16 else x.to(type)
 
     @cache  # noqa: B019 - compiled kernels are kept by the ISA's identity, so each variant must exist once
@@ -81,7 +86,7 @@ class Isa:
         return replace(self, needs=self.needs.union(chosen), **changes) if chosen else self
 
     def machine(self, triple: str | None = None) -> Machine:
-        return Machine(triple or host_triple(self.architecture), self.needs)
+        return Machine(triple or host_triple(self.architecture), self.needs, self.tuning)
 
     def __repr__(self) -> str:
         return self.name

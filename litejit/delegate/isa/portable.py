@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from litejit.delegate.dsl import Function, Ptr, Vec, concat, f16, f32, fma, i16, i32, u8, u16, u32, u64
+from litejit.delegate.dsl import Function, Ptr, Vec, bf16, concat, f16, f32, fma, i16, i32, u8, u16, u32, u64
 
 _REBIAS = (127 - 15) << 23  # between the exponents of float32 and float16
 
@@ -61,6 +61,11 @@ def to_half(x: Vec) -> Vec:
     finite = (magnitude < _REBIAS + (1 << 23)).select(denormal, normal)
     beyond = (magnitude > 0x7F800000).select(bits.like(0x7E00), 0x7C00)
     return ((magnitude < 0x47800000).select(finite, beyond) | (bits >> 16 & 0x8000)).to(u16).view(f16)
+
+
+def to_bfloat(x: Vec) -> Vec:
+    bits = x.view(u32)
+    return x.equals(x).select((bits + 0x7FFF + (bits >> 16 & 1)) >> 16, 0x7FC0).to(bf16)  # ties go to even
 
 
 def pause(k: Function) -> None:

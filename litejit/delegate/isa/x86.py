@@ -8,10 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from litejit.delegate.dsl import Function, Ptr, Vec, bf16, f32, i8, i16, i32, i64, u8, u16
+from litejit.delegate.dsl import Function, Ptr, Type, Vec, bf16, f32, i8, i16, i32, i64, u8, u16
 from litejit.delegate.isa import portable
 from litejit.delegate.isa.base import Isa
 from litejit.delegate.isa.dot import Dot
+
+_BFLOAT = Type("bfloat", "bfloat", 16, floating=True)  # as the instructions that compute on bf16 take it
 
 
 def _bits(vector: Vec) -> int:
@@ -41,7 +43,12 @@ def _unsaturating(weights: np.ndarray) -> np.ndarray:
     return result
 
 
+def _vcvtneps2bf16(x: Vec) -> Vec:
+    return x.to(_BFLOAT).view(bf16)
+
+
 def _vdpbf16ps(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    x, w = x.view(_BFLOAT), w.view(_BFLOAT)
     return x.k.intrinsic(f"llvm.x86.avx512bf16.dpbf16ps.{_bits(x)}", f32, len(accumulator), accumulator, x, w)
 
 
@@ -161,7 +168,11 @@ AVX512_VNNI = replace(
     AVX512,
     name="avx512-vnni",
     needs=AVX512.needs | {"avx512vnni"},
-    options={**AVX512.options, "avx512vbmi2": {}, "avx512bf16": {"half_dot": Dot(bf16, bf16, f32, 2, _vdpbf16ps)}},
+    options={
+        **AVX512.options,
+        "avx512vbmi2": {},
+        "avx512bf16": {"half_dot": Dot(bf16, bf16, f32, 2, _vdpbf16ps), "to_bfloat": _vcvtneps2bf16},
+    },
     dot=_VNNI_DOT,
     quick_dot=None,
 )

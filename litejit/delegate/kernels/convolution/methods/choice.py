@@ -12,7 +12,7 @@ from litejit.delegate.kernels.convolution import lowering
 from litejit.delegate.kernels.convolution.dots import integer_dot
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.lowering import Part
-from litejit.delegate.kernels.convolution.methods import grouped, hybrid, late, wide, winograd
+from litejit.delegate.kernels.convolution.methods import grouped, half, hybrid, late, wide, winograd
 from litejit.delegate.kernels.rules import lowers
 from litejit.delegate.plan import Step
 from litejit.delegate.rewrites.padding import PaddedConv2D, PaddedDepthwiseConv2D
@@ -73,4 +73,6 @@ def lower(group: Sequence[Node], context: Context) -> list[Step]:
 
 
 def _usual(layer: Layer, tail: Sequence[Node], context: Context) -> Part:
+    if context.precision == "half" and context.isa.half_dot and half.pays(layer):
+        return half.part(layer, tail, context.isa.half_dot)
     return Part(layer, tail, integer_dot(layer, context.isa) if layer.quantized else context.isa.float_dot)

@@ -1,4 +1,4 @@
-"""Dense 3x3 float layers by Winograd's method: transform patches, multiply them as 36 groups on `Gemm`, transform back."""
+"""Dense 3x3 float layers by Winograd's method, whose products are a layer of 36 groups on `Gemm`."""
 
 from __future__ import annotations
 
