@@ -63,7 +63,6 @@ class Machine:
 
     triple: str
     features: frozenset[str] = frozenset()
-    cpu: str = ""
 
     def object(self, functions: Sequence[Function], private: Sequence[Function | Constant] = ()) -> bytes:
         """An object file that defines `functions` for others, and `private` for their use only."""
@@ -94,7 +93,7 @@ class Machine:
         _initialize()
         features = ",".join(f"+{feature}" for feature in sorted(self.features))
         target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(self.cpu, features, opt=1, reloc="pic", codemodel="small")
+        return target.create_target_machine("", features, opt=1, reloc="pic", codemodel="small")
 
 
 def _prepare(module: llvm.ModuleRef, target: llvm.TargetMachine) -> None:

@@ -24,7 +24,6 @@ class Isa:
     needs: frozenset[str] = frozenset()  # LLVM's names of the CPU features
     # Further features that it uses where the CPU has them, each with the fields that it changes.
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    tuning: str = ""  # see `Machine`
 
     vector_size: int = 16  # bytes
     registers: int = 16
@@ -86,7 +85,7 @@ class Isa:
         return replace(self, needs=self.needs.union(chosen), **changes) if chosen else self
 
     def machine(self, triple: str | None = None) -> Machine:
-        return Machine(triple or host_triple(self.architecture), self.needs, self.tuning)
+        return Machine(triple or host_triple(self.architecture), self.needs)
 
     def __repr__(self) -> str:
         return self.name

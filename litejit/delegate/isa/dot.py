@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from litejit.delegate.dsl import Ptr, Type, Var, Vec, concat, i64
+from litejit.delegate.dsl import Ptr, Type, Var, Vec, i64
 
 Sums = Sequence[Sequence[Var]]  # by pixel, then by vector of channels
 
@@ -50,9 +50,13 @@ class Dot:
         """The `depth` inputs at `source`, for every lane."""
         return source.load(self.accumulator).splat(lanes).view(self.inputs)
 
-    def registers(self, pixels: int, vectors: int) -> int:
-        """How many `multiply` needs for a tile."""
+    def registers(self, pixels: int, vectors: int, steps: int) -> int:
+        """How many `multiply` needs for a tile of so many steps."""
         return pixels * vectors + (vectors if pixels > 1 else 1) + 1 + self.temporaries
+
+    def step_cycles(self, pixels: int, vectors: int) -> float:
+        """Of the arithmetic for one step of a tile."""
+        return pixels * vectors * self.cycles
 
     @contextmanager
     def arranged(self, sums: Sums) -> Iterator[Sums]:
@@ -77,11 +81,16 @@ class Dot:
         return f"{type(self).__name__}({self.accumulate.__name__}, {self.inputs} x {self.depth}, {self.span})"
 
 
+def _spare(steps: int) -> int:
+    """A shallow tile has no loop, so LLVM mixes its steps with the output stage, whose values need registers too."""
+    return 8 if steps < 8 else 0
+
+
 class LaneDot(Dot):
     """An instruction that can take its inputs from any one lane of a register, so that one load serves `span` steps."""
 
-    def registers(self, pixels: int, vectors: int) -> int:
-        return pixels * vectors + pixels + 2
+    def registers(self, pixels: int, vectors: int, steps: int) -> int:
+        return pixels * vectors + pixels + 2 + _spare(steps)
 
     def multiply(self, sums: Sums, inputs: Sequence[Ptr], weights: Ptr, steps: int) -> None:
         lanes, across = sums[0][0].lanes, len(sums[0])
@@ -99,9 +108,12 @@ class MatrixDot(Dot):
 
     pixels = 2
 
-    def registers(self, pixels: int, vectors: int) -> int:
+    def registers(self, pixels: int, vectors: int, steps: int) -> int:
         pairs = (pixels + 1) // 2
-        return 2 * pairs * vectors + pairs + 3
+        return 2 * pairs * vectors + pairs + 3 + _spare(steps)
+
+    def step_cycles(self, pixels: int, vectors: int) -> float:
+        return (pixels + 1) // 2 * (2 * vectors + 1) * self.cycles  # joining a pair's inputs takes an instruction too
 
     @contextmanager
     def arranged(self, sums: Sums) -> Iterator[Sums]:
@@ -121,9 +133,8 @@ class MatrixDot(Dot):
                     row[half // 2].value = self.accumulate(row[half // 2].value, x, w)
 
     def _pair(self, sources: Sequence[Ptr], step: int) -> Vec:
-        return (
-            concat([(source + step * self.group_size).load(i64, 1) for source in sources]).part(0, 2).view(self.inputs)
-        )
+        first, *rest = ((source + step * self.group_size).load(i64).splat(2) for source in sources)
+        return (first.shuffle([0, 3], *rest) if rest else first).view(self.inputs)
 
     @staticmethod
     def _transpose(sums: Sums) -> None:

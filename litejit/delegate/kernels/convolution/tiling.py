@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from litejit.delegate.isa import Dot, Isa
-from litejit.delegate.plan import ceil_div, round_up
+from litejit.delegate.plan import ceil_div
 
 LATENCY = 4.5  # cycles before a sum can take its next product
 LOADS_PER_CYCLE = 1.7
@@ -37,8 +37,10 @@ def gemm_tile(isa: Isa, dot: Dot, steps: int, vectors: int, width: int, group: i
     """
 
     def cycles(pixels: int, across: int) -> float:
-        sums, loads = round_up(pixels, dot.pixels) * across, pixels + across
-        step = max(sums * dot.cycles, LATENCY, loads / LOADS_PER_CYCLE, (sums + loads + 4) / ISSUES_PER_CYCLE)
+        sums, loads = pixels * across, pixels + across
+        step = max(
+            dot.step_cycles(pixels, across), LATENCY, loads / LOADS_PER_CYCLE, (sums + loads + 4) / ISSUES_PER_CYCLE
+        )
         return steps * (step + 0.03 * loads + 0.02 * across) + 1.5 * sums + TILE_CYCLES
 
     def tile(pixels: int, across: int) -> Tile:
@@ -52,7 +54,7 @@ def gemm_tile(isa: Isa, dot: Dot, steps: int, vectors: int, width: int, group: i
         tile(pixels, across)
         for across in range(1, min(vectors, 8) + 1)
         for pixels in range(1, min(width, MOST_PIXELS) + 1)
-        if (pixels % group == 0 or pixels == width) and dot.registers(pixels, across) <= isa.registers
+        if (pixels % group == 0 or pixels == width) and dot.registers(pixels, across, steps) <= isa.registers
     ]
     return min(candidates, key=lambda tile: tile.cycles)
 
