@@ -18,7 +18,8 @@ from litejit.graph import Node, Operation, Tensor
 
 
 def _hard_swish(x: Vec) -> Vec:
-    return x * fma(x, 1 / 6, 0.5).clamp(0, 1)
+    # Were the minimum last, LLVM would spare the product with 1 by a comparison and a blend, which cost more.
+    return x * maximum(minimum(fma(x, 1 / 6, 0.5), 1), 0)
 
 
 def _sign(x: Vec) -> Vec:

@@ -15,6 +15,7 @@ from litejit.delegate.plan import Call, Locator, Step, ceil_div
 from litejit.graph import Node, Shape, Tensor
 
 LONGEST_CHAIN = 12
+_LATENCY_BOUND = range(12, 50)  # costs at which vectors side by side hide a polynomial's latency for little code
 _SHORTEST_CALL = 2048  # elements, below which the call itself costs too much
 _LONGEST_ROW = 16384  # elements; a tensor with few and longer rows is cut finer, for the threads' sake
 
@@ -31,6 +32,9 @@ class ElementwiseStep(Step):
         bytewise |= all(type.size == 1 for type in self._types)
         self._lanes = context.isa.vector_size if bytewise else context.isa.lanes
         self._cost = fused.expression.cost + 2 * len(self._types)
+        if not bytewise and len(self._layout.sizes) == 1 and fused.expression.cost in _LATENCY_BOUND:
+            together = context.isa.registers // 8
+            self._lanes, self._cost = self._lanes * together, self._cost * together
         self._tile = choose_tile(self._layout.sizes, self._lanes, self._cost) if len(self._layout.sizes) > 1 else (1,)
         self._row = _row_length(output.shape, math.prod(self._tile))
 
