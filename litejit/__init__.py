@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from litejit.ops import register_operator as register_operator
+    from litejit.quant import quantize as quantize
     from litejit.runtime.aliases import install as install
     from litejit.runtime.compat import Interpreter as Interpreter
     from litejit.runtime.compat import InterpreterWithCustomOps as InterpreterWithCustomOps
@@ -28,6 +29,7 @@ _HOMES = {
     "SignatureRunner": "runtime.compat",
     "load_delegate": "runtime.compat",
     "register_operator": "ops",
+    "quantize": "quant",
     "install": "runtime.aliases",
 }
 

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from litejit import ops
 from litejit.graph import Graph, Module, Node
 from litejit.runtime.plan import Request
-from litejit.runtime.shapes import specialize
+from litejit.runtime.shapes import try_specialize
 
 # With weights this many times the size of a row's activations, reading them once for all rows is what counts.
 # MobileNets are between 0.3 and 1.5, and fully-connected models in the hundreds.
@@ -22,13 +22,13 @@ class Batching(Enum):
 
 def choose_batching(module: Module, row: Request) -> Batching:
     """Compare the graph at one row and at two. `row` has the shapes of one."""
-    narrow = _attempt(module, row)
+    narrow = try_specialize(module, row)
     if narrow is None or any(y.shape[:1] != (1,) for y in narrow.outputs) or any(map(_reduces_rows, narrow.nodes)):
         return Batching.AS_WRITTEN
-    written = _attempt(module, row._replace(shapes=tuple((2, *x.shape[1:]) for x in narrow.inputs)))
+    written = try_specialize(module, row._replace(shapes=tuple((2, *x.shape[1:]) for x in narrow.inputs)))
     # A file that leaves the dimension open has said what other sizes mean, and they need not be rows.
     is_open = written is not None and any((x.signature or ())[:1] == (-1,) for x in narrow.inputs)
-    wide = written if is_open else _attempt(module, row._replace(batch=2))
+    wide = written if is_open else try_specialize(module, row._replace(batch=2))
     if wide and _stacks(narrow, wide) and not any(map(_may_mix_rows, narrow.nodes)):
         if not _weights_dominate(narrow):
             return Batching.REPEAT
@@ -36,13 +36,6 @@ def choose_batching(module: Module, row: Request) -> Batching:
     if written and (is_open or all(y.shape[:1] == (2,) for y in written.outputs)):
         return Batching.AS_WRITTEN
     return Batching.REPEAT  # the graph takes only one row, as a detector's does, so a batch has only this meaning
-
-
-def _attempt(module: Module, request: Request) -> Graph | None:
-    try:
-        return specialize(module, request)
-    except ValueError:
-        return None
 
 
 def _stacks(narrow: Graph, wide: Graph) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from litejit.delegate import cache, isa, pool
 from litejit.graph import Graph, Shape
@@ -13,8 +13,12 @@ from litejit.runtime.plan import Plan, Reference, Request, Target
 from litejit.runtime.source import Source
 from litejit.runtime.stored import from_entry, to_entry
 
-# A program meets the shapes that it lives on first. Later ones are passing, and not worth a file each.
-_PLANS_STORED = 4
+if TYPE_CHECKING:
+    from litejit.runtime.sliding import Sliding
+
+# A program meets the shapes that it lives on first. Later ones are passing: not worth a file each, nor a plan
+# where others can serve.
+_LASTING_PLANS = 4
 
 
 class Engine:
@@ -70,6 +74,35 @@ class Engine:
             return row._replace(outputs=outputs, batch=rows), 1
         return row._replace(outputs=outputs), rows
 
+    def sliding(self, graph: int, shapes: Sequence[Shape], outputs: tuple[int, ...] | None) -> Sliding | None:
+        """For a passing length of a 1-D model, how to cut the input into pieces."""
+        if self.target is None or self.source.plans_met < _LASTING_PLANS or len(shapes) != 1:
+            return None
+        (shape,), declared = shapes, self.declared(graph)
+        axis = next((axis for axis, size in enumerate(shape) if size != 1), 0)
+        rest = shape[axis + 1 :]
+        is_length = (
+            axis and len(shape) == len(declared.inputs[0].shape) and rest == declared.inputs[0].shape[axis + 1 :]
+        )
+        if (
+            not is_length
+            or shape == declared.inputs[0].shape
+            or self.source.plans.get((self.target, Request(graph, (shape,), outputs)))
+        ):
+            return None
+
+        from litejit.runtime.sliding import find_sliding
+
+        found = self.source.sliding.get((graph, axis))
+        if found is None:
+            with PLANNING:
+                found = find_sliding(self.source.module, graph, shape, axis)
+            if found is None:
+                return None
+            self.source.sliding.put((graph, axis), found)
+        wanted = [tensor.index for tensor in declared.outputs] if outputs is None else outputs
+        return found if found.timelines and all(index in found.timelines for index in wanted) else None
+
     def specialize(self, request: Request) -> Graph:
         from litejit.runtime.shapes import specialize
 
@@ -85,7 +118,7 @@ class Engine:
         if entry is None:
             return None
         with PLANNING:
-            self.source.stored_plans += 1
+            self.source.plans_met += 1
             return self.source.plans.put((self.target, request), from_entry(entry, lambda: self.specialize(request)))
 
     def _make(self, request: Request) -> Plan:
@@ -94,9 +127,9 @@ class Engine:
         graph = self.specialize(request)
         plan = make_plan(graph, self.source.module.graphs[request.graph], self.target)
         key = self._disk_key(request)
-        if key and (request == Request(request.graph) or self.source.stored_plans < _PLANS_STORED):
-            self.source.stored_plans += 1
+        if key and (request == Request(request.graph) or self.source.plans_met < _LASTING_PLANS):
             cache.store(key, to_entry(plan, graph))
+        self.source.plans_met += 1
         return self.source.plans.put((self.target, request), plan)
 
     def _disk_key(self, request: Request) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -11,6 +12,18 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from litejit.graph import Tensor
 from litejit.ops import quantize
+
+_PHOTO_FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"}
+
+
+def find_images(folder: Path) -> list[Path]:
+    """The pictures in a folder and those below it, by their suffixes and in order, hidden ones aside."""
+    suffixes = {suffix for suffix, kind in Image.registered_extensions().items() if kind in _PHOTO_FORMATS}
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes and not path.is_dir())
+    paths = sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts))
+    if not paths:
+        raise ValueError(f"there are no images in the folder {folder}")
+    return paths
 
 
 def read_image(file: str | os.PathLike[str] | BinaryIO) -> Image.Image:

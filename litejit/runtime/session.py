@@ -36,11 +36,24 @@ class Session:
         if graph not in self._workspaces:
             self._workspaces[graph] = Recent(_WORKSPACES_KEPT)
         recent, key = self._workspaces[graph], (tuple(shapes), outputs)
-        if found := recent.get(key):
-            return found
+        return recent.get(key) or recent.put(
+            key, self._in_pieces(graph, shapes, outputs) or self._whole(graph, shapes, outputs)
+        )
+
+    def _whole(self, graph: int, shapes: Sequence[Shape], outputs: tuple[int, ...] | None) -> Workspace:
         plan, rows = self.engine.plan(graph, shapes, outputs)
         # A proxy, so that no cycle keeps the buffers waiting for the garbage collector.
-        return recent.put(key, new_workspace(plan, rows, partial(self.variable, graph), weakref.proxy(self)))
+        return new_workspace(plan, rows, partial(self.variable, graph), weakref.proxy(self))
+
+    def _in_pieces(self, graph: int, shapes: Sequence[Shape], outputs: tuple[int, ...] | None) -> Workspace | None:
+        sliding = self.engine.sliding(graph, shapes, outputs)
+        if sliding is None or (pieces := sliding.pieces(shapes[0])) is None:
+            return None
+
+        from litejit.runtime.pieces import Pieces
+
+        shape, starts = pieces
+        return Pieces(self._whole(graph, [shape], outputs), sliding, starts)
 
     def call(self, graph_index: int, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self.workspace(graph_index, [array.shape for array in arrays]).call(arrays)

@@ -23,6 +23,13 @@ def specialize(module: Module, request: Request) -> Graph:
     return graph
 
 
+def try_specialize(module: Module, request: Request) -> Graph | None:
+    try:
+        return specialize(module, request)
+    except ValueError:
+        return None
+
+
 def check_arena(size: int) -> None:
     if size > MAX_ARENA_BYTES:
         raise ValueError(

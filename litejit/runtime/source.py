@@ -16,6 +16,7 @@ from litejit.runtime.recent import Recent
 if TYPE_CHECKING:
     from litejit.runtime.batching import Batching
     from litejit.runtime.plan import Plan
+    from litejit.runtime.sliding import Sliding
 
 ModelLike = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | Module | Graph
 
@@ -29,7 +30,8 @@ class Source:
         self.digest = digest  # without one, plans stay off the disk
         self.plans: Recent[Plan] = Recent(_PLANS_KEPT)
         self.batching: Recent[Batching] = Recent(_PLANS_KEPT)
-        self.stored_plans = 0
+        self.sliding: Recent[Sliding] = Recent(_PLANS_KEPT)
+        self.plans_met = 0
 
     @property
     def module(self) -> Module:

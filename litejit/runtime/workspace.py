@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +26,7 @@ _WORK_PER_CALL = 1 << 32
 
 
 class Workspace:
-    """Fill `inputs`, call `run`, read `outputs`. With `rows` other than 1, each holds that many of the plan's."""
+    """Fill `inputs`, call `run`, read `outputs`. One run covers `rows` runs of the plan."""
 
     inputs: list[np.ndarray]
     outputs: list[np.ndarray]
@@ -210,32 +210,36 @@ class _Node:
         return [time.perf_counter() - start]
 
 
-class _RowByRow(Workspace):
-    def __init__(self, row: Workspace, rows: int) -> None:
-        super().__init__(row.plan, rows)
-        self._row = row
-        self.inputs, self.outputs = self._allocate(row.plan.inputs), self._allocate(row.plan.outputs)
+class Repeated(Workspace):
+    """Runs another workspace several times, on parts of its own inputs and outputs."""
+
+    def __init__(self, part: Workspace, times: int) -> None:
+        super().__init__(part.plan, times)
+        self._part = part
 
     def run(self) -> None:
-        for row in range(self.rows):
-            self._load(row)
-            self._row.run()
-            self._store(row)
+        for _ in self._turns():
+            self._part.run()
 
     def profile(self) -> list[float]:
-        seconds = []
+        return np.sum([self._part.profile() for _ in self._turns()], axis=0).tolist()
+
+    def _turns(self) -> Iterator[None]:
+        """Fill the part's inputs before each yield, and take its outputs after it."""
+        raise NotImplementedError
+
+
+class _RowByRow(Repeated):
+    def __init__(self, row: Workspace, rows: int) -> None:
+        super().__init__(row, rows)
+        self.inputs, self.outputs = self._allocate(row.plan.inputs), self._allocate(row.plan.outputs)
+
+    def _turns(self) -> Iterator[None]:
         for row in range(self.rows):
-            self._load(row)
-            seconds.append(self._row.profile())
-            self._store(row)
-        return np.sum(seconds, axis=0).tolist()
-
-    def _load(self, row: int) -> None:
-        self._row.fill([batch[row] for batch in self.inputs])
-
-    def _store(self, row: int) -> None:
-        for place, result in zip(_some_rows(self.outputs, self.rows, row), self._row.outputs, strict=True):
-            place[...] = result.reshape(-1)
+            self._part.fill([batch[row] for batch in self.inputs])
+            yield
+            for place, result in zip(_some_rows(self.outputs, self.rows, row), self._part.outputs, strict=True):
+                place[...] = result.reshape(-1)
 
 
 def _buffer(tensor: Tensor) -> np.ndarray:

@@ -31,9 +31,9 @@ def test_known_shapes_compile_nothing_and_passing_ones_are_forgotten(compiles):
     for length in [*range(10, 20)] * 2:
         model(samples(length))
     assert len(compiles) == 10
-    for length in [*range(20, 40), 19]:
+    for length in [*range(20, 32), *range(5, 10), 10, 11, 12, 13, 19]:
         model(samples(length))
-    assert len(compiles) == 31
+    assert len(compiles) == 28
     assert len(cache.entries()) == 4
 
 

@@ -1,0 +1,117 @@
+"""Running a 1-D convolutional model at any length, on overlapping pieces of a few lengths.
+
+Planning a new length takes longer than running it. But where each output depends only on nearby inputs, a piece of the
+input gives the same outputs as the whole, except for a margin that feels the padding at the piece's ends. Pieces that
+start and end at multiples of the model's total stride from the whole's ends are padded just as the whole is.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from litejit import ops
+from litejit.graph import Graph, Module, Node, Shape, Tensor
+from litejit.runtime.plan import Request
+from litejit.runtime.shapes import try_specialize
+
+_MAX_STRIDE = 8  # each remainder of the length by the stride takes a plan of its own
+_PROBE = math.lcm(*range(1, _MAX_STRIDE + 1))
+_SHORTEST_PIECE = 32
+
+
+class Timeline(NamedTuple):
+    """How a tensor lies along the input."""
+
+    axis: int  # all before it have size 1
+    stride: int  # input positions for each of its own
+    margin: int  # its positions at either end that feel the padding
+    shortfall: int  # its length is the input's, less at most this, over the stride
+
+
+@dataclass(frozen=True)
+class Sliding:
+    """The timelines of a graph's tensors, by index. A graph that cannot be cut has none."""
+
+    axis: int  # the input's
+    timelines: dict[int, Timeline]
+
+    @property
+    def stride(self) -> int:
+        return math.lcm(*(line.stride for line in self.timelines.values()))
+
+    def pieces(self, shape: Shape) -> tuple[Shape, list[int]] | None:
+        """The shape of the pieces and where they start, if the input is long enough to cut."""
+        stride, length = self.stride, shape[self.axis]
+        lost = max(line.shortfall + 2 * line.margin * line.stride for line in self.timelines.values())
+        overlap = max(lost, 0) + stride
+        # Powers of two, so that few plans serve every length; four or more pieces, so that little is computed twice.
+        least = 1 << (max(length // 8, 4 * overlap, _SHORTEST_PIECE) - 1).bit_length()
+        piece = least + (length - least) % stride
+        if piece >= length:
+            return None
+        starts = range(0, length - piece, (piece - overlap) // stride * stride)
+        return with_length(shape, self.axis, piece), [*starts, length - piece]
+
+
+def find_sliding(module: Module, graph: int, shape: Shape, axis: int) -> Sliding | None:
+    """Compare a graph with one input at this shape and at a longer one. None if it does not take this shape."""
+    short = try_specialize(module, Request(graph, (shape,)))
+    if short is None:
+        return None
+    long = try_specialize(module, Request(graph, (with_length(shape, axis, shape[axis] + _PROBE),)))
+    timelines = _timelines(short, long, axis) if long and len(short.nodes) == len(long.nodes) else {}
+    sliding = Sliding(axis, {tensor.index: line for tensor, line in timelines.items()})
+    return sliding if sliding.stride <= _MAX_STRIDE else Sliding(axis, {})
+
+
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def _timelines(short: Graph, long: Graph, axis: int) -> dict[Tensor, Timeline]:
+    length, lines = short.inputs[0].shape[axis], {short.inputs[0]: Timeline(axis, 1, 0, 0)}
+    for node, longer in zip(short.nodes, long.nodes, strict=True):
+        reach = _reach(node, [lines[x] for x in node.operands]) if _same_constants(node, longer) else None
+        if reach is None:
+            return {}
+        (stride, margin), before, after = reach, node.output.shape, longer.output.shape
+        axis = next((at for at, size in enumerate(after) if size != 1), 0)
+        if not before or _PROBE % stride or after != with_length(before, axis, before[axis] + _PROBE // stride):
+            return {}
+        lines[node.output] = Timeline(axis, stride, margin, length - before[axis] * stride + stride - 1)
+    return lines
+
+
+def _same_constants(node: Node, longer: Node) -> bool:
+    """Constants keep their identity unless they were computed from a shape, which only a new shape may be."""
+    if not node.op.pure or any(x.variable for x in node.operands) or node.op.late(node):
+        return False
+    pairs = zip(node.inputs, longer.inputs, strict=True)
+    return isinstance(node.op, ops.Reshaping) or all(a is b for a, b in pairs if a and a.constant)
+
+
+def _reach(node: Node, operands: Sequence[Timeline]) -> tuple[int, int] | None:
+    """The stride and margin of the node's output, if it reads only nearby positions."""
+    if len({line.stride for line in operands}) != 1:
+        return None
+    axis, stride, margin = operands[0].axis, operands[0].stride, max(line.margin for line in operands)
+    alone = node.operands == [node.input()]
+    match node.op:
+        case ops.Weighted() as op if op.hybrid(node):  # it quantizes by the range of the whole input
+            return None
+        case ops.Convolution() | ops.Pool() as op if alone and axis in (1, 2):
+            window = op.windows(node)[axis - 1]
+            padding = window.span // 2 if op.padding == ops.Padding.SAME else 0
+            return stride * window.stride, -(-(margin + padding) // window.stride)
+        case ops.Pad() as op if alone:
+            return stride, margin + max(op.paddings(node)[axis])
+        case ops.Concatenation() as op if op.axis % len(node.output.shape) > axis:
+            return stride, margin
+        case ops.FullyConnected() | ops.Softmax() if alone and axis < len(node.input().shape) - 1:
+            return stride, margin
+        case ops.Unary() | ops.Binary() | ops.Cast() | ops.Reshaping():
+            return stride, margin
+    return None
