@@ -13,6 +13,8 @@ from litejit.delegate.isa import portable
 from litejit.delegate.isa.base import Isa
 from litejit.delegate.isa.dot import Dot, LaneDot, MatrixDot
 
+_INTERLEAVED = 14  # registers for products: LLVM starts those of a whole step before it adds any up
+
 
 def _neon(name: str, type: Type, *operands: Vec) -> Vec:
     """An instruction whose result fills a register."""
@@ -100,8 +102,8 @@ NEON = Isa(
     registers=32,
     fma=True,
     converts_halves=True,
-    dot=Dot(i8, i8, i32, 4, _widening_dot, cycles=3, temporaries=10),
-    quick_dot=Dot(i8, i8, i32, 4, _pairing_dot, cycles=2, temporaries=10, limit=_not_both_least),
+    dot=Dot(i8, i8, i32, 4, _widening_dot, cycles=3, temporaries=_INTERLEAVED),
+    quick_dot=Dot(i8, i8, i32, 4, _pairing_dot, cycles=2, temporaries=_INTERLEAVED, limit=_not_both_least),
     float_dot=LaneDot(f32, f32, f32, 1, portable.multiply_add, span=4),
     narrow=_narrow,
     high_multiply=_high_multiply,
@@ -118,7 +120,10 @@ NEON_DOTPROD = replace(
     quick_dot=None,
 )
 NEON_I8MM = replace(
-    NEON_DOTPROD, name="neon-i8mm", needs=NEON_DOTPROD.needs | {"i8mm"}, quick_dot=MatrixDot(i8, i8, i32, 8, _smmla)
+    NEON_DOTPROD,
+    name="neon-i8mm",
+    needs=NEON_DOTPROD.needs | {"i8mm"},
+    quick_dot=MatrixDot(i8, i8, i32, 8, _smmla, span=2),
 )
 
 ISAS = (NEON, NEON_DOTPROD, NEON_I8MM)

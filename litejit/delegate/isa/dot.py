@@ -110,7 +110,7 @@ class MatrixDot(Dot):
 
     def registers(self, pixels: int, vectors: int, steps: int) -> int:
         pairs = (pixels + 1) // 2
-        return 2 * pairs * vectors + pairs + 3 + _spare(steps)
+        return 2 * pairs * vectors + 2 * pairs + 3 + _spare(steps)
 
     def step_cycles(self, pixels: int, vectors: int) -> float:
         return (pixels + 1) // 2 * (2 * vectors + 1) * self.cycles  # joining a pair's inputs takes an instruction too
@@ -126,15 +126,15 @@ class MatrixDot(Dot):
     def multiply(self, sums: Sums, inputs: Sequence[Ptr], weights: Ptr, steps: int) -> None:
         across = len(sums[0])
         for step in range(steps):
-            pairs = [self._pair(inputs[at : at + 2], step) for at in range(0, len(inputs), 2)]
+            if step % 2 == 0:
+                loaded = [(source + step * self.group_size).load(i64, 2, steps - step) for source in inputs]
+                loaded += loaded[-1:] * (len(loaded) % 2)
+            picks = step % 2, step % 2 + 2
+            pairs = [a.shuffle(picks, b).view(self.inputs) for a, b in zip(loaded[::2], loaded[1::2], strict=True)]
             for half in range(2 * across):
                 w = self._weights(weights, 2 * step * across + half, 2)
                 for x, row in zip(pairs, sums[half % 2 :: 2], strict=True):
                     row[half // 2].value = self.accumulate(row[half // 2].value, x, w)
-
-    def _pair(self, sources: Sequence[Ptr], step: int) -> Vec:
-        first, *rest = ((source + step * self.group_size).load(i64).splat(2) for source in sources)
-        return (first.shuffle([0, 3], *rest) if rest else first).view(self.inputs)
 
     @staticmethod
     def _transpose(sums: Sums) -> None:
