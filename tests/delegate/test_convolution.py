@@ -36,6 +36,11 @@ NETWORKS = {
         lambda net: net.conv(16, (3, 3), stride=(2, 2)).apply(ops.HardSwish()).depthwise().conv(40),
         [[CONV, "HARD_SWISH"], [DEPTHWISE], [CONV]],
     ),
+    "channels end in half a vector": (
+        (1, 5, 14, 96),
+        lambda net: net.conv(24).conv(8, (3, 3)).conv(16, (3, 3)).conv(40, (3, 3)).depthwise().conv(20, (2, 2)),
+        [[CONV], [CONV], [CONV], [CONV], [DEPTHWISE], [CONV]],
+    ),
     "fewer channels than lanes": ((1, 9, 6, 3), lambda net: bottleneck(net, 3), [[CONV], [DEPTHWISE], [CONV, "ADD"]]),
     "explicit padding wider than the window": (
         (2, 7, 9, 5),

@@ -19,6 +19,7 @@ from litejit.delegate.prefetch import Prefetcher
 
 Walk = tuple[tuple[int, int], ...]  # nested loops over one pixel's inputs, outermost first, as counts and byte strides
 UNROLLED_STEPS = 3  # an innermost loop this short is written out
+SMALL_TILE = 16  # sums up to which two steps share the cost of a round of the loop
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,10 @@ class Gemm(Kernel):
     @property
     def _unrolled(self) -> int:
         count = self.walk[-1][0]
-        return count if count <= UNROLLED_STEPS else min(count, self.dot.span)
+        if count <= UNROLLED_STEPS:
+            return count
+        small = self.pixels * len(self.counts) <= SMALL_TILE and count % 2 == 0
+        return min(count, max(self.dot.span, 2 if small else 1))
 
     @property
     def slots(self) -> int:

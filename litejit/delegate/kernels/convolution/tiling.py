@@ -9,7 +9,7 @@ from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.plan import ceil_div
 
 LATENCY = 4.5  # cycles before a sum can take its next product
-LOADS_PER_CYCLE = 1.7
+LOADS_PER_CYCLE = 1.1  # two can issue, but tiles that need more than this were measured to be slower
 ISSUES_PER_CYCLE = 4
 TILE_CYCLES = 8  # to enter and leave a tile's loops
 LONG_RUN = 840  # pixels; a multiple of every likely tile

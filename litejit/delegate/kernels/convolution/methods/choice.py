@@ -10,6 +10,7 @@ from litejit import ops
 from litejit.delegate.context import Context
 from litejit.delegate.kernels.convolution import lowering
 from litejit.delegate.kernels.convolution.dots import integer_dot
+from litejit.delegate.kernels.convolution.halves import halved
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.lowering import Part
 from litejit.delegate.kernels.convolution.methods import grouped, half, hybrid, late, wide, winograd
@@ -69,6 +70,8 @@ def lower(group: Sequence[Node], context: Context) -> list[Step]:
             copy, layer = grouped.spread(layers[0][0], context)
             steps, layers = [copy], [(layer, tail)]
         parts = [_usual(layer, tail, context) for layer, tail in layers]
+        if len(parts) == 1:  # a depthwise reader wants whole vectors
+            parts = [parts[0]._replace(dot=halved(parts[0].dot, parts[0].layer, context.isa.lanes))]
     return [*steps, *lowering.lower(parts, context)]
 
 
