@@ -45,6 +45,13 @@ def parse_shapes(_context: click.Context, _parameter: click.Parameter, text: str
         raise click.BadParameter(f"{text!r} is not like 1,224,224,3 or, for two inputs, 1,8:1,4") from None
 
 
+def parse_numbers(_context: click.Context, _parameter: click.Parameter, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(number) for number in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a number, or one for each channel with commas between") from None
+
+
 def console(stderr: bool = False) -> Console:
     """A console that prints strings as they are, with no markup, and does not wrap what goes to a file or pipe."""
     result = Console(stderr=stderr, markup=False, emoji=False, highlight=False)

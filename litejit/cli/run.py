@@ -11,19 +11,12 @@ import numpy as np
 
 from litejit import ops
 from litejit.cli import inputs
-from litejit.cli.common import engine_options, model_source, printable
+from litejit.cli.common import engine_options, model_source, parse_numbers, printable
 from litejit.format import labels
 from litejit.graph import Tensor
 from litejit.runtime.model import Model, load
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-
-
-def _numbers(_context: click.Context, _parameter: click.Parameter, text: str | None) -> list[float] | None:
-    try:
-        return None if text is None else [float(number) for number in text.split(",")]
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not a number, or one for each channel with commas between") from None
 
 
 @click.command()
@@ -32,8 +25,8 @@ def _numbers(_context: click.Context, _parameter: click.Parameter, text: str | N
 @click.option("-o", "--output", type=_FILE, help="Save the outputs: one as .npy, or any number as .npz.")
 @click.option("--labels", "label_file", type=_FILE, help="Class names, one a row, in place of the model's own.")
 @click.option("--top", type=click.IntRange(1), default=5, show_default=True, help="How many results to print.")
-@click.option("--mean", callback=_numbers, metavar="M[,M,M]", help="A photo becomes (pixel - mean) / std.")
-@click.option("--std", callback=_numbers, metavar="S[,S,S]", help="For pixels from 0 to 255, as is the mean.")
+@click.option("--mean", callback=parse_numbers, metavar="M[,M,M]", help="A photo becomes (pixel - mean) / std.")
+@click.option("--std", callback=parse_numbers, metavar="S[,S,S]", help="For pixels from 0 to 255, as is the mean.")
 @click.option("--reference", is_flag=True, help="Run the NumPy reference instead of compiled code.")
 @engine_options
 def command(

@@ -13,7 +13,7 @@ from litejit.models.network import Slot, assemble
 from litejit.quant.layers import Layer
 from litejit.quant.scales import Range
 
-_PROBE_SIZE = 128  # the statistics of larger pictures are the same, and only take longer
+_PROBE_SIZE = 224  # the statistics of larger pictures are the same, and only take longer
 _SPREAD = 1.5  # of each layer's output: ReLU6 then clamps a few values, and hard-swish works on its curve
 _HEADROOM = 1.25  # for the layers after a pooling, of which the probe shows only a few values
 

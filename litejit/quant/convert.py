@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,8 +17,8 @@ from litejit.quant.scales import Range, covering, same
 # A result's step is at most this much finer than its operands'. Finer would say nothing, and TFLite refuses it.
 _FINEST = 1 / 100
 
-# Makes a layer's integer node, given its integer input and all the nodes that come before it.
-Rounding = Callable[[Layer, Tensor, Sequence[Node]], Node]
+# Makes a layer's integer node, given its integer input and the integer graph so far.
+Rounding = Callable[[Layer, Tensor, Graph], Node]
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,16 @@ class Converted:
     nodes: Mapping[Node, Node]  # from each float node to the one that does its work
 
 
-def nearest(layer: Layer, x: Tensor, _before: Sequence[Node]) -> Node:
+def nearest(layer: Layer, x: Tensor, _before: Graph) -> Node:
     return layer.integer_node(x, layer.grid(x))
 
 
 def convert(graph: Graph, recipe: Recipe, rounding: Rounding = nearest) -> Converted:
     """The integer graph. Its tensors keep the indices of those that they stand for."""
     converter = _Converter(graph, recipe, rounding)
-    inputs = tuple(map(converter.input, graph.inputs))
     nodes = {node: converter.node(node) for node in graph.nodes}
     outputs = tuple(converter.view(tensor, converter.ends[tensor]) for tensor in graph.outputs)
-    return Converted(Graph(tuple(converter.nodes), inputs, outputs, name=graph.name), nodes)
+    return Converted(Graph(tuple(converter.nodes), converter.inputs, outputs, name=graph.name), nodes)
 
 
 class _Converter:
@@ -69,6 +68,7 @@ class _Converter:
         self.ends = {tensor: _end_type(graph, tensor, recipe) for tensor in graph.inputs + graph.outputs}
         self.nodes: list[Node] = []
         self.views: dict[Tensor, list[Tensor]] = {}  # the forms of each float tensor, first the one that it is made in
+        self.inputs = tuple(map(self.input, graph.inputs))
 
     def input(self, tensor: Tensor) -> Tensor:
         dtype = self.ends[tensor]
@@ -79,7 +79,10 @@ class _Converter:
         quantization = None
         if dtype != FLOAT32 and node.op.name in rules.WEIGHTED:
             layer = Layer.of(node)
-            inputs = self.rounding(layer, self.view(layer.source, dtype), self.nodes).inputs
+            x = self.view(layer.source, dtype)
+            inputs = self.rounding(layer, x, Graph(tuple(self.nodes), self.inputs, (x,))).inputs
+        elif isinstance(node.op, ops.ShapeOf | ops.Rank):
+            inputs = (self.made(node.input()),)
         else:
             if dtype != FLOAT32 and node.op.name in rules.SHARING:
                 quantization = self.common_quantization(node, dtype)
@@ -92,7 +95,7 @@ class _Converter:
 
     def common_quantization(self, node: Node, dtype: np.dtype) -> Quantization:
         """That of the operands if they agree, as after a LOGISTIC they may; otherwise one that holds them all."""
-        made = [self.views.get(tensor, [tensor])[0] for tensor in rules.reals(node.inputs)]
+        made = list(map(self.made, rules.reals(node.inputs)))
         if all(tensor.dtype == dtype and same(tensor.quant, made[0].quant) for tensor in made):
             return made[0].quant
         return covering(self.ranges[node.output], dtype)
@@ -104,6 +107,9 @@ class _Converter:
         products = node.op.name in {*rules.WEIGHTED, "MUL", "BATCH_MATMUL"}
         step = scales[0] * scales[1] if products else max(scales)
         return covering(self.ranges[node.output], dtype, step * _FINEST)
+
+    def made(self, tensor: Tensor) -> Tensor:
+        return self.views.get(tensor, [tensor])[0]
 
     def make(self, tensor: Tensor, dtype: np.dtype, quantization: Quantization | None) -> Tensor:
         """A new form of `tensor`. The model's inputs and outputs keep their names."""
@@ -125,7 +131,7 @@ class _Converter:
         for view in self.views[tensor]:
             if view.dtype == dtype and (quantization is None or same(view.quant, quantization)):
                 return view
-        source = self.views[tensor][0]
+        source = self.made(tensor)
         if dtype != FLOAT32:
             quantization = quantization or covering(self.ranges[tensor], dtype)
         result = self.make(tensor, dtype, quantization)

@@ -61,7 +61,7 @@ class Layer:
         return self._with(self.source, self._weights(self.rows.astype(FLOAT32)), self._bias(self.bias.astype(FLOAT32)))
 
     def integer_node(self, x: Tensor, grid: Quantization) -> Node:
-        """The node on the integer input `x`, its weights rounded to the nearest on `grid`. Its output is still float."""
+        """The node on the integer input `x`, with the nearest weights on `grid`. Its output is still the float one."""
         stored = np.clip(np.rint(self.rows / grid.scales[:, None]), *step_limits(x.dtype, grid)) + grid.zero_point
         weights = self._weights(stored.astype(UINT8 if x.dtype == UINT8 else INT8), grid)
         scales = grid.scales * x.quant.scale

@@ -1,0 +1,61 @@
+"""The .tflite file for a name."""
+
+from __future__ import annotations
+
+import base64
+
+import numpy as np
+import xxhash
+
+from litejit.delegate import cache
+from litejit.format import write
+from litejit.graph import Graph, Module
+from litejit.models.names import Variant, parse
+from litejit.models.pictures import dead_leaves
+from litejit.models.pretrained import Checkpoint, Folder, Preprocessing
+from litejit.models.seeded import seeded
+from litejit.quant import quantize
+from litejit.quant.calibrate import Progress, quietly
+from litejit.quant.convert import Recipe, convert
+from litejit.quant.half import halve_weights
+from litejit.quant.scales import SCHEMES
+
+_PICTURES = 28
+
+
+def build(name: str) -> bytes:
+    """A model such as `mobilenet_v2_qs8` or `mobilenet_v2_0.35_96_fp16`, with seeded weights. It compiles nothing."""
+    variant = parse(name)
+    graph, ranges = seeded(variant)
+    if variant.type in SCHEMES:
+        graph = convert(graph, Recipe(SCHEMES[variant.type], ranges)).graph
+    return _file(variant, graph, "seeded")
+
+
+def build_pretrained(
+    name: str, weights: Folder | None = None, progress: Progress = quietly
+) -> tuple[bytes, Preprocessing]:
+    """A model with timm's weights, from the hub or a folder, and what it expects of a photo."""
+    variant = parse(name)
+    checkpoint = Checkpoint(variant, weights)
+    if variant.type in SCHEMES:
+        return _quantized(checkpoint, progress), checkpoint.preprocessing
+    return _file(variant, checkpoint.graph(), "ImageNet"), checkpoint.preprocessing
+
+
+def _file(variant: Variant, graph: Graph, weights: str) -> bytes:
+    graph = halve_weights(graph) if variant.type == "fp16" else graph
+    return write(Module((graph,), description=f"{variant} with {weights} weights"))
+
+
+def _quantized(checkpoint: Checkpoint, progress: Progress) -> bytes:
+    """Quantizing takes seconds, so the result is kept in the disk cache."""
+    variant, preprocessing = checkpoint.variant, checkpoint.preprocessing
+    key = f"{variant} {preprocessing} {xxhash.xxh3_128_hexdigest(checkpoint.path.read_bytes())}"
+    if entry := cache.load(key):
+        return base64.b64decode(entry.layout)
+    pictures = [preprocessing.normalized(np.asarray(picture)) for picture in dead_leaves(variant.size, _PICTURES)]
+    source = _file(variant, checkpoint.graph(), "ImageNet")
+    content = quantize(source, pictures, scheme=variant.type, progress=progress).content
+    cache.store(key, cache.Entry(base64.b64encode(content).decode(), programs=[]))
+    return content

@@ -1,0 +1,152 @@
+"""timm's ImageNet weights, from the Hugging Face hub or from a folder."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from PIL import Image
+
+from litejit.graph import Graph
+from litejit.models.names import Variant
+from litejit.models.network import CLASSES, Slot, assemble
+
+Folder = str | os.PathLike[str]
+
+REPOSITORIES = {
+    "mobilenet_v1": "timm/mobilenetv1_100.ra4_e3600_r224_in1k",
+    "mobilenet_v2": "timm/mobilenetv2_100.ra_in1k",
+    "mobilenet_v3_large": "timm/mobilenetv3_large_100.ra_in1k",
+    "mobilenet_v3_small": "timm/mobilenetv3_small_100.lamb_in1k",
+}
+_NAMES_REPOSITORY = "microsoft/resnet-50"  # timm's repositories do not name the classes
+_WEIGHTS, _CONFIG = "model.safetensors", "config.json"
+_EPSILON = 1e-5  # PyTorch's batch norm
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How timm shows a photo to a model: the middle of it, as (pixel / 255 - mean) / std."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    crop: float = 0.875  # of the shorter side
+    resampling: Image.Resampling = Image.Resampling.BICUBIC
+
+    def __call__(self, image: Image.Image, size: int) -> np.ndarray:
+        shorter = int(size / self.crop)
+        scaled = [shorter * side // min(image.size) for side in image.size]
+        corner = [round((side - size) / 2) for side in scaled]
+        # Only the middle is resampled: the whole of a long strip could be huge.
+        left, top, right, bottom = (
+            (start + offset) * old / new
+            for offset in (0, size)
+            for start, old, new in zip(corner, image.size, scaled, strict=True)
+        )
+        return self.normalized(np.asarray(image.resize((size, size), self.resampling, (left, top, right, bottom))))
+
+    def normalized(self, pixels: np.ndarray) -> np.ndarray:
+        return ((pixels / 255 - self.mean) / self.std).astype(np.float32)
+
+
+IMAGENET = Preprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+
+
+class Checkpoint:
+    """The two files of one of timm's repositories."""
+
+    def __init__(self, variant: Variant, folder: Folder | None = None) -> None:
+        self.variant = variant
+        self.path, config = (_locate(variant, folder, name) for name in (_WEIGHTS, _CONFIG))
+        self.preprocessing = _preprocessing(config)
+        self._arrays: dict[str, np.ndarray] = {}
+
+    def graph(self) -> Graph:
+        """The float graph, with PyTorch's padding and the batch norms folded in."""
+        return assemble(self.variant, self._layer, centred=True)
+
+    def moments(self, slot: Slot) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and standard deviation, over the training set, of what a layer's batch norm gave."""
+        variance = self._array(f"{slot.norm}.running_var", slot.shape[:1])
+        gain, shift = (self._array(f"{slot.norm}.{part}", slot.shape[:1]) for part in ("weight", "bias"))
+        return shift, np.abs(gain) * np.sqrt(variance / (variance + _EPSILON))
+
+    def _layer(self, slot: Slot) -> tuple[np.ndarray, np.ndarray]:
+        kernel, channels = self._array(f"{slot.name}.weight", slot.shape), slot.shape[:1]
+        if slot.norm is None:
+            return kernel, self._array(f"{slot.name}.bias", channels)
+        gain, shift, mean, variance = (
+            self._array(f"{slot.norm}.{part}", channels) for part in ("weight", "bias", "running_mean", "running_var")
+        )
+        factor = gain / np.sqrt(variance + _EPSILON)
+        return kernel * factor[:, None, None, None], shift - mean * factor
+
+    def _array(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        try:
+            self._arrays = self._arrays or safetensors.numpy.load_file(self.path)
+        except (safetensors.SafetensorError, TypeError) as error:
+            raise ValueError(f"cannot read {self.path}: {error}") from error
+        array = self._arrays.get(name)
+        if array is None or array.shape != shape:
+            found = "is missing" if array is None else f"has shape {list(array.shape)}, not {list(shape)}"
+            raise ValueError(f"{self.path} is not {self.variant.family} at width {self.variant.width}: {name} {found}")
+        return array.astype(np.float64)
+
+
+def class_names() -> list[str]:
+    """ImageNet's, each by its first synonym."""
+    path = _download(_NAMES_REPOSITORY, _CONFIG, "name a file with one class a row with --labels (labels= in Python)")
+    names = _json(path)["id2label"]
+    return [names[str(index)].split(",")[0] for index in range(CLASSES)]
+
+
+def _locate(variant: Variant, folder: Folder | None, name: str) -> Path:
+    advice = f"put timm's {_WEIGHTS} and {_CONFIG} in a folder, and name it with --weights (weights= in Python)"
+    if folder is None:
+        if variant.width != 1:
+            raise ValueError(f"pretrained weights are downloaded for width 1.0 only; for {variant.width}, {advice}")
+        return _download(REPOSITORIES[variant.family], name, advice)
+    if not (path := Path(folder, name)).is_file():
+        raise ValueError(f"there is no {name} in {os.fspath(folder)}; it needs timm's {_WEIGHTS} and {_CONFIG}")
+    return path
+
+
+def _download(repository: str, name: str, advice: str) -> Path:
+    """The hub is asked only for what is not on this machine yet."""
+    import huggingface_hub  # slow to import
+
+    cached = huggingface_hub.try_to_load_from_cache(repository, name)
+    try:
+        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, name))
+    except Exception as error:  # the hub's client lets through the errors of whichever HTTP library it has
+        raise RuntimeError(
+            f"cannot download {name} from https://huggingface.co/{repository} ({type(error).__name__}). "
+            f"Try again with a network, or {advice}"
+        ) from error
+
+
+def _json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"cannot read {path}: it is not JSON ({error})") from error
+
+
+def _preprocessing(path: Path) -> Preprocessing:
+    config = _json(path)
+    try:
+        found = config["pretrained_cfg"]
+        mean, std = (tuple(np.reshape(found[key], 3).astype(float).tolist()) for key in ("mean", "std"))
+        result = Preprocessing(mean, std, float(found["crop_pct"]), Image.Resampling[found["interpolation"].upper()])
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise ValueError(
+            f"{path} is not timm's: it needs a pretrained_cfg with mean, std, crop_pct and interpolation"
+        ) from error
+    if not (0.1 <= result.crop <= 1 and min(std) > 0):
+        raise ValueError(f"{path} is damaged: crop_pct must be from 0.1 to 1, and std must be positive")
+    return result

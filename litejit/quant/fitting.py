@@ -1,0 +1,48 @@
+"""A conversion in which each layer is fitted in turn, so that it makes up for the errors of those before it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from litejit import ops
+from litejit.graph import Graph, Module, Node, Tensor
+from litejit.quant.calibrate import Progress
+from litejit.quant.convert import Converted, Recipe, convert, nearest
+from litejit.quant.data import Inputs
+from litejit.quant.layers import Layer
+from litejit.quant.rounding import fit
+from litejit.quant.running import Walk, stored
+
+
+def convert_fitted(
+    module: Module, graph: Graph, recipe: Recipe, sample: Sequence[Inputs], progress: Progress
+) -> Converted:
+    # A resource variable is read before a layer and written after it, so its graph cannot be run layer by layer.
+    if any(isinstance(node.op, ops.VarHandle) for node in graph.nodes):
+        return convert(graph, recipe)
+    return convert(graph, recipe, _Fitter(module, graph, sample, progress))
+
+
+class _Fitter:
+    """Takes the sample through the float graph and the growing integer one, side by side."""
+
+    def __init__(self, module: Module, graph: Graph, sample: Sequence[Inputs], progress: Progress) -> None:
+        self._module, self._graph, self._sample, self._progress = module, graph, sample, progress
+        self._positions = {node: position for position, node in enumerate(graph.nodes)}
+        self._last_uses = {x.index: position for node, position in self._positions.items() for x in node.operands}
+        self._position = 0
+        self._exact = self._walk(graph.inputs)
+        self._rounded: Walk | None = None
+
+    def __call__(self, layer: Layer, x: Tensor, before: Graph) -> Node:
+        self._position = self._positions[layer.node]
+        self._progress("Fitting layers", self._position + 1, len(self._positions))
+        if isinstance(layer.node.op, ops.Transposed) or x.constant:
+            return nearest(layer, x, before)
+        self._rounded = self._rounded or self._walk(before.inputs)
+        exact = self._exact.reach(layer.source, self._graph.nodes[: self._position])
+        return fit(layer, x, exact, self._rounded.reach(x, before.nodes))
+
+    def _walk(self, inputs: Sequence[Tensor]) -> Walk:
+        sample = [{x: stored(value, x) for x, value in zip(inputs, values, strict=True)} for values in self._sample]
+        return Walk(self._module, sample, lambda tensor: self._last_uses.get(tensor.index, -1) >= self._position)

@@ -1,0 +1,103 @@
+"""Measuring an integer graph against the float one, on the kernels that will run it."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from litejit import ops
+from litejit.graph import Graph, Module, Node, Tensor
+from litejit.quant.calibrate import Example, tracer
+from litejit.quant.convert import Converted
+from litejit.quant.data import Inputs
+from litejit.quant.observed import Observed
+from litejit.quant.running import compile_nodes, stored
+from litejit.quant.sensitivity import gradients
+
+_LEAST_NOISE = 1e-15  # beyond float32, so that an exact result has a finite figure
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How close a model's results are to the float model's."""
+
+    inputs: int
+    snr: float  # signal to noise in dB; several results count equally
+    agreement: float | None  # the share of the first result's rows with the same largest entry, if rows have several
+
+
+def decibels(noise: float) -> float:
+    """Signal to noise, from the ratio of noise to signal."""
+    return -10 * math.log10(max(noise, _LEAST_NOISE))
+
+
+def compare(exact: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> Accuracy:
+    """Both have one array for each result, whose first axis runs over the inputs."""
+    noise = [
+        np.square(b - a, dtype=float).sum() / (np.square(a, dtype=float).sum() or 1)
+        for a, b in zip(exact, found, strict=True)
+    ]
+    rows = exact[0].ndim > 1 and exact[0].shape[-1] > 1
+    agreement = float((exact[0].argmax(-1) == found[0].argmax(-1)).mean()) if rows else None
+    return Accuracy(len(exact[0]), decibels(float(np.mean(noise))), agreement)
+
+
+class Judge:
+    """Compiles an integer graph, to compare it with the float one."""
+
+    def __init__(self, module: Module, graph: Graph, results: Sequence[Tensor]) -> None:
+        forms = {tensor.index: tensor for tensor in (*graph.inputs, *graph.producers, *graph.outputs)}
+        self._inputs, self._results = graph.inputs, [forms[tensor.index] for tensor in results]
+        self._run = compile_nodes(module, graph.nodes, graph.inputs, self._results)
+
+    def accuracy(self, examples: Sequence[Example]) -> Accuracy:
+        found = [self._run(list(map(stored, example.inputs, self._inputs))) for example in examples]
+        return compare(
+            [np.stack(column) for column in zip(*(example.results for example in examples), strict=True)],
+            list(map(ops.dequantize, map(np.stack, zip(*found, strict=True)), self._results)),
+        )
+
+
+def layer_noise(
+    module: Module, observed: Observed, converted: Converted, sample: Sequence[Inputs]
+) -> dict[Node, float]:
+    """For each integer node, the ratio of noise to signal that its own errors give the results.
+
+    The integer kernel and the float reference get the same rounded operands. What they differ by is carried to the
+    results by the float model's gradient, so errors that a later layer ignores do not count.
+    """
+    pairs = {old: _alone(new) for old, new in converted.nodes.items() if any(y.quantization for y in new.outputs)}
+    operands = {x: source for old, new in pairs.items() for x, source in _operands(new, old)}
+    outputs = [y for node in pairs.values() for y in node.outputs]
+    if not pairs:
+        return {}
+    run, trace = compile_nodes(module, pairs.values(), operands, outputs), tracer(module, observed.graph)
+    noise: dict[Node, float] = defaultdict(float)
+    rng = np.random.default_rng(0)
+    for values in map(trace, sample):
+        given = {x: stored(values[source], x) for x, source in operands.items()}
+        found = dict(zip(outputs, run(list(given.values())), strict=True))
+        for tensor, gradient in gradients(observed.graph, observed.results, values, rng):
+            if (old := observed.graph.producers.get(tensor)) in pairs:
+                new, at = pairs[old], old.outputs.index(tensor)
+                rounded = {
+                    source: ops.dequantize(given[x], x) if x.quantization else given[x]
+                    for x, source in _operands(new, old)
+                }
+                exact = ops.evaluate(old, [x and rounded.get(x, x.data) for x in old.inputs])[at]
+                errors = gradient * (ops.dequantize(found[new.outputs[at]], new.outputs[at]) - exact)
+                noise[old] += float(np.square(errors, dtype=float).sum()) / len(sample) / len(observed.results)
+    return {node: noise[node] for node in pairs}
+
+
+def _alone(node: Node) -> Node:
+    """The node, cut off from those that make its operands."""
+    return replace(node, inputs=tuple(x and (x if x.constant else replace(x)) for x in node.inputs))
+
+
+def _operands(new: Node, old: Node) -> list[tuple[Tensor, Tensor]]:
+    return list(zip(new.operands, old.operands, strict=True))

@@ -1,0 +1,51 @@
+"""Running parts of a graph on the delegate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from litejit import ops
+from litejit.graph import Graph, Module, Node, Tensor
+from litejit.quant.prepare import substitute
+from litejit.runtime.model import load
+
+Values = dict[Tensor, np.ndarray]
+Run = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+
+
+def compile_nodes(module: Module, nodes: Iterable[Node], inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> Run:
+    """A function from `inputs` to `outputs`. The nodes may call the module's other graphs."""
+    graph = Graph(tuple(nodes), tuple(inputs), tuple(outputs))
+    used = [tensor for node in graph.nodes for tensor in (*node.inputs, *node.intermediates, *node.outputs) if tensor]
+    table = dict.fromkeys([*graph.inputs, *used, *graph.outputs])
+    numbered = {tensor: replace(tensor, index=index, signature=None) for index, tensor in enumerate(table)}
+    graph = replace(substitute(graph, numbered), tensors=tuple(numbered.values()))
+    return load(Module((graph, *module.graphs[1:]))).run
+
+
+def stored(values: np.ndarray, tensor: Tensor) -> np.ndarray:
+    """Values of the float graph as `tensor` holds them."""
+    return np.asarray(ops.quantize(values, tensor)) if tensor.quantization and values.dtype.kind == "f" else values
+
+
+class Walk:
+    """Takes a sample of inputs through a graph a few nodes at a time, while the rest is still being made."""
+
+    def __init__(self, module: Module, sample: list[Values], needed: Callable[[Tensor], bool]) -> None:
+        self._module, self._sample, self._needed = module, sample, needed
+        self._done = 0
+
+    def reach(self, tensor: Tensor, nodes: Sequence[Node]) -> list[np.ndarray]:
+        """The tensor's value for each input. `nodes` begins with those of the last call, and makes the tensor."""
+        pending, self._done = nodes[self._done :], len(nodes)
+        inputs = list(dict.fromkeys(x for node in pending for x in node.operands if x in self._sample[0]))
+        outputs = [y for node in pending for y in node.outputs if self._needed(y)]
+        run = compile_nodes(self._module, pending, inputs, outputs) if outputs else lambda _: []
+        for values in self._sample:
+            values.update(zip(outputs, run([values[x] for x in inputs]), strict=True))
+            for spent in [x for x in values if not self._needed(x)]:
+                del values[spent]
+        return [values[tensor] for values in self._sample]

@@ -1,0 +1,142 @@
+"""How much noise in each channel of each tensor reaches the model's results, found by back-propagation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from litejit import ops
+from litejit.graph import Graph, Node, Shape, Tensor
+from litejit.ops.dtypes import FLOAT32
+from litejit.quant.histogram import channels
+from litejit.quant.layers import Layer
+from litejit.quant.rules import reals
+from litejit.quant.running import Values
+
+_SHARED = 0.05  # of a tensor's sensitivity, spread over its channels: one that was idle on these inputs may not stay so
+_REARRANGING = frozenset({"PAD", "MIRROR_PAD", "TRANSPOSE", "CONCATENATION", "PACK", "SLICE", "STRIDED_SLICE"})
+
+
+def sensitivities(graph: Graph, results: Sequence[Tensor], runs: Iterable[Values]) -> dict[Tensor, np.ndarray]:
+    """Independent errors of variance v in channel c add `v * sensitivity[c]` to the results' ratio of noise to signal.
+
+    Each of `runs` holds all the tensors for one input.
+    """
+    rng = np.random.default_rng(0)
+    found = {tensor: np.zeros(channels(tensor)) for tensor in reals((*graph.inputs, *graph.producers))}
+    count = 0
+    for values in runs:
+        count += len(results)
+        for tensor, gradient in gradients(graph, results, values, rng):
+            rows = gradient.reshape(-1, channels(tensor))
+            found[tensor] += np.einsum("pc,pc->c", rows, rows, dtype=float)
+    return {tensor: (x + _SHARED * np.median(x)) / count for tensor, x in found.items()}
+
+
+def gradients(
+    graph: Graph, results: Sequence[Tensor], values: Values, rng: np.random.Generator
+) -> Iterator[tuple[Tensor, np.ndarray]]:
+    """Of r . y / |y| for the results y and random signs r. On average, its square is that of the Jacobian."""
+    pending = {y: rng.choice(np.float32([-1, 1]), y.shape) / (np.linalg.norm(values[y]) or 1) for y in results}
+    for node in reversed(graph.nodes):
+        for y in [y for y in node.outputs if y in pending]:
+            gradient = np.asarray(pending.pop(y))
+            yield y, gradient
+            with np.errstate(all="ignore"):
+                for x, share in _backward(node, _through_activation(node, gradient, values[y]), values):
+                    if x in values and x.dtype == FLOAT32 and x.size and np.isfinite(share).all():
+                        share = _resampled(np.asarray(share), x.shape)
+                        pending[x] = pending[x] + share if x in pending else share
+    yield from pending.items()
+
+
+def slope(node: Node, x: np.ndarray) -> np.ndarray:
+    """The derivative of a unary operator."""
+    step = 0.002 * np.abs(x) + 1e-3
+    return (curve(node, x + step) - curve(node, x - step)) / (2 * step)
+
+
+def curve(node: Node, x: np.ndarray) -> np.ndarray:
+    """The function of a unary operator, at any values."""
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(node.op.real(x.astype(FLOAT32, copy=False)), copy=False)
+
+
+def _through_activation(node: Node, gradient: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if not isinstance(node.op, ops.Fused) or not node.op.fused_activation_function:
+        return gradient
+    low, high = node.op.bounds(node)
+    return gradient * ((y > low) & (y < high))
+
+
+def _backward(node: Node, gradient: np.ndarray, values: Values) -> Iterator[tuple[Tensor, np.ndarray]]:
+    """The gradient of each operand. For an operator with no rule here it is the result's, which is a guess."""
+    if Layer.fits(node) and not isinstance(node.op, ops.Transposed):
+        yield node.input(), _through_layer(Layer.of(node), gradient)
+    elif isinstance(node.op, ops.Unary) and node.input() in values:
+        yield node.input(), gradient * slope(node, values[node.input()])
+    elif isinstance(node.op, ops.Mul):
+        for x, other in (node.input(0), node.input(1)), (node.input(1), node.input(0)):
+            yield x, gradient * values.get(other, other.data)
+    elif isinstance(node.op, ops.Sub):
+        yield from ((node.input(0), gradient), (node.input(1), -gradient))
+    elif node.op.name in _REARRANGING:
+        yield from _traced_back(node, gradient, values)
+    elif isinstance(node.op, ops.Reduction) and node.input(1).constant and (shape := node.input().shape):
+        axes = node.input(1).value % len(shape)
+        yield node.input(), gradient.reshape([1 if axis in axes else size for axis, size in enumerate(shape)])
+    else:
+        yield from ((x, gradient) for x in node.operands)
+
+
+def _through_layer(layer: Layer, gradient: np.ndarray) -> np.ndarray:
+    node = layer.node
+    if isinstance(node.op, ops.FullyConnected):
+        return (gradient.reshape(-1, len(layer.rows)) @ layer.rows).reshape(layer.source.shape)
+    blocks = layer.blocks(layer.rows)
+    groups, outputs, _, inputs = blocks.shape
+    rows, columns = node.op.windows(node)
+    result = np.zeros(layer.source.shape, FLOAT32)
+    for (i, to_rows, from_rows), (j, to_columns, from_columns) in product(rows.taps(), columns.taps()):
+        part, weights = gradient[:, to_rows, to_columns], blocks[:, :, i * columns.kernel + j]
+        if outputs == inputs == 1:
+            shares = part * weights.ravel()
+        else:
+            shares = (part.reshape(-1, groups, outputs).swapaxes(0, 1) @ weights).swapaxes(0, 1)
+        result[:, from_rows, from_columns] += shares.reshape(*part.shape[:3], -1)
+    return result
+
+
+def _traced_back(node: Node, gradient: np.ndarray, values: Values) -> Iterator[tuple[Tensor, np.ndarray]]:
+    """Run an operator that only moves values on their numbers instead, to see where each of its results came from."""
+    operands = list(dict.fromkeys(reals(node.inputs)))
+    ends = np.cumsum([1] + [x.size for x in operands])  # 0 stands for padding
+    numbers = {
+        x: np.arange(end, end + x.size, dtype=np.int32).reshape(x.shape) for x, end in zip(operands, ends, strict=False)
+    }
+    numbered = replace(
+        node,
+        inputs=tuple(replace(x, dtype=numbers[x].dtype) if x in numbers else x for x in node.inputs),
+        outputs=(replace(node.output, dtype=np.dtype(np.int32)),),
+    )
+    [origins] = ops.evaluate(numbered, [x and numbers.get(x, values.get(x, x.data)) for x in node.inputs])
+    sums = np.bincount(origins.ravel(), gradient.ravel(), ends[-1]).astype(FLOAT32)
+    yield from ((x, sums[numbers[x]]) for x in operands)
+
+
+def _resampled(gradient: np.ndarray, shape: Shape) -> np.ndarray:
+    """A gradient in another shape, summed or shared out along each axis: that undoes broadcasting, pools and means."""
+    if gradient.size == np.prod(shape):
+        return gradient.reshape(shape)
+    sizes = (1,) * (gradient.ndim - len(shape)) + shape
+    gradient = gradient.reshape((1,) * (len(shape) - gradient.ndim) + gradient.shape)
+    for axis, (old, new) in enumerate(zip(gradient.shape, sizes, strict=True)):
+        starts = np.arange(new) * old // new
+        if new < old:
+            gradient = np.add.reduceat(gradient, starts, axis)
+        elif new > old:
+            gradient = gradient.take(starts, axis) * np.float32(old / new)
+    return gradient.reshape(shape)

@@ -1,0 +1,64 @@
+"""Opening up a hard-swish, so that its channels can be equalized.
+
+hard_swish(x) = (x / 6) * relu6(x + 3). The first factor can take a gain for each channel, as HARD_SWISH itself cannot.
+Each factor comes from its own copy of the layer, which costs time, so only the few that spoil a model are opened.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from litejit import ops
+from litejit.graph import Graph, Node
+from litejit.quant.layers import Layer
+from litejit.quant.observed import Observed
+from litejit.quant.prepare import private_producer
+
+_LEAST_SHARE = 0.3  # of all the noise, which opening must be able to remove
+_LEAST_NOISE = 1e-3  # 30 dB below the signal
+
+
+def worth_opening(observed: Observed) -> list[Node]:
+    total = sum(observed.noise(tensor, x.width) for tensor, x in observed.seen.items())
+    candidates = [node for node in observed.graph.nodes if _follows_layer(observed, node)]
+    return [node for node in candidates if _saving(observed, node) > max(_LEAST_SHARE * total, _LEAST_NOISE)]
+
+
+def open_swishes(observed: Observed, swishes: list[Node]) -> Observed:
+    graph, seen, sensitivity = observed.graph, dict(observed.seen), dict(observed.sensitivity)
+    indices = count(_unused_index(graph))
+    rewritten: dict[Node, list[Node]] = {}
+    for swish in swishes:
+        x, y = swish.input(), swish.output
+        layer = Layer.of(graph.producers[x])
+        gate = replace(x, name=f"{x.name}.gate", index=next(indices))
+        clamped = replace(layer.node.op, fused_activation_function=ops.Activation.RELU6)
+        rewritten[layer.node] = [
+            replace(replace(layer, bias=layer.bias + 3).float_node(), op=clamped, outputs=(gate,)),
+            replace(layer, rows=layer.rows / 6, bias=layer.bias / 6).float_node(),
+        ]
+        rewritten[swish] = [replace(swish, op=ops.Mul(), inputs=(x, gate))]
+        seen[gate] = seen[x].mapped(lambda values: np.clip(values + 3, 0, 6))
+        seen[x] = seen[x].mapped(lambda values: np.maximum(values, -3) / 6)  # the gate is shut below -3
+        sensitivity[gate], sensitivity[x] = sensitivity[y] * seen[x].power, sensitivity[y] * seen[gate].power
+    nodes = tuple(new for node in graph.nodes for new in rewritten.get(node, [node]))
+    return replace(observed, graph=replace(graph, nodes=nodes), seen=seen, sensitivity=sensitivity)
+
+
+def _follows_layer(observed: Observed, node: Node) -> bool:
+    if not isinstance(node.op, ops.HardSwish) or not {node.input(), node.output} <= observed.seen.keys():
+        return False
+    layer = private_producer(observed.graph, node.input())
+    return layer is not None and Layer.fits(layer) and not layer.op.fused_activation_function
+
+
+def _saving(observed: Observed, swish: Node) -> float:
+    y = observed.seen[swish.output]
+    return 2 * (observed.noise(swish.output, y.width) - observed.noise(swish.output, y.reach.sum(axis=0)))
+
+
+def _unused_index(graph: Graph) -> int:
+    return 1 + max(tensor.index for node in graph.nodes for tensor in (*node.inputs, *node.outputs) if tensor)
