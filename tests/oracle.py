@@ -27,7 +27,7 @@ _DRIFTED = {
     *product(["RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"], ["UINT8", "INT8", "INT16"]),
 }
 # and on these, 2.14 runs but gives nonsense:
-_BROKEN = {("SUM", "INT8")}
+_BROKEN = {("SUM", "INT8"), ("FULLY_CONNECTED", "hybrid per channel")}
 
 _TYPE_NAMES = {number: name for name, number in vars(tflite.TensorType).items() if name.isupper()}
 
@@ -85,7 +85,11 @@ def _nodes(model):
         for node in map(graph.Operators, range(graph.OperatorsLength())):
             if node.OutputsLength():
                 name = tflite.opcode2name(root.OperatorCodes(node.OpcodeIndex()).BuiltinCode())
-                yield name, _TYPE_NAMES[graph.Tensors(node.Outputs(0)).Type()]
+                kind = _TYPE_NAMES[graph.Tensors(node.Outputs(0)).Type()]
+                if (name, kind) == ("FULLY_CONNECTED", "FLOAT32"):
+                    quantization = graph.Tensors(node.Inputs(1)).Quantization()
+                    kind = "hybrid per channel" if quantization and quantization.ScaleLength() > 1 else kind
+                yield name, kind
 
 
 class _Child:

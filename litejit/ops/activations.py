@@ -132,7 +132,7 @@ class Elu(Unary):
     def real(self, x: np.ndarray) -> np.ndarray:
         return np.where(x < 0, np.expm1(x), x)
 
-    def sampled(self, x: np.ndarray) -> np.ndarray:
+    def sampled(self, node: Node, x: np.ndarray) -> np.ndarray:
         return np.where(x < 0, c_function("expm1f")(x), x)
 
 
@@ -196,7 +196,7 @@ class Logistic(Sigmoid):
     def real(self, x: np.ndarray) -> np.ndarray:
         return np.float32(1) / (np.float32(1) + np.exp(-x))
 
-    def sampled(self, x: np.ndarray) -> np.ndarray:
+    def sampled(self, node: Node, x: np.ndarray) -> np.ndarray:
         return 1 / (1 + c_function("expf")(-x))
 
     def from_table(self, level: np.ndarray, negative: np.ndarray, beyond: np.ndarray) -> np.ndarray:
@@ -211,7 +211,7 @@ class Tanh(Sigmoid):
     def real(self, x: np.ndarray) -> np.ndarray:
         return np.tanh(x)
 
-    def sampled(self, x: np.ndarray) -> np.ndarray:
+    def sampled(self, node: Node, x: np.ndarray) -> np.ndarray:
         return c_function("tanhf")(x)
 
     def from_table(self, level: np.ndarray, negative: np.ndarray, beyond: np.ndarray) -> np.ndarray:

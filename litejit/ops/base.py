@@ -16,6 +16,7 @@ from litejit.ops.dtypes import ANY, FLOAT16, FLOAT32, Types
 
 Arrays = Sequence[Any]  # one array for each of a node's inputs, or None where that input is left out
 MANY = sys.maxsize
+BAND = 2**15  # outputs that a large reference forms at a time, so that its temporaries stay in cache
 
 
 @contextmanager

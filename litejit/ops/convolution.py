@@ -8,13 +8,11 @@ from itertools import product
 import numpy as np
 
 from litejit.graph import Node, Shape
-from litejit.ops.base import operator
+from litejit.ops.base import BAND, operator
 from litejit.ops.checks import check_fit, check_rank, check_symmetric, integers, require
 from litejit.ops.dtypes import INT8
 from litejit.ops.weighted import Finish, Weighted
 from litejit.ops.windows import Padding, Window
-
-BAND = 2**15  # sums formed at a time, so that the temporaries of the output stage stay in cache
 
 
 @dataclass(frozen=True)

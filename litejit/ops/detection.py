@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -66,12 +67,7 @@ class DetectionPostProcess(Operator):
         detect = self._detect_by_class if self.use_regular_nms else self._detect_by_best_score
         for image, (encodings, stored) in enumerate(zip(arrays[0], arrays[1], strict=True)):
             stored = stored[:, -self.num_classes :]  # a first column may be the background
-
-            def decode(at: np.ndarray, encodings: np.ndarray = encodings) -> np.ndarray:
-                return self._decode(
-                    dequantize(encodings[at, :4], node.input(0)), dequantize(arrays[2][at], node.input(2))
-                )
-
+            decode = partial(self._decode, node, encodings, arrays[2])
             anchors, found, labels = detect(node, stored, decode)
             stride = 1 if self.use_regular_nms else self.max_classes_per_detection
             slots = np.arange(len(anchors))[:, None] * stride + np.arange(labels.shape[1])
@@ -79,8 +75,9 @@ class DetectionPostProcess(Operator):
             scores[image, slots] = dequantize(stored[anchors[:, None], labels], node.input(1))
         return outputs
 
-    def _decode(self, encodings: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-        """Boxes as (top, left, bottom, right), from (y, x, height, width) relative to their anchors."""
+    def _decode(self, node: Node, encodings: np.ndarray, anchors: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """The boxes `at` as (top, left, bottom, right), from (y, x, height, width) relative to their anchors."""
+        encodings, anchors = dequantize(encodings[at, :4], node.input(0)), dequantize(anchors[at], node.input(2))
         scales = np.array([self.y_scale, self.x_scale, self.h_scale, self.w_scale], FLOAT32)
         offsets = encodings.astype(FLOAT64) / scales
         centres = (offsets[:, :2] * anchors[:, 2:] + anchors[:, :2]).astype(FLOAT32)
@@ -88,7 +85,8 @@ class DetectionPostProcess(Operator):
         return np.concatenate([centres - halves, centres + halves], 1)
 
     def _detect_by_best_score(self, node: Node, stored: np.ndarray, decode: Decode) -> Detections:
-        best = dequantize(stored.max(1), node.input(1))
+        # NumPy folds short rows slowly, so with few classes it pays to transpose first.
+        best = dequantize(stored.T.copy().max(0) if self.num_classes < 32 else stored.max(1), node.input(1))
         anchors, boxes = self._suppress(best, len(stored), self.max_detections, decode)
         ranked = np.argsort(-stored[anchors].astype(FLOAT32), kind="stable")
         return anchors, boxes, ranked[:, : self.max_classes_per_detection]

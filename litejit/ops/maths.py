@@ -14,7 +14,7 @@ from litejit.ops.checks import check_type
 from litejit.ops.dtypes import BOOL, COMPLEX64, FLOAT32, FLOATS, INDICES, INT8, INT16, INT32
 from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, Multiplier, rescale, split
 from litejit.ops.lookup import c_function
-from litejit.ops.stored import centre, store
+from litejit.ops.stored import centre, dequantize, store, store_rounded
 from litejit.ops.transcendental import inverse_sqrt
 from litejit.ops.unary import Unary
 
@@ -58,7 +58,12 @@ class Round(Ufunc):
 
 @operator("SQRT")
 class Sqrt(Ufunc):
+    types = (*FLOATS, INT8, INT16)
     function = np.sqrt
+
+    def quantized(self, node: Node, x: np.ndarray) -> np.ndarray:
+        """The reference rounds this one down."""
+        return store_rounded(np.floor(np.sqrt(dequantize(x, node.input())) / node.output.quant.scale), node.output)
 
 
 @operator("SQUARE")
@@ -84,11 +89,11 @@ class LogicalNot(Ufunc):
 
 @operator("LOG")
 class Log(Ufunc):
-    types = (*FLOATS, INT8)
+    types = (*FLOATS, INT8, INT16)
     function = np.log
 
-    def sampled(self, x: np.ndarray) -> np.ndarray:
-        return c_function("logf")(x)
+    def sampled(self, node: Node, x: np.ndarray) -> np.ndarray:
+        return np.where(x > 0, c_function("logf")(x), -32768 * node.output.quant.scale)
 
 
 @operator("EXP")
@@ -96,7 +101,7 @@ class Exp(Ufunc):
     types = (*FLOATS, INT8, INT16)
     function = np.exp
 
-    def sampled(self, x: np.ndarray) -> np.ndarray:
+    def sampled(self, node: Node, x: np.ndarray) -> np.ndarray:
         return c_function("expf")(x)
 
 
@@ -113,7 +118,7 @@ class Abs(Rescaling):
 
 @operator("RSQRT")
 class Rsqrt(Unary):
-    types = (*FLOATS, INT8)
+    types = (*FLOATS, INT8, INT16)
 
     def multiplier(self, node: Node) -> Multiplier:
         return split(1 / np.float64(np.sqrt(node.input().quant.scale) * node.output.quant.scale))
@@ -124,7 +129,12 @@ class Rsqrt(Unary):
     def real(self, x: np.ndarray) -> np.ndarray:
         return np.float32(1) / np.sqrt(x)
 
+    def sampled(self, node: Node, x: np.ndarray) -> np.ndarray:
+        return self.real(np.maximum(x, 0))
+
     def quantized(self, node: Node, x: np.ndarray) -> np.ndarray:
+        if x.dtype == INT16:
+            return super().quantized(node, x)
         x = centre(x, node.input())
         root, output = inverse_sqrt(np.abs(x)), self.multiplier(node)
         y = rescale(rescale(1, root.mantissa, root.exponent + 20), output.mantissa, output.exponent - 20)

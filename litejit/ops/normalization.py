@@ -7,11 +7,11 @@ from functools import cache
 
 import numpy as np
 
-from litejit.graph import Node, Shape
+from litejit.graph import Node, Quantization, Shape
 from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks, lookup
 from litejit.ops.base import Arrays, Operator, operator
-from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INT16, INT64, REALS, UINT8, limits
+from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INT8, INT16, INT64, REALS, UINT8, Types, limits
 from litejit.ops.fixed_point import (
     INT32_MAX,
     Multiplier,
@@ -29,39 +29,47 @@ from litejit.ops.transcendental import exp_negative, inverse_sqrt, reciprocal
 
 @dataclass(frozen=True)
 class Normalization(Operator):
+    """A quantized result has a scale and zero point that the operator fixes."""
+
+    def output_types(self, dtype: np.dtype) -> Types:
+        return (dtype,)
+
+    def output_quantization(self, source: np.dtype, result: np.dtype) -> Quantization:
+        raise NotImplementedError
+
     def shapes(self, node: Node) -> list[Shape]:
-        x = node.input()
+        x, y = node.input(), node.output
         checks.check_rank(x, 1, MAX_RANK)
         checks.check_filled(x)
-        checks.check_type(node.output, FLOATS if x.dtype in FLOATS else [x.dtype, *self.wider_outputs()])
+        checks.check_type(y, FLOATS if x.dtype in FLOATS else self.output_types(x.dtype))
         checks.check_quantized(x)
+        if y.dtype in (INT8, INT16):  # TFLite lets a uint8 softmax declare anything, and files rely on that
+            fixed = self.output_quantization(x.dtype, y.dtype)
+            if y.quant.zero_point != fixed.zero_point or not abs(y.quant.scale / fixed.scale - 1) < 1e-3:
+                raise ValueError(f"output {y!r} must have scale {fixed.scale} and zero point {fixed.zero_point}")
         return [x.shape]
-
-    def wider_outputs(self) -> list[np.dtype]:
-        return []
 
 
 @operator("SOFTMAX")
 class Softmax(Normalization):
-    """Quantized outputs span [0, 1) with their whole type, whatever scale and zero point they declare."""
-
     types = REALS
     beta: float = 1.0
 
-    def wider_outputs(self) -> list[np.dtype]:
-        return [INT16]
+    def output_types(self, dtype: np.dtype) -> Types:
+        return dtype, INT16
+
+    def output_quantization(self, source: np.dtype, result: np.dtype) -> Quantization:
+        low, high = (0, 32767) if source == INT16 else limits(result)
+        return Quantization.of(1 / (high - low + 1), low)
 
     def exponentials(self, node: Node) -> np.ndarray:
         """For 8-bit inputs, exp(beta * scale * -d) with 31 fraction bits, for each distance d below a row's maximum."""
-        # The multiplier may reach 2^31, past what `split` takes, so it is split at a quarter of its size.
-        mantissa, exponent = split(
-            min(float(np.float32(self.beta)) * float(node.input().quant.scale) * 2**26, INT32_MAX) / 4
-        )
+        real = min(float(np.float32(self.beta)) * float(node.input().quant.scale) * 2**26, INT32_MAX)
+        mantissa, exponent = split(real / 4)  # a quarter, since `split` stops at 2^30
         exponent, distance = exponent + 2, np.arange(256, dtype=INT64)
         reach = (31 << 26) >> max(exponent, 0)
-        return np.where(
-            distance <= reach, exp_negative(rescale(-np.minimum(distance, reach), mantissa, exponent), 5), 0
-        )
+        scaled = rescale(-np.minimum(distance, reach), mantissa, exponent)
+        return np.where(distance <= reach, exp_negative(scaled, 5), 0)
 
     def multiplier(self, node: Node) -> Multiplier:
         """For int16 inputs, from a distance below the maximum to the steps of a table that spans [-10, 0]."""
@@ -120,10 +128,11 @@ class LogSoftmax(Normalization):
 
 @operator("L2_NORMALIZATION")
 class L2Normalization(Normalization):
-    """Quantized outputs span [-1, 1) with their whole type."""
-
     types = (*FLOATS, *BYTES)
     fused_activation_function: Activation = Activation.NONE
+
+    def output_quantization(self, source: np.dtype, result: np.dtype) -> Quantization:
+        return Quantization.of(1 / 128, limits(result)[0] + 128)
 
     def shapes(self, node: Node) -> list[Shape]:
         checks.require(self.fused_activation_function == Activation.NONE, "it cannot have a fused activation")

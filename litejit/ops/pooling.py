@@ -46,8 +46,13 @@ class Pool(Fused):
         """Fold each window, down the rows and then along them, in the type of `initial`."""
         for window in self.windows(node):
             y = np.full((len(x), window.output, *x.shape[2:]), initial)
-            for _, outputs, inputs in window.taps():
-                function(y[:, outputs], x[:, inputs], out=y[:, outputs])
+            if window.kernel > window.output:  # loop over whichever are fewer
+                for at in range(window.output):
+                    start = at * window.stride - window.before
+                    y[:, at] = function.reduce(x[:, max(start, 0) : start + window.kernel], 1, y.dtype, initial=initial)
+            else:
+                for _, outputs, inputs in window.taps():
+                    function(y[:, outputs], x[:, inputs], out=y[:, outputs])
             x = y.swapaxes(1, 2)
         return x
 

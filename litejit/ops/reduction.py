@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import ClassVar
 
 import numpy as np
@@ -14,9 +15,9 @@ from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks
 from litejit.ops.base import Arrays, Context, Operator, operator
 from litejit.ops.checks import integers, positive_axis
-from litejit.ops.dtypes import BOOL, FLOATS, INDICES, INT16, INT32, NUMBERS, QUANTIZED, limits
-from litejit.ops.fixed_point import Multiplier, rescale, split, truncating_divide
-from litejit.ops.stored import store
+from litejit.ops.dtypes import BOOL, FLOATS, INDICES, INT8, INT16, INT32, NUMBERS, QUANTIZED, limits
+from litejit.ops.fixed_point import Multiplier, rescale, rescale_wide, saturate, split, truncating_divide
+from litejit.ops.stored import centre, store
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,29 @@ class Mean(Sum):
 
 @operator("REDUCE_PROD")
 class ReduceProd(Reduction):
-    types = (*FLOATS, *INDICES)
+    """Quantized, the running product is rescaled after each factor, so that it reaches the output's scale last."""
+
+    types = (*FLOATS, INT8, INT16, *INDICES)
     function = np.multiply
+
+    def multiplier(self, node: Node) -> Multiplier:
+        return split(float(node.input().quant.scale) / float(node.output.quant.scale) ** (1 / self.count(node)))
+
+    def shapes(self, node: Node) -> list[Shape]:
+        shapes = super().shapes(node)
+        if node.input().dtype in QUANTIZED:
+            checks.check_filled(node.input())
+            checks.check_quantized(node.input(), node.output)
+            checks.require(self.multiplier(node).exponent < 15, "its output scale is too small for its input scale")
+        return shapes
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        if arrays[0].dtype not in QUANTIZED:
+            return super().compute(node, arrays)
+        axes, multiplier = self.axes(node), self.multiplier(node)
+        x = np.moveaxis(centre(arrays[0], node.input()), axes, range(len(axes))).reshape(self.count(node), -1)
+        product = reduce(lambda so_far, factor: saturate(rescale_wide(so_far * factor, *multiplier)), x)
+        return store(rescale_wide(product, *multiplier), node.output).reshape(node.output.shape)
 
 
 @dataclass(frozen=True)

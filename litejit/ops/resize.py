@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from litejit.graph import Node, Shape
-from litejit.ops.base import Arrays, operator
+from litejit.ops.base import BAND, Arrays, operator
 from litejit.ops.checks import check_filled, check_rank, integers, require
 from litejit.ops.dtypes import FLOAT32, INT8, INT16, INT64, REALS, UINT8
 from litejit.ops.fixed_point import round_away, rounding_shift
@@ -73,13 +73,15 @@ class ResizeBilinear(Resize):
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x, (rows, columns) = arrays[0], self.blends(node)
-        v, y = columns.weight[:, None], np.empty(node.output.shape, x.dtype)
-        for row, (lower, upper, u) in enumerate(zip(rows.lower, rows.upper, rows.weight[:, None], strict=True)):
-            top, bottom = x[:, lower].astype(v.dtype) * (rows.unit - u), x[:, upper].astype(v.dtype) * u
-            # The order of this sum decides how uint8 rounds.
-            total = top[:, columns.lower] * (columns.unit - v) + bottom[:, columns.lower] * (columns.unit - v)
-            total = total + top[:, columns.upper] * v + bottom[:, columns.upper] * v
-            y[:, row] = total if x.dtype == FLOAT32 else total + 0.5 if x.dtype == UINT8 else rounding_shift(total, 20)
+        y, v = np.empty(node.output.shape, x.dtype), columns.weight[:, None]
+        height = max(1, BAND // y[:, 0].size)
+        for band in (slice(top, top + height) for top in range(0, y.shape[1], height)):
+            total, u = 0, rows.weight[band, None, None]
+            # The order of this sum and of its products decides how uint8 rounds.
+            for column, across in (columns.lower, columns.unit - v), (columns.upper, v):
+                for row, down in (rows.lower, rows.unit - u), (rows.upper, u):
+                    total = total + x[:, row[band, None], column] * down * across
+            y[:, band] = total if x.dtype == FLOAT32 else total + 0.5 if x.dtype == UINT8 else rounding_shift(total, 20)
         return y
 
 

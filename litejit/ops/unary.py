@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Unary(Operator):
     def real(self, x: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def sampled(self, x: np.ndarray) -> np.ndarray:
+    def sampled(self, node: Node, x: np.ndarray) -> np.ndarray:
         """`real` to the last bit as TFLite computes it for its tables."""
         return self.real(x)
 
@@ -31,9 +32,9 @@ class Unary(Operator):
         """Stored values to stored values. Unless overridden, TFLite's sampling of the real function."""
         source, result = node.input(), node.output
         if source.dtype == INT16:
-            samples = lookup.sample(self.sampled, (source.quant.scale, 0), (result.quant.scale, 0))
+            samples = lookup.sample(partial(self.sampled, node), (source.quant.scale, 0), (result.quant.scale, 0))
             return lookup.interpolate(samples, centre(x, source))
-        return store_rounded(self.sampled(dequantize(x, source)) * (np.float32(1) / result.quant.scale), result)
+        return store_rounded(self.sampled(node, dequantize(x, source)) * (np.float32(1) / result.quant.scale), result)
 
     def table(self, node: Node) -> np.ndarray:
         """The output for each value of an 8-bit input, indexed by the input's byte read as unsigned."""

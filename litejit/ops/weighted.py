@@ -50,7 +50,7 @@ class Weighted(Fused):
     def wide(self, node: Node) -> bool:
         """Whether the sums have 64 bits, and so go through `rescale_wide`."""
         bias = node.optional(self.bias_input)
-        return node.input(self.data_input).dtype == INT16 and (bias is None or bias.dtype == INT64)
+        return bias is not None and bias.dtype == INT64
 
     def multiplies_scales_in_float32(self, node: Node) -> bool:
         return node.input(1).dtype == UINT8

@@ -33,7 +33,10 @@ def unary(maker, op, dtype, span=None, ratio=None):
     """`span` is the input's width in real numbers, and `ratio` the output's scale over the input's."""
     positive = isinstance(op, POSITIVE)
     if dtype in QUANTIZED:
-        x = maker.feed(every_value(dtype), span and span / levels(dtype), np.iinfo(dtype).min if positive else None)
+        values, zero_point = every_value(dtype), None
+        if positive:
+            values, zero_point = (values[values >= 0], 0) if dtype == "int16" else (values, values.min())
+        x = maker.feed(values, span and span / levels(dtype), zero_point)
     else:
         x = maker.input((3, 5, 23), dtype, (0.01, 9) if positive else (-7, 7))
     if isinstance(op, ops.Logistic | ops.Tanh) and dtype in QUANTIZED:

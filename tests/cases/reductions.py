@@ -3,6 +3,7 @@
 import numpy as np
 
 from litejit import ops
+from litejit.graph import Tensor
 from litejit.ops import Activation, Padding
 from tests.cases.case import MAIN_TYPES, QUANTIZED, REALS, levels
 
@@ -63,6 +64,11 @@ def reduce(maker, kind, dtype, shape, axes, keep):
     return maker.node(kind(keep), [x, np.int32(axes)], output)
 
 
+def product(maker, dtype, axes):
+    x = maker.input((3, 50, 2), dtype, scale=4 / levels(dtype))
+    return maker.node(ops.ReduceProd(), [x, np.int32(axes)], maker.output(dtype))
+
+
 def along_axis(maker, op, dtype, axis, result):
     x = maker.input((3, 9, 21), dtype)
     return maker.node(op, [x, np.int32(axis)], maker.output(result))
@@ -76,12 +82,8 @@ def top(maker, dtype):
 def normalize(maker, op, dtype, shape, span, result):
     """`result` is the output's type, and `span` the input's width in real numbers."""
     x = maker.input(shape, dtype, (-span / 2, span / 2), scale=span / levels(dtype))
-    lowest = np.iinfo(result).min if result in QUANTIZED else 0
-    if isinstance(op, ops.L2Normalization):
-        return maker.node(op, [x], maker.output(result, 1 / 128, lowest + 128))
-    return maker.node(
-        op, [x], maker.output(result, *((2**-15, 0) if dtype == "int16" else (1 / levels(result), lowest)))
-    )
+    fixed = op.output_quantization(x.dtype, np.dtype(result)) if result in QUANTIZED else None
+    return maker.node(op, [x], Tensor("", np.dtype(result), (), fixed))
 
 
 def recipes():
@@ -90,6 +92,9 @@ def recipes():
         for dtype in types:
             for name, arguments in AXES.items():
                 yield f"{kind.name.lower()}/{dtype}/{name}", reduce, kind, dtype, *arguments
+    for dtype in "int8", "int16":
+        yield f"reduce_prod/{dtype}/first", product, dtype, [0]
+        yield f"reduce_prod/{dtype}/apart", product, dtype, [0, 2]
     for dtype in *MAIN_TYPES, "int32":
         yield f"arg_max/{dtype}/last", along_axis, ops.ArgMax(np.dtype("int64")), dtype, -1, "int64"
         yield f"arg_max/{dtype}/middle", along_axis, ops.ArgMax(), dtype, 1, "int32"

@@ -21,7 +21,8 @@ LSTMS = {
 
 
 def lstm(maker, kind, options, parts):
-    integer, outputs = kind == "int8", 9 if "projection" in parts else CELLS
+    # TFLite's integer peepholes go wrong where a projection changes the width.
+    integer, outputs = kind == "int8", 9 if "projection" in parts and "peepholes" not in parts else CELLS
 
     def weights(*shape, wide=False):
         dtype = "int16" if wide and integer else "float32" if kind == "float32" else "int8"

@@ -1,6 +1,6 @@
 """Convolutions, FULLY_CONNECTED and BATCH_MATMUL."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class Layer:
     multiplier: int = 1
     bias: bool = True
     per_channel: bool = True
+    narrow_bias: bool = False  # int32 rather than int64, for int16 activations
     extremes: tuple = ()  # for inputs and weights, "min" or "max": every value at that end of its type
     options: tuple = ()  # more of the operator's, as pairs
 
@@ -127,6 +128,8 @@ def weighted(maker, family, kind, layer):
     inputs, values = maker.values((layer.batch, *layer.size, layer.depth), dtype), maker.values(shape, weight_type)
     for array, end in zip((inputs, values), layer.extremes, strict=False):
         array[...] = getattr(np.iinfo(array.dtype), end)
+    if kind == "hybrid":  # converters write no -128, and TFLite's hybrid kernels for x86 get it wrong
+        values = np.maximum(values, -127)
     x = maker.feed(inputs)
 
     scales = maker.random.uniform(0.5, 1.5, channels if layer.per_channel and kind != "uint8" else 1)
@@ -142,7 +145,7 @@ def weighted(maker, family, kind, layer):
         bias = maker.constant(bias)
     else:
         steps = quantization.scales * x.quant.scale
-        bias = (bias / steps).astype("int64" if kind == "int16" else "int32")
+        bias = (bias / steps).astype("int64" if kind == "int16" and not layer.narrow_bias else "int32")
         bias = maker.builder.constant(bias, Quantization.of(steps))
     return _node(maker, op, x, weights, bias if layer.bias else None, maker.output(dtype))
 
@@ -179,15 +182,17 @@ def recipes():
                 yield f"{family}/{dtype}/{name}", weighted, family, dtype, layer
         for kind in "int16", "hybrid":
             for name, layer in (COMMON | {"strided": Layer(stride=(2, 2), depth=16)}).items():
-                if kind == "hybrid" and (family == "transpose_conv" or (family == "depthwise" and name == "one scale")):
-                    continue
-                layer = replace(layer, per_channel=False) if family == "fully_connected" else layer
-                yield f"{family}/{kind}/{name}", weighted, family, kind, layer
+                if (family, kind, name) != ("depthwise", "hybrid", "one scale"):  # which TFLite refuses
+                    yield f"{family}/{kind}/{name}", weighted, family, kind, layer
         for dtype in BYTES:
             for multiplier in None, 2**-6, 0.25, 0.5, 0.75, 1.0, 1.5:
                 for activation in Activation.NONE, Activation.RELU:
                     name = f"{family}/{dtype}/rounding boundaries at {multiplier or 'tiny'}, {activation.name}"
                     yield name, boundaries, family, dtype, multiplier, activation
+    for family in "conv", "transpose_conv", "fully_connected":
+        yield f"{family}/int16/int32 bias", weighted, family, "int16", Layer(narrow_bias=True)
+    for family in "transpose_conv", "fully_connected":
+        yield f"{family}/int16/no bias", weighted, family, "int16", Layer(bias=False, per_channel=False)
     layer = Layer(per_channel=False, options=(("asymmetric_quantize_inputs", True),))
     yield "fully_connected/hybrid/asymmetric", weighted, "fully_connected", "hybrid", layer
     for kind in "float32", *QUANTIZED[1:], "hybrid":

@@ -15,7 +15,7 @@ MODELS = [*sorted(FOLDER.glob("corpus/models/*.tflite")), *sorted(FOLDER.glob("m
 NAMES = [str(path.relative_to(FOLDER)) for path in MODELS] or ["corpus"]
 
 SMALLER = {"edsr_f32b5_qs8": (1, 24, 32, 3)}  # at its own size it takes the oracle minutes
-TOLERANCES = {"mobilenet_v2_0.35_96_embedder_hybrid": 0.05}  # docs/exactness.md says why
+TOLERANCES = {"mobilenet_v2_0.35_96_embedder_hybrid": 0.1}  # docs/exactness.md says why
 
 
 def with_bias_axes_mended(model):

@@ -1,10 +1,14 @@
 """Where TFLite's reference is broken, ours gives the right answer. docs/exactness.md lists these cases."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from litejit import ops
+from litejit import format, ops
 from litejit.graph import Module
+from tests import oracle
+from tests.cases import CASES
 from tests.cases.case import Maker
 from tests.cases.elementwise import every_value
 from tests.cases.weighted import Layer, weighted
@@ -63,6 +67,26 @@ def test_per_channel_fully_connected_that_keeps_its_rank():
     kept, flat = Maker(0), Maker(0)
     y = run(kept, weighted(kept, "fully_connected", "int8", Layer(options=(("keep_num_dims", True),))))
     np.testing.assert_array_equal(y.reshape(-1, 20), run(flat, weighted(flat, "fully_connected", "int8", Layer())))
+
+
+def test_integer_lstm_with_peepholes_and_a_narrowing_projection():
+    """Its outputs must be those of a projection as wide as the cell whose further outputs feed nothing back."""
+    case = CASES["lstm/int8/everything"]
+    node, width = case.graph.nodes[0], 9
+
+    def model_with(outputs):
+        tensors = list(node.inputs)
+        for position in 6, 7, 8:  # the recurrent weights
+            weights = tensors[position].data * (np.arange(16) < width)
+            tensors[position] = replace(tensors[position], shape=(16, outputs), data=weights[:, :outputs])
+        for position in 16, 17:  # the projection and its bias
+            rows = tensors[position].data[:outputs]
+            tensors[position] = replace(tensors[position], shape=rows.shape, data=rows)
+        tensors[18] = replace(tensors[18], shape=(2, outputs))
+        return format.write(replace(case.graph, nodes=(replace(node, inputs=tuple(tensors)),), tensors=()))
+
+    (narrow,) = ops.Reference(format.read(model_with(width)))(*case.inputs)
+    np.testing.assert_array_equal(narrow, oracle.run(model_with(16), *case.inputs)[0][..., :width])
 
 
 @pytest.mark.parametrize("op", [ops.Add(), ops.Mul()])

@@ -58,6 +58,7 @@ REFUSALS = [
     (ADD, operand(1, quantization=Quantization.of(0)), "not positive"),
     (ADD, operand(1, quantization=Quantization.of(1, 128)), "zero point 128"),
     (ADD, operand(1, shape=(10**7, 1, 1, 1, 1)), "limit for a tensor"),
+    ("softmax/int8/rows of 10", result(quantization=Quantization.of(0.1, -128)), "must have scale 0.0039"),
     ("expand_dims/int8/last", operand(0, shape=(1,) * 12), "rank 13"),
     ("pad/int8/image", constant(1, [[0, 2**30]] * 4), "limit for a tensor"),
     ("pad/int8/image", constant(1, [[0, -1]] * 4), "negative"),
