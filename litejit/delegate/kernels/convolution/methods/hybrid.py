@@ -112,13 +112,13 @@ def _asymmetric(low: Vec, high: Vec) -> tuple[Vec, Vec, Vec]:
 
 class QuantizeStep(Step):
     def __init__(self, node: Node, values: Tensor, ranges: Tensor, context: Context) -> None:
-        x = node.input()
+        x = self._source = node.input()
         self.nodes, self.inputs, self.outputs = (node,), () if x.constant else (x,), (values, ranges)
         self.label, self.rows, self.cycles = "quantize the input", ranges.shape[0], 6 * x.size / context.isa.lanes
         self._kernel = QuantizeRows(context.stored(x), context.stored(values), node.op.asymmetric(node))
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        x = self.nodes[0].input()
+        x = self._source
         places = (at(tensor) + rows.start * tensor.nbytes // self.rows for tensor in (x, *self.outputs))
         yield Call(self._kernel, (*places, len(rows), x.size // self.rows))
 

@@ -37,19 +37,20 @@ def _dense(node: Node[ops.BatchMatmul]) -> Node:
     a, b, op = node.input(0), node.input(1), node.op
     channels, depth = _matrices(b, not op.adj_y).shape[-2:]
 
-    def weights() -> Tensor:
+    def operands() -> tuple[Tensor, Tensor | None]:
         values = None
         if b.constant and not _batch(node):
             values = b.value.reshape(channels, depth) if op.adj_y else b.value.reshape(depth, channels).T.copy()
         zero = b.quant.zero_point if a.dtype.kind != "f" else 0
-        return Tensor(
-            b.name, b.dtype, (channels, depth), b.quantization and Quantization.of(b.quant.scale, zero), values
-        )
+        quantization = b.quantization and Quantization.of(b.quant.scale, zero)
+        # A bias of 64 bits is what gives FULLY_CONNECTED sums as wide as this operator's.
+        bias = Tensor("", np.dtype(np.int64), (channels,), data=np.zeros(channels, np.int64))
+        return Tensor(b.name, b.dtype, (channels, depth), quantization, values), bias if a.dtype == np.int16 else None
 
     shape = (*node.output.shape[:-1], depth)
     rows = Tensor(a.name, a.dtype, shape, a.quantization) if op.adj_x or a.shape != shape else a
     dense = ops.FullyConnected(asymmetric_quantize_inputs=op.asymmetric_quantize_inputs)
-    return replace(node, op=dense, inputs=(rows, remember(b, ("dense", op, a.dtype), weights)))
+    return replace(node, op=dense, inputs=(rows, *remember(b, ("dense", op, a.dtype), operands)))
 
 
 def _refusal(node: Node) -> str | None:

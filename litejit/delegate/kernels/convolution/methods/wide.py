@@ -110,10 +110,11 @@ class HighBytes(Kernel):
 class _HighBytesStep(Step):
     def __init__(self, node: Node, target: Tensor) -> None:
         self.nodes, self.inputs, self.outputs = (node,), tuple(node.operands), (target,)
+        self._source = node.input()
         self.label, self.cycles = "take the high bytes", target.nbytes / 16
 
     def calls(self, rows: range, columns: range, at: Locator) -> list[Call]:
-        return [Call(HighBytes(), (at(self.nodes[0].input()), at(self.outputs[0]), self.outputs[0].nbytes))]
+        return [Call(HighBytes(), (at(self._source), at(self.outputs[0]), self.outputs[0].nbytes))]
 
 
 def prepare(node: Node, context: Context) -> tuple[list[Step], Part]:

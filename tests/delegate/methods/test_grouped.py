@@ -1,0 +1,22 @@
+"""Depth multipliers and narrow groups on the depthwise kernel."""
+
+import pytest
+
+from tests.cases.weighted import Layer
+from tests.delegate.methods.layers import check, labels, layer_case
+
+LAYERS = {
+    "multiplier": ("depthwise", "uint8", Layer(depth=9, multiplier=5, dilation=(2, 2), batch=2)),
+    "one row": ("depthwise", "float32", Layer(size=(1, 30), depth=4, multiplier=2, kernel=(1, 3))),
+    "groups of four": ("conv", "int8", Layer(depth=36, channels=36, groups=9)),
+    "groups of three into one": ("conv", "uint8", Layer(depth=57, channels=19, groups=19, stride=(2, 2))),
+    "pointwise groups": ("conv", "float32", Layer(depth=40, channels=20, groups=20, kernel=(1, 1))),
+}
+
+
+@pytest.mark.parametrize(("family", "kind", "layer"), LAYERS.values(), ids=LAYERS)
+def test_narrow_groups(isa, family, kind, layer):
+    case = layer_case(family, kind, layer)
+    fills_gemm = layer.channels // layer.groups * 4 > isa.lanes and family == "conv"
+    assert ("gemm" if fills_gemm else "depthwise") in labels(case.graph, isa)
+    check(case, isa)

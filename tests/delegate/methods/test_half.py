@@ -1,0 +1,64 @@
+"""precision="half"."""
+
+import numpy as np
+import pytest
+
+import litejit
+from litejit import ops
+from litejit.delegate import compiler, partition
+from litejit.delegate.isa import x86
+from tests.delegate import emulator, harness
+from tests.delegate.methods.bfloat import EMULATED
+from tests.delegate.networks import Network
+from tests.delegate.targets import TESTABLE
+
+
+@pytest.fixture(params=["bfloat16", "float16"])
+def half(request):
+    if request.param == "bfloat16":
+        return EMULATED
+    return TESTABLE.get("neon-dotprod") or pytest.skip(emulator.MISSING)
+
+
+def _block():
+    net = Network((1, 12, 13, 3), "float32")
+    residual = net.conv(18, (3, 3), activation="RELU").x
+    net.conv(40, activation="RELU6").depthwise().apply(ops.HardSwish()).conv(18).apply(ops.Add(), residual)
+    return net.conv(6, (3, 3), stride=(2, 2)).dense(5).graph()
+
+
+def test_the_error_is_that_of_16_bits(half):
+    graph = _block()
+    inputs = harness.random_inputs(graph)
+    (exact,), (rounded,) = (harness.run(graph, half, inputs, 2, precision) for precision in ("float32", "half"))
+    assert 1e-4 < np.abs(rounded - exact).max() / np.abs(exact).max() < 2e-2
+
+
+def test_values_that_16_bits_hold_give_exact_sums(half):
+    random, net = np.random.default_rng(0), Network((2, 5, 6, 10), "float32")
+    weights, bias = random.integers(-3, 4, (21, 3, 3, 10)), random.integers(-9, 9, 21)
+    graph = net.apply(ops.Conv2D(), np.float32(weights), np.float32(bias)).graph()
+    x = np.float32(random.integers(-4, 5, (2, 5, 6, 10)))
+    x[0, 0, 0, 0], x[1, 4, 5, 9] = np.nan, np.inf
+    harness.check(graph, half, [x], precision="half", tolerance=0)
+
+
+def test_bfloat16_operands_round_to_the_nearest_with_ties_to_even():
+    values = np.float32([1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-8 + 2**-20, -(1 + 2**-9)])
+    nearest = np.float32([1, 1 + 2**-6, 1 + 2**-7, -1])
+    graph = Network((4, 4), "float32").apply(ops.FullyConnected(), np.diag(values)).graph()
+    harness.check(graph, EMULATED, [np.diag(values)], [np.diag(nearest**2)], precision="half", tolerance=0)
+
+
+def test_the_real_instructions_are_emitted():
+    isa = x86.AVX512_VNNI.using(frozenset(x86.AVX512_VNNI.options))
+    (part,) = partition.split(harness.specialize(_block()))
+    text = "".join(compiler.assembly(part, isa, precision="half").values())
+    assert "vdpbf16ps" in text
+    assert "vcvtneps2bf16" in text
+    assert not any(map(harness.undefined_symbols, compiler.compile_graph(part, isa, precision="half").objects))
+
+
+def test_a_cpu_without_either_says_so():
+    with pytest.raises(ValueError, match=r"needs bfloat16 .* or float16"):
+        litejit.load(_block(), precision="half", isa="portable", cache=False)

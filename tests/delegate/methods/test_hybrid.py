@@ -1,0 +1,39 @@
+"""Dynamic-range layers round where the reference does, so their results are held to be equal to its."""
+
+import numpy as np
+import pytest
+
+from litejit import ops
+from litejit.format import Builder
+from litejit.graph import Quantization
+from tests.cases.weighted import Layer
+from tests.delegate import harness
+from tests.delegate.methods.layers import layer_case
+
+ASYMMETRIC = (("asymmetric_quantize_inputs", True),)
+LAYERS = {
+    "pointwise, on the byte dot": ("conv", Layer(kernel=(1, 1), depth=13, channels=70, batch=2)),
+    "padded, with one scale": ("conv", Layer(depth=1, kernel=(10, 4), stride=(2, 2), per_channel=False)),
+    "groups": ("conv", Layer(groups=2, kernel=(1, 3))),
+    "depthwise without padding": ("depthwise", Layer(depth=20, padding=ops.Padding.VALID, batch=2)),
+    "depth multiplier": ("depthwise", Layer(depth=3, multiplier=2)),
+    "rows with scales of their own": ("fully_connected", Layer(depth=71, channels=33, options=ASYMMETRIC)),
+}
+
+
+@pytest.mark.parametrize(("family", "layer"), LAYERS.values(), ids=LAYERS)
+def test_equals_the_reference(isa, family, layer):
+    case = layer_case(family, "hybrid", layer)
+    harness.check(case.graph, isa, case.inputs, tolerance=0)
+
+
+@pytest.mark.parametrize("asymmetric", [False, True])
+def test_odd_rows_and_fused_operators(isa, asymmetric):
+    random, builder = np.random.default_rng(0), Builder()
+    x, residual = builder.input((7, 19)), builder.input((7, 21))
+    weights = builder.constant(random.integers(-127, 128, (21, 19), np.int8), Quantization.of(0.01))
+    y = builder.apply(ops.FullyConnected(asymmetric_quantize_inputs=asymmetric), x, weights)
+    y = builder.apply(ops.Add(), builder.apply(ops.Mul(), y, random.random(21, np.float32)), residual)
+    rows = random.standard_normal((7, 19), np.float32)
+    rows[0], rows[1], rows[2], rows[3, 18], rows[4, 0] = 0, abs(rows[1]), -abs(rows[2]), np.nan, np.inf
+    harness.check(builder.graph(y), isa, [rows, random.random((7, 21), np.float32)], tolerance=0)

@@ -1,0 +1,74 @@
+"""Weights that are known only at run time, and BATCH_MATMUL."""
+
+from dataclasses import replace
+
+import pytest
+
+from litejit import ops
+from tests.cases.case import Case
+from tests.cases.weighted import Layer, batch_matmul
+from tests.delegate import harness
+from tests.delegate.methods.layers import check, labels, layer_case
+
+BOTH = (1, 2)
+LAYERS = {
+    "the last block overlaps": ("fully_connected", "float32", Layer(size=(1, 5), depth=9, channels=150), BOTH),
+    "odd depth": ("fully_connected", "uint8", Layer(size=(1, 5), depth=7, channels=150), BOTH),
+    "only the bias": ("fully_connected", "int8", Layer(per_channel=False), (2,)),
+    "padded": ("conv", "int8", Layer(depth=5, batch=2, activation=ops.Activation.RELU), (1,)),
+    "dilated": ("conv", "float32", Layer(dilation=(2, 2), padding=ops.Padding.VALID), (1,)),
+}
+PRODUCTS = {
+    "attention": ("float32", (2, 3, 20, 16), (2, 3, 70, 16), {"adj_y": True}),
+    "both broadcast": ("int8", (2, 1, 7, 3), (1, 3, 7, 5), {"adj_x": True}),
+    "vectors": ("float32", (4, 1, 6), (4, 6, 1), {}),
+}
+
+
+def with_inputs(case, positions):
+    """The case with these constants of its node as inputs, and their values."""
+    (node,) = case.graph.nodes
+    late = {position: replace(node.input(position), data=None) for position in positions}
+    changed = replace(node, inputs=tuple(late.get(at, tensor) for at, tensor in enumerate(node.inputs)))
+    graph = replace(case.graph, nodes=(changed,), inputs=(*case.graph.inputs, *late.values()), tensors=())
+    return graph, [*case.inputs, *(node.input(position).value for position in positions)]
+
+
+@pytest.mark.parametrize(("family", "kind", "layer", "positions"), LAYERS.values(), ids=LAYERS)
+def test_weights_as_inputs(isa, family, kind, layer, positions):
+    graph, inputs = with_inputs(layer_case(family, kind, layer), positions)
+    harness.check(graph, isa, inputs)
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_batch_matmul(isa, name):
+    check(Case(name, batch_matmul, *PRODUCTS[name]), isa)
+
+
+def _by_constant(maker, kind, second):
+    a, b = maker.input((2, 19, 5), kind), maker.constant(maker.values(second, kind))
+    return maker.node(ops.BatchMatmul(adj_x=True), [a, b], maker.output(kind, 0.5 if kind == "int8" else 0.002))
+
+
+@pytest.mark.parametrize(
+    ("kind", "second", "packs"),
+    [
+        ("int8", (19, 9), False),
+        ("int16", (1, 19, 9), False),
+        ("float32", (19, 9), False),
+        ("float32", (2, 19, 9), True),
+    ],
+)
+def test_one_constant_matrix_is_packed_while_compiling(isa, kind, second, packs):
+    case = Case(kind, _by_constant, kind, second)
+    assert labels(case.graph, isa).count("copy") == 1 + packs  # the first transposes the other operand
+    check(case, isa)
+
+
+@pytest.mark.parametrize(
+    ("family", "kind", "reason"),
+    [("depthwise", "int8", "groups"), ("conv", "float32", "padding"), ("fully_connected", "int16", "int16")],
+)
+def test_what_is_left_has_a_reason(family, kind, reason):
+    graph, _ = with_inputs(layer_case(family, kind, Layer()), (1,))
+    assert reason in harness.refusals(graph)[0]

@@ -1,0 +1,43 @@
+"""Layers with int16 activations."""
+
+import numpy as np
+import pytest
+
+from litejit import ops
+from litejit.format import Builder
+from litejit.graph import Quantization
+from tests.cases.weighted import Layer
+from tests.delegate import harness
+from tests.delegate.methods.layers import check, labels, layer_case
+
+LAYERS = {
+    "odd depth": ("conv", Layer(depth=1, channels=17, kernel=(10, 3), stride=(2, 2))),
+    "the largest sum of one pass": ("conv", Layer(depth=511, kernel=(1, 1), extremes=("min", "min"))),
+    "a sum just past 32 bits": ("conv", Layer(depth=512, kernel=(1, 1), extremes=("min", "min"))),
+    "negative sums that wrap": ("conv", Layer(depth=200, extremes=("min", "max"), batch=2)),
+    "deep": ("fully_connected", Layer(size=(1, 3), depth=5001, per_channel=False)),
+}
+
+
+@pytest.mark.parametrize(("family", "layer"), LAYERS.values(), ids=LAYERS)
+def test_is_exact(isa, family, layer):
+    check(layer_case(family, "int16", layer), isa)
+
+
+def _dense(depth, bias_type):
+    builder = Builder()
+    x = builder.input((3, depth), "int16", Quantization.of(0.001))
+    weights = builder.constant(np.full((5, depth), -128, np.int8), Quantization.of(0.01))
+    bias = builder.constant(np.arange(5, dtype=bias_type) * 9999, Quantization.of(1e-5))
+    return builder.graph(builder.apply(ops.FullyConnected(), x, weights, bias, quantization=Quantization.of(0.1)))
+
+
+def test_a_32_bit_bias_takes_the_usual_rescale_in_one_pass(isa):
+    graph = _dense(700, np.int32)
+    assert "high bytes" not in labels(graph, isa)
+    harness.check(graph, isa)
+
+
+def test_sums_past_two_passes_are_left_to_the_reference():
+    assert harness.refusals(_dense(2**16 - 1, np.int64)) == []
+    assert "sums could pass" in harness.refusals(_dense(2**16, np.int64))[0]

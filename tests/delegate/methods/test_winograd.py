@@ -1,0 +1,53 @@
+"""Winograd's method."""
+
+import numpy as np
+import pytest
+
+from litejit import ops
+from tests.cases.weighted import Layer
+from tests.delegate import harness
+from tests.delegate.methods.layers import check, labels, layer_case
+from tests.delegate.networks import Network
+from tests.delegate.targets import BEST
+
+LAYERS = {
+    "whole tiles": Layer(size=(8, 12), depth=48, channels=64, activation=ops.Activation.RELU6),
+    "partial tiles and vectors": Layer(size=(15, 11), depth=67, channels=70, batch=2),
+    "valid": Layer(size=(10, 17), depth=64, channels=48, padding=ops.Padding.VALID),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)
+def test_matches_the_oracle(isa, layer):
+    case = layer_case("conv", "float32", layer)
+    assert "Winograd" in labels(case.graph, isa)
+    check(case, isa)
+
+
+def test_in_bands_between_other_layers_with_a_fused_residual(isa):
+    net = Network((3, 23, 28, 8), "float32")
+    residual = net.conv(64).x
+    graph = net.conv(64, (3, 3)).apply(ops.Add(), residual).apply(ops.HardSwish()).conv(4).graph()
+    assert labels(graph, isa).count("Winograd") == 3
+    harness.check(graph, isa, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 3e38])
+def test_a_wild_input_reaches_only_its_own_windows(value):
+    graph = Network((1, 12, 15, 64), "float32").conv(64, (3, 3)).graph()
+    assert "Winograd" in labels(graph, BEST)
+    (x,) = harness.random_inputs(graph)
+    x[0, 5, 13, 7] = value
+    (actual,), (expected,) = harness.run(graph, BEST, [x]), ops.Reference(harness.Module((graph,)))(x)
+    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-3)
+
+
+def test_an_image_gives_the_same_bits_in_any_batch():
+    single, batched = (Network((batch, 12, 12, 64), "float32").conv(64, (3, 3)).graph() for batch in (1, 5))
+    (x,) = harness.random_inputs(batched)
+    np.testing.assert_array_equal(harness.run(batched, BEST, [x])[0][3:4], harness.run(single, BEST, [x[3:4]])[0])
+
+
+@pytest.mark.parametrize(("shape", "channels"), [((1, 32, 32, 3), 64), ((1, 2, 2, 64), 64), ((8, 7, 7, 512), 512)])
+def test_it_is_not_used_where_it_loses(shape, channels):
+    assert "Winograd" not in labels(Network(shape, "float32").conv(channels, (3, 3)).graph(), BEST)
