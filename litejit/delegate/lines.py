@@ -26,6 +26,7 @@ from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, Multiplier
 MOST_LINES = 3
 CENTRE = 3 << 22  # the middle of the range in which floats are the integers
 BITS_OF_ZERO = int(np.float32(CENTRE).view(np.int32)) - CENTRE  # an integer in that range + this = its bits
+RESULT_BITS = int(np.float32(-CENTRE).view(np.int32))  # a result + this = the bits that the last line leaves
 _MARGIN = 2.0**-28  # covers float64's rounding in the checks below
 _LONGEST_PERIOD = 13  # as a power of two: all 255 steps must fit between two slips
 _LARGE = 0x7E000000  # the bits of a float that is still far from infinite

@@ -131,3 +131,10 @@ def test_equal_layers_and_new_lengths_share_kernels():
 def test_absurd_windows_are_left_to_the_reference(layers, reason):
     (found,) = harness.refusals(layers(Network((1, 4, 4, 4), "int8")).graph())
     assert reason in found
+
+
+def test_channels_with_and_without_lines_share_a_tile(isa):
+    net = Network((1, 8, 8, 32), "int8").conv(96).depthwise()
+    for node in net.graph().nodes:
+        node.input(1).quant.scales[[5, 70]] *= 3000  # their results pass 16 bits
+    harness.check(net.graph(), isa)

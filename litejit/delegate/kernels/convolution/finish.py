@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 from litejit.delegate.context import restore
 from litejit.delegate.dsl import Function, Type, Var, Vec, concat, f32, fma, i32, maximum, minimum
@@ -15,10 +16,15 @@ from litejit.delegate.kernels.convolution.layouts import Layout
 from litejit.delegate.kernels.convolution.tile import Cell, Scatter
 from litejit.delegate.kernels.elementwise import Expression
 from litejit.delegate.kernels.rescale import rescale
+from litejit.delegate.lines import RESULT_BITS
 
-# How a block's sums become values. Row 0 of its parameters is where the sums start. The others are, for FLOAT, the
-# per-channel operands; for the lines, the slope and the sum of each, the last first; for EXACT, the multiplier.
-Mode = IntEnum("Mode", "FLOAT ONE_LINE TWO_LINES THREE_LINES EXACT", start=0)
+# A block's mode says how its sums become values: it is FLOAT, or its number of lines plus a bit for each vector that
+# needs the fixed-point rescale first. Row 0 of its parameters is where the sums start. Then come, for floats, the
+# per-channel operands; else the slope and the sum of each line, the last first, and after the layer's most lines the
+# multiplier.
+FLOAT = 0
+LINES = 3  # the mask of the number of lines
+EXACT = 4  # the first vector's bit
 Constant = IntEnum("Constant", "LOW HIGH PADDING ZERO", start=0)  # 32 bits each, with narrower values repeated
 
 
@@ -58,7 +64,7 @@ class Writer:
 
     def write(self, block: Block, sums: Sums, tile: Sequence[Cell], offset: Vec) -> None:
         """Store a tile whose first element is `offset` elements into the output."""
-        if self.finish.modes == (Mode.FLOAT,):
+        if self.finish.modes == (FLOAT,):
             self._write_floats(block, sums, tile, offset)
         else:
             self._requantize(block, sums)
@@ -125,36 +131,30 @@ class Writer:
 
     def _requantize(self, block: Block, sums: Sums) -> None:
         """Leave each value, as an unsigned one that may still need clamping, where `Isa.narrow` takes it."""
-        for line in range(max(set(self.finish.modes) - {Mode.EXACT}, default=0), 0, -1):
-            with self._only_in(block, set(range(line, Mode.EXACT))):
+        modes = self.finish.modes
+        most = max(mode & LINES for mode in modes)
+        for vector in range(self.vectors):
+            if any(mode & EXACT << vector for mode in modes):
+                with self._only_if(block, lambda mode, bit=EXACT << vector: (mode & bit) > 0):
+                    self._rescale(block, [pixel[vector] for pixel in sums], vector, 2 * most + 1)
+        for line in range(most, 0, -1):
+            with self._only_if(block, lambda mode, line=line: (mode & LINES) >= line):
                 for vector in range(self.vectors):
                     slope, sum_ = (self._parameter(block, row, vector, f32) for row in (2 * line - 1, 2 * line))
                     for pixel in sums:
                         pixel[vector].value = fma(pixel[vector].value.view(f32), slope, sum_).view(i32)
-        if Mode.EXACT in self.finish.modes:
-            with self._only_in(block, {Mode.EXACT}):
-                self._rescale(block, sums)
 
-    def _only_in(self, block: Block, modes: set[int]) -> AbstractContextManager[None]:
-        if modes >= set(self.finish.modes):
-            return nullcontext()
-        return self.k.when(((self.k.index(sum(1 << mode for mode in modes)) >> block.mode) & 1).differs(0))
+    def _only_if(self, block: Block, test: Callable[..., Any]) -> AbstractContextManager[None]:
+        """`test` takes a mode, both now and in the generated code, where it is left out if all blocks pass it."""
+        return nullcontext() if all(map(test, self.finish.modes)) else self.k.when(test(block.mode))
 
-    def _rescale(self, block: Block, sums: Sums) -> None:
-        """The fixed-point form is long and seldom needed, so it is one loop over the tile rather than unrolled."""
-        k, size, lanes = self.k, self.isa.vector_size, self.isa.lanes
-        flat = [sum_ for pixel in sums for sum_ in pixel]
-        spare, row = k.stack(len(flat) * size), self.vectors * size
-        for index, sum_ in enumerate(flat):
-            (spare + index * size).store(sum_.value)
+    def _rescale(self, block: Block, sums: Sequence[Var], vector: int, row: int) -> None:
+        """The results are shaped like a line's, so that lines of slope 1 leave them as they are."""
+        mantissa, exponent = (self._parameter(block, row + n, vector, i32) for n in (0, 1))
         zero = self._constant(Constant.ZERO, i32)
-        with k.loop(row, step=size) as vector:
-            mantissa, exponent = ((block.weights + vector + -n * row).load(i32, lanes) for n in (2, 3))
-            with k.loop(len(sums) * row, step=row) as pixel:
-                slot = spare + vector + pixel
-                slot.store(rescale(self.isa, slot.load(i32, lanes), mantissa, exponent).clamp(-zero, 255 - zero) + zero)
-        for index, sum_ in enumerate(flat):
-            sum_.value = (spare + index * size).load(i32, lanes)
+        low, high, offset = -zero, 255 - zero, zero + RESULT_BITS
+        for sum_ in sums:
+            sum_.value = rescale(self.isa, sum_.value, mantissa, exponent).clamp(low, high) + offset
 
 
 def _in_groups(tile: Sequence[Cell], size: int) -> list[Sequence[Cell]]:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from litejit.delegate.context import Context, constant, remember, shift
-from litejit.delegate.dsl import Type, f32, u8
+from litejit.delegate.dsl import f32, u8
 from litejit.delegate.kernels import elementwise
 from litejit.delegate.kernels.convolution.blocks import Packed
-from litejit.delegate.kernels.convolution.finish import Finish, Mode
+from litejit.delegate.kernels.convolution.finish import EXACT, FLOAT, Finish
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.layouts import Layout
-from litejit.delegate.lines import MOST_LINES, prove
+from litejit.delegate.lines import prove
 from litejit.delegate.plan import Address, Locator
 from litejit.graph import Node, Tensor
 
@@ -89,34 +89,35 @@ class Output:
     def parameters(self, weights: np.ndarray, channels: np.ndarray) -> list[tuple[int, np.ndarray]]:
         """The mode and the rows of each block, given the blocks' channels."""
         if self.layer.quantized:
-            modes, rows = self._requantization(weights.reshape(len(weights), -1))
-            chosen = [Mode(mode) for mode in modes[channels].max(1)]
-            return [(mode, rows[mode][:, block]) for mode, block in zip(chosen, channels, strict=True)]
+            return self._requantization(weights.reshape(len(weights), -1), channels)
         bias = self.layer.bias()
         table = np.stack([bias, *(t.value.ravel() if t in self._rows else bias for t in self._operands)])
-        return [(Mode.FLOAT, table[:, block]) for block in channels]
+        return [(FLOAT, table[:, block]) for block in channels]
 
-    def _requantization(self, weights: np.ndarray) -> tuple[np.ndarray, dict[Mode, np.ndarray]]:
-        """Each channel's cheapest mode, and the rows that each mode takes."""
-        layer, byte = self.layer, self._context.isa.byte
-        bias, total = layer.bias(), weights.sum(1, dtype=np.int64)
-        zero = padding_value(layer.input, self._context)
-        start = bias - zero * total  # kernels multiply the stored inputs, zero point and all
+    def _requantization(self, weights: np.ndarray, channels: np.ndarray) -> list[tuple[int, np.ndarray]]:
+        layer, isa = self.layer, self._context.isa
+        total = weights.sum(1, dtype=np.int64)
+        # Kernels multiply the stored inputs, zero point and all.
+        start = layer.bias() - padding_value(layer.input, self._context) * total
         multiplier = layer.node.op.multipliers(layer.node)
-        rows = {Mode.EXACT: np.stack([start, *multiplier]).astype(np.int32)}
-        if not self._proves:
-            return np.full(len(bias), Mode.EXACT), rows
+        counts, proved = np.zeros_like(total), np.zeros((1, len(total)), np.int32)
+        if self._proves:
+            limits, positive = np.iinfo(isa.byte.dtype), np.maximum(weights, 0).sum(1, dtype=np.int64)
+            least = start + positive * limits.min + (total - positive) * limits.max
+            most = start + positive * limits.max + (total - positive) * limits.min
+            lines = prove(multiplier, least, most, self._zero, self._low, self._high)
+            counts, proved = lines.count, np.vstack([lines.start, *lines.lines.view(np.int32)])
 
-        positive = np.maximum(weights, 0).sum(1, dtype=np.int64)
-        lowest, highest = _limits(byte)
-        least = start + positive * lowest + (total - positive) * highest
-        most = start + positive * highest + (total - positive) * lowest
-        lines = prove(multiplier, least, most, self._zero, self._low, self._high)
-        table = np.vstack([(start + lines.start).astype(np.int32), *lines.lines.view(np.int32)])
-        rows |= {Mode(count): table[: 1 + 2 * count] for count in range(1, MOST_LINES + 1)}
-        return np.where(lines.count, lines.count, Mode.EXACT), rows
-
-
-def _limits(type: Type) -> tuple[int, int]:
-    limits = np.iinfo(type.dtype)
-    return int(limits.min), int(limits.max)
+        # One channel with no lines sends its whole vector through the fixed-point form.
+        exact = (counts[channels] == 0).reshape(len(channels), -1, isa.lanes).any(2)
+        lanes = exact.repeat(isa.lanes, 1)
+        needed = np.where(lanes, 0, counts[channels]).max(1)
+        unchanged = np.array([0, *[1, 0] * needed.max()], np.float32).view(np.int32)[:, None, None]
+        rows = np.where(lanes, unchanged, proved[: len(unchanged), channels])
+        rows[0] += start[channels].astype(np.int32)
+        rows = np.concatenate([rows, np.array(multiplier, np.int32)[:, channels]])
+        flags = exact @ (EXACT << np.arange(exact.shape[1]))
+        return [
+            (count | flag, rows[:, block] if flag else rows[: 1 + 2 * count, block])
+            for block, (count, flag) in enumerate(zip(needed.tolist(), flags.tolist(), strict=True))
+        ]
