@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from litejit.delegate import cache, isa, pool
@@ -101,7 +102,9 @@ class Engine:
                 return None
             self.source.sliding.put((graph, axis), found)
         wanted = [tensor.index for tensor in declared.outputs] if outputs is None else outputs
-        return found if found.timelines and all(index in found.timelines for index in wanted) else None
+        if all(index in found.timelines for index in wanted):
+            return replace(found, head=None) if found.timelines else None
+        return found if found.head and outputs is None and not self.options.strict else None
 
     def specialize(self, request: Request) -> Graph:
         from litejit.runtime.shapes import specialize

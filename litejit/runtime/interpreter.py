@@ -123,7 +123,7 @@ class Interpreter(Locked):
 
         def view() -> np.ndarray:
             with self._lock:
-                return np.asarray(_Lease(self._main.array(tensor_index), self._views))
+                return np.asarray(_Lease(self._main.view(tensor_index), self._views))
 
         return view
 

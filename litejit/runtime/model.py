@@ -110,8 +110,9 @@ class Model(Locked):
         """The median time of each step over `runs` calls, which leave the model's state as it was."""
         from litejit.runtime.profile import measure
 
-        caller = self._new_caller(self._state())
-        workspace, arrays = caller.prepare(in_order(self.input_names, inputs, named))
+        arrays = _as_inputs(in_order(self.input_names, inputs, named), self.inputs)
+        session = Session(self.engine, self._state())
+        workspace = session.whole(self.graph_index, [array.shape for array in arrays], self._chosen)
         workspace.fill(arrays)
         return measure(workspace, self.engine.target, runs)
 
@@ -173,12 +174,11 @@ class _Caller:
         outputs = workspace.outputs
         return [outputs[0].copy()] if len(outputs) == 1 else [output.copy() for output in outputs]
 
-    def prepare(self, inputs: Sequence[ArrayLike]) -> tuple[Workspace, list[np.ndarray]]:
-        tensors = self.session.engine.declared(self._graph).inputs
-        values = in_order([tensor.name for tensor in tensors], inputs, {})
-        arrays = [as_input(value, tensor) for value, tensor in zip(values, tensors, strict=True)]
-        return self.select([array.shape for array in arrays]), arrays
-
     def _run_converted(self, inputs: Sequence[ArrayLike]) -> list[np.ndarray]:
-        workspace, arrays = self.prepare(inputs)
-        return workspace.call(arrays)
+        arrays = _as_inputs(inputs, self.session.engine.declared(self._graph).inputs)
+        return self.select([array.shape for array in arrays]).call(arrays)
+
+
+def _as_inputs(values: Sequence[ArrayLike], tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    values = in_order([tensor.name for tensor in tensors], values, {})
+    return [as_input(value, tensor) for value, tensor in zip(values, tensors, strict=True)]

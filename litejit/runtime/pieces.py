@@ -1,11 +1,14 @@
-"""The workspace that covers a long input with overlapping pieces; `litejit.runtime.sliding` says when that is exact."""
+"""The workspaces that cover a long input with overlapping pieces; `litejit.runtime.sliding` says when that is exact."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from litejit import ops
 from litejit.delegate import aligned
+from litejit.graph import Module
 from litejit.graph.limits import check_shape
+from litejit.runtime.locks import PLANNING
 from litejit.runtime.sliding import Sliding, with_length
 from litejit.runtime.workspace import Repeated, Workspace
 
@@ -36,3 +39,23 @@ class Pieces(Repeated):
                 # The margin at the far end is written too, for the next piece to replace.
                 first, skipped = start // line.stride, line.margin if start else 0
                 whole[first + skipped : first + len(part)] = part[skipped:]
+
+
+class Headed(Workspace):
+    """Pieces, and then the few small nodes that need the whole, on the reference."""
+
+    def __init__(self, body: Pieces, head: Module) -> None:
+        super().__init__(body.plan, body.rows)
+        self._body = body
+        with PLANNING:
+            self._head = ops.specialize(head, 0, [array.shape for array in body.outputs])
+        self.inputs, self.outputs = body.inputs, [aligned.zeros(y.shape, y.dtype) for y in self._head.outputs]
+
+    def run(self) -> None:
+        self._body.run()
+        try:
+            results = ops.run_graph(self._head, self._body.outputs, {})
+        except ValueError as error:
+            raise RuntimeError(str(error)) from error
+        for output, result in zip(self.outputs, results, strict=True):
+            output[...] = result

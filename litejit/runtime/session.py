@@ -37,10 +37,11 @@ class Session:
             self._workspaces[graph] = Recent(_WORKSPACES_KEPT)
         recent, key = self._workspaces[graph], (tuple(shapes), outputs)
         return recent.get(key) or recent.put(
-            key, self._in_pieces(graph, shapes, outputs) or self._whole(graph, shapes, outputs)
+            key, self._in_pieces(graph, shapes, outputs) or self.whole(graph, shapes, outputs)
         )
 
-    def _whole(self, graph: int, shapes: Sequence[Shape], outputs: tuple[int, ...] | None) -> Workspace:
+    def whole(self, graph: int, shapes: Sequence[Shape], outputs: tuple[int, ...] | None) -> Workspace:
+        """A new workspace for the plan of just these shapes."""
         plan, rows = self.engine.plan(graph, shapes, outputs)
         # A proxy, so that no cycle keeps the buffers waiting for the garbage collector.
         return new_workspace(plan, rows, partial(self.variable, graph), weakref.proxy(self))
@@ -50,10 +51,13 @@ class Session:
         if sliding is None or (pieces := sliding.pieces(shapes[0])) is None:
             return None
 
-        from litejit.runtime.pieces import Pieces
+        from litejit.runtime.pieces import Headed, Pieces
 
         shape, starts = pieces
-        return Pieces(self._whole(graph, [shape], outputs), sliding, starts)
+        if sliding.head is None:
+            return Pieces(self.whole(graph, [shape], outputs), sliding, starts)
+        features = tuple(tensor.index for tensor in sliding.head.main.inputs)
+        return Headed(Pieces(self.whole(graph, [shape], features), sliding, starts), sliding.head)
 
     def call(self, graph_index: int, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self.workspace(graph_index, [array.shape for array in arrays]).call(arrays)

@@ -8,7 +8,7 @@ start and end at multiples of the model's total stride from the whole's ends are
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from litejit.runtime.shapes import try_specialize
 _MAX_STRIDE = 8  # each remainder of the length by the stride takes a plan of its own
 _PROBE = math.lcm(*range(1, _MAX_STRIDE + 1))
 _SHORTEST_PIECE = 32
+_MAX_HEAD_BYTES = 1 << 18  # of weights; the reference takes longer over more than planning the whole model does
 
 
 class Timeline(NamedTuple):
@@ -37,6 +38,7 @@ class Sliding:
 
     axis: int  # the input's
     timelines: dict[int, Timeline]
+    head: Module | None = None  # the nodes that follow, from a pooling over all time to the outputs
 
     @property
     def stride(self) -> int:
@@ -62,27 +64,43 @@ def find_sliding(module: Module, graph: int, shape: Shape, axis: int) -> Sliding
     if short is None:
         return None
     long = try_specialize(module, Request(graph, (with_length(shape, axis, shape[axis] + _PROBE),)))
-    timelines = _timelines(short, long, axis) if long and len(short.nodes) == len(long.nodes) else {}
-    sliding = Sliding(axis, {tensor.index: line for tensor, line in timelines.items()})
-    return sliding if sliding.stride <= _MAX_STRIDE else Sliding(axis, {})
+    uncut = Sliding(axis, {})
+    if long is None or len(long.nodes) != len(short.nodes):
+        return uncut
+    lines, head = {short.inputs[0]: Timeline(axis, 1, 0, 0)}, []
+    for node, longer in zip(short.nodes, long.nodes, strict=True):
+        if not _same_constants(node, longer):
+            return uncut
+        if line := _timeline(node, longer, lines, shape[axis]):
+            lines[node.output] = line
+        elif [y.shape for y in node.outputs] == [y.shape for y in longer.outputs]:
+            head.append(node)
+        else:
+            return uncut
+    sliding = Sliding(axis, {tensor.index: line for tensor, line in lines.items()}, _head(head, short, lines))
+    weights = sum(x.nbytes for node in head for x in node.inputs if x and x.constant)
+    worthwhile = len(lines) > 1 and sliding.stride <= _MAX_STRIDE and weights <= _MAX_HEAD_BYTES
+    return sliding if worthwhile else uncut
 
 
 def with_length(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
-def _timelines(short: Graph, long: Graph, axis: int) -> dict[Tensor, Timeline]:
-    length, lines = short.inputs[0].shape[axis], {short.inputs[0]: Timeline(axis, 1, 0, 0)}
-    for node, longer in zip(short.nodes, long.nodes, strict=True):
-        reach = _reach(node, [lines[x] for x in node.operands]) if _same_constants(node, longer) else None
-        if reach is None:
-            return {}
-        (stride, margin), before, after = reach, node.output.shape, longer.output.shape
-        axis = next((at for at, size in enumerate(after) if size != 1), 0)
-        if not before or _PROBE % stride or after != with_length(before, axis, before[axis] + _PROBE // stride):
-            return {}
-        lines[node.output] = Timeline(axis, stride, margin, length - before[axis] * stride + stride - 1)
-    return lines
+def _head(nodes: Sequence[Node], graph: Graph, lines: Mapping[Tensor, Timeline]) -> Module | None:
+    needed = dict.fromkeys((*graph.outputs, *(x for node in nodes for x in node.operands)))
+    return Module((Graph(tuple(nodes), tuple(x for x in needed if x in lines), graph.outputs),)) if nodes else None
+
+
+def _timeline(node: Node, longer: Node, lines: Mapping[Tensor, Timeline], length: int) -> Timeline | None:
+    reach = _reach(node, [lines[x] for x in node.operands]) if all(x in lines for x in node.operands) else None
+    if reach is None:
+        return None
+    (stride, margin), before, after = reach, node.output.shape, longer.output.shape
+    axis = next((at for at, size in enumerate(after) if size != 1), 0)
+    if not before or _PROBE % stride or after != with_length(before, axis, before[axis] + _PROBE // stride):
+        return None
+    return Timeline(axis, stride, margin, length - before[axis] * stride + stride - 1)
 
 
 def _same_constants(node: Node, longer: Node) -> bool:

@@ -20,12 +20,15 @@ from litejit.runtime.workspace import Workspace, batched
 _KEPT_ONE_BY_ONE = 8
 # NumPy copies up to this many elements with the GIL held, so setting such an input needs no lock.
 _SMALL = 500
+# From this many bytes on, pointing the compiled code at an input is quicker than copying it.
+_LARGE = 1 << 17
 
 
 class Subgraph:
     """The caller sets inputs in arrays of its own, which `invoke` copies to the workspace.
 
-    The workspace thus keeps the inputs of the last invoke, from which any intermediate can be computed again.
+    The workspace thus keeps the inputs of the last invoke, from which any intermediate can be computed again. A large
+    input is handed over instead, and the caller's next write goes to the array that the workspace gave up for it.
     """
 
     def __init__(self, session: Session, index: int, keep_all: bool = False) -> None:
@@ -37,6 +40,7 @@ class Subgraph:
         self.small_inputs: dict[int, np.ndarray] = {}
         self._inner_shapes: dict[int, Shape] | None = None
         self._staged: dict[int, np.ndarray] = {}
+        self._spares: dict[int, np.ndarray] = {}  # for the inputs that are handed over
         self._kept = self._intermediates() if keep_all else ()
         self._state_before: Variables | None = None  # None until there has been an invoke
         self._copies: list[tuple[memoryview, memoryview]] = []
@@ -89,6 +93,8 @@ class Subgraph:
             self._list_copies(workspace)
         for target, source in self._copies:
             target[:] = source
+        if self._spares:
+            self._hand_over(workspace)
         workspace.run()
 
     def set(self, index: int, value: ArrayLike) -> None:
@@ -96,19 +102,27 @@ class Subgraph:
         if buffer is None:
             if self.tensor(index).constant:
                 raise ValueError(f"tensor {index} ({self.tensor(index).name!r}) is a constant, so it cannot be set")
-            buffer = self.array(index)
+            buffer = self._array(index)
         array = np.asarray(value)
         if array.dtype != buffer.dtype or array.shape != buffer.shape:
             raise self._mismatch(index, array, buffer)
-        buffer[...] = array
+        self._take_back(index)
+        self._arrays.get(index, buffer)[...] = array
+
+    def view(self, index: int) -> np.ndarray:
+        """A tensor's memory, for the caller to write to."""
+        array = self._array(index)
+        if self._take_back(index):
+            self._arrays[index][...] = array
+        return self._arrays.get(index, array)
 
     def get(self, index: int) -> Any:
         buffer = self._arrays.get(index)
         if buffer is None:
-            buffer = self.array(index)
+            buffer = self._array(index)
         return buffer.copy() if buffer.ndim else buffer[()]
 
-    def array(self, index: int) -> np.ndarray:
+    def _array(self, index: int) -> np.ndarray:
         """The memory that holds a tensor's value."""
         if index in self._arrays:
             return self._arrays[index]
@@ -145,7 +159,7 @@ class Subgraph:
             self._move(self._workspace(self.session, self._kept), self.workspace.inputs, self._arrays)
 
     def __getstate__(self) -> tuple[dict[str, Any], list[np.ndarray] | None]:
-        fields: dict[str, Any] = vars(self) | {"workspace": None, "declared": None, "_copies": []}
+        fields: dict[str, Any] = vars(self) | {"workspace": None, "declared": None, "_copies": [], "_spares": {}}
         return fields, self.workspace.inputs if self.workspace else None
 
     def __setstate__(self, state: tuple[dict[str, Any], list[np.ndarray] | None]) -> None:
@@ -162,44 +176,60 @@ class Subgraph:
         if self._state_before is not None:
             replay = Session(self.session.engine, self._state_before)
             results = self._workspace(replay, kept).call(old.inputs)
-            values = {tensor.index: result for tensor, result in zip(new.plan.outputs, results, strict=True)}
+            values = dict(zip(self._indices(kept), results, strict=True))
         self._kept = kept
         self._move(new, old.inputs, values | self._arrays)
 
     def _move(self, workspace: Workspace, inputs: Sequence[np.ndarray], values: dict[int, np.ndarray]) -> None:
-        for tensor, buffer in zip(workspace.plan.outputs, workspace.outputs, strict=True):
-            if tensor.index in values:
-                buffer[...] = values[tensor.index]
+        for index, buffer in zip(self._indices(self._kept), workspace.outputs, strict=True):
+            if index in values:
+                buffer[...] = values[index]
         workspace.fill(inputs)
         self._adopt(workspace)
 
     def _adopt(self, workspace: Workspace) -> None:
-        indices = self._outputs(self._kept) or [tensor.index for tensor in self.declared.outputs]
-        self._arrays = dict(zip(indices, workspace.outputs, strict=True)) | self._staged
+        self._arrays = dict(zip(self._indices(self._kept), workspace.outputs, strict=True)) | self._staged
         self.shapes.update((tensor.index, self._arrays[tensor.index].shape) for tensor in self.declared.outputs)
         self.small_inputs = {index: array for index, array in self._staged.items() if array.size <= _SMALL}
+        large = [] if workspace.copies else [(at, x) for at, x in self._staged.items() if x.nbytes >= _LARGE]
+        self._spares = {index: aligned.empty(array.shape, array.dtype) for index, array in large}
         self.workspace = workspace
         self._list_copies(workspace)
 
     def _list_copies(self, workspace: Workspace) -> None:
-        pairs = [
-            (buffer, self._staged[x.index]) for x, buffer in zip(self.declared.inputs, workspace.inputs, strict=True)
-        ]
+        inputs = zip(self.declared.inputs, workspace.inputs, strict=True)
+        pairs = [(buffer, self._staged[x.index]) for x, buffer in inputs if x.index not in self._spares]
         pairs += [(before, self.session.variables[key]) for key, before in (self._state_before or {}).items()]
         # A memoryview copies a small array in half the time that NumPy takes.
         self._copies = [(_bytes(target), _bytes(source)) for target, source in pairs]
 
+    def _hand_over(self, workspace: Workspace) -> None:
+        arrays = list(workspace.inputs)
+        for position, tensor in enumerate(self.declared.inputs):
+            if tensor.index in self._spares and arrays[position] is not self._staged[tensor.index]:
+                self._spares[tensor.index], arrays[position] = arrays[position], self._staged[tensor.index]
+        if any(map(operator.is_not, arrays, workspace.inputs)):
+            workspace.take_inputs(arrays)
+
+    def _take_back(self, index: int) -> bool:
+        """If an input has been handed over, give the caller another array for it, with any contents."""
+        held = self.workspace.inputs if self.workspace and index in self._spares else ()
+        if not any(array is self._staged[index] for array in held):
+            return False
+        self._arrays[index] = self._staged[index] = self._spares[index]
+        return True
+
     def _workspace(self, session: Session, kept: tuple[int, ...]) -> Workspace:
         try:
-            return session.workspace(self.index, self._input_shapes(), self._outputs(kept))
+            return session.workspace(self.index, self._input_shapes(), self._indices(kept) if kept else None)
         except ValueError as error:
             raise RuntimeError(str(error)) from error
 
     def _input_shapes(self) -> tuple[Shape, ...]:
         return tuple(self.shapes[tensor.index] for tensor in self.declared.inputs)
 
-    def _outputs(self, kept: tuple[int, ...]) -> tuple[int, ...] | None:
-        return (*(tensor.index for tensor in self.declared.outputs), *kept) if kept else None
+    def _indices(self, kept: tuple[int, ...]) -> tuple[int, ...]:
+        return (*(tensor.index for tensor in self.declared.outputs), *kept)
 
     def _intermediates(self) -> tuple[int, ...]:
         ends = set(self.graph.outputs)

@@ -53,6 +53,10 @@ class Workspace:
         for position, buffer in enumerate(self.inputs):
             buffer[...] = arrays[position]
 
+    def take_inputs(self, arrays: list[np.ndarray]) -> None:
+        """Make these contiguous arrays the inputs. Only a workspace that does not copy can."""
+        raise NotImplementedError
+
     def _allocate(self, tensors: Sequence[Tensor]) -> list[np.ndarray]:
         if (size := self.rows * sum(tensor.nbytes for tensor in tensors)) > MAX_ARENA_BYTES:
             raise ValueError(f"a batch of {self.rows:,} takes {size:,} bytes; the limit is {MAX_ARENA_BYTES:,}")
@@ -109,6 +113,11 @@ class _Native(Workspace):
         outputs = [aligned.empty(buffer.shape, buffer.dtype) for buffer in self.outputs]
         self._run_on(self._in_order(inputs + outputs))
         return outputs
+
+    def take_inputs(self, arrays: list[np.ndarray]) -> None:
+        self.inputs = arrays
+        self._buffers = self._in_order(arrays + self.outputs)
+        self._frame.bind(self._buffers, self.rows)
 
     def profile(self) -> list[float]:
         if self.rows == 1:

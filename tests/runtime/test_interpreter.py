@@ -41,6 +41,22 @@ def test_an_intermediate_is_that_of_the_last_invoke_whatever_has_changed_since(r
     assert interpreter.get_tensor_details()[at["conv"]]["shape"].tolist() == [rows, 8, 8, 16]
 
 
+@pytest.mark.parametrize("through_view", [False, True])
+def test_a_large_input_keeps_both_its_last_and_its_next_value(through_view, allocated):
+    content = graphs.chain((1, 40_000), *[(ops.Add(), np.float32([1]))] * 5)
+    interpreter = allocated(content)
+    for turn, intermediate in enumerate((2, 2, 4, 6, 6, 8), start=1):
+        interpreter.invoke()
+        interpreter.invoke()
+        if through_view:
+            interpreter.tensor(0)()[...] += 10
+        else:
+            interpreter.set_tensor(0, interpreter.get_tensor(0) + 10)
+        before = 10 * (turn - 1)
+        found = [np.unique(interpreter.get_tensor(index)).tolist() for index in (0, intermediate, 10)]
+        assert found == [[before + 10], [before + intermediate // 2], [before + 5]]
+
+
 def test_an_intermediate_is_computed_again_only_the_first_time(compiles, allocated):
     interpreter = allocated(graphs.classifier())
     features = indices(interpreter)["features"]

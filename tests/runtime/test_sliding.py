@@ -6,7 +6,7 @@ import litejit
 from litejit import ops
 from litejit.format import Builder, read, write
 from litejit.runtime import engine
-from litejit.runtime.pieces import Pieces
+from litejit.runtime.pieces import Headed, Pieces
 from litejit.runtime.sliding import find_sliding
 from tests.runtime import graphs
 
@@ -93,7 +93,24 @@ def test_pieces_equal_the_whole(steps, monkeypatch):
 
 @pytest.mark.parametrize("steps", GLOBAL.values(), ids=GLOBAL)
 def test_what_reads_far_is_not_cut(steps):
-    assert not find_sliding(read(model(steps)), 0, (1, 1, 700, CHANNELS), 2).timelines
+    assert not find_sliding(read(model([conv(3), *steps])), 0, (1, 1, 700, CHANNELS), 2).timelines
+
+
+def test_a_head_that_pools_over_time_follows_the_pieces(allocated):
+    dense = step(ops.FullyConnected(), whole_numbers(3, CHANNELS))
+    content = model([conv(3), conv(3, 2), step(ops.Sum(), np.int32([1, 2])), dense])
+    interpreter, pooled = allocated(content), read(content).main.nodes[2].output.index
+    (output,) = interpreter._interpreter.OutputIndices()
+    expected = litejit.load(content, outputs=[output, pooled], reference=True)
+    for length in 300, 777:
+        x = whole_numbers(1, 1, length, CHANNELS)
+        interpreter.resize_tensor_input(0, x.shape)
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(0, x)
+        interpreter.invoke()
+        assert isinstance(interpreter._main.workspace, Headed)
+        assert_array_equal(interpreter.get_tensor(output), expected(x)[0], strict=True)
+    assert_array_equal(interpreter.get_tensor(pooled), expected(x)[1], strict=True)
 
 
 def test_a_hundred_lengths_take_two_plans(compiles):
