@@ -57,6 +57,11 @@ NETWORKS = {
         lambda net: net.conv(24, (1, 3), dilation=(1, 4)).depthwise((1, 7)).conv(10, (1, 2), stride=(1, 2)),
         [[CONV], [DEPTHWISE], [CONV]],
     ),
+    "windows taller than the image": (
+        (2, 1, 3, 8),
+        lambda net: net.conv(12, (3, 9)).pad((0, 1), (0, 0)).depthwise((7, 3), dilation=(1, 4)).conv(5, (4, 4)),
+        [[CONV], ["PAD", DEPTHWISE], [CONV]],
+    ),
     "squeeze and excite": (
         (1, 7, 7, 40),
         excited,

@@ -1,12 +1,13 @@
-"""A PAD of rows and columns becomes part of the windows of the convolutions that read it."""
+"""Rewrites of the padding around convolutions."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 
 from litejit import ops
-from litejit.delegate.context import scale_of
-from litejit.graph import Graph, Node
+from litejit.delegate.context import remember, scale_of
+from litejit.graph import Graph, Node, Tensor
 from litejit.ops import Window
 
 
@@ -28,21 +29,61 @@ class PaddedDepthwiseConv2D(_Padded, ops.DepthwiseConv2D):
     """DEPTHWISE_CONV_2D with any padding."""
 
 
-_PADDED = {ops.Conv2D: PaddedConv2D, ops.DepthwiseConv2D: PaddedDepthwiseConv2D}
+_CONVOLUTIONS = ops.Conv2D, ops.DepthwiseConv2D
+
+
+def _with_windows(op: ops.Convolution, windows: Iterable[Window]) -> _Padded:
+    options = {field.name: getattr(op, field.name) for field in fields(op)} | {"given": tuple(windows)}
+    return (PaddedConv2D if isinstance(op, ops.Conv2D) else PaddedDepthwiseConv2D)(**options)
+
+
+def trim_windows(graph: Graph) -> Graph:
+    """Taps that only ever meet padding are dropped, as two rows of a 3x3 window are on an image of one row."""
+    return replace(
+        graph, nodes=tuple(_trim(node) if isinstance(node.op, _CONVOLUTIONS) else node for node in graph.nodes)
+    )
+
+
+def _trim(node: Node[ops.Convolution]) -> Node:
+    weights, windows = node.input(1), node.op.windows(node)
+    rows, columns = taps = tuple(map(_useful_taps, windows))
+    if not weights.constant or (len(rows), len(columns)) == weights.shape[1:3]:
+        return node
+
+    def cut() -> Tensor:
+        data = weights.value[:, rows.start : rows.stop, columns.start : columns.stop].copy()
+        return replace(weights, shape=data.shape, data=data, index=-1)
+
+    trimmed = (
+        window._replace(kernel=len(kept), before=window.before - kept.start * window.dilation)
+        for window, kept in zip(windows, taps, strict=True)
+    )
+    inputs = node.input(0), remember(weights, ("taps", taps), cut), *node.inputs[2:]
+    return replace(node, op=_with_windows(node.op, trimmed), inputs=inputs)
+
+
+def _useful_taps(window: Window) -> range:
+    first = max(0, window.before - (window.output - 1) * window.stride) // window.dilation
+    return range(first, min(window.kernel, (window.before + window.size - 1) // window.dilation + 1))
 
 
 def fold_padding(graph: Graph) -> Graph:
+    """A PAD of rows and columns becomes part of the windows of the convolutions that read it."""
     results = set(graph.outputs)
     pads = {
         node.output: node
         for node in graph.nodes
         if _pads_an_image(node)
         and node.output not in results
-        and all(type(reader.op) in _PADDED for reader in graph.consumers[node.output])
+        and all(_convolves(reader, node.output) for reader in graph.consumers[node.output])
     }
     nodes = (node for node in graph.nodes if not (node.outputs and node.output in pads))
     folded = (_fold(pads[node.input()], node) if node.inputs and node.inputs[0] in pads else node for node in nodes)
     return replace(graph, nodes=tuple(folded)) if pads else graph
+
+
+def _convolves(node: Node, image: Tensor) -> bool:
+    return isinstance(node.op, _CONVOLUTIONS) and image not in node.inputs[1:]
 
 
 def _pads_an_image(node: Node) -> bool:
@@ -54,10 +95,9 @@ def _pads_an_image(node: Node) -> bool:
 
 def _fold(pad: Node, node: Node) -> Node:
     x, before = pad.input(), pad.input(1).value.reshape(4, 2)[1:3, 0].tolist()
-    windows = tuple(
+    windows = (
         window._replace(size=size, before=window.before + extra)
         for window, size, extra in zip(node.op.windows(node), x.shape[1:3], before, strict=True)
     )
-    options = {field.name: getattr(node.op, field.name) for field in fields(node.op)}
-    op = _PADDED[type(node.op)](**options, given=windows)
+    op = _with_windows(node.op, windows)
     return replace(node, op=op, inputs=(x, *node.inputs[1:]), absorbed=(*pad.absorbed, pad, *node.absorbed))
