@@ -56,7 +56,7 @@ class Writer:
         self.output, self._constants = k.pointer(), k.pointer()
         if finish.expression:
             self._expression_constants = k.pointer()
-        self._operands = [type and k.pointer() for type in finish.operands]
+        self._operands = [k.pointer() if type else None for type in finish.operands]
 
     def start(self, block: Block, pixels: int, type: Type) -> Sums:
         starts = [self._parameter(block, 0, vector, type) for vector in range(self.vectors)]

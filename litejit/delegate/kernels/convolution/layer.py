@@ -92,8 +92,8 @@ class Layer:
         values = np.moveaxis(tensor.value, self.node.op.channel_axis, 0)
         values = values.reshape(self.channels, self.vertical.kernel, self.horizontal.kernel, -1)
         if self.quantized:
-            return values.astype(np.int16) - np.int16(tensor.quant.zero_point)
-        return values.astype(np.float32, copy=False)
+            return values.astype(np.int16, order="C") - np.int16(tensor.quant.zero_point)
+        return np.ascontiguousarray(values, np.float32)
 
     def bias(self) -> np.ndarray:
         tensor, dtype = self.node.optional(self.node.op.bias_input), np.int64 if self.quantized else np.float32

@@ -23,7 +23,7 @@ class Tile(NamedTuple):
 
 
 def typical_run(height: int, width: int) -> int:
-    """The pixels that a tile should divide: a few rows, as in a band. Long columns all share a tile, and so a kernel."""
+    """The pixels that a tile should divide: a few rows, as in a band. Long columns all share one kernel."""
     if width == 1 and height > 2 * MOST_PIXELS:
         return LONG_RUN
     return width * (height if height * width < 100 else ceil_div(100, 2 * width) * 2)
