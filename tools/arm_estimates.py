@@ -83,14 +83,14 @@ def share_of_peak(loop: Loop, core: str) -> float:
 
 @click.command(help=__doc__)
 @click.argument("model", type=arguments.Model(), default="mobilenet_v2_qs8")
-@click.option("--isa", "names", type=click.Choice(list(CORES)), multiple=True, default=list(CORES))
-def main(model, names):
+@click.option("--quick", is_flag=True, help="Only neon-dotprod, on the Neoverse N1.")
+def main(model, quick):
     graph, failed = ops.specialize(read(arguments.content(model))), False
     report.header("ISA", "core", "loops", "layers", "spills", "share of peak", "worst layer")
-    for name in names:
+    for name, cores in ({"neon-dotprod": ["neoverse-n1"]} if quick else CORES).items():
         for kind, loops in sorted(inner_loops(graph, isa.named(name)).items()):
             spills = sum(loop.spills for loop in loops)
-            for core in CORES[name]:
+            for core in cores:
                 shares = [share_of_peak(loop, core) for loop in loops]
                 time = sum(loop.macs / share for loop, share in zip(loops, shares, strict=True))
                 overall = sum(loop.macs for loop in loops) / time

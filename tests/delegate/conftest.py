@@ -1,17 +1,16 @@
 """The `isa` fixture.
 
 Compiling is most of the suite's time, so a test runs on this CPU's best instruction set, on `portable`, and on one of
-the others, which take turns. LITEJIT_TEST_ISAS=all, or a list of names, runs every test on all of those instead, and
-the mark `every_isa` does so for one test.
+the others, which take turns. LITEJIT_TEST_ISAS=all, or a list of names, runs every test on all of those instead, the
+long ones included. The mark `every_isa` gives one test all of them.
 """
 
-import os
 import zlib
 
 import pytest
 
 from tests.delegate import emulator
-from tests.delegate.targets import BEST, TESTABLE
+from tests.delegate.targets import BEST, CHOSEN, TESTABLE
 
 _NAMES = list(dict.fromkeys([*TESTABLE, *emulator.CPUS]))
 _ALWAYS = {"portable", BEST.name}
@@ -37,8 +36,8 @@ def _has_turn(item):
     name = item.callspec.params.get("isa") if hasattr(item, "callspec") else None
     if not isinstance(name, str) or name not in _NAMES:
         return True
-    if chosen := os.environ.get("LITEJIT_TEST_ISAS"):
-        return chosen == "all" or name in chosen.split(",")
+    if CHOSEN:
+        return CHOSEN == "all" or name in CHOSEN.split(",")
     if name in _ALWAYS or item.get_closest_marker("every_isa"):
         return True
     test = item.nodeid.replace(name, "")

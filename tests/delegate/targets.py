@@ -1,5 +1,6 @@
 """The instruction sets that the tests can run on this machine, natively or emulated."""
 
+import os
 from dataclasses import replace
 
 from litejit.delegate import isa as isas
@@ -22,3 +23,4 @@ def _testable():
 
 TESTABLE = _testable()
 BEST = isas.runnable()[-1]
+CHOSEN = os.environ.get("LITEJIT_TEST_ISAS")  # asks for the long tests too

@@ -93,7 +93,10 @@ class Machine:
         _initialize()
         features = ",".join(f"+{feature}" for feature in sorted(self.features))
         target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine("", features, opt=1, reloc="pic", codemodel="small")
+        # On Windows a large frame calls the system's stack probe, which may lie anywhere. A near call would need a
+        # table of addresses, for which llvmlite reserves no memory.
+        reloc, model = ("static", "large") if "windows" in self.triple else ("pic", "small")
+        return target.create_target_machine("", features, opt=1, reloc=reloc, codemodel=model)
 
 
 def _prepare(module: llvm.ModuleRef, target: llvm.TargetMachine) -> None:
@@ -111,6 +114,7 @@ class Library:
 
     def __init__(self, code: bytes) -> None:
         target = Machine(host_triple())._target()
+        # llvmlite's memory manager keeps an object's code and constants together, within reach of near addressing.
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target, use_lmm=True)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
