@@ -54,16 +54,22 @@ class Tasks:
     def __init__(self, chain: Chain, context: Context, at: Locator) -> None:
         self._chain, self._home, self._outer = chain, context.home, at
         self._bands = {context.home(step.outputs[0]): _Band(step) for step in chain.steps[:-1]}
+        self._scratch = {tensor: Buffer(region=Region.SCRATCH) for step in chain.steps for tensor in step.scratch}
         self.calls = [list(self._task(number)) for number in range(chain.tasks)]
 
     def place(self, offset: int) -> int:
-        """Put the bands in scratch memory from `offset` on, and give their end."""
+        """Put the bands and the steps' working memory in scratch memory from `offset` on, and give their end."""
         for band in self._bands.values():
             band.start.buffer.offset = offset
             offset += round_up(band.size, LINE) + LINE
+        for tensor, buffer in self._scratch.items():
+            buffer.offset = offset
+            offset += round_up(tensor.nbytes, LINE) + LINE
         return offset
 
     def _at(self, tensor: Tensor) -> Address:
+        if tensor in self._scratch:
+            return Address(self._scratch[tensor])
         band = self._bands.get(self._home(tensor))
         return self._outer(tensor) if band is None else band.start + -band.rows.start * band.row_size
 

@@ -88,6 +88,7 @@ class Step(ABC):
     nodes: tuple[Node, ...]
     inputs: tuple[Tensor, ...]  # what it reads, constants aside
     outputs: tuple[Tensor, ...]  # what it writes, with any temporary tensor and any variable that it updates
+    scratch: tuple[Tensor, ...] = ()  # working memory of which each thread has its own, for the length of a call
     label: str  # the kernel and its schedule, for people
     cycles: float  # a rough cost of the whole step on one core
     macs: int = 0
