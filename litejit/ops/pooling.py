@@ -9,7 +9,7 @@ import numpy as np
 from litejit.graph import Node, Shape
 from litejit.ops.base import Arrays, operator
 from litejit.ops.checks import check_filled, check_quantized, check_rank, check_type
-from litejit.ops.dtypes import FLOAT32, FLOATS, INT64, REALS, limits
+from litejit.ops.dtypes import FLOAT32, FLOATS, REALS, limits
 from litejit.ops.fixed_point import rounding_divide
 from litejit.ops.fused import Fused
 from litejit.ops.windows import Padding, Window
@@ -71,12 +71,7 @@ class MaxPool2D(Pool):
 class AveragePool2D(Pool):
     def counts(self, node: Node) -> np.ndarray:
         """How many positions of each window are inside the image, as [output rows, output columns]."""
-
-        def inside(window: Window) -> np.ndarray:
-            starts = np.arange(window.output, dtype=INT64) * window.stride - window.before
-            return np.minimum(starts + window.kernel, window.size) - np.maximum(starts, 0)
-
-        return np.outer(*map(inside, self.windows(node)))
+        return np.outer(*(window.counts() for window in self.windows(node)))
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x, counts = arrays[0], self.counts(node)[..., None]

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from litejit.ops.checks import require
 
 MAX_SPAN = 2**24  # keeps every position, padding included, far inside 32 bits
@@ -50,6 +52,11 @@ class Window(NamedTuple):
     def band(self, start: int, stop: int) -> Window:
         """The window of outputs `start` to `stop` alone."""
         return self._replace(before=self.before - start * self.stride, output=stop - start)
+
+    def counts(self) -> np.ndarray:
+        """For each output, how many positions of its span are inside the input."""
+        starts = np.arange(self.output, dtype=np.int64) * self.stride - self.before
+        return np.minimum(starts + self.span, self.size) - np.maximum(starts, 0)
 
     def taps(self) -> Iterator[tuple[int, slice, slice]]:
         """Each tap that touches the input, with the outputs for which it does and the inputs that they read."""
