@@ -20,11 +20,13 @@ import tflite
 
 HAS_TFLITE_RUNTIME = importlib.util.find_spec("tflite_runtime") is not None
 
-# Pairs of an operator and the type of its first output. On these, LiteRT's reference has drifted from 2.14's:
+# Pairs of an operator and the kind of node that `_kind` gives. On these, LiteRT's reference has drifted from 2.14's:
 _DRIFTED = {
     *product(["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"], ["UINT8"]),
     *product(["FULLY_CONNECTED", "BATCH_MATMUL", "MUL", "DIV", "LEAKY_RELU", "PRELU"], ["UINT8", "INT8", "INT16"]),
     *product(["RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"], ["UINT8", "INT8", "INT16"]),
+    *product(["TRANSPOSE_CONV", "ABS"], ["INT16"]),
+    ("CUSTOM", "UINT8"),  # the order of detections with equal scores
 }
 # and on these, 2.14 runs but gives nonsense:
 _BROKEN = {("SUM", "INT8"), ("FULLY_CONNECTED", "hybrid per channel")}
@@ -83,13 +85,18 @@ def _nodes(model):
     root = tflite.Model.GetRootAs(model)
     for graph in map(root.Subgraphs, range(root.SubgraphsLength())):
         for node in map(graph.Operators, range(graph.OperatorsLength())):
-            if node.OutputsLength():
-                name = tflite.opcode2name(root.OperatorCodes(node.OpcodeIndex()).BuiltinCode())
-                kind = _TYPE_NAMES[graph.Tensors(node.Outputs(0)).Type()]
-                if (name, kind) == ("FULLY_CONNECTED", "FLOAT32"):
-                    quantization = graph.Tensors(node.Inputs(1)).Quantization()
-                    kind = "hybrid per channel" if quantization and quantization.ScaleLength() > 1 else kind
-                yield name, kind
+            name = tflite.opcode2name(root.OperatorCodes(node.OpcodeIndex()).BuiltinCode())
+            if node.InputsLength() and node.OutputsLength():
+                yield name, _kind(name, graph, node)
+
+
+def _kind(name, graph, node):
+    """The type of a built-in operator's first output, or of a custom operator's first input."""
+    kind = _TYPE_NAMES[graph.Tensors(node.Inputs(0) if name == "CUSTOM" else node.Outputs(0)).Type()]
+    if (name, kind) == ("FULLY_CONNECTED", "FLOAT32"):
+        quantization = graph.Tensors(node.Inputs(1)).Quantization()
+        return "hybrid per channel" if quantization and quantization.ScaleLength() > 1 else kind
+    return kind
 
 
 class _Child:

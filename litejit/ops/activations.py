@@ -154,6 +154,7 @@ class Sigmoid(Unary):
 
     types = REALS
     table_bits: ClassVar[int]  # of the input that fall between two entries
+    exact_powers: ClassVar[tuple[int, ...]]  # input scales of 2^(power - 12) need no rounding
 
     def from_table(self, level: np.ndarray, negative: np.ndarray, beyond: np.ndarray) -> np.ndarray:
         """The output for an interpolated `level`, which has 16 + `table_bits` fraction bits."""
@@ -176,7 +177,7 @@ class Sigmoid(Unary):
     def _to_table_steps(self, scale: float) -> tuple[int, int]:
         """A multiplier and right shift that bring the input to steps of 1 / (3 * 4096)."""
         power = math.log2(scale) + 12
-        if abs(power - round(power)) < 1e-3 and round(power) in (0, int(isinstance(self, Tanh))):
+        if abs(power - round(power)) < 1e-3 and round(power) in self.exact_powers:
             return 3 << round(power), 0
         multiplier, shift = scale * 3 * 4096, 0
         while multiplier <= 32767 / 2 and shift <= 30:
@@ -192,6 +193,7 @@ SIGMOID_TABLE = np.array([round(2**16 / (1 + math.exp(-i / 24))) + (_RAISED >> i
 @operator("LOGISTIC")
 class Logistic(Sigmoid):
     table_bits = 9
+    exact_powers = (0,)
 
     def real(self, x: np.ndarray) -> np.ndarray:
         return np.float32(1) / (np.float32(1) + np.exp(-x))
@@ -207,6 +209,7 @@ class Logistic(Sigmoid):
 @operator("TANH")
 class Tanh(Sigmoid):
     table_bits = 8
+    exact_powers = (0, 1)
 
     def real(self, x: np.ndarray) -> np.ndarray:
         return np.tanh(x)

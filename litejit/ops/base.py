@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -116,7 +117,8 @@ def operator(name: str) -> Callable[[OperatorType], OperatorType]:
 
     def declare(cls: OperatorType) -> OperatorType:
         cls.name = name
-        OPERATORS[name] = dataclass(frozen=True)(cls)
+        # Making a dataclass is slow, and an operator with no options of its own can inherit all of it.
+        OPERATORS[name] = dataclass(frozen=True)(cls) if inspect.get_annotations(cls) else cls
         return cls
 
     return declare

@@ -112,6 +112,9 @@ def _unary_recipes():
         for dtype in _names(op):
             for span in (None, 8, 20 if isinstance(op, ops.Exp) else 60) if dtype in QUANTIZED else (None,):
                 yield f"{op.name.lower()}/{dtype}/{op}, span {span or 'drawn'}", unary, op, dtype, span
+    for op in ops.Logistic(), ops.Tanh():
+        for span in 16, 32:
+            yield f"{op.name.lower()}/int16/scale {span}/65536", unary, op, "int16", span
     for dtype in BYTES:
         for span in 0.05, 0.5, 2, 3, 6, 12, 24, 100, 1000:
             for ratio in 0.02, 0.5, 1, 3.7:

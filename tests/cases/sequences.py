@@ -4,6 +4,7 @@ import numpy as np
 
 from litejit import ops
 from litejit.graph import Quantization
+from tests.cases.weighted import hybrid_weights
 
 STEPS, BATCH, DEPTH, CELLS = 6, 2, 11, 16
 
@@ -26,7 +27,10 @@ def lstm(maker, kind, options, parts):
 
     def weights(*shape, wide=False):
         dtype = "int16" if wide and integer else "float32" if kind == "float32" else "int8"
-        return maker.constant(maker.values(shape, dtype, (-0.4, 0.4)), 0.4 / (32768 if dtype == "int16" else 128), 0)
+        values = maker.values(shape, dtype, (-0.4, 0.4))
+        return maker.constant(
+            hybrid_weights(values) if kind == "hybrid" else values, 0.4 / (32768 if dtype == "int16" else 128), 0
+        )
 
     def bias(size):
         return maker.values((size,), "int32", (-3000, 3000)) if integer else maker.values((size,), "float32", (-1, 1))

@@ -95,6 +95,11 @@ FAMILIES = {
 }
 
 
+def hybrid_weights(values):
+    """Converters write no -128, and TFLite's hybrid kernels for x86 get it wrong."""
+    return np.maximum(values, -127)
+
+
 def _operator(family, layer):
     options = dict(layer.options, fused_activation_function=layer.activation)
     if family == "fully_connected":
@@ -128,8 +133,7 @@ def weighted(maker, family, kind, layer):
     inputs, values = maker.values((layer.batch, *layer.size, layer.depth), dtype), maker.values(shape, weight_type)
     for array, end in zip((inputs, values), layer.extremes, strict=False):
         array[...] = getattr(np.iinfo(array.dtype), end)
-    if kind == "hybrid":  # converters write no -128, and TFLite's hybrid kernels for x86 get it wrong
-        values = np.maximum(values, -127)
+    values = hybrid_weights(values) if kind == "hybrid" else values
     x = maker.feed(inputs)
 
     scales = maker.random.uniform(0.5, 1.5, channels if layer.per_channel and kind != "uint8" else 1)

@@ -39,6 +39,7 @@ NON_FINITE = select(
 )
 
 
+@pytest.mark.skipif(not oracle.HAS_TFLITE_RUNTIME, reason="LiteRT treats NaN differently")
 @pytest.mark.parametrize("case", NON_FINITE.values(), ids=NON_FINITE)
 def test_nan_and_infinities_behave_as_in_the_oracle(case):
     inputs, random = [x.copy() for x in case.inputs], np.random.default_rng(0)
