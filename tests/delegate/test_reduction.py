@@ -26,6 +26,8 @@ FOLDS = {
     "padded maximum": (ops.MaxPool2D(SAME, 2, 2, 3, 3, **RELU6), (2, 9, 8, 150), "int8"),
     "rows between windows": (ops.MaxPool2D(VALID, 4, 3, 2, 1), (2, 11, 8, 7), "float16"),
     "wide maximum": (ops.MaxPool2D(SAME, 1, 1, 9, 9), (1, 10, 10, 24), "uint8"),
+    "huge average": (ops.AveragePool2D(SAME, 1, 1, 40, 40), (1, 41, 42, 1), "int8"),
+    "wide windows far apart": (ops.MaxPool2D(SAME, 3, 3, 4, 7), (2, 9, 20, 70), "float32"),
     "softmax of a flat, long row": (ops.Softmax(1e-4), (2, 5000), "int8"),
     "softmax of short rows": (ops.Softmax(), (40, 2), "uint8"),
     "softmax of one class": (ops.Softmax(), (3, 1), "int8"),
@@ -53,6 +55,15 @@ def test_sums_of_extremes_do_not_overflow_16_bits(dtype, value, axis, isa):
 def test_ties_go_to_the_first_index(op, shape, axis, isa):
     values = np.random.default_rng(0).choice(np.int8([-128, -1, 0, 127]), shape)
     sandwich.check(isa, op, [shape], "int8", axis, output_type="int32", values=[values])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("count", [2, 49, 1022, 1024, 1026])
+def test_averages_round_at_and_beside_ties(count, dtype, isa):
+    levels = np.arange(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    raised = np.arange(count)[:, None, None] < count // 2 + np.array([-1, 0, 1])[:, None]
+    values = (levels + raised).astype(dtype).reshape(1, 1, count, -1)
+    sandwich.check(isa, ops.AveragePool2D(VALID, 1, 1, 1, count), [values.shape], dtype, values=[values])
 
 
 def unusual_floats(shape):

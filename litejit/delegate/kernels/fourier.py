@@ -9,7 +9,6 @@ from functools import lru_cache
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.chains import share
 from litejit.delegate.context import Context, constant
 from litejit.delegate.dsl import Function, Ptr, Vec, f32, fma, i32, maximum, minimum
 from litejit.delegate.isa import Isa
@@ -73,26 +72,26 @@ def _tables(length: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 class FourierStep(Step):
-    """Each row is one thread's share of the frames, with scratch memory of its own."""
+    banded = True
 
-    def __init__(self, node: Node, threads: int) -> None:
+    def __init__(self, node: Node) -> None:
         x, (_, length) = node.input(), integers(node.input(1))
-        self._kernel, self._frames = Fourier(length), x.size // (x.shape[-2] * x.shape[-1])
-        self._tables = [constant(table) for table in _tables(length)]
-        self.rows = min(threads, self._frames)
-        self.nodes, self.inputs = (node,), tuple(node.operands)
-        self.outputs = node.output, Tensor("scratch", COMPLEX64, (self.rows, 2, length))
+        self._kernel, self._tables = Fourier(length), [constant(table) for table in _tables(length)]
+        self.nodes, self.inputs, self.outputs = (node,), tuple(node.operands), node.outputs
+        self.scratch = (Tensor("stages", COMPLEX64, (2, length)),)
+        self.rows = x.size // (x.shape[-2] * x.shape[-1])
         self.label = f"fourier {length}"
-        self.cycles = self._frames * length * (2 + length.bit_length() / 4)
+        self.cycles = self.rows * length * (2 + length.bit_length() / 4)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        x, (y, scratch) = self.nodes[0].input(), self.outputs
-        pitch, width = x.nbytes // self._frames, min(x.shape[-1], self._kernel.length)
-        for row in rows:
-            frames = share(range(self._frames), row, self.rows)
-            source, target = (at(tensor) + tensor.nbytes // self._frames * frames.start for tensor in (x, y))
-            own = at(scratch) + scratch.nbytes // self.rows * row
-            yield Call(self._kernel, (source, target, own, *self._tables, len(frames), pitch, width))
+        x = self.nodes[0].input()
+        places = (at(tensor) + self.needs(tensor, rows).start for tensor in (x, *self.outputs))
+        sizes = len(rows), x.nbytes // self.rows, min(x.shape[-1], self._kernel.length)
+        yield Call(self._kernel, (*places, at(self.scratch[0]), *self._tables, *sizes))
+
+    def needs(self, tensor: Tensor, rows: range) -> range:
+        size = tensor.nbytes // self.rows
+        return range(rows.start * size, rows.stop * size)
 
 
 def _refusal(node: Node) -> str | None:
@@ -105,7 +104,7 @@ def _refusal(node: Node) -> str | None:
 
 @lowers(ops.Rfft2D, refusal=_refusal)
 def _lower_fourier(nodes: Sequence[Node], context: Context) -> list[Step]:
-    return [FourierStep(nodes[0], context.threads)]
+    return [FourierStep(nodes[0])]
 
 
 @dataclass(frozen=True)

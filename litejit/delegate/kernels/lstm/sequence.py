@@ -106,10 +106,9 @@ class Lstm(Kernel):
                     value = restore(value, after if after.size == 1 else isa.byte)
                 (target + at * after.size).store(value.to(after))
 
+        staged_x, staged_output, cells, hidden, staged_hidden, projected = (scratch + at for at in form.scratch[:-1])
+        output = projected if form.projected else hidden
         with k.loop(stop, first) as sequence:
-            own = scratch + sequence * form.scratch[-1]
-            staged_x, staged_output, cells, hidden, staged_hidden, projected = (own + at for at in form.scratch[:-1])
-            output = projected if form.projected else hidden
             states = [
                 (output_state + sequence * (form.outputs * self.state.size), output, self.state, form.outputs),
                 (cell_state + sequence * (form.cells * self.cell.size), cells, self.cell, form.cells),

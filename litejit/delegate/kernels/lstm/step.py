@@ -27,9 +27,9 @@ class LstmStep(Step):
         form, (outer, inner, _) = kernel.form, parts.x.shape
         self.rows, steps = (inner, outer) if node.op.time_major else (outer, inner)
         self._strides = (1, steps, inner) if node.op.time_major else (inner, steps, 1)
-        scratch = Tensor("scratch", UINT8, (self.rows, form.scratch[-1]))
+        self.scratch = (Tensor("vectors", UINT8, (form.scratch[-1],)),)
         self.nodes, self.inputs = (node,), tuple(node.operands)
-        self.outputs = node.output, parts.output_state, parts.cell_state, scratch
+        self.outputs = node.output, parts.output_state, parts.cell_state
 
         owner, tensors = parts.gates[OUTPUT].recurrent, (*node.inputs, *node.outputs, *node.intermediates)
         key = isa, node.op, *(t if t is None or t.constant else t.quantization for t in tensors if t is not owner)
@@ -42,7 +42,7 @@ class LstmStep(Step):
         self.label = f"lstm x{isa.lanes}"
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        places = map(at, (self.nodes[0].input(), *self.outputs))
+        places = map(at, (self.nodes[0].input(), *self.outputs, *self.scratch))
         yield Call(self._kernel, (*places, *self._constants, rows.start, rows.stop, *self._strides))
 
 

@@ -34,7 +34,7 @@ class Reduce(Kernel):
 
     def emit(self, k: Function, isa: Isa) -> None:
         fold, source, target = self.fold, k.pointer(), k.pointer()
-        parameters, total_count = fold.parameters(k.pointer()), k.integer()
+        parameters, share = fold.parameters(k.pointer()), 1 / k.integer().to(fold.real)
         results = Nest(k, [1] * self.kept + ([self.channels] if self.channels else []))
         values, count, stride = Nest(k, [1] * self.folded), k.integer(), k.integer()
         starts = cover(self.channels, self.lanes) if self.channels else [0]
@@ -55,7 +55,7 @@ class Reduce(Kernel):
                     fold.accumulate_run(totals[0], count, self.short, run)
             for start, total in zip(starts, totals, strict=True):
                 value = total.value if self.channels else total.value.reduce(fold.combine).splat(1)
-                (target + start * fold.target.size).store(fold.finish(isa, value, total_count, parameters))
+                (target + start * fold.target.size).store(fold.finish(isa, value, share, parameters))
 
 
 class ReduceStep(Step):

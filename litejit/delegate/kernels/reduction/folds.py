@@ -12,7 +12,23 @@ from typing import ClassVar
 import numpy as np
 
 from litejit.delegate.context import restore
-from litejit.delegate.dsl import Function, Ptr, Type, Var, Vec, concat, f32, f64, i16, i32, i64, maximum, minimum, u16
+from litejit.delegate.dsl import (
+    Function,
+    Ptr,
+    Type,
+    Var,
+    Vec,
+    concat,
+    f32,
+    f64,
+    fma,
+    i16,
+    i32,
+    i64,
+    maximum,
+    minimum,
+    u16,
+)
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.loops import power_below
 from litejit.delegate.kernels.rescale import rescale
@@ -45,17 +61,23 @@ class Fold(ABC):
         return self.partial
 
     @property
+    def real(self) -> Type:
+        """The type of `finish`'s share."""
+        return f32
+
+    @property
     @abstractmethod
     def identity(self) -> float: ...
 
     @abstractmethod
     def combine(self, a: Vec, b: Vec) -> Vec: ...
 
-    def lift(self, isa: Isa, place: Ptr, lanes: int, index: Vec) -> Vec:
+    def lift(self, isa: Isa, place: Ptr, lanes: int, index: Vec | None = None) -> Vec:
         """The values at `place`, whose positions along the folded axis are `index`, as `partial`."""
         return isa.convert(place.load(self.source, lanes), self.partial)
 
-    def finish(self, isa: Isa, total: Vec, count: Vec, parameters: Sequence[Vec]) -> Vec:
+    def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
+        """`share` is 1 / the number of values in the total."""
         return isa.convert(total, self.target)
 
     def parameters(self, place: Ptr) -> list[Vec]:
@@ -144,7 +166,7 @@ class RescaledSum(Sum):
 
     parameter_count = 4
 
-    def finish(self, isa: Isa, total: Vec, count: Vec, parameters: Sequence[Vec]) -> Vec:
+    def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
         offset, mantissa, exponent, zero = parameters
         low, high = (zero.like(limit) - zero for limit in limits(self.target))
         parts = (total.part(start, isa.lanes) + offset for start in range(0, len(total), isa.lanes))
@@ -156,16 +178,26 @@ class RescaledSum(Sum):
 class Average(Sum):
     """Takes the least and greatest result, and what storage adds to the inputs and to the outputs."""
 
+    precise: bool = False
     parameter_count = 4
 
-    def finish(self, isa: Isa, total: Vec, count: Vec, parameters: Sequence[Vec]) -> Vec:
+    @classmethod
+    def of(cls, source: Type, target: Type, count: int) -> Average:
+        return cls(source, target, not source.floating and (source.size > 1 or count > 1024))
+
+    @property
+    def real(self) -> Type:
+        return f64 if self.precise else f32
+
+    def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
         low, high, source_shift, target_shift = parameters
         if total.type.floating:
-            return isa.convert((total * (1 / count.to(f32))).clamp(low, high), self.target)
-        total -= source_shift * count.to(i32)
-        # The extra half keeps the quotient well away from whole numbers, so that a float64 product truncates exactly.
-        quotient = ((abs(total).to(f64) + ((count >> 1).to(f64) + 0.5)) * (1 / count.to(f64))).to(i32)
-        return ((total < 0).select(-quotient, quotient).clamp(low, high) + target_shift).to(self.target)
+            return isa.convert((total * share).clamp(low, high), self.target)
+        # The nudge is more than the float error, 1.3 * 2^-14 in an f32, and with it less than the 1 / (2 * count) by
+        # which a mean that is no tie misses one.
+        mean = fma(total.to(self.real), share, -source_shift.to(self.real))
+        half = mean.like(0.5 + (2**-30 if self.precise else 2**-13)).apply("copysign", mean)
+        return ((mean + half).to(i32).clamp(low, high) + target_shift).to(self.target)
 
 
 @dataclass(frozen=True)
@@ -183,7 +215,7 @@ class Extreme(Fold):
     def combine(self, a: Vec, b: Vec) -> Vec:
         return (maximum if self.greatest else minimum)(a, b)
 
-    def finish(self, isa: Isa, total: Vec, count: Vec, parameters: Sequence[Vec]) -> Vec:
+    def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
         result = total.clamp(*parameters)
         return isa.convert(result, self.target) if result.type.floating else restore(result, self.target)
 
@@ -220,8 +252,11 @@ class Position(Fold):
     def combine(self, a: Vec, b: Vec) -> Vec:
         return maximum(a, b)
 
-    def lift(self, isa: Isa, place: Ptr, lanes: int, index: Vec) -> Vec:
-        value = place.load(self.source, lanes)
+    def lift(self, isa: Isa, place: Ptr, lanes: int, index: Vec | None = None) -> Vec:
+        assert index is not None
+        return self.key_of(isa, place.load(self.source, lanes), index)
+
+    def key_of(self, isa: Isa, value: Vec, index: Vec) -> Vec:
         if value.type.floating:
             real = isa.convert(value, f32) if self.greatest else -isa.convert(value, f32)
             magnitude = real.view(i32) & INT32_MAX
@@ -235,7 +270,7 @@ class Position(Fold):
             rank = rank if self.greatest else ~rank
         return rank << self._index_bits | index.to(self.key) ^ ((1 << self._index_bits) - 1)
 
-    def finish(self, isa: Isa, total: Vec, count: Vec, parameters: Sequence[Vec]) -> Vec:
+    def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
         return self.index(total).to(self.target)
 
     def index(self, key: Vec) -> Vec:

@@ -7,29 +7,15 @@ from dataclasses import dataclass
 
 from litejit import ops
 from litejit.delegate.context import Context, restore
-from litejit.delegate.dsl import Function, Ptr, Type, Var, Vec, i64, minimum
+from litejit.delegate.dsl import Function, Type, i64
 from litejit.delegate.isa import Isa
+from litejit.delegate.kernels.heap import HIGHEST, LOWEST, Heap
 from litejit.delegate.kernels.reduction import folds
 from litejit.delegate.kernels.reduction.axes import too_wide_for_keys
 from litejit.delegate.kernels.rules import lowers
 from litejit.delegate.plan import Call, Kernel, Locator, Step
 from litejit.graph import Node, Tensor
 from litejit.ops.dtypes import INT64
-
-_LOWEST, _HIGHEST = folds.limits(i64)
-
-
-def _replace_root(k: Function, heap: Ptr, size: Vec, key: Vec) -> None:
-    """Entries count from 1, and the one after the last holds the highest key, so that no child is missing."""
-    parent = Var(k.index(1))
-    with k.forever() as leave_if:
-        child = parent.value * 2
-        leave_if(child > size)
-        left, right = (heap + child * 8).load(i64), (heap + child * 8 + 8).load(i64)
-        leave_if(key <= minimum(left, right))
-        (heap + parent.value * 8).store(minimum(left, right))
-        parent.value = child + (right < left).to(i64)
-    (heap + parent.value * 8).store(key)
 
 
 @dataclass(frozen=True)
@@ -38,22 +24,23 @@ class Top(Kernel):
     target: Type
 
     def emit(self, k: Function, isa: Isa) -> None:
-        source, values, indices, heap = (k.pointer() for _ in range(4))
+        source, values, indices, memory = (k.pointer() for _ in range(4))
         rows, count, size = k.integer(), k.integer(), k.integer()
         keys, type = self.keys, self.keys.source
+        heap = Heap(memory, size)
         with k.loop(rows) as row:
             line = source + row * count * type.size
             with k.loop(size + 2) as entry:
-                (heap + entry * 8).store((entry > size).select(entry.like(_HIGHEST), _LOWEST))
+                heap.entry(entry).store((entry > size).select(entry.like(HIGHEST), LOWEST))
             with k.loop(count) as index:
                 key = keys.lift(isa, line + index * type.size, 1, index).lane(0)
-                with k.when(key > (heap + 8).load(i64)):
-                    _replace_root(k, heap, size, key)
+                with k.when(key > heap.root):
+                    heap.replace(key)
             with k.loop(size) as taken:
-                place, index = (row + 1) * size - 1 - taken, keys.index((heap + 8).load(i64))
+                place, index = (row + 1) * size - 1 - taken, keys.index(heap.root)
                 (values + place * type.size).store(restore((line + index * type.size).load(type), self.target))
                 (indices + place * keys.target.size).store(index.to(keys.target))
-                _replace_root(k, heap, size, k.constant(i64, _HIGHEST))
+                heap.replace(HIGHEST)
 
 
 class TopStep(Step):
@@ -63,13 +50,14 @@ class TopStep(Step):
         self._kernel, self._sizes = Top(keys, context.stored(values)), (x.shape[-1], values.shape[-1])
         self.rows = x.size // x.shape[-1]
         self.nodes, self.inputs = (node,), tuple(node.operands)
-        self.outputs = values, indices, Tensor("heap", INT64, (self.rows, values.shape[-1] + 2))
+        self.outputs = node.outputs
+        self.scratch = (Tensor("heap", INT64, (values.shape[-1] + 2,)),)
         self.label = "top"
         self.cycles = 4 * x.size + 200 * values.size
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         places = (at(t) + t.nbytes // self.rows * rows.start for t in (self.nodes[0].input(), *self.outputs))
-        yield Call(self._kernel, (*places, len(rows), *self._sizes))
+        yield Call(self._kernel, (*places, at(self.scratch[0]), len(rows), *self._sizes))
 
 
 @lowers(ops.TopkV2, refusal=too_wide_for_keys)
