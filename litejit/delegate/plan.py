@@ -67,6 +67,7 @@ class Stream(NamedTuple):
     weights: Address
     size: int
     slots: int = 0
+    spare: tuple[Address, int] | None = None  # bytes of a large tensor to prefetch, if no weights need it
 
 
 class Call(NamedTuple):

@@ -55,6 +55,10 @@ def with_prefetching(calls: Sequence[Call], offsets: Mapping[Buffer, int]) -> It
         fetched = max(fetched, run.position)
         wanted = 0 if cached else max(0, min(read.stop + WINDOW, run.end) - fetched)
         pace = min(LINE, ceil_div(wanted, call.stream.slots))
+        if not pace and call.stream.spare:
+            address, size = call.stream.spare
+            yield call._replace(arguments=(address, min(LINE, ceil_div(size, call.stream.slots)), *call.arguments))
+            continue
         start = run.offset + fetched - run.position if pace else 0
         yield call._replace(arguments=(_WEIGHTS + start, pace, *call.arguments))
         fetched += min(wanted, pace * call.stream.slots)

@@ -62,7 +62,7 @@ def _by_constant(maker, kind, second):
 def test_one_constant_matrix_is_packed_while_compiling(isa, kind, second, packs):
     case = Case(kind, _by_constant, kind, second)
     assert labels(case.graph, isa).count("copy") == 1 + packs  # the first transposes the other operand
-    check(case, isa)
+    harness.check(case.graph, isa, case.inputs)  # not the oracle, which gets adj_x wrong for int16
 
 
 @pytest.mark.parametrize(

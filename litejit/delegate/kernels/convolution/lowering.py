@@ -102,11 +102,11 @@ def lower(parts: Sequence[Part], context: Context) -> list[Step]:
     if len(parts) == 1:
         parts = [parts[0]._replace(layer=parts[0].layer.stacked())]
     first = parts[0].layer
-    source = _source(first, parts[0].dot, context)
+    source = source_of(first, parts[0].dot, context)
     steps: list[Step] = [] if source.tensor is first.input else [StageStep(first, source, context)]
     for position, (layer, tail, dot, output, gemm) in enumerate(parts, 1):
         if position < len(parts):
-            target = _source(parts[position].layer, parts[position].dot, context)
+            target = source_of(parts[position].layer, parts[position].dot, context)
         else:
             target = Rows.of_result(layer, tail, context)
         step = DepthwiseStep if _runs_depthwise(layer) else gemm
@@ -115,7 +115,7 @@ def lower(parts: Sequence[Part], context: Context) -> list[Step]:
     return steps
 
 
-def _source(layer: Layer, dot: Dot, context: Context) -> Rows:
+def source_of(layer: Layer, dot: Dot, context: Context) -> Rows:
     """What a layer's kernel reads: its input as it lies, if that will do."""
     window, x = layer.horizontal, layer.input
     if _runs_depthwise(layer):

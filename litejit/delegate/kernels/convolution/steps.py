@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from litejit.delegate.chains import share
+from litejit.delegate.driver import Region
 from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels.convolution import tiling
 from litejit.delegate.kernels.convolution.blocks import Packed, pack
@@ -23,6 +24,8 @@ from litejit.graph import Tensor
 CHUNK_SIZE = 256 * 1024  # bytes of input and output that stay in cache while every block of channels passes over them
 CHUNK_PIXELS = 96  # but enough pixels to pay for reading the weights again
 PREFETCHED = 8 * 1024  # bytes of weights from which a layer prefetches
+FAR = 2 * 1024 * 1024  # bytes from which a tensor is worth prefetching too
+LEAD = 16 * 1024  # and how far ahead, where it is passed over only once
 
 
 class LayerStep(RowStep):
@@ -124,11 +127,22 @@ class GemmStep(LayerStep):
             slots = len(columns) * ceil_div(len(chunk) * width, kernel.pixels) * kernel.slots
             start = offset + (chunk.start - rows.start) * self.target.layout.row
             output = self.output.arguments(at(self.target.tensor), start, at)
-            yield Call(
-                kernel,
-                (*self._operands(image, chunk.start, columns, at), count, *output),
-                self.packed.stream(columns, slots),
-            )
+            operands = self._operands(image, chunk.start, columns, at)
+            stream = self.packed.stream(columns, slots)._replace(spare=self._coming(operands[0], output[0], len(chunk)))
+            yield Call(kernel, (*operands, count, *output), stream)
+
+    def _coming(self, x: Address, y: Address, rows: int) -> tuple[Address, int] | None:
+        """The next rows of the input or of the output, whichever has more bytes to come from beyond the caches."""
+        sides = (self.source, x, rows * self.layer.vertical.stride), (self.target, y, rows)
+        far = [
+            (address, count * side.row_size)
+            for side, address, count in sides
+            if side.tensor.nbytes > FAR and address.buffer.region != Region.SCRATCH
+        ]
+        if not far:
+            return None
+        address, size = max(far, key=lambda part: part[1])
+        return address + (size if self.columns > 1 else LEAD), size
 
 
 class DepthwiseStep(LayerStep):

@@ -10,6 +10,7 @@ from litejit.delegate.plan import ceil_div
 
 LATENCY = 4.5  # cycles before a sum can take its next product
 LOADS_PER_CYCLE = 1.1  # two can issue, but tiles that need more than this were measured to be slower
+LOAD_CYCLES = 0.3  # what a load costs even so, since operands come from the second-level cache
 ISSUES_PER_CYCLE = 4
 TILE_CYCLES = 8  # to enter and leave a tile's loops
 LONG_RUN = 840  # pixels; a multiple of every likely tile
@@ -41,7 +42,7 @@ def gemm_tile(isa: Isa, dot: Dot, steps: int, vectors: int, width: int, group: i
         step = max(
             dot.step_cycles(pixels, across), LATENCY, loads / LOADS_PER_CYCLE, (sums + loads + 4) / ISSUES_PER_CYCLE
         )
-        return steps * (step + 0.03 * loads + 0.02 * across) + 1.5 * sums + TILE_CYCLES
+        return steps * (step + LOAD_CYCLES * loads + 0.02 * across) + 1.5 * sums + TILE_CYCLES
 
     def tile(pixels: int, across: int) -> Tile:
         whole, rest = divmod(width, pixels)

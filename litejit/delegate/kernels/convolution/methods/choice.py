@@ -13,7 +13,7 @@ from litejit.delegate.kernels.convolution.dots import integer_dot
 from litejit.delegate.kernels.convolution.halves import halved
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.lowering import Part
-from litejit.delegate.kernels.convolution.methods import grouped, half, hybrid, late, wide, winograd
+from litejit.delegate.kernels.convolution.methods import compact, deep, grouped, half, hybrid, late, wide, winograd
 from litejit.delegate.kernels.rules import lowers
 from litejit.delegate.plan import Step
 from litejit.delegate.rewrites.padding import PaddedConv2D, PaddedDepthwiseConv2D
@@ -66,6 +66,8 @@ def lower(group: Sequence[Node], context: Context) -> list[Step]:
         layers = lowering.split(group)
         if len(layers) == 1 and winograd.pays(layers[0][0], context.isa):
             return winograd.lower(*layers[0], context)
+        if len(layers) == 1 and deep.pays(layers[0][0]):
+            return deep.lower(*layers[0], _usual, context)
         if grouped.pays(layers[0][0], context.isa.lanes):
             copy, layer = grouped.spread(layers[0][0], context)
             steps, layers = [copy], [(layer, tail)]
@@ -78,4 +80,4 @@ def lower(group: Sequence[Node], context: Context) -> list[Step]:
 def _usual(layer: Layer, tail: Sequence[Node], context: Context) -> Part:
     if context.precision == "half" and context.isa.half_dot and half.pays(layer):
         return half.part(layer, tail, context.isa.half_dot)
-    return Part(layer, tail, integer_dot(layer, context.isa) if layer.quantized else context.isa.float_dot)
+    return Part(layer, tail, (integer_dot if layer.quantized else compact.float_dot)(layer, context.isa))

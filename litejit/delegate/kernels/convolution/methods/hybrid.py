@@ -47,15 +47,18 @@ class QuantizeRows(Kernel):
         source, target, ranges, rows, length = k.pointer(), k.pointer(), k.pointer(), k.integer(), k.integer()
         with k.loop(rows) as row:
             x, y = source + row * length * self.source.size, target + row * length * self.target.size
-            low, high, poison = self._extremes(isa, x, length)
-            scale, inverse, zero = _asymmetric(low, high) if self.asymmetric else _symmetric(low, high)
-            stored_zero = zero.like(0) if self.target is i16 else zero + (0 if self.target.signed else 128)
-            (ranges + row * 8).store(scale + poison)
-            (ranges + row * 8 + 4).store(stored_zero)
-            least, most = ((bound - zero).to(f32).splat(isa.lanes) for bound in (-127 - self.asymmetric, 127))
-            for start, count in _pieces(length, isa.lanes):
-                steps = minimum(maximum(least, self._load(isa, x, start, count) * inverse), most)
-                (y + start * self.target.size).store((maths.round_away(steps) + stored_zero).to(self.target), count)
+            self.row(isa, x, y, ranges + row * 8, length)
+
+    def row(self, isa: Isa, x: Ptr, y: Ptr, stored_range: Ptr, length: Vec) -> None:
+        low, high, poison = self._extremes(isa, x, length)
+        scale, inverse, zero = _asymmetric(low, high) if self.asymmetric else _symmetric(low, high)
+        stored_zero = zero.like(0) if self.target is i16 else zero + (0 if self.target.signed else 128)
+        stored_range.store(scale + poison)
+        (stored_range + 4).store(stored_zero)
+        least, most = ((bound - zero).to(f32).splat(isa.lanes) for bound in (-127 - self.asymmetric, 127))
+        for start, count in _pieces(length, isa.lanes):
+            steps = minimum(maximum(least, self._load(isa, x, start, count) * inverse), most)
+            (y + start * self.target.size).store((maths.round_away(steps) + stored_zero).to(self.target), count)
 
     def _load(self, isa: Isa, row: Ptr, start: Vec, count: Vec | None) -> Vec:
         return isa.convert((row + start * self.source.size).load(self.source, isa.lanes, count), f32)
