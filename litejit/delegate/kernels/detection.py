@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import chain
 
 import numpy as np
 
@@ -198,7 +199,7 @@ class DetectStep(Step):
             for x, type in zip(self._sources, types, strict=True)
         ]
         options = op.nms_score_threshold, op.nms_iou_threshold, op.y_scale, op.x_scale, op.h_scale, op.w_scale
-        self._parameters = constant(np.append(storage, options).astype(np.float32))
+        self._parameters = constant(np.array([*chain(*storage), *options], np.float32))
         quota = op.detections_per_class if regular else op.max_detections
         self._sizes = anchors, op.max_detections, quota, node.output.shape[1]
         self.label, self.cycles = "detect", 20 * self.rows * self.scratch[0].size

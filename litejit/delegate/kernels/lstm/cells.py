@@ -1,4 +1,4 @@
-"""The arithmetic of float and of integer LSTMs."""
+"""The arithmetic of float, hybrid and integer LSTMs."""
 
 from __future__ import annotations
 
@@ -11,10 +11,12 @@ from functools import cache
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.dsl import Ptr, Vec, f32, fma, i16, i32
+from litejit.delegate.dsl import Ptr, Type, Vec, f32, fma, i16, i32
 from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels import maths
-from litejit.delegate.kernels.lstm.sequence import CELL, Lstm
+from litejit.delegate.kernels.convolution.methods.hybrid import QuantizeRows
+from litejit.delegate.kernels.convolution.methods.scaled import pair_dot
+from litejit.delegate.kernels.lstm.sequence import CELL, Lstm, Product
 from litejit.delegate.kernels.rescale import rescale, rounding_shift
 from litejit.ops.fused import RANGES
 from litejit.ops.lstm_integer import GATE_INTEGER_BITS, IntegerCell
@@ -48,6 +50,19 @@ class FloatLstm(Lstm):
 
     def _activate(self, x: Vec) -> Vec:
         return maths.tanh(x) if self.activation == ops.Activation.TANH else x.clamp(*RANGES[self.activation])
+
+
+@dataclass(frozen=True)
+class HybridLstm(FloatLstm):
+    """8-bit weights, for which each vector of inputs is quantized with a scale of its own."""
+
+    asymmetric: bool
+
+    def dot(self, isa: Isa) -> Dot:
+        return pair_dot(isa)
+
+    def stage(self, isa: Isa, source: Ptr, type: Type, staged: Ptr, count: int) -> None:
+        QuantizeRows(type, i16, self.asymmetric).row(isa, source, staged, staged + Product.SCALE, source.k.index(count))
 
 
 class _At(IntEnum):

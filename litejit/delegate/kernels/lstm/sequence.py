@@ -13,7 +13,7 @@ from itertools import accumulate
 import numpy as np
 
 from litejit.delegate.context import restore
-from litejit.delegate.dsl import Function, Ptr, Type, Var, Vec
+from litejit.delegate.dsl import Function, Ptr, Type, Var, Vec, f32
 from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels.loops import power_below, tiles
 from litejit.delegate.plan import LINE, Kernel, ceil_div, round_up
@@ -28,6 +28,15 @@ def by_block(rows: Sequence[np.ndarray], lanes: int) -> np.ndarray:
     return stacked.reshape(len(rows), -1, lanes, *rows[0].shape[1:]).swapaxes(0, 1)
 
 
+def _transfer(isa: Isa, source: Ptr, before: Type, target: Ptr, after: Type, count: int) -> None:
+    lanes = min(isa.lanes, power_below(count))
+    with tiles(source.k, count, lanes) as at:
+        value = (source + at * before.size).load(before, lanes)
+        if before.size == 1:
+            value = restore(value, after if after.size == 1 else isa.byte)
+        (target + at * after.size).store(value.to(after))
+
+
 @dataclass(frozen=True)
 class Product:
     """`count` matrices times one vector of `depth` inputs, for a block of `lanes` rows of each."""
@@ -36,26 +45,39 @@ class Product:
     lanes: int
     count: int
     depth: int
+    scaled: bool  # integer sums stand for floats; the inputs' scale lies at `SCALE` from them
 
-    def pack(self, matrices: Sequence[np.ndarray], biases: Sequence[np.ndarray]) -> np.ndarray:
-        """For each block, the biases and then the weights in the order in which `sums` reads them."""
+    SCALE = -8
+
+    def pack(self, matrices: Sequence[np.ndarray], biases: Sequence[np.ndarray], scales: Sequence[float]) -> np.ndarray:
+        """For each block: the biases, the weights in the order in which `sums` reads them, and any scales."""
         dot = self.dot
         weights = by_block([np.pad(matrix, [(0, 0), (0, -self.depth % dot.depth)]) for matrix in matrices], self.lanes)
         weights = weights.reshape(len(weights), self.count * self.lanes, -1, dot.depth).swapaxes(1, 2)
-        parts = by_block(biases, self.lanes).astype(dot.accumulator.dtype), weights.astype(dot.weights.dtype)
+        parts = [by_block(biases, self.lanes).astype(self.result.dtype), weights.astype(dot.weights.dtype)]
+        parts += [np.tile(np.array(scales, np.float32), (len(weights), 1))] * self.scaled
         return np.hstack([np.ascontiguousarray(part).reshape(len(weights), -1).view(np.uint8) for part in parts])
+
+    @property
+    def result(self) -> Type:
+        return f32 if self.scaled else self.dot.accumulator
 
     def sums(self, k: Function, packed: Ptr, block: Vec, inputs: Ptr) -> list[Vec]:
         dot, lanes, groups = self.dot, self.lanes, ceil_div(self.depth, self.dot.depth)
         bias_size, size = lanes * dot.accumulator.size, lanes * dot.depth * dot.weights.size
-        packed += block * (self.count * (bias_size + groups * size))
-        sums = [Var((packed + at * bias_size).load(dot.accumulator, lanes)) for at in range(self.count)]
+        scales_at = self.count * (bias_size + groups * size)
+        packed += block * (scales_at + 4 * self.count * self.scaled)
+        biases = [(packed + at * bias_size).load(self.result, lanes) for at in range(self.count)]
+        sums = [Var(k.constant(dot.accumulator, 0, lanes) if self.scaled else bias) for bias in biases]
         with k.loop(groups) as group:
             x = dot.broadcast(inputs + group * dot.group_size, lanes)
             weights = packed + self.count * bias_size + group * (self.count * size)
             for at, total in enumerate(sums):
                 total.value = dot.accumulate(total.value, x, (weights + at * size).load(dot.weights, lanes * dot.depth))
-        return [total.value for total in sums]
+        if not self.scaled:
+            return [total.value for total in sums]
+        scales = ((packed + scales_at + 4 * at).load(f32) * (inputs + self.SCALE).load(f32) for at in range(self.count))
+        return [total.value.to(f32) * scale + bias for total, scale, bias in zip(sums, scales, biases, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -69,16 +91,11 @@ class Form:
     peepholes: tuple[int, ...]  # the gates that have one
     projected: bool
 
-    def products(self, dot: Dot, lanes: int) -> list[Product]:
-        """With the input, with the last output, and of the projection."""
-        shapes = (len(self.gates), self.depth), (len(self.gates), self.outputs), (1, self.cells)
-        return [Product(dot, lanes, *shape) for shape in shapes]
-
     @property
     def scratch(self) -> list[int]:
-        """Where the working vectors of one sequence start, and where the last ends."""
+        """Where the working vectors of one sequence start, each with room before it for a scale, and where they end."""
         counts = self.depth, self.outputs, self.cells, self.cells, self.cells, self.outputs
-        return list(accumulate((round_up(4 * count, LINE) for count in counts), initial=0))
+        return list(accumulate((round_up(4 * count, LINE) + LINE for count in counts), initial=LINE))
 
 
 @dataclass(frozen=True)
@@ -95,17 +112,7 @@ class Lstm(Kernel):
         x, y, output_state, cell_state, scratch, parameters, peepholes = (k.pointer() for _ in range(7))
         packed = [k.pointer() for _ in range(3)]
         first, stop, batch_stride, steps, step_stride = (k.integer() for _ in range(5))
-        form, dot = self.form, self.dot(isa)
-        products = form.products(dot, isa.lanes)
-
-        def transfer(source: Ptr, before: Type, target: Ptr, after: Type, count: int) -> None:
-            lanes = min(isa.lanes, power_below(count))
-            with tiles(k, count, lanes) as at:
-                value = (source + at * before.size).load(before, lanes)
-                if before.size == 1:
-                    value = restore(value, after if after.size == 1 else isa.byte)
-                (target + at * after.size).store(value.to(after))
-
+        form, products = self.form, self.products(isa)
         staged_x, staged_output, cells, hidden, staged_hidden, projected = (scratch + at for at in form.scratch[:-1])
         output = projected if form.projected else hidden
         with k.loop(stop, first) as sequence:
@@ -114,27 +121,29 @@ class Lstm(Kernel):
                 (cell_state + sequence * (form.cells * self.cell.size), cells, self.cell, form.cells),
             ]
             for kept, working, type, count in states:
-                transfer(kept, type, working, type, count)
+                _transfer(isa, kept, type, working, type, count)
             with k.loop(steps) as step:
                 row = sequence * batch_stride + step * step_stride
-                transfer(x + row * (form.depth * self.source.size), self.source, staged_x, dot.inputs, form.depth)
-                transfer(output, self.state, staged_output, dot.inputs, form.outputs)
+                self.stage(isa, x + row * (form.depth * self.source.size), self.source, staged_x, form.depth)
+                self.stage(isa, output, self.state, staged_output, form.outputs)
                 with k.loop(ceil_div(form.cells, isa.lanes)) as block:
                     sums = (products[n].sums(k, packed[n], block, at) for n, at in enumerate([staged_x, staged_output]))
                     terms = dict(zip(form.gates, zip(*sums, strict=True), strict=True))
                     self._advance(isa, parameters, terms, block, peepholes, cells, hidden)
                 if form.projected:
-                    transfer(hidden, self.state, staged_hidden, dot.inputs, form.cells)
+                    self.stage(isa, hidden, self.state, staged_hidden, form.cells)
                     with k.loop(ceil_div(form.outputs, isa.lanes)) as block:
                         result = self.project(isa, parameters, *products[2].sums(k, packed[2], block, staged_hidden))
                         (projected + block * (isa.lanes * self.state.size)).store(result.to(self.state))
-                transfer(output, self.state, y + row * (form.outputs * self.target.size), self.target, form.outputs)
+                _transfer(
+                    isa, output, self.state, y + row * (form.outputs * self.target.size), self.target, form.outputs
+                )
             for kept, working, type, count in states:
-                transfer(working, type, kept, type, count)
+                _transfer(isa, working, type, kept, type, count)
 
     def _advance(self, isa: Isa, parameters: Ptr, terms: dict[int, tuple[Vec, ...]], block: Vec, *arrays: Ptr) -> None:
         """Update one block of cells and of hidden values, from the sums of its gates."""
-        wide, looking, start = self.dot(isa).accumulator, self.form.peepholes, block * isa.lanes
+        wide, looking, start = terms[FORGET][0].type, self.form.peepholes, block * isa.lanes
         sizes = len(looking) * wide.size, self.cell.size, self.state.size
         peepholes, cells, hidden = (array + start * size for array, size in zip(arrays, sizes, strict=True))
 
@@ -149,6 +158,16 @@ class Lstm(Kernel):
         cell = self.update(parameters, cell, gate(FORGET, cell), admit, gate(CELL, cell))
         cells.store(cell.to(self.cell))
         hidden.store(self.expose(isa, parameters, cell, gate(OUTPUT, cell)).to(self.state))
+
+    def products(self, isa: Isa) -> list[Product]:
+        """With the input, with the last output, and of the projection."""
+        form, dot = self.form, self.dot(isa)
+        shapes = (len(form.gates), form.depth), (len(form.gates), form.outputs), (1, form.cells)
+        return [Product(dot, isa.lanes, *shape, self.cell.floating != dot.inputs.floating) for shape in shapes]
+
+    def stage(self, isa: Isa, source: Ptr, type: Type, staged: Ptr, count: int) -> None:
+        """Make values into the inputs of a product."""
+        _transfer(isa, source, type, staged, self.dot(isa).inputs, count)
 
     @abstractmethod
     def dot(self, isa: Isa) -> Dot: ...

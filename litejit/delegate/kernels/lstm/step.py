@@ -7,15 +7,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import Context, constant, remember, shift
+from litejit.delegate.context import Context, constant, is_8_bit, remember, shift
 from litejit.delegate.dsl import type_of
 from litejit.delegate.isa import Isa
-from litejit.delegate.kernels.lstm.cells import FloatLstm, IntegerLstm
+from litejit.delegate.kernels.convolution.methods.hybrid import DEEPEST
+from litejit.delegate.kernels.lstm.cells import FloatLstm, HybridLstm, IntegerLstm
 from litejit.delegate.kernels.lstm.sequence import OUTPUT, Form, Lstm, by_block
 from litejit.delegate.kernels.rules import lowers
 from litejit.delegate.plan import Call, Locator, Step
 from litejit.graph import Node, Tensor
-from litejit.ops.dtypes import FLOAT32, UINT8
+from litejit.ops.dtypes import FLOAT32, INT8, UINT8
 
 LstmNode = Node[ops.UnidirectionalSequenceLstm]
 
@@ -53,22 +54,22 @@ def _kernel(node: LstmNode, context: Context) -> Lstm:
     form = Form(parts.x.shape[2], parts.cells, parts.outputs, gates, peepholes, parts.projection is not None)
     source, target = context.stored(parts.x), context.stored(node.output)
     layout = form, source, target, type_of(parts.output_state.dtype), type_of(parts.cell_state.dtype)
-    return FloatLstm(*layout, node.op.fused_activation_function) if source.floating else IntegerLstm(*layout)
+    if not source.floating:
+        return IntegerLstm(*layout)
+    if parts.gates[OUTPUT].weights.dtype == FLOAT32:
+        return FloatLstm(*layout, node.op.fused_activation_function)
+    return HybridLstm(*layout, node.op.fused_activation_function, node.op.asymmetric_quantize_inputs)
 
 
 def _constants(node: LstmNode, kernel: Lstm, isa: Isa) -> list[np.ndarray]:
     """The parameters, the peepholes, and the three packed products."""
-    parts, dot, absent = node.op.parts(node), kernel.dot(isa), np.zeros(1)
+    parts, products, absent = node.op.parts(node), kernel.products(isa), np.zeros(1)
     if isinstance(kernel, IntegerLstm):
         cell = node.op.integer_cell(node)
         zero_points = parts.x.quant.zero_point, parts.output_state.quant.zero_point, cell.hidden_zero_point
         parameters, zeros = kernel.parameters(cell), [zero + shift(parts.x, isa.byte) for zero in zero_points]
     else:
         parameters, zeros = FloatLstm.parameters(node.op), [0] * 3
-
-    def bias(matrix: Tensor, given: Tensor | None, zero: int) -> np.ndarray:
-        values = np.zeros(matrix.shape[0], dot.accumulator.dtype) if given is None else given.value
-        return values - zero * matrix.value.sum(1, np.int64) if zero else values
 
     gates = parts.used_gates
     operands = (
@@ -77,11 +78,25 @@ def _constants(node: LstmNode, kernel: Lstm, isa: Isa) -> list[np.ndarray]:
         [(parts.projection, parts.projection_bias)] * kernel.form.projected,
     )
     packed = [
-        product.pack([matrix.value for matrix, _ in pairs], [bias(*pair, zero) for pair in pairs]) if pairs else absent
-        for product, pairs, zero in zip(kernel.form.products(dot, isa.lanes), operands, zeros, strict=True)
+        product.pack(*zip(*(_matrix(*pair, zero) for pair in pairs), strict=True)) if pairs else absent
+        for product, pairs, zero in zip(products, operands, zeros, strict=True)
     ]
-    peepholes = [gate.peephole.value.astype(dot.accumulator.dtype) for gate in gates if gate.peephole]
+    peepholes = [
+        np.multiply(*_values(gate.peephole)).astype(products[0].result.dtype) for gate in gates if gate.peephole
+    ]
     return [parameters, by_block(peepholes, isa.lanes) if peepholes else absent, *packed]
+
+
+def _values(tensor: Tensor) -> tuple[np.ndarray, float]:
+    """With their scale if they are bytes, which are signed whatever their label."""
+    return (tensor.value.view(INT8), float(tensor.quant.scale)) if is_8_bit(tensor) else (tensor.value, 1)
+
+
+def _matrix(weights: Tensor, bias: Tensor | None, zero: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """The weights, a bias that also takes the inputs' stored zero off, and the weights' scale."""
+    matrix, scale = _values(weights)
+    given = np.zeros(len(matrix), np.int32) if bias is None else bias.value
+    return matrix, given - zero * matrix.sum(1, np.int64) if zero else given, scale
 
 
 def _refusal(node: LstmNode) -> str | None:
@@ -91,9 +106,11 @@ def _refusal(node: LstmNode) -> str | None:
         return "its weights are known only at run time"
     if any(gate.norm for gate in parts.used_gates):
         return "layer normalization has no kernel"
-    if parts.x.dtype == FLOAT32 and any(tensor.dtype != FLOAT32 for tensor in filter(None, given)):
-        return "8-bit weights with float inputs have no kernel"
-    return None
+    matrices = [tensor for tensor in filter(None, given) if len(tensor.shape) == 2]
+    if len(set(map(is_8_bit, matrices))) > 1:
+        return "only some of its weights are quantized"
+    deep = is_8_bit(matrices[0]) and max(matrix.shape[1] for matrix in matrices) > DEEPEST
+    return "its sums could pass 32 bits" if deep else None
 
 
 @lowers(ops.UnidirectionalSequenceLstm, refusal=_refusal)
