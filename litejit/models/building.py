@@ -8,19 +8,20 @@ import numpy as np
 import xxhash
 
 from litejit.delegate import cache
-from litejit.format import write
+from litejit.format import read, write
 from litejit.graph import Graph, Module
 from litejit.models.names import Variant, parse
 from litejit.models.pictures import dead_leaves
 from litejit.models.pretrained import Checkpoint, Folder, Preprocessing
 from litejit.models.seeded import seeded
-from litejit.quant import quantize
-from litejit.quant.calibrate import Progress, quietly
+from litejit.quant.calibrate import Progress, calibrate, quietly
 from litejit.quant.convert import Recipe, convert
+from litejit.quant.data import Stream
 from litejit.quant.half import halve_weights
+from litejit.quant.quantizer import quantize_calibrated
 from litejit.quant.scales import SCHEMES
 
-_PICTURES = 28
+_PICTURES, _TWIN_PICTURES = 24, 8
 
 
 def build(name: str) -> bytes:
@@ -55,7 +56,10 @@ def _quantized(checkpoint: Checkpoint, progress: Progress) -> bytes:
     if entry := cache.load(key):
         return base64.b64decode(entry.layout)
     pictures = [preprocessing.normalized(np.asarray(picture)) for picture in dead_leaves(variant.size, _PICTURES)]
-    source = _file(variant, checkpoint.graph(), "ImageNet")
-    content = quantize(source, pictures, scheme=variant.type, progress=progress).content
+    module = read(_file(variant, checkpoint.graph(), "ImageNet"))
+    # Made-up pictures show no objects, so they stir the late layers less than photos do. The twin makes up for it.
+    twin = read(write(checkpoint.twin(np.stack(pictures[:_TWIN_PICTURES]))))
+    calibration = calibrate(module, Stream(module, pictures), progress, twin)
+    content = quantize_calibrated(module, calibration, SCHEMES[variant.type], progress).content
     cache.store(key, cache.Entry(base64.b64encode(content).decode(), programs=[]))
     return content

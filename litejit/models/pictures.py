@@ -17,16 +17,17 @@ def dead_leaves(size: int, count: int) -> Iterator[Image.Image]:
         # Drawn large and then reduced, for smooth edges.
         canvas = _heap(rng, 2 * size).filter(ImageFilter.GaussianBlur(rng.uniform(0, 1.5))).reduce(2)
         shading = sum(
-            _blotches(rng, size, cells) * rng.uniform(0, strength) for cells, strength in ((3, 30), (16, 15), (size, 6))
+            _blotches(rng, size, cells) * max(0, rng.uniform(-0.5, 1)) * strength
+            for cells, strength in ((3, 30), (16, 15), (size, 6))
         )
         yield Image.fromarray(np.clip(np.asarray(canvas) + shading, 0, 255).astype(np.uint8))
 
 
 def _heap(rng: np.random.Generator, size: int) -> Image.Image:
-    canvas = Image.new("RGB", (size, size), "grey")
+    canvas = Image.new("RGB", (size, size), str(rng.choice(["black", "white", "grey", "skyblue"])))
     draw = ImageDraw.Draw(canvas)
-    palette = rng.normal(rng.normal(115, 25), rng.uniform(40, 80), (8, 1)) + rng.normal(0, rng.uniform(10, 50), (8, 3))
-    leaves = int(_LEAVES * rng.uniform(0.1, 1))
+    palette = rng.normal(rng.normal(115, 25), rng.uniform(40, 80), (8, 1)) + rng.normal(0, rng.uniform(5, 40), (8, 3))
+    leaves = int(_LEAVES ** rng.uniform(0.6, 1))
     for radius in np.sort(np.minimum(size * 0.02 / rng.uniform(0, 1, leaves) ** 0.8, size))[::-1]:
         colour = np.clip(palette[rng.integers(len(palette))] + rng.normal(0, 15), 0, 255)
         angles = np.sort(rng.uniform(0, 2 * np.pi, rng.choice([3, 4, 6, 40])))

@@ -15,6 +15,8 @@ from PIL import Image
 from litejit.graph import Graph
 from litejit.models.names import Variant
 from litejit.models.network import CLASSES, Slot, assemble
+from litejit.models.normalizing import normalize
+from litejit.quant.layers import Layer
 
 Folder = str | os.PathLike[str]
 
@@ -26,6 +28,7 @@ REPOSITORIES = {
 }
 _NAMES_REPOSITORY = "microsoft/resnet-50"  # timm's repositories do not name the classes
 _WEIGHTS, _CONFIG = "model.safetensors", "config.json"
+_MOST_GAIN = 10  # on a channel that the pictures hardly move
 _EPSILON = 1e-5  # PyTorch's batch norm
 
 
@@ -70,21 +73,34 @@ class Checkpoint:
         """The float graph, with PyTorch's padding and the batch norms folded in."""
         return assemble(self.variant, self._layer, centred=True)
 
-    def moments(self, slot: Slot) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and standard deviation, over the training set, of what a layer's batch norm gave."""
-        variance = self._array(f"{slot.norm}.running_var", slot.shape[:1])
-        gain, shift = (self._array(f"{slot.norm}.{part}", slot.shape[:1]) for part in ("weight", "bias"))
-        return shift, np.abs(gain) * np.sqrt(variance / (variance + _EPSILON))
+    def twin(self, pictures: np.ndarray) -> Graph:
+        """The graph, rescaled so that on these pictures its batch norms give the means and spreads of ImageNet."""
+        slots: dict[str, Slot] = {}
+
+        def restore(layer: Layer, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            slot, rows = slots[layer.node.output.name], sums.reshape(-1, sums.shape[-1])
+            if slot.norm is None:
+                return np.ones(len(layer.bias)), layer.bias
+            gain, shift, _, variance = self._norm(slot)
+            gains = np.abs(gain) * np.sqrt(variance / (variance + _EPSILON)) / (rows.std(axis=0) + 1e-12)
+            gains = np.minimum(gains, _MOST_GAIN)
+            return gains, shift - rows.mean(axis=0) * gains
+
+        graph = assemble(self.variant, lambda slot: self._layer(slots.setdefault(slot.name, slot)), centred=True)
+        slots["logits"] = slots["classifier"]
+        return normalize(graph, pictures, restore)
 
     def _layer(self, slot: Slot) -> tuple[np.ndarray, np.ndarray]:
-        kernel, channels = self._array(f"{slot.name}.weight", slot.shape), slot.shape[:1]
+        kernel = self._array(f"{slot.name}.weight", slot.shape)
         if slot.norm is None:
-            return kernel, self._array(f"{slot.name}.bias", channels)
-        gain, shift, mean, variance = (
-            self._array(f"{slot.norm}.{part}", channels) for part in ("weight", "bias", "running_mean", "running_var")
-        )
+            return kernel, self._array(f"{slot.name}.bias", slot.shape[:1])
+        gain, shift, mean, variance = self._norm(slot)
         factor = gain / np.sqrt(variance + _EPSILON)
         return kernel * factor[:, None, None, None], shift - mean * factor
+
+    def _norm(self, slot: Slot) -> list[np.ndarray]:
+        parts = "weight", "bias", "running_mean", "running_var"
+        return [self._array(f"{slot.norm}.{part}", slot.shape[:1]) for part in parts]
 
     def _array(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         try:

@@ -8,7 +8,6 @@ from itertools import chain
 
 import numpy as np
 
-from litejit import ops
 from litejit.graph import Graph, Module, Tensor
 from litejit.ops.dtypes import FLOAT32
 from litejit.quant.data import Inputs, Stream
@@ -16,7 +15,7 @@ from litejit.quant.histogram import Histogram
 from litejit.quant.observed import Observed
 from litejit.quant.prepare import float_graph
 from litejit.quant.rules import reals
-from litejit.quant.running import Values, compile_nodes
+from litejit.quant.running import Tracer
 from litejit.quant.sensitivity import sensitivities
 
 # Told the stage, how much of it is done, and how much there is, if that is known.
@@ -67,14 +66,16 @@ class _Reservoir:
         return item
 
 
-def calibrate(module: Module, stream: Stream, progress: Progress) -> Calibration:
+def calibrate(module: Module, stream: Stream, progress: Progress, twin: Module | None = None) -> Calibration:
+    """A `twin` is the same model with other weights, whose values are counted too: it shows what the data does not."""
     progress("Calibrating", 0, stream.total)
     items = iter(stream)
     if (first := next(items, None)) is None:
         raise ValueError("the calibration data is empty, or holds less than one batch")
     graph = float_graph(module, [x.shape for x in first])
     results = tuple(dict.fromkeys(result for output in graph.outputs for result in _results(graph, output)))
-    trace = tracer(module, graph)
+    trace = Tracer(module, graph)
+    traces = [trace, Tracer(twin, float_graph(twin, [x.shape for x in first]))] if twin else [trace]
     histograms = {tensor: Histogram(tensor) for tensor in reals((*graph.inputs, *graph.producers)) if tensor.size}
     rng = np.random.default_rng(0)
     room = max(2, _SAMPLE_BYTES // max(tensor.nbytes for tensor in histograms))
@@ -82,9 +83,10 @@ def calibrate(module: Module, stream: Stream, progress: Progress) -> Calibration
     for count, inputs in enumerate(chain([first], items), 1):
         if shown := inputs if count % _HOLD_EVERY else held_out.offer(inputs):
             sample.offer(shown)
-            values = trace(shown)
-            for tensor, histogram in histograms.items():
-                histogram.add(values[tensor], rng)
+            for run in traces:
+                values = {tensor.index: x for tensor, x in run(shown).items()}
+                for tensor, histogram in histograms.items():
+                    histogram.add(values[tensor.index], rng)
         progress("Calibrating", stream.done, stream.total)
 
     seen = {tensor: histogram.distribution() for tensor, histogram in histograms.items() if histogram.finite}
@@ -93,16 +95,10 @@ def calibrate(module: Module, stream: Stream, progress: Progress) -> Calibration
     found = sensitivities(graph, results, map(trace, spread_over(sample.items, _GRADIENTS)))
 
     def examples(reservoir: _Reservoir) -> list[Example]:
+        trace.model.reset()  # a model with state is judged from its start, on the same inputs in the same order
         return [Example(inputs, list(map(trace(inputs).__getitem__, results))) for inputs in reservoir.items]
 
     return Calibration(Observed(graph, results, seen, found), count, examples(sample), examples(held_out))
-
-
-def tracer(module: Module, graph: Graph) -> Callable[[Inputs], Values]:
-    """A function from a graph's inputs to all the values that it computes."""
-    tensors = [y for node in graph.nodes if not isinstance(node.op, ops.VarHandle) for y in node.outputs]
-    run = compile_nodes(module, graph.nodes, graph.inputs, tensors)
-    return lambda inputs: dict(zip([*graph.inputs, *tensors], [*inputs, *run(inputs)], strict=True))
 
 
 def spread_over(items: list[Inputs], count: int) -> list[Inputs]:

@@ -11,11 +11,11 @@ import numpy as np
 
 from litejit import ops
 from litejit.graph import Graph, Module, Node, Tensor
-from litejit.quant.calibrate import Example, tracer
+from litejit.quant.calibrate import Example
 from litejit.quant.convert import Converted
 from litejit.quant.data import Inputs
 from litejit.quant.observed import Observed
-from litejit.quant.running import compile_nodes, stored
+from litejit.quant.running import Tracer, compile_nodes, stored
 from litejit.quant.sensitivity import gradients
 
 _LEAST_NOISE = 1e-15  # beyond float32, so that an exact result has a finite figure
@@ -52,10 +52,11 @@ class Judge:
     def __init__(self, module: Module, graph: Graph, results: Sequence[Tensor]) -> None:
         forms = {tensor.index: tensor for tensor in (*graph.inputs, *graph.producers, *graph.outputs)}
         self._inputs, self._results = graph.inputs, [forms[tensor.index] for tensor in results]
-        self._run = compile_nodes(module, graph.nodes, graph.inputs, self._results)
+        self._model = compile_nodes(module, graph.nodes, graph.inputs, self._results)
 
     def accuracy(self, examples: Sequence[Example]) -> Accuracy:
-        found = [self._run(list(map(stored, example.inputs, self._inputs))) for example in examples]
+        self._model.reset()
+        found = [self._model.run(list(map(stored, example.inputs, self._inputs))) for example in examples]
         return compare(
             [np.stack(column) for column in zip(*(example.results for example in examples), strict=True)],
             list(map(ops.dequantize, map(np.stack, zip(*found, strict=True)), self._results)),
@@ -75,7 +76,7 @@ def layer_noise(
     outputs = [y for node in pairs.values() for y in node.outputs]
     if not pairs:
         return {}
-    run, trace = compile_nodes(module, pairs.values(), operands, outputs), tracer(module, observed.graph)
+    run, trace = compile_nodes(module, pairs.values(), operands, outputs).run, Tracer(module, observed.graph)
     noise: dict[Node, float] = defaultdict(float)
     rng = np.random.default_rng(0)
     for values in map(trace, sample):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from litejit import ops
 from litejit.delegate.rewrites.folding import fold_into_producers
 from litejit.graph import Graph, Module, Node, Shape, Tensor
-from litejit.ops.dtypes import FLOAT16, FLOAT32, FLOATS, QUANTIZED
+from litejit.ops.dtypes import FLOAT16, FLOAT32, QUANTIZED
 
 
 def check_float(module: Module) -> None:
@@ -36,7 +36,7 @@ def float_graph(module: Module, input_shapes: Sequence[Shape]) -> Graph:
         else:
             nodes.append(replace(node, op=ops.Cast()) if isinstance(node.op, ops.Dequantize) else node)
     graph = substitute(replace(module.main, nodes=tuple(nodes)), tensors)
-    if not any(tensor.dtype in FLOATS for node in graph.nodes for tensor in node.operands):
+    if not any(tensor.dtype == FLOAT32 and tensor.size for tensor in graph.producers):
         raise ValueError("the model computes nothing in float, so there is nothing to quantize")
     return fold_into_producers(graph)
 

@@ -71,9 +71,20 @@ def quantize(
     _check_options(scheme, min_snr, widen_to)
     module = open_source(model).module
     check_float(module)
-    job = _Job(module, calibrate(module, Stream(module, calibration, mean, std), progress), progress)
-    dtype, seen = SCHEMES[scheme], job.calibration.observed
+    calibrated = calibrate(module, Stream(module, calibration, mean, std), progress)
+    return quantize_calibrated(module, calibrated, SCHEMES[scheme], progress, float_io, min_snr, WIDER_TYPES[widen_to])
 
+
+def quantize_calibrated(
+    module: Module,
+    calibration: Calibration,
+    dtype: np.dtype,
+    progress: Progress,
+    float_io: bool = False,
+    min_snr: float | None = None,
+    wider: np.dtype = FLOAT32,
+) -> Quantized:
+    job, seen = _Job(module, calibration, progress), calibration.observed
     progress("Choosing ranges", 0, None)
     plain = job.plain(seen, Recipe(dtype, extremes(seen), float_io))
     tuned = _equalized(seen, dtype)
@@ -81,13 +92,13 @@ def quantize(
     best = max(job.fitted(tuned, recipe), plain, key=lambda attempt: attempt.accuracy.snr)
     noise = job.noise(best)
     if min_snr is not None and best.accuracy.snr < min_snr:
-        best = job.widened(best, noise, WIDER_TYPES[widen_to], min_snr)
+        best = job.widened(best, noise, wider, min_snr)
 
     report = Report(
-        held_out=best.accuracy if job.calibration.held_out else None,
-        fitted=best.judge.accuracy(job.calibration.sample),
+        held_out=best.accuracy if calibration.held_out else None,
+        fitted=best.judge.accuracy(calibration.sample),
         baseline=plain.accuracy,
-        inputs=job.calibration.count,
+        inputs=calibration.count,
         layers=rank_layers(best.converted, noise),
         float_graphs=len(module.graphs) - 1,
     )

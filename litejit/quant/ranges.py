@@ -15,9 +15,11 @@ _FACTORS = 2.0 ** (np.arange(-32, 9) / 8)  # the ends that are tried, as multipl
 _CLIP_COST = 2  # clipping errs one way, so unlike rounding it does not average out
 _POINTS = 512  # of the histogram into which the channels are merged
 
-# New inputs pass the extremes of the calibration data, so the error is also taken with all values this much larger.
-_GROWTH = np.array([1.0, 1.15, 1.3])
+# New inputs pass the extremes of the calibration data, so the error is also taken with all values larger by these
+# shares, and by up to three times as much where few values were seen.
+_GROWTH = np.array([0, 0.15, 0.3])
 _GROWTH_ODDS = np.array([0.6, 0.3, 0.1])
+_RESULT_HEADROOM = 1.5
 
 
 def extremes(observed: Observed) -> dict[Tensor, Range]:
@@ -30,7 +32,7 @@ def choose_ranges(observed: Observed) -> dict[Tensor, Range]:
         producer = graph.producers.get(tensor)
         if tensor in observed.results:
             # The rare large values of a result are the ones that its user looks for.
-            span = Range(*np.array(ranges[tensor]) * _GROWTH[-1])
+            span = Range(*np.array(ranges[tensor]) * _RESULT_HEADROOM)
         elif producer and sensitivity[tensor].any() and any(ranges[tensor]):
             span = _least_error(x, sensitivity[tensor], ranges[tensor], _reader(graph, tensor))
         else:
@@ -58,7 +60,10 @@ def _limits(producer: Node | None) -> tuple[float, float]:
 
 def _least_error(x: Distribution, sensitivity: np.ndarray, seen: Range, reader: Node | None) -> Range:
     values, weights = _merged(x, sensitivity, seen)
-    values, weights = np.outer(_GROWTH, values).ravel(), np.outer(_GROWTH_ODDS, weights).ravel()
+    values, weights = (
+        np.outer(1 + _GROWTH * (1 + 2 * x.doubt.min()), values).ravel(),
+        np.outer(_GROWTH_ODDS, weights).ravel(),
+    )
     lows, highs = seen.low * _FACTORS, seen.high * _FACTORS
 
     def through(points: np.ndarray) -> np.ndarray:

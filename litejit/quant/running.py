@@ -10,25 +10,36 @@ import numpy as np
 from litejit import ops
 from litejit.graph import Graph, Module, Node, Tensor
 from litejit.quant.prepare import substitute
-from litejit.runtime.model import load
+from litejit.runtime.model import Model, load
 
 Values = dict[Tensor, np.ndarray]
-Run = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 
 
-def compile_nodes(module: Module, nodes: Iterable[Node], inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> Run:
-    """A function from `inputs` to `outputs`. The nodes may call the module's other graphs."""
+def compile_nodes(module: Module, nodes: Iterable[Node], inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> Model:
+    """A model from `inputs` to `outputs`. The nodes may call the module's other graphs."""
     graph = Graph(tuple(nodes), tuple(inputs), tuple(outputs))
     used = [tensor for node in graph.nodes for tensor in (*node.inputs, *node.intermediates, *node.outputs) if tensor]
     table = dict.fromkeys([*graph.inputs, *used, *graph.outputs])
     numbered = {tensor: replace(tensor, index=index, signature=None) for index, tensor in enumerate(table)}
     graph = replace(substitute(graph, numbered), tensors=tuple(numbered.values()))
-    return load(Module((graph, *module.graphs[1:]))).run
+    return load(Module((graph, *module.graphs[1:])))
 
 
 def stored(values: np.ndarray, tensor: Tensor) -> np.ndarray:
     """Values of the float graph as `tensor` holds them."""
     return np.asarray(ops.quantize(values, tensor)) if tensor.quantization and values.dtype.kind == "f" else values
+
+
+class Tracer:
+    """Gives all the values that a graph computes from its inputs."""
+
+    def __init__(self, module: Module, graph: Graph) -> None:
+        made = [y for node in graph.nodes if not isinstance(node.op, ops.VarHandle) for y in node.outputs]
+        self._tensors = [*graph.inputs, *made]
+        self.model = compile_nodes(module, graph.nodes, graph.inputs, made)
+
+    def __call__(self, inputs: Sequence[np.ndarray]) -> Values:
+        return dict(zip(self._tensors, [*inputs, *self.model.run(inputs)], strict=True))
 
 
 class Walk:
@@ -43,7 +54,7 @@ class Walk:
         pending, self._done = nodes[self._done :], len(nodes)
         inputs = list(dict.fromkeys(x for node in pending for x in node.operands if x in self._sample[0]))
         outputs = [y for node in pending for y in node.outputs if self._needed(y)]
-        run = compile_nodes(self._module, pending, inputs, outputs) if outputs else lambda _: []
+        run = compile_nodes(self._module, pending, inputs, outputs).run if outputs else lambda _: []
         for values in self._sample:
             values.update(zip(outputs, run([values[x] for x in inputs]), strict=True))
             for spent in [x for x in values if not self._needed(x)]:

@@ -1,0 +1,83 @@
+"""quantize, build and classify."""
+
+import csv
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+from litejit import cli, models
+from litejit.format import read
+from tests.models import checkpoints
+from tests.quant import networks
+
+CLASSIFY = f"classify --model {checkpoints.NAME}_fp32 --weights . --labels labels.txt"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("float.tflite").write_bytes(networks.batch_norm())
+    Path("labels.txt").write_text("\n".join(f"=class {index}" for index in range(1000)))
+    Path("photos").mkdir()
+    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (18, 12, 12, 3), np.uint8)):
+        Image.fromarray(pixels).save(f"photos/{number:02}.png")
+    checkpoints.save(tmp_path)
+
+
+def says(line, status=0):
+    result = CliRunner().invoke(cli.main, line.split(), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+def test_quantize_writes_a_model_and_a_report():
+    said = says(
+        "quantize float.tflite --calibration photos --mean 0 --std 255 --scheme QU8 -o out.tflite --report r.html"
+    )
+    [x] = read(Path("out.tflite").read_bytes()).main.inputs
+    assert (x.dtype, x.quant.scale, x.quant.zero_point) == (np.uint8, pytest.approx(1 / 255), 0)
+    for text in said, Path("r.html").read_text():
+        assert "top-1 agreement" in text and "CONV_2D" in text and "2 of 2 layers are 8-bit" in text
+
+
+def test_a_failure_leaves_the_old_output(monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    Path("out.tflite").write_text("old")
+    np.save("nan.npy", networks.inputs(2) * np.nan)
+    before = set(os.listdir())
+    assert "NaN" in says("quantize float.tflite --calibration nan.npy -o out.tflite", status=1)
+    assert "there is no folder absent" in says(
+        "quantize float.tflite --calibration photos -o absent/out.tflite", status=1
+    )
+    monkeypatch.setattr(os, "fsync", full)
+    assert "No space left" in says("build mobilenet_v1_0.25_32_fp32 -o out.tflite", status=1)
+    assert Path("out.tflite").read_text() == "old" and set(os.listdir()) == before
+
+
+def test_build():
+    name = f"{checkpoints.NAME}_fp16"
+    assert "random" in says(f"build {name}")
+    assert Path(f"{name}.tflite").read_bytes() == models.build(name)
+    assert "mean 0.5, 0.5, 0.5" in says(f"build {name} --weights . -o trained.tflite")
+    assert Path("trained.tflite").read_bytes() == models.build_pretrained(name, ".")[0]
+
+
+def test_classify_gives_the_same_in_every_form_and_goes_on_past_a_bad_photo():
+    alone = says(f"{CLASSIFY} photos/17.png --top 2").splitlines()
+    Path("photos/03.png").write_text("junk")
+    for output in "out.csv", "out.json":
+        assert "cannot read photos/03.png" in says(f"{CLASSIFY} photos --top 2 -o {output}", status=1)
+
+    entries = json.loads(Path("out.json").read_text())
+    assert [entry["file"] for entry in entries if "error" in entry] == ["photos/03.png"] and len(entries) == 18
+    assert [f"{x['score']:6.1%}  {x['label']}" for x in entries[17]["classes"]] == alone
+    rows = list(csv.DictReader(Path("out.csv").read_text().splitlines()))
+    assert len(rows) == 17 * 2 + 1
+    assert [row["label"] for row in rows[-2:]] == [f"'{x['label']}" for x in entries[17]["classes"]]
