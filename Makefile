@@ -13,7 +13,8 @@ demo: $(VENV)/installed
 test: $(VENV)/with-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal $(PYTEST_FLAGS)
 
-lint: $(VENV)/with-lint
+# mypy's verdict depends on NumPy's version, which the tests' requirements settle.
+lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

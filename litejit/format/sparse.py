@@ -12,7 +12,7 @@ import tflite
 from litejit.format.table import Table
 from litejit.graph import Shape
 
-_INDEX_VECTORS = {
+_INDEX_VECTORS: dict[int, tuple[str, type]] = {
     tflite.SparseIndexVector.Int32Vector: ("Int32Vector", np.int32),
     tflite.SparseIndexVector.Uint16Vector: ("Uint16Vector", np.uint16),
     tflite.SparseIndexVector.Uint8Vector: ("Uint8Vector", np.uint8),
@@ -65,7 +65,7 @@ def _descend(parents: np.ndarray, level: Table, size: int, stride: int) -> np.nd
 
 
 def _indices(level: Table, field: str) -> np.ndarray:
-    kind, dtype = _INDEX_VECTORS.get(level.scalar(f"{field}_type"), ("", None))
+    kind, dtype = _INDEX_VECTORS.get(level.scalar(f"{field}_type"), ("", np.int32))
     vector = level.table(field, kind) if kind else None
     if vector is None:
         raise ValueError(f"a compressed level has no {field}")
