@@ -14,6 +14,7 @@ from litejit.cli import benchmark_flags, timing, verify
 from litejit.cli.benchmark_flags import switch
 from litejit.cli.common import console, engine_options, model_source, parse_shapes, printable
 from litejit.cli.timing import Schedule, Timing
+from litejit.format.files import check_writable, write_atomically
 from litejit.runtime.model import load
 from litejit.runtime.profile import Profile
 
@@ -75,6 +76,8 @@ def command(names: tuple[str, ...], graph: str | None, **flags: Any) -> None:
     chosen = (*names, graph) if graph else names or _built_in_names()
     if len(chosen) > 1 and any(flags[name] for name in _PROFILE_FILES):
         raise click.UsageError("a profile file holds one model; name one")
+    for path in filter(None, (flags[name] for name in ("result_json", *_PROFILE_FILES))):
+        check_writable(path)
     if flags["verbose"]:
         click.echo("".join(f"--{name}={value}\n" for name, value in flags.items()))
     results = []
@@ -87,7 +90,7 @@ def command(names: tuple[str, ...], graph: str | None, **flags: Any) -> None:
                 _print_row(result, flags, max(map(len, chosen)), heading=len(results) == 1)
             _report_profile(result.profile, flags)
     if flags["result_json"]:
-        flags["result_json"].write_text(json.dumps([_as_json(result) for result in results], indent=1) + "\n")
+        write_atomically(flags["result_json"], json.dumps(list(map(_as_json, results)), indent=1).encode())
 
 
 def _built_in_names() -> Sequence[str]:
@@ -168,7 +171,7 @@ def _report_profile(profile: Profile | None, flags: dict[str, Any]) -> None:
         console().print("", profile)
     for flag, render in _PROFILE_FILES.items():
         if flags[flag]:
-            flags[flag].write_text(render(profile), encoding="utf-8")
+            write_atomically(flags[flag], render(profile).encode())
 
 
 def _as_json(result: _Result) -> dict[str, Any]:

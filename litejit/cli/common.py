@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,6 +15,9 @@ from litejit.graph import Shape
 from litejit.runtime.options import PRECISIONS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Control characters, line separators, overrides of the writing direction, and the surrogates of undecodable names.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def model_source(text: str) -> str | bytes:
@@ -71,4 +75,4 @@ def table(*headings: str, figures: int = 0) -> Table:
 
 def printable(text: str) -> str:
     """Text from a user's file, with anything that a terminal would obey written as an escape."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from litejit import ops
 from litejit.cli import inputs
 from litejit.cli.common import engine_options, model_source, parse_numbers, printable
 from litejit.format import labels
+from litejit.format.files import write_atomically
 from litejit.graph import Tensor
 from litejit.runtime.model import Model, load
 
@@ -67,16 +69,19 @@ def command(
 
 
 def _save(path: Path, names: Sequence[str], results: Sequence[np.ndarray]) -> None:
+    file = io.BytesIO()
     if path.suffix == ".npy":
-        np.save(path, results[0])
-        return
-    # A name becomes that of a file in the archive, so any that is not a plain word gives way to its position.
-    plain = len(set(names)) == len(names) and all(name.isidentifier() for name in names)
-    keys = (
-        names if plain and not {"file", "allow_pickle"} & set(names) else [f"output_{at}" for at in range(len(names))]
-    )
-    arrays: dict[str, Any] = dict(zip(keys, results, strict=True))
-    np.savez(path, **arrays)
+        np.save(file, results[0])
+    else:
+        arrays: dict[str, Any] = dict(zip(_keys(names), results, strict=True))
+        np.savez(file, **arrays)
+    write_atomically(path, file.getvalue())
+
+
+def _keys(names: Sequence[str]) -> Sequence[str]:
+    """A key names a file in the archive and is a keyword of `savez`, so only plain, distinct words will do."""
+    usable = {name for name in names if name.isidentifier()} - {"file", "allow_pickle"}
+    return names if len(usable) == len(names) else [f"output_{position}" for position in range(len(names))]
 
 
 def _holds_scores(tensor: Tensor, result: np.ndarray) -> bool:

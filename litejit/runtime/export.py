@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from litejit.delegate.export import choose_target, export_graph, identifier
+from litejit.format.files import write_atomically
 from litejit.runtime.arguments import find_signature
 from litejit.runtime.engine import Engine
 from litejit.runtime.options import Options
@@ -63,7 +64,7 @@ def export(
     result = export_graph(engine.specialize(request), name, chosen, threads, precision, rows)
     paths = Path(f"{stem}.o"), Path(f"{stem}.h")
     for path, content in zip(paths, (result.code, result.header.encode()), strict=True):
-        path.write_bytes(content)
+        write_atomically(path, content)
     return Exported(*paths, name, chosen.triple, chosen.isa.name, result.arena_size, result.threads)
 
 

@@ -18,7 +18,7 @@ def specialize(module: Module, request: Request) -> Graph:
         graph = _widen(graph, request.batch)
     if request.outputs is not None:
         graph = replace(graph, outputs=tuple(graph.tensors[index] for index in request.outputs))
-        _check_outputs(graph)
+    _check_ends(graph)
     check_arena(_peak_bytes(graph))
     return graph
 
@@ -50,7 +50,10 @@ def _widen(graph: Graph, batch: int) -> Graph:
     return ops.specialize(module, 0, [(batch, *tensor.shape[1:]) for tensor in graph.inputs])
 
 
-def _check_outputs(graph: Graph) -> None:
+def _check_ends(graph: Graph) -> None:
+    for tensor in graph.inputs + graph.outputs:
+        if tensor.dtype == object:
+            raise ValueError(f"tensor {tensor.index} ({tensor.name!r}) is a variable's handle, which no array can hold")
     for tensor in graph.outputs:
         if not (tensor in graph.producers or tensor.constant or tensor.variable or tensor in graph.inputs):
             raise ValueError(f"tensor {tensor.index} ({tensor.name!r}) has no value that can be read")

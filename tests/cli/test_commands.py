@@ -12,6 +12,7 @@ from PIL import Image
 
 import litejit
 from litejit import cli
+from litejit.cli.common import printable
 from litejit.format import write
 from litejit.runtime.verify import Verifier
 from tests.runtime import graphs
@@ -125,6 +126,10 @@ def test_names_from_a_file_cannot_steer_the_terminal(folder):
     (folder / "odd.tflite").write_bytes(write(replace(module, signatures={"\x07": signature})))
     output = litejit_says("inspect odd.tflite") + litejit_says("run odd.tflite x.npy")
     assert "[red]\\x1b[2J" in output and not {"\x1b", "\x07"} & set(output)
+
+
+def test_ordinary_unicode_is_printed_as_it_is():
+    assert printable("café\xa0👨\u200d💻 \u202e\n") == "café\xa0👨\u200d💻 \\u202e\\n"
 
 
 def test_inspect_shows_a_steps_assembly():

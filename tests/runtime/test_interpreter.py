@@ -69,6 +69,15 @@ def test_an_intermediate_is_computed_again_only_the_first_time(compiles, allocat
     assert [tensor.index for tensor in interpreter._main.workspace.plan.outputs[1:]] == [features]
 
 
+def test_preserving_all_tensors_takes_one_plan(compiles, allocated):
+    interpreter = allocated(graphs.classifier(), experimental_preserve_all_tensors=True)
+    interpreter.set_tensor(0, image())
+    interpreter.invoke()
+    for name in "conv", "pool", "logits":
+        assert_array_equal(interpreter.get_tensor(indices(interpreter)[name]), expected(name, image()))
+    assert len(compiles) == 1
+
+
 def test_walking_the_whole_graph_takes_few_plans(compiles, allocated):
     interpreter = allocated(graphs.chain((1, 4), *[(ops.Add(), np.float32([1]))] * 40))
     interpreter.invoke()

@@ -153,6 +153,14 @@ def test_an_open_length_is_compiled_at_the_first_call():
         assert_array_equal(model(x), reference(graphs.audio(), x), strict=True)
 
 
+def test_a_variables_handle_cannot_be_an_input_or_output():
+    builder = Builder()
+    handle = builder.input((), object)
+    for source, outputs in (builder.graph(handle), None), (graphs.accumulator(), ["handle"]):
+        with pytest.raises(ValueError, match="a variable's handle"):
+            litejit.load(source, outputs=outputs)
+
+
 def test_an_arena_past_the_limit_is_refused_before_anything_is_compiled(compiles):
     builder = Builder()
     x = builder.input((1, 2**14, 2**14, 1))
