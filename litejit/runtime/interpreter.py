@@ -115,8 +115,9 @@ class Interpreter(Locked):
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Any:
         """A copy of any tensor's value. For an intermediate, that is the value which the last invoke gave it."""
+        subgraph = self._subgraph(subgraph_index) if subgraph_index else self._main
         with self._lock:
-            return (self._subgraph(subgraph_index) if subgraph_index else self._main).get(tensor_index)
+            return subgraph.get(tensor_index)
 
     def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
         """A function that gives a view of the tensor. No view may be alive during an invoke, resize or allocation."""
