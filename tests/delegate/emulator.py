@@ -58,10 +58,11 @@ def execute(program, arrays, arena, at_end):
     tables[0][:], tables[1][:] = [schedule, weights, *kernels], [1, 0, *addresses]
     for buffer, offset in zip(buffers, offsets, strict=True):
         os.pwrite(process.memory, buffer.tobytes(), offset)
-    for guard in guards:
-        assert process.libc("mprotect", base + guard, page, 0) == 0
-    status = process.call(run, model, arena_address, io, 0)
-    process.libc("munmap", base, size)
+    protections = [(process.symbol(0, "mprotect"), base + guard, page, 0) for guard in guards]
+    *failures, status, _ = process.calls(
+        *protections, (run, model, arena_address, io, 0), (process.symbol(0, "munmap"), base, size)
+    )
+    assert not any(failures)
     return status & 0xFFFFFFFF, [
         np.frombuffer(os.pread(process.memory, array.nbytes, address - base), array.dtype).reshape(array.shape).copy()
         for array, address in zip(arrays, addresses, strict=True)
@@ -118,7 +119,7 @@ class _Process:
         self.child = subprocess.Popen(
             [*command(isa_name), _server()], stdin=pipe, stdout=pipe, pass_fds=[self.memory], cwd=_folder()
         )
-        self.symbol = cache(lambda library, name: self.call(0, library, name))
+        self.symbol = cache(lambda library, name: self.calls((0, library, name))[0])
         self._open = cache(lambda code: self.libc("dlopen", _shared_library(code), _RTLD_NOW))
 
     def load(self, objects, symbols):
@@ -126,14 +127,15 @@ class _Process:
         return [next(filter(None, (self.symbol(library, name) for library in libraries))) for name in symbols]
 
     def libc(self, name, *arguments):
-        return self.call(self.symbol(0, name), *arguments)
+        return self.calls((self.symbol(0, name), *arguments))[0]
 
-    def call(self, function, *arguments):
-        """One of the arguments may be a string."""
-        text = "".join(argument for argument in arguments if isinstance(argument, str))
-        words = [_TEXT if isinstance(argument, str) else argument for argument in arguments]
-        self.child.stdin.write(_REQUEST.pack(function, *words, *[0] * (_ARGUMENTS - len(words)), text.encode()))
+    def calls(self, *calls):
+        """The result of each call, which is a function and its arguments. One argument may be a string."""
+        for call in calls:
+            text = "".join(item for item in call if isinstance(item, str))
+            words = [_TEXT if isinstance(item, str) else item for item in call]
+            self.child.stdin.write(_REQUEST.pack(*words, *[0] * (1 + _ARGUMENTS - len(words)), text.encode()))
         self.child.stdin.flush()
-        answer = self.child.stdout.read(8)
-        assert answer, f"the emulated process died with status {self.child.wait()}"
-        return int.from_bytes(answer, "little", signed=True)
+        answers = self.child.stdout.read(8 * len(calls))
+        assert len(answers) == 8 * len(calls), f"the emulated process died with status {self.child.wait()}"
+        return struct.unpack(f"{len(calls)}q", answers)

@@ -110,7 +110,7 @@ class MatrixDot(Dot):
 
     def registers(self, pixels: int, vectors: int, steps: int) -> int:
         pairs = (pixels + 1) // 2
-        return 2 * pairs * vectors + 2 * pairs + 3 + _spare(steps)
+        return 2 * pairs * vectors + 3 * pairs + 3 + _spare(steps)
 
     def step_cycles(self, pixels: int, vectors: int) -> float:
         return (pixels + 1) // 2 * (2 * vectors + 1) * self.cycles  # joining a pair's inputs takes an instruction too
