@@ -13,7 +13,7 @@ from tests.delegate.methods.layers import check, labels, layer_case
 from tests.delegate.networks import Network
 from tests.delegate.targets import BEST
 
-DEEP = Layer(size=(3, 3), depth=1602, channels=260, kernel=(1, 1), activation=Activation.RELU6, batch=2)
+DEEP = Layer(size=(3, 3), depth=2402, channels=260, kernel=(1, 1), activation=Activation.RELU6, batch=2)
 
 
 @pytest.mark.parametrize("family", ["conv", "fully_connected"])
@@ -27,7 +27,7 @@ def test_slices_add_up_before_the_activation(isa, family):
 def test_slices_between_other_layers_with_a_fused_residual(target, precision, tolerance):
     net = Network((1, 20, 21, 4), "float32")
     residual = net.conv(256).x
-    graph = net.conv(1536).conv(256).apply(ops.Add(), residual).conv(3).graph()
+    graph = net.conv(2304).conv(256).apply(ops.Add(), residual).conv(3).graph()
     harness.check(graph, target, precision=precision, tolerance=tolerance)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from litejit.delegate.isa import x86
 from tests.cases.weighted import Layer
 from tests.delegate.methods.layers import check, labels, layer_case
 
@@ -17,6 +18,12 @@ LAYERS = {
 @pytest.mark.parametrize(("family", "kind", "layer"), LAYERS.values(), ids=LAYERS)
 def test_narrow_groups(isa, family, kind, layer):
     case = layer_case(family, kind, layer)
-    fills_gemm = layer.channels // layer.groups * 4 > isa.lanes and family == "conv"
-    assert ("gemm" if fills_gemm else "depthwise") in labels(case.graph, isa)
+    assert "depthwise" in labels(case.graph, x86.AVX512_VNNI)
+    check(case, isa)
+
+
+@pytest.mark.parametrize("kind", ["int8", "float32"])
+def test_groups_of_half_a_vector_stay_on_the_matrix_kernel(isa, kind):
+    case = layer_case("conv", kind, Layer(depth=24, channels=24, groups=3))
+    assert "gemm" in labels(case.graph, isa)
     check(case, isa)

@@ -14,6 +14,7 @@ ASYMMETRIC = (("asymmetric_quantize_inputs", True),)
 LAYERS = {
     "pointwise, on the byte dot": ("conv", Layer(kernel=(1, 1), depth=13, channels=70, batch=2)),
     "padded, with one scale": ("conv", Layer(depth=1, kernel=(10, 4), stride=(2, 2), per_channel=False)),
+    "the windows miss the last row": ("conv", Layer(size=(8, 8), kernel=(1, 3), stride=(2, 2), batch=2)),
     "groups": ("conv", Layer(groups=2, kernel=(1, 3))),
     "depthwise without padding": ("depthwise", Layer(depth=20, padding=ops.Padding.VALID, batch=2)),
     "depth multiplier": ("depthwise", Layer(depth=3, multiplier=2)),

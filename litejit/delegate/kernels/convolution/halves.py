@@ -57,9 +57,10 @@ class HalvedDot(Dot):
 
 def halved(dot: Dot, layer: Layer, lanes: int) -> Dot:
     """The halved form of a plain dot where that is faster, and otherwise the dot itself."""
-    if type(dot) is not Dot or dot.limit or dot.group_size != 4 or layer.groups > 1 or layer.depth % (2 * dot.depth):
+    depth, channels = layer.depth // layer.groups, layer.channels // layer.groups
+    if type(dot) is not Dot or dot.limit or dot.group_size != 4 or depth % (2 * dot.depth):
         return dot
-    halves, steps = ceil_div(layer.channels, lanes // 2), layer.node.input(1).size // layer.channels // dot.depth
+    halves, steps = ceil_div(channels, lanes // 2), layer.node.input(1).size // layer.channels // dot.depth
     # One whole vector wastes no lane, but needs a load for every dot, which halving also cures.
     if halves not in (1, 2, 3, 5) or steps / 2 <= JOINING * ceil_div(halves, 2):
         return dot

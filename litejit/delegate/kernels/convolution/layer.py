@@ -58,6 +58,10 @@ class Layer:
         """A pointwise layer's batch as one tall image, so that tiles and calls run across images."""
         return replace(self, batch=1, vertical=single(self.batch * self.vertical.size)) if self.pointwise else self
 
+    def reading(self, x: Tensor) -> Layer:
+        """This layer on another form of its input."""
+        return replace(self, node=replace(self.node, inputs=(x, *self.node.inputs[1:])))
+
     @property
     def input(self) -> Tensor:
         return self.node.input(0)

@@ -80,9 +80,3 @@ def _part(move: Move, context: Context) -> _Part:
     before, after = (shift(tensor, context.stored(tensor)) & 0x80 for tensor in (source, target))
     table = np.frombuffer(move.table, np.uint8)[np.arange(256) ^ before] ^ np.uint8(after)
     return _Part(source, move.box(), Change.TABLE, (constant(table),))
-
-
-def repeat_channels(nodes: Sequence[Node], source: Tensor, target: Tensor, context: Context) -> MoveStep:
-    """A step that fills `target` with each element of `source` in turn, as many times over as makes them fit."""
-    shape = source.size, target.size // source.size
-    return MoveStep(nodes, [Move(View.of(source, (source.size, 1)), View.of(target, shape))], context)

@@ -68,7 +68,7 @@ def lower(group: Sequence[Node], context: Context) -> list[Step]:
             return winograd.lower(*layers[0], context)
         if len(layers) == 1 and deep.pays(layers[0][0]):
             return deep.lower(*layers[0], _usual, context)
-        if grouped.pays(layers[0][0], context.isa.lanes):
+        if grouped.pays(layers[0][0], context.isa):
             copy, layer = grouped.spread(layers[0][0], context)
             steps, layers = [copy], [(layer, tail)]
         parts = [_usual(layer, tail, context) for layer, tail in layers]

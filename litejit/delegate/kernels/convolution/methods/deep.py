@@ -22,8 +22,8 @@ from litejit.delegate.plan import LINE, Address, Locator, Step, ceil_div, round_
 from litejit.graph import Node, Tensor
 
 # Tuned on an Ice Lake Xeon.
-SLICE = 768  # of the depth
-LEAST_DEPTH = 1536
+SLICE = 1024  # of the depth
+LEAST_DEPTH = 2304
 LEAST_CHANNELS = 256
 MOST_SLICES = 16
 

@@ -9,22 +9,33 @@ from __future__ import annotations
 from dataclasses import replace
 
 from litejit.delegate.context import Context
+from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.movement.step import MoveStep
 from litejit.delegate.kernels.movement.views import Move, View
-from litejit.delegate.plan import Step
+from litejit.delegate.plan import Step, ceil_div
 from litejit.graph import Tensor
 from litejit.ops import Window
 
 WIDEST = 16  # taps in a row; more weights than this do not stay in registers
 LARGEST = 2**26  # elements of the copy
+FINISHING = 3  # instructions for each vector of sums
+COPYING = 4  # and for each vector of the copy, by the byte of its elements
 
 
-def pays(layer: Layer, lanes: int) -> bool:
+def pays(layer: Layer, isa: Isa) -> bool:
     depth, channels, window = layer.depth // layer.groups, layer.channels // layer.groups, layer.horizontal
     if layer.groups == 1 or layer.depthwise or layer.input.size * channels > LARGEST:
         return False
-    return window.kernel * depth <= WIDEST and (depth == 1 or (window.dilation == 1 and 4 * channels <= lanes))
+    if window.kernel * depth > WIDEST or (depth > 1 and window.dilation > 1):
+        return False
+    # Instructions for each pixel.
+    dot, rows = isa.dot if layer.quantized else isa.float_dot, layer.vertical.kernel
+    by_groups = rows * window.kernel * ceil_div(depth, dot.depth) + FINISHING
+    copying = COPYING * dot.inputs.size * depth * layer.vertical.stride * window.stride
+    by_channels = rows * ceil_div(window.kernel * depth, dot.depth) + FINISHING + copying
+    vectors = ceil_div(layer.channels, isa.lanes)
+    return vectors * by_channels < layer.groups * ceil_div(channels, isa.lanes) * by_groups
 
 
 def spread(layer: Layer, context: Context) -> tuple[Step, Layer]:
@@ -36,6 +47,5 @@ def spread(layer: Layer, context: Context) -> tuple[Step, Layer]:
     target = View.of(copies, (pixels, depth, layer.groups, layer.channels // layer.groups))
     size, kernel, stride, dilation, before, output = window
     widened = Window(size * depth, kernel * depth, stride * depth, dilation, before * depth, output)
-    node = replace(layer.node, inputs=(copies, *layer.node.inputs[1:]))
-    depthwise = replace(layer, node=node, horizontal=widened, depth=layer.channels, groups=layer.channels)
+    depthwise = replace(layer.reading(copies), horizontal=widened, depth=layer.channels, groups=layer.channels)
     return MoveStep([layer.node], [Move(source, target)], context), depthwise

@@ -12,6 +12,8 @@ from litejit.delegate.context import Context
 from litejit.delegate.dsl import Function, Ptr, Type, Var, Vec, f32, f64, fma, i16, i32, maximum, minimum
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels import maths
+from litejit.delegate.kernels.convolution.layer import Layer
+from litejit.delegate.kernels.convolution.layouts import Plain
 from litejit.delegate.kernels.convolution.lowering import Part
 from litejit.delegate.kernels.convolution.methods.scaled import (
     WHOLE,
@@ -21,6 +23,7 @@ from litejit.delegate.kernels.convolution.methods.scaled import (
     activate,
     pair_dot,
 )
+from litejit.delegate.kernels.convolution.rows import Rows, StageStep
 from litejit.delegate.kernels.elementwise.expression import Formula
 from litejit.delegate.plan import Call, Kernel, Locator, Step
 from litejit.graph import Node, Tensor
@@ -152,16 +155,34 @@ class _HybridLayer(IntegerLayer):
         return super().weights().astype(np.int16).astype(np.int8).astype(np.int16)  # uint8 is a mislabelled int8
 
 
+def _pad(layer: Layer, context: Context) -> tuple[Step, Layer]:
+    """The step that pads a layer's input while it is still float, and the layer that then needs no padding."""
+    vertical, horizontal = (
+        window._replace(size=window.before + window.size + window.after, before=0)
+        for window in (layer.vertical, layer.horizontal)
+    )
+    padded = Tensor(layer.input.name, f32.dtype, (layer.batch, vertical.size, horizontal.size, layer.depth))
+    layout = Plain(f32, layer.depth, layer.horizontal.size, layer.horizontal.before, layer.horizontal.after)
+    step = StageStep(layer, Rows(padded, layout, vertical.size, layer.vertical.before), context)
+    return step, replace(layer.reading(padded), vertical=vertical, horizontal=horizontal)
+
+
 def prepare(node: Node, tail: Sequence[Node], context: Context) -> tuple[list[Step], Part]:
-    x, layer = node.input(), _HybridLayer.of(node)
-    # Padding is a constant, so a layer that has any takes its inputs centred, which needs 16 bits.
-    dot = pair_dot(context.isa) if layer.padded else context.isa.dot
-    rows = layer.pixels if isinstance(node.op, ops.FullyConnected) else layer.batch
+    layer, dot = _HybridLayer.of(node), context.isa.dot
+    steps: list[Step] = []
+    # The byte that stands for zero is known only at run time, whereas staging pads with a constant. A layer with
+    # little arithmetic takes its inputs centred instead, in 16 bits; the others are worth a pass that pads the floats.
+    if layer.padded and (layer.groups > 1 or dot.inputs is i16):
+        dot = pair_dot(context.isa)
+    elif layer.padded:
+        padding, layer = _pad(layer, context)
+        steps.append(padding)
+    x, rows = layer.input, layer.pixels if isinstance(node.op, ops.FullyConnected) else layer.batch
     values, ranges = Tensor(x.name, dot.inputs.dtype, x.shape, WHOLE), Tensor(x.name, f32.dtype, (rows, 2))
+    steps.append(QuantizeStep(layer.node, values, ranges, context))
 
     def parameters(weights: np.ndarray) -> list[np.ndarray]:
         return [np.zeros(1, np.int32), node.input(1).quant.scales, layer.bias(), weights.sum(1)]
 
     scaling = Scaling(Dequantize(dot.inputs is i16, node.op.bounds(node)), 3, parameters, Operand(ranges, 2))
-    inner = replace(layer, node=replace(node, inputs=(values, *node.inputs[1:])))
-    return [QuantizeStep(node, values, ranges, context)], Part(inner, tail, dot, scaling.output)
+    return steps, Part(layer.reading(values), tail, dot, scaling.output)

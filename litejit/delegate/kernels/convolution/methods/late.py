@@ -27,7 +27,7 @@ from litejit.delegate.kernels.convolution.steps import GemmStep
 from litejit.delegate.kernels.elementwise.step import ElementwiseStep
 from litejit.delegate.kernels.movement.step import MoveStep
 from litejit.delegate.kernels.movement.views import Move, View
-from litejit.delegate.plan import Address, Call, Locator, Step
+from litejit.delegate.plan import LINE, Address, Call, Locator, Step, round_up
 from litejit.graph import Node, Tensor
 
 
@@ -66,7 +66,6 @@ class _LateGemmStep(GemmStep):
         super().__init__(source, output, target, dot, isa)
         self._kernel, self._dot = replace(self._kernel, prefetches=False), dot
         self._width = len(self._kernel.counts) * isa.lanes  # of a block, in channels
-        self._template = self.packed.address.buffer.data
         self.weights = Tensor("packed", dot.weights.dtype, (count, self.packed.size // dot.weights.size))
         self.inputs += (self.weights,)
 
@@ -87,38 +86,40 @@ class _LateGemmStep(GemmStep):
 
     def moves(self, weights: View, bias: Tensor | None) -> Iterator[Move]:
         """What packs `weights`, which are [..., channels, the rest], and a bias."""
-        assert self._template is not None
-        target, dot = self.weights, self._dot
-        template = Tensor("template", target.dtype, target.shape[1:], data=self._template.view(target.dtype))
-        yield Move(View.of(template), View.of(target))
-
+        target, dot, walk = self.weights, self._dot, self._kernel.walk
         *batch, channels, size = weights.shape
-        lead, steps = len(batch), self._kernel.walk[-1][0]
-        runs = math.prod(count for count, _ in self._kernel.walk[:-1])
-        weights, whole, rest = weights.unfold(lead + 1, runs, size // runs), *divmod(size // runs, dot.depth)
-        matrices, step = View.of(target, (*batch, target.shape[1])).strides[:-1], self._width * dot.group_size
-        for first, count, start, stride in self._blocks():
-            width = min(self._width, channels)
+        lead, width, step = len(batch), min(self._width, channels), dot.step_size(self._width)
+        runs, steps = math.prod(count for count, _ in walk[:-1]), walk[-1][0]
+        whole, rest = divmod(size // runs, dot.depth)
+
+        table = round_up(self.columns * ENTRY.itemsize, LINE)
+        stride = (self.packed.size - table) // self.columns
+        head = stride - runs * steps * step  # the bytes of a block's parameters
+        # Lanes that no weight is moved to must be zero, as they are in the template.
+        yield from self._template(table, stride, stride if rest or width < self._width else head)
+
+        weights, matrices = weights.unfold(lead + 1, runs, size // runs), View.of(target, (*batch, target.shape[1]))
+        outer, regular = (*matrices.strides[:-1], stride), channels // width
+        for block, first, count in (0, 0, regular), (regular, channels - width, self.columns - regular):
+            start = table + block * stride + head
             source = weights.along(lead, range(first, first + count * width)).unfold(lead, count, width)
-            strides = *matrices, stride, dot.group_size, steps * step, step, dot.weights.size
             for done, dots, depth in (0, whole, dot.depth), (whole, 1, rest):
                 part = source.along(lead + 3, range(done * dot.depth, done * dot.depth + dots * depth))
                 part = part.unfold(lead + 3, dots, depth)
+                strides = *outer, dot.group_size, steps * step, step, dot.weights.size
                 yield Move(part, View(target, part.shape, strides, start + done * step))
             if bias:  # its row lies just before the weights
                 part = View(bias, (count, width, dot.depth), (4 * width, 4, dot.weights.size), 4 * first)
-                strides = *matrices, stride, 4, dot.weights.size
-                yield Move(part, View(target, (*batch, *part.shape), strides, start - step))
+                yield Move(part, View(target, (*batch, *part.shape), (*outer, 4, dot.weights.size), start - step))
 
-    def _blocks(self) -> Iterator[tuple[int, int, int, int]]:
-        """The blocks that follow one another, then any that overlaps: first channel, count, offset and stride."""
-        assert self._template is not None
-        table = self._template[: self.columns * ENTRY.itemsize].view(ENTRY)
-        starts = (table["weights"] + np.arange(self.columns) * ENTRY.itemsize).tolist()
-        regular = max(1, self.layer.channels // self._width)
-        yield 0, regular, starts[0], starts[1] - starts[0] if regular > 1 else self.packed.size
-        if regular < self.columns:
-            yield int(table["output"][-1]), 1, starts[-1], self.packed.size
+    def _template(self, table: int, stride: int, length: int) -> Iterator[Move]:
+        """What copies the table, and the first `length` bytes of each block, from the packed zeros."""
+        data, target, size = self.packed.address.buffer.data, self.weights, self._dot.weights.size
+        assert data is not None
+        for offset, part in (0, data[None, :table]), (table, data[table:].reshape(-1, stride)[:, :length]):
+            values = np.ascontiguousarray(part).view(target.dtype)
+            source = View.of(Tensor("template", target.dtype, values.shape, data=values))
+            yield Move(source, View(target, (target.shape[0], *values.shape), (self.packed.size, stride, size), offset))
 
 
 def widen(tensor: Tensor, node: Node, context: Context) -> tuple[list[Step], Tensor]:
@@ -142,15 +143,16 @@ def widen(tensor: Tensor, node: Node, context: Context) -> tuple[list[Step], Ten
     return [step], result
 
 
-def multiply(layer: LateLayer, x: Tensor, weights: View, context: Context) -> list[Step]:
-    """The steps of a layer whose operands are widened, with `weights` as [..., channels, the rest]."""
-    node, steps = layer.node, []
+def multiply(layer: Layer, x: Tensor, weights: View, context: Context) -> list[Step]:
+    """The steps of a `LateLayer` whose operands are widened, with `weights` as [..., channels, the rest]."""
+    node = layer.node
+    steps: list[Step] = []
     bias = node.optional(node.op.bias_input)
     bias = None if bias is None or bias.constant else bias
     if bias and bias.dtype.kind == "f":
         steps, bias = widen(bias, node, context)
     gemm = partial(_LateGemmStep, math.prod(weights.shape[:-2]))
-    inner = replace(layer, node=replace(node, inputs=(x, *node.inputs[1:])))
+    inner = layer.reading(x)
     if x.dtype == np.float32:
         part = Part(inner, (), context.isa.float_dot, gemm=gemm)
     else:

@@ -32,7 +32,7 @@ def _batch(node: Node) -> tuple[int, ...]:
     return node.output.shape[:-2] if math.prod(node.input(1).shape[:-2]) > 1 else ()
 
 
-def _dense(node: Node[ops.BatchMatmul]) -> Node:
+def _dense(node: Node) -> Node:
     """The product of all rows with one matrix. Its weights are a constant only if the second operand is just that."""
     a, b, op = node.input(0), node.input(1), node.op
     channels, depth = _matrices(b, not op.adj_y).shape[-2:]

@@ -87,7 +87,7 @@ def requantization(node: Node, input_zero: int, context: Context, coarse: Tensor
         bias = node.optional(node.op.bias_input)
         start = bias.value.ravel().astype(np.int64) if bias and bias.constant else np.zeros(1, np.int64)
         start = start - input_zero * weights.sum(1, dtype=np.int64)
-        limits = [*(bound - y.quant.zero_point for bound in node.op.bounds(node)), stored_zero]
+        limits = np.array([*(bound - y.quant.zero_point for bound in node.op.bounds(node)), stored_zero])
         mantissa, exponent = node.op.multipliers(node)
         if not wide:
             return [start, *limits, mantissa, exponent]
@@ -95,7 +95,11 @@ def requantization(node: Node, input_zero: int, context: Context, coarse: Tensor
         offset = start * mantissa + (np.int64(1) << (bits - 1))
         return [np.zeros_like(start), *limits, mantissa, bits, offset, offset >> 32]
 
-    return Scaling(RequantizeWide(), 7, rows, coarse and Operand(coarse)) if wide else Scaling(Requantize(), 5, rows)
+    return (
+        Scaling(RequantizeWide(), 7, rows, Operand(coarse) if coarse else None)
+        if wide
+        else Scaling(Requantize(), 5, rows)
+    )
 
 
 @dataclass(frozen=True)
