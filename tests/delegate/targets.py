@@ -10,6 +10,8 @@ from tests.delegate import emulator
 
 def _testable():
     found = {isa.name: isa for isa in isas.runnable()}
+    if found["portable"] is not isas.PORTABLE:
+        found["nehalem"], found["portable"] = found["portable"], isas.PORTABLE
     if "avx512-vnni" in found:
         found["cascade-lake"] = x86.AVX512_VNNI  # with none of its options
         found["avx512"] = x86.AVX512

@@ -10,7 +10,7 @@ from tests.delegate import harness, snippets
 
 pytestmark = pytest.mark.every_isa
 
-NEHALEM = {"sse4.2", "ssse3"}
+NEHALEM = {"sse2", "ssse3", "sse4.1", "sse4.2"}
 HASWELL = NEHALEM | {"avx", "avx2", "fma", "f16c"}
 SKYLAKE = HASWELL | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 CASCADE_LAKE = SKYLAKE | {"avx512vnni"}

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from litejit.delegate import compiler, driver, partition
+from litejit.delegate.dsl import Function
 from litejit.delegate.dsl.machine import Constant
 from litejit.delegate.export.entry import Entry
 from litejit.delegate.export.header import header
@@ -41,10 +42,10 @@ def export_graph(graph: Graph, name: str, target: Target, threads: int, precisio
         Constant("litejit_schedule", schedule.words.tobytes()),
         Constant("litejit_weights", schedule.weights.tobytes()),
     ]
-    model = Constant("litejit_model", [item.name for item in (*tables, *kernels)])
+    parts: list[Constant | Function] = [*tables, *kernels]  # in the order of `driver.Model`
+    model = Constant("litejit_model", [item.name for item in parts])
     entry = Entry(name, graph, part, rows, model, schedule.arena_size, isa)
-    private = [*driver.functions(isa), *kernels, *tables, model, *entry.constants]
-    code = isa.machine(target.triple).object(entry.functions, private)
+    code = isa.machine(target.triple).object(entry.functions, [*driver.functions(isa), *parts, model, *entry.constants])
     ends = Graph((), _batched(graph.inputs, rows), _batched(graph.outputs, rows))
     text = header(name, ends, target, entry.arena_size, schedule.threads)
     return Export(code, text, entry.arena_size, schedule.threads)

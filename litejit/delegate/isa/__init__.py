@@ -8,11 +8,12 @@ from functools import cache
 from litejit.delegate import system
 from litejit.delegate.dsl import machine
 from litejit.delegate.isa import arm, x86
-from litejit.delegate.isa.base import PORTABLE, Isa
+from litejit.delegate.isa.base import Isa
 from litejit.delegate.isa.dot import Dot, Sums
 
-__all__ = ["ISAS", "Dot", "Isa", "Sums", "host_features", "host_fingerprint", "named", "runnable", "select"]
+__all__ = ["ISAS", "PORTABLE", "Dot", "Isa", "Sums", "host_features", "host_fingerprint", "named", "runnable", "select"]
 
+PORTABLE = Isa("portable", options=x86.PORTABLE_OPTIONS)
 ISAS = {isa.name: isa for isa in (PORTABLE, *x86.ISAS, *arm.ISAS)}  # slowest first
 
 

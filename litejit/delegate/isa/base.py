@@ -89,6 +89,3 @@ class Isa:
 
     def __repr__(self) -> str:
         return self.name
-
-
-PORTABLE = Isa("portable")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -131,6 +132,12 @@ def _flush_denormals(k: Function) -> Iterator[None]:
     yield
     k.procedure("llvm.x86.sse.ldmxcsr", saved)
 
+
+# What `portable` gains on the x86-64 CPUs that lack AVX2, such as Atoms.
+PORTABLE_OPTIONS: dict[str, dict[str, Any]] = {
+    "sse2": {"pause": _pause, "float_mode": _flush_denormals},
+    "sse4.1": {"high_multiply": _high_multiply},
+}
 
 _VNNI_DOT = Dot(u8, i8, i32, 4, _vpdpbusd)
 _BYTE_DOT = Dot(u8, i8, i32, 4, _vpmaddubsw, cycles=1, temporaries=2, limit=_unsaturating)
