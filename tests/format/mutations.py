@@ -19,7 +19,7 @@ _INTEGERS = (-(2**31), -65, -2, -1, 0, 0, 1, 1, 2, 2, 3, 4, 5, 7, 16, 17, 64, 25
 _REALS = (0.0, -1.0, 1e-45, 1e-30, 1e-12, 1e-6, 1 / 256, 0.5, 1.0, 300.0, 1e12, 3e38, float("inf"), float("nan"))
 _DTYPES = tuple(map(np.dtype, ("float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool", "complex64")))
 
-# A valid model may be as large as the limits allow, and slow for that reason alone. Past this size it is only checked.
+# A valid model may be as large as the limits allow, and slow for that reason alone. Past this size it is only loaded.
 _RUN_BYTES = 2**18
 
 
@@ -30,11 +30,12 @@ def exercise(content: bytes) -> bool:
         labels.packed(module)
         graph = ops.specialize(module)
         tensors = [*graph.inputs, *(tensor for node in graph.nodes for tensor in (*node.operands, *node.outputs))]
+        model = litejit.load(content, cache=False)
         if any(tensor.nbytes > _RUN_BYTES for tensor in tensors):
             return False
         rng = np.random.default_rng(0)
         inputs = [rng.integers(-1, 4, tensor.shape).astype(tensor.dtype) for tensor in graph.inputs]
-        litejit.load(content, cache=False).run(inputs)
+        model.run(inputs)
     except (ValueError, RuntimeError) as error:
         if not _deliberate(error):
             raise
