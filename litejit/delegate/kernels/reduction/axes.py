@@ -110,14 +110,15 @@ def _walk(source: Tensor, shape: Shape, folded: Sequence[int], target_size: int)
     return merge(reversed(axes))
 
 
-def _integer_mean(node: Node) -> str | None:
-    plain = isinstance(node.op, ops.Mean) and node.input().dtype in INDICES
-    return f"MEAN has no kernel for {node.input().dtype}" if plain else None
+def _missing_fold(node: Node) -> str | None:
+    dtype = node.input().dtype
+    missing = {"MEAN": INDICES, "REDUCE_PROD": QUANTIZED}.get(node.op.name, ())
+    return f"{node.op.name} has no kernel for {dtype}" if dtype in missing else None
 
 
 @lowers(
     *(ops.Mean, ops.Sum, ops.ReduceProd, ops.ReduceMax, ops.ReduceMin, ops.ReduceAny, ops.ReduceAll),
-    refusal=_integer_mean,
+    refusal=_missing_fold,
 )
 def _lower_reduction(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
