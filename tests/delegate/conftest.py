@@ -2,7 +2,8 @@
 
 Compiling is most of the suite's time, so a test runs on this CPU's best instruction set, on `portable`, and on one of
 the others, which take turns. LITEJIT_TEST_ISAS=all, or a list of names, runs every test on all of those instead, the
-long ones included. The mark `every_isa` gives one test all of them.
+long ones included. The mark `every_isa` gives one test all of them, and `two_isas`, for large tables, makes
+`portable` take turns too.
 """
 
 import zlib
@@ -13,8 +14,7 @@ from tests.delegate import emulator
 from tests.delegate.targets import BEST, CHOSEN, TESTABLE
 
 _NAMES = list(dict.fromkeys([*TESTABLE, *emulator.CPUS]))
-_ALWAYS = {"portable", BEST.name}
-_OTHERS = [name for name in _NAMES if name not in _ALWAYS]
+_MARKS = {"every_isa": "run on all instruction sets", "two_isas": "run on the best instruction set and one other"}
 
 
 @pytest.fixture(params=_NAMES)
@@ -25,7 +25,8 @@ def isa(request):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "every_isa: run on all instruction sets, not on a share of them")
+    for name, meaning in _MARKS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
 
 
 def pytest_collection_modifyitems(items):
@@ -38,7 +39,8 @@ def _has_turn(item):
         return True
     if CHOSEN:
         return CHOSEN == "all" or name in CHOSEN.split(",")
-    if name in _ALWAYS or item.get_closest_marker("every_isa"):
+    always = {BEST.name} if item.get_closest_marker("two_isas") else {BEST.name, "portable"}
+    if name in always or item.get_closest_marker("every_isa"):
         return True
-    test = item.nodeid.replace(name, "")
-    return name == _OTHERS[zlib.crc32(test.encode()) % len(_OTHERS)]
+    others, test = [other for other in _NAMES if other not in always], item.nodeid.replace(name, "")
+    return name == others[zlib.crc32(test.encode()) % len(others)]

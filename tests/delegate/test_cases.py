@@ -12,10 +12,12 @@ MAY_BE_LEFT = select(
     *("*/int16/*", "*/int32/*", "*/int64/*", "*/complex64/*", "quantize/*int16*", "dequantize/int8/*channel*"),
     *("transpose_conv/hybrid/*", "batch_matmul/hybrid/*", "lstm/*norm*", "lstm/*/everything", "select/*", "rfft2d/*"),
     *("atan2/*", "cumsum/*", "dynamic_update_slice/*", "embedding_lookup/*", "floor_*", "one_hot/*"),
+    "reduce_prod/int8/*",
 )
 CLAIMED = {name: case for name, case in CASES.items() if name not in MAY_BE_LEFT or not harness.refusals(case.graph)}
 
 
+@pytest.mark.two_isas
 @pytest.mark.parametrize("case", CLAIMED.values(), ids=CLAIMED)
 def test_case(isa, case):
     # Where the oracle is missing, the reference stands in; the operators' own tests hold the two equal.

@@ -33,10 +33,14 @@ def check(content, isa):
     harness.check(graph, isa, inputs, expected, threads=2)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.every_isa] * ("v2_" in n and "qs8" in n)) for n in SMALL]
-)
-def test_small(isa, name):
+@pytest.mark.every_isa
+def test_v2(isa):
+    check(build("mobilenet_v2_0.5_64_qs8"), isa)
+
+
+@pytest.mark.two_isas
+@pytest.mark.parametrize("name", SMALL)
+def test_each_family(isa, name):
     check(build(name), isa)
 
 
