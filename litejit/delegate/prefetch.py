@@ -13,7 +13,8 @@ from litejit.delegate.driver import Region
 from litejit.delegate.dsl import Function, Ptr, Var
 from litejit.delegate.plan import LINE, Address, Buffer, Call, ceil_div
 
-WINDOW = 512 * 1024  # how far ahead, in bytes; about half of a core's second-level cache
+CACHED = 1100 * 1024  # bytes of weights that stay in a core's second-level cache
+WINDOW = 256 * 1024  # how far ahead; further pushes a float layer's tensors out of that cache
 NEAR = 4 * 1024  # what a call asks for before a prefetch could arrive
 
 _WEIGHTS = Address(Buffer(region=Region.WEIGHTS))
@@ -42,7 +43,7 @@ class _Run:
 def with_prefetching(calls: Sequence[Call], offsets: Mapping[Buffer, int]) -> Iterator[Call]:
     """One thread's calls, with the two arguments that those with slots take. `offsets` places the constants."""
     runs, reads = _runs(calls, offsets)
-    cached = not runs or runs[-1].end < 2 * WINDOW  # from one run of the model to the next
+    cached = not runs or runs[-1].end < CACHED  # from one run of the model to the next
     fetched, current = 0, 0
     for call, read in zip(calls, reads, strict=True):
         if not call.stream or not call.stream.slots:
@@ -73,7 +74,7 @@ def _runs(calls: Sequence[Call], offsets: Mapping[Buffer, int]) -> tuple[list[_R
         first = position
         if call.stream:
             offset = offsets[call.stream.weights.buffer] + call.stream.weights.offset
-            if position - last_read.get(offset, -2 * WINDOW) >= 2 * WINDOW:
+            if position - last_read.get(offset, -CACHED) >= CACHED:
                 gap = offset - (runs[-1].offset + position - runs[-1].position) if runs else NEAR
                 if abs(gap) >= NEAR:
                     runs.append(_Run(offset, position, position))
