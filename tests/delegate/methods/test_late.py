@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from litejit import ops
@@ -63,6 +64,17 @@ def test_one_constant_matrix_is_packed_while_compiling(isa, kind, second, packs)
     case = Case(kind, _by_constant, kind, second)
     assert labels(case.graph, isa).count("copy") == 1 + packs  # the first transposes the other operand
     harness.check(case.graph, isa, case.inputs)  # not the oracle, which gets adj_x wrong for int16
+
+
+def _extreme_product(maker, depth):
+    a = maker.feed(np.int16([[[-32768], [32767], [-1]]] * 2).repeat(depth, 2), 1e-4)
+    b = maker.feed(np.int16([[[-32768, 32767, 255]]] * 2).repeat(depth, 1), 1e-4)
+    return maker.node(ops.BatchMatmul(), [a, b], maker.output("int16", 0.1))
+
+
+def test_int16_products_are_exact_up_to_the_depth_that_is_claimed(isa):
+    check(Case("deepest", _extreme_product, 256), isa)
+    assert "38 bits" in harness.refusals(Case("too deep", _extreme_product, 257).graph)[0]
 
 
 @pytest.mark.parametrize(

@@ -58,23 +58,27 @@ def lower(group: Sequence[Node], context: Context) -> list[Step]:
     node, *tail = group
     if _is_late(node):
         return late.lower(node, context)
-    steps: list[Step] = []
     if node.op.hybrid(node) or _is_wide(node):
         steps, part = wide.prepare(node, context) if _is_wide(node) else hybrid.prepare(node, tail, context)
-        parts = [part]
-    else:
-        layers = lowering.split(group)
-        if len(layers) == 1 and winograd.pays(layers[0][0], context.isa):
-            return winograd.lower(*layers[0], context)
-        if len(layers) == 1 and deep.pays(layers[0][0]):
-            return deep.lower(*layers[0], _usual, context)
-        if grouped.pays(layers[0][0], context.isa):
-            copy, layer = grouped.spread(layers[0][0], context)
-            steps, layers = [copy], [(layer, tail)]
-        parts = [_usual(layer, tail, context) for layer, tail in layers]
-        if len(parts) == 1:  # a depthwise reader wants whole vectors
-            parts = [parts[0]._replace(dot=halved(parts[0].dot, parts[0].layer, context.isa.lanes))]
-    return [*steps, *lowering.lower(parts, context)]
+        return [*steps, *lowering.lower([part], context)]
+    layers = lowering.split(group)
+    if len(layers) == 1:
+        return _lower_alone(*layers[0], context)
+    return lowering.lower([_usual(layer, tail, context) for layer, tail in layers], context)
+
+
+def _lower_alone(layer: Layer, tail: Sequence[Node], context: Context) -> list[Step]:
+    """A layer has more ways to run when no depthwise one takes its result, which must be in whole vectors."""
+    if winograd.pays(layer, context.isa):
+        return winograd.lower(layer, tail, context)
+    if deep.pays(layer):
+        return deep.lower(layer, tail, _usual, context)
+    steps: list[Step] = []
+    if grouped.pays(layer, context.isa):
+        copy, layer = grouped.spread(layer, context)
+        steps.append(copy)
+    part = _usual(layer, tail, context)
+    return [*steps, *lowering.lower([part._replace(dot=halved(part.dot, layer, context.isa.lanes))], context)]
 
 
 def _usual(layer: Layer, tail: Sequence[Node], context: Context) -> Part:

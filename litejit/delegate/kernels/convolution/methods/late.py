@@ -19,8 +19,8 @@ from litejit.delegate.kernels.convolution import lowering
 from litejit.delegate.kernels.convolution.blocks import ENTRY
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.lowering import Part
+from litejit.delegate.kernels.convolution.methods import wide
 from litejit.delegate.kernels.convolution.methods.scaled import WHOLE, pair_dot
-from litejit.delegate.kernels.convolution.methods.wide import requantization
 from litejit.delegate.kernels.convolution.output import Output
 from litejit.delegate.kernels.convolution.rows import Rows
 from litejit.delegate.kernels.convolution.steps import GemmStep
@@ -32,9 +32,11 @@ from litejit.graph import Node, Tensor
 
 
 def refusal(node: Node) -> str | None:
-    x, layer = node.input(), Layer.of(node)
-    if x.dtype == np.int16 or node.op.hybrid(node):
-        return f"its input is {x.dtype}, and its {node.input(1).dtype} weights are not a single constant"
+    x, weights, layer = node.input(), node.input(1), Layer.of(node)
+    if node.op.hybrid(node) or (x.dtype == np.int16 and weights.dtype != np.int16):
+        return f"its input is {x.dtype}, and its {weights.dtype} weights are not a single constant"
+    if x.dtype == np.int16 and (x.quant.zero_point or layer.depth * 2**15 > wide.TWO_PASSES):
+        return "its int16 operands have a zero point, or their sums could pass 38 bits"
     if layer.groups > 1 or node.op.channel_axis:
         return "it has groups, and its weights or bias are known only at run time"
     if layer.padded and not layer.quantized:
@@ -124,7 +126,7 @@ class _LateGemmStep(GemmStep):
 
 def widen(tensor: Tensor, node: Node, context: Context) -> tuple[list[Step], Tensor]:
     """An operand as float32, or as int16 without its zero point."""
-    if tensor.dtype == np.float32:
+    if tensor.dtype in (np.float32, np.int16):
         return [], tensor
     if tensor.dtype == np.float16:
         result = Tensor(tensor.name, np.dtype(np.float32), tensor.shape)
@@ -145,21 +147,25 @@ def widen(tensor: Tensor, node: Node, context: Context) -> tuple[list[Step], Ten
 
 def multiply(layer: Layer, x: Tensor, weights: View, context: Context) -> list[Step]:
     """The steps of a `LateLayer` whose operands are widened, with `weights` as [..., channels, the rest]."""
-    node = layer.node
+    node, coarse = layer.node, None
     steps: list[Step] = []
     bias = node.optional(node.op.bias_input)
     bias = None if bias is None or bias.constant else bias
-    if bias and bias.dtype.kind == "f":
-        steps, bias = widen(bias, node, context)
-    gemm = partial(_LateGemmStep, math.prod(weights.shape[:-2]))
-    inner = layer.reading(x)
     if x.dtype == np.float32:
-        part = Part(inner, (), context.isa.float_dot, gemm=gemm)
-    else:
-        part = Part(inner, (), pair_dot(context.isa), requantization(node, 0, context).output, gemm)
-    *staging, product = lowering.lower([part], context)
+        steps, bias = widen(bias, node, context) if bias else (steps, bias)
+        return [*steps, *_product(Part(layer.reading(x), (), context.isa.float_dot), weights, bias, context)]
+    if node.op.wide(node):
+        high, part = wide.coarse_pass(layer, context)
+        steps, coarse = [high, *_product(part, weights, None, context)], part.layer.node.output
+    part = Part(layer.reading(x), (), pair_dot(context.isa), wide.requantization(node, 0, context, coarse).output)
+    return [*steps, *_product(part, weights, bias, context)]
+
+
+def _product(part: Part, weights: View, bias: Tensor | None, context: Context) -> list[Step]:
+    gemm = partial(_LateGemmStep, math.prod(weights.shape[:-2]))
+    *staging, product = lowering.lower([part._replace(gemm=gemm)], context)
     assert isinstance(product, _LateGemmStep)
-    return [*steps, MoveStep([node], list(product.moves(weights, bias)), context), *staging, product]
+    return [MoveStep([part.layer.node], list(product.moves(weights, bias)), context), *staging, product]
 
 
 def lower(node: Node, context: Context) -> list[Step]:

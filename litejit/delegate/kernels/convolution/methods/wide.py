@@ -11,6 +11,7 @@ from litejit.delegate.context import Context, remember, shift
 from litejit.delegate.dsl import Function, Ptr, Vec, i16, i32, i64, u32
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.convolution import lowering
+from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.lowering import Part
 from litejit.delegate.kernels.convolution.methods.scaled import IntegerLayer, Operand, Scaling, pair_dot
 from litejit.delegate.kernels.elementwise.expression import Formula
@@ -37,7 +38,7 @@ def _mass(node: Node) -> int:
 
 
 def refusal(node: Node) -> str | None:
-    return "its sums could pass 46 bits" if node.op.wide(node) and _mass(node) >= TWO_PASSES else None
+    return "its sums could pass 38 bits" if node.op.wide(node) and _mass(node) >= TWO_PASSES else None
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,9 @@ class RequantizeWide(Formula):
 class _Unchanged(Formula):
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         return values[0]
+
+
+_SUMS = Scaling(_Unchanged(), 0, lambda weights: [])
 
 
 def requantization(node: Node, input_zero: int, context: Context, coarse: Tensor | None = None) -> Scaling:
@@ -121,14 +125,20 @@ class _HighBytesStep(Step):
         return [Call(HighBytes(), (at(self._source), at(self.outputs[0]), self.outputs[0].nbytes))]
 
 
+def coarse_pass(layer: Layer, context: Context) -> tuple[Step, Part]:
+    """The step that takes the high bytes of a layer's input, and the layer that gives their sums."""
+    node, x = layer.node, layer.input
+    high = Tensor(x.name, x.dtype, x.shape, Quantization.of(1, x.quant.zero_point >> 8))
+    sums = Tensor(node.output.name, i32.dtype, node.output.shape)
+    coarse = replace(layer, node=replace(node, inputs=(high, node.input(1)), outputs=(sums,)))
+    return _HighBytesStep(node, high), Part(coarse, (), pair_dot(context.isa), _SUMS.output)
+
+
 def prepare(node: Node, context: Context) -> tuple[list[Step], Part]:
-    x, layer, dot = node.input(), WideLayer.of(node), pair_dot(context.isa)
+    layer, coarse = WideLayer.of(node), None
     steps: list[Step] = []
-    coarse = None
     if node.op.wide(node) and _mass(node) >= ONE_PASS:
-        high = Tensor(x.name, x.dtype, x.shape, Quantization.of(1, x.quant.zero_point >> 8))
-        coarse = Tensor(node.output.name, i32.dtype, node.output.shape)
-        first = replace(layer, node=replace(node, inputs=(high, node.input(1)), outputs=(coarse,)))
-        sums = Scaling(_Unchanged(), 0, lambda weights: [])
-        steps = [_HighBytesStep(node, high), *lowering.lower([Part(first, (), dot, sums.output)], context)]
-    return steps, Part(layer, (), dot, requantization(node, x.quant.zero_point, context, coarse).output)
+        high, part = coarse_pass(layer, context)
+        steps, coarse = [high, *lowering.lower([part], context)], part.layer.node.output
+    scaling = requantization(node, node.input().quant.zero_point, context, coarse)
+    return steps, Part(layer, (), pair_dot(context.isa), scaling.output)
