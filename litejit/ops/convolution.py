@@ -165,6 +165,7 @@ class Convolution2DTransposeBias(Transposed):
 
     def image_size(self, node: Node) -> tuple[int, int]:
         def extent(size: int, kernel: int, stride: int) -> int:
+            require(stride > 0, f"its stride is {stride}, but must be positive")
             trimmed = max(0, kernel - (size - 1) % stride - 1) if self.padding == Padding.SAME else 0
             return stride * (size - 1) + kernel - trimmed
 

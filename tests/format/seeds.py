@@ -30,7 +30,7 @@ def models():
     """Files by name."""
     files = one_node_models() | {f"block_{kind}": _block(kind) for kind in ("fp32", "fp16", "qs8", "qu8")}
     files |= {f"weights_{name}": editing.edited(**changes) for name, changes in editing.PACKED_WEIGHTS.items()}
-    return files | {"branches": _branches(), "variable": _variable(), "described": _described()}
+    return files | {make.__name__[1:]: make() for make in (_upsampling, _branches, _variable, _described)}
 
 
 def _block(kind):
@@ -42,6 +42,12 @@ def _block(kind):
     x = net.apply(ops.Mul(), x, net.apply(ops.Logistic(), net.conv(net.mean(x, keep_dims=True), 8)))
     x = net.pool(net.apply(ops.Add(), source, net.conv(x, 4)), 2, 2)
     return net.file(net.apply(ops.Softmax(), net.dense(net.apply(ops.Reshape(), x, np.int32([1, -1])), 5)), kind)
+
+
+def _upsampling():
+    """MediaPipe's operator, which the oracle lacks and so has no case."""
+    net, op = Layers(), ops.Convolution2DTransposeBias(stride_h=2, stride_w=2)
+    return net.file(net.apply(op, net.input((1, 3, 3, 4)), net.noise(2, 2, 2, 4), net.noise(2)))
 
 
 def _branches():

@@ -1,9 +1,12 @@
 """Damaged files give a result, a ValueError or a RuntimeError. tools/fuzz.py searches longer in the same way."""
 
+import itertools
 import random
+from dataclasses import replace
 
 import pytest
 
+from litejit.format import read, write
 from tests.format import mutations, seeds
 
 SHARDS = 4
@@ -17,6 +20,25 @@ def test_mutated_models_run_or_are_refused(mutate, count, shard):
     assert 0 < sum(ran) < count  # the mutations reach both the checks and the kernels
 
 
-@pytest.mark.parametrize("name", ["block_qs8", "block_fp16", "branches", "variable", "described", "weights_int4"])
+def test_every_integer_option_may_be_zero_or_negative():
+    graphs = {
+        node.op.name: graph
+        for graph in (read(file).main for file in seeds.models().values())
+        for node in graph.nodes[-1:]
+    }
+    ran = []
+    for graph in graphs.values():
+        *before, node = graph.nodes
+        for name, value in itertools.product(
+            (name for name, old in vars(node.op).items() if type(old) is int), (0, -1)
+        ):
+            changed = replace(node, op=replace(node.op, **{name: value}))
+            ran.append(mutations.exercise(write(replace(graph, nodes=(*before, changed)))))
+    assert 0 < sum(ran) < len(ran)
+
+
+@pytest.mark.parametrize(
+    "name", ["upsampling", "block_qs8", "block_fp16", "branches", "variable", "described", "weights_int4"]
+)
 def test_the_seeds_are_sound(name):
     assert mutations.exercise(seeds.models()[name])
