@@ -23,7 +23,7 @@ def seeded(variant: Variant) -> tuple[Graph, dict[Tensor, Range]]:
 
     def draw(slot: Slot) -> tuple[np.ndarray, np.ndarray]:
         # A positive mean keeps most units active. With half of them off, a deep random network amplifies rounding.
-        return rng.standard_normal(slot.shape, np.float32), rng.normal(0.75 if slot.norm else 0, 0.5, slot.shape[0])
+        return rng.standard_normal(slot.shape, np.float32), rng.normal(1.5 if slot.norm else 0, 0.5, slot.shape[0])
 
     def note(tensor: Tensor, x: np.ndarray) -> None:
         ranges[tensor] = Range.of(x * _HEADROOM if _pooled(x) else x)
@@ -44,7 +44,7 @@ def _standardize(layer: Layer, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """One gain for the whole layer, so that its channels differ in spread. The drawn bias becomes the mean."""
     rows = sums.reshape(-1, sums.shape[-1])
     # Pooled values differ little between pictures. Removing all that they share would magnify their rounding.
-    centre = rows.mean(axis=0) * (0.75 if _pooled(sums) else 1)
+    centre = rows.mean(axis=0) * (0.5 if _pooled(sums) else 1)
     gains = np.full(len(centre), _SPREAD / (rows - centre).std())
     return gains, layer.bias - centre * gains
 

@@ -46,6 +46,7 @@ class Calibration:
     count: int  # of all the inputs
     sample: list[Example]  # drawn from those observed, for fitting the weights
     held_out: list[Example]  # never observed, for judging the result
+    typical: bool  # false for made-up inputs, which need a twin
 
 
 class _Reservoir:
@@ -98,7 +99,7 @@ def calibrate(module: Module, stream: Stream, progress: Progress, twin: Module |
         trace.model.reset()  # a model with state is judged from its start, on the same inputs in the same order
         return [Example(inputs, list(map(trace(inputs).__getitem__, results))) for inputs in reservoir.items]
 
-    return Calibration(Observed(graph, results, seen, found), count, examples(sample), examples(held_out))
+    return Calibration(Observed(graph, results, seen, found), count, examples(sample), examples(held_out), not twin)
 
 
 def spread_over(items: list[Inputs], count: int) -> list[Inputs]:

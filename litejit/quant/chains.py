@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from litejit import ops
@@ -54,7 +54,7 @@ def scalable(node: Node) -> bool:
     return node.output.shape[-1:] != () and channels(node.output) > 1
 
 
-def _grow(graph: Graph, start: Tensor, side: type) -> tuple[Chain, bool]:
+def _grow(graph: Graph, start: Tensor, side: Callable[..., Tensor]) -> tuple[Chain, bool]:
     """The chain around a tensor, and whether every node that touches it can take the gains."""
     chain, closed, members = Chain([start]), True, {start}
     ends = {*graph.inputs, *graph.outputs}
@@ -87,7 +87,7 @@ def _reads_channels(node: Node, tensor: Tensor) -> bool:
     return Layer.of(node).depth == channels(tensor)
 
 
-def _linked(node: Node, side: type) -> list[Tensor]:
+def _linked(node: Node, side: Callable[..., Tensor]) -> list[Tensor]:
     """The node's tensors that have the same gains as its result, that included; none if gains cannot pass it."""
     if isinstance(node.op, ops.Mul):
         operands = [side(reals(node.inputs), key=lambda tensor: tensor.size)]
@@ -102,5 +102,6 @@ def _linked(node: Node, side: type) -> list[Tensor]:
 
 
 def _keeps_channels(node: Node) -> bool:
-    rank = len(node.input().shape)
-    return not isinstance(node.op, ops.Mean) or rank - 1 not in node.input(1).value % max(rank, 1)
+    if not isinstance(node.op, ops.Mean):
+        return True
+    return node.input(1).constant and len(node.input().shape) - 1 not in node.op.axes(node)

@@ -6,28 +6,27 @@ from collections.abc import Sequence
 
 from litejit import ops
 from litejit.graph import Graph, Module, Node, Tensor
-from litejit.quant.calibrate import Progress
+from litejit.quant.calibrate import Calibration, Progress
 from litejit.quant.convert import Converted, Recipe, convert, nearest
-from litejit.quant.data import Inputs
 from litejit.quant.layers import Layer
 from litejit.quant.rounding import fit
 from litejit.quant.running import Walk, stored
 
 
 def convert_fitted(
-    module: Module, graph: Graph, recipe: Recipe, sample: Sequence[Inputs], progress: Progress
+    module: Module, graph: Graph, recipe: Recipe, calibration: Calibration, progress: Progress
 ) -> Converted:
     # A resource variable is read before a layer and written after it, so its graph cannot be run layer by layer.
     if any(isinstance(node.op, ops.VarHandle) for node in graph.nodes):
         return convert(graph, recipe)
-    return convert(graph, recipe, _Fitter(module, graph, sample, progress))
+    return convert(graph, recipe, _Fitter(module, graph, calibration, progress))
 
 
 class _Fitter:
     """Takes the sample through the float graph and the growing integer one, side by side."""
 
-    def __init__(self, module: Module, graph: Graph, sample: Sequence[Inputs], progress: Progress) -> None:
-        self._module, self._graph, self._sample, self._progress = module, graph, sample, progress
+    def __init__(self, module: Module, graph: Graph, calibration: Calibration, progress: Progress) -> None:
+        self._module, self._graph, self._calibration, self._progress = module, graph, calibration, progress
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         self._last_uses = {x.index: position for node, position in self._positions.items() for x in node.operands}
         self._position = 0
@@ -41,8 +40,11 @@ class _Fitter:
             return nearest(layer, x, before)
         self._rounded = self._rounded or self._walk(before.inputs)
         exact = self._exact.reach(layer.source, self._graph.nodes[: self._position])
-        return fit(layer, x, exact, self._rounded.reach(x, before.nodes))
+        return fit(layer, x, exact, self._rounded.reach(x, before.nodes), self._calibration.typical)
 
     def _walk(self, inputs: Sequence[Tensor]) -> Walk:
-        sample = [{x: stored(value, x) for x, value in zip(inputs, values, strict=True)} for values in self._sample]
+        sample = [
+            {x: stored(value, x) for x, value in zip(inputs, example.inputs, strict=True)}
+            for example in self._calibration.sample
+        ]
         return Walk(self._module, sample, lambda tensor: self._last_uses.get(tensor.index, -1) >= self._position)

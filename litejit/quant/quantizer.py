@@ -29,7 +29,7 @@ from litejit.quant.swish import open_swishes, worth_opening
 from litejit.quant.widening import fewest, widening_order
 from litejit.runtime.source import ModelLike, open_source
 
-WIDER_TYPES = {"float32": FLOAT32, "int16": INT16}
+WIDER_TYPES: dict[str, np.dtype] = {"float32": FLOAT32, "int16": INT16}
 
 _NOISE_INPUTS = 4
 
@@ -141,8 +141,8 @@ class _Job:
         return self.judged(observed, recipe, convert(observed.graph, recipe))
 
     def fitted(self, observed: Observed, recipe: Recipe) -> _Attempt:
-        sample = [example.inputs for example in self.calibration.sample]
-        return self.judged(observed, recipe, convert_fitted(self.module, observed.graph, recipe, sample, self.progress))
+        converted = convert_fitted(self.module, observed.graph, recipe, self.calibration, self.progress)
+        return self.judged(observed, recipe, converted)
 
     def judged(self, observed: Observed, recipe: Recipe, converted: Converted) -> _Attempt:
         judge = Judge(self.module, converted.graph, observed.results)
@@ -156,13 +156,13 @@ class _Job:
         return layer_noise(self.module, attempt.observed, convert(attempt.observed.graph, attempt.recipe), sample)
 
     def widened(self, start: _Attempt, noise: Mapping[Node, float], dtype: np.dtype, min_snr: float) -> _Attempt:
-        groups = widening_order(start.observed.graph, noise)
+        order = widening_order(start.observed.graph, noise)
 
         def attempt(count: int) -> _Attempt:
-            wider = {node: dtype for group in groups[:count] for node in group}
+            wider = dict.fromkeys(order[:count], dtype)
             return self.fitted(start.observed, replace(start.recipe, wider=wider))
 
-        best = fewest(len(groups), attempt, lambda result: result.accuracy.snr >= min_snr)
+        best = fewest(len(order), attempt, lambda result: result.accuracy.snr >= min_snr)
         if best.accuracy.snr < min_snr:
             hint = "widen to float32" if dtype == INT16 else "keep the inputs and outputs in float"
             raise ValueError(

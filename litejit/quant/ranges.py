@@ -12,7 +12,6 @@ from litejit.quant.scales import Range
 from litejit.quant.sensitivity import curve, slope
 
 _FACTORS = 2.0 ** (np.arange(-32, 9) / 8)  # the ends that are tried, as multiples of the extremes seen
-_CLIP_COST = 2  # clipping errs one way, so unlike rounding it does not average out
 _POINTS = 512  # of the histogram into which the channels are merged
 
 # New inputs pass the extremes of the calibration data, so the error is also taken with all values larger by these
@@ -70,7 +69,7 @@ def _least_error(x: Distribution, sensitivity: np.ndarray, seen: Range, reader: 
         return curve(reader, points) if reader else points
 
     def clipping(clipped: np.ndarray) -> np.ndarray:
-        return (through(clipped) - through(values)) ** 2 @ weights * _CLIP_COST
+        return (through(clipped) - through(values)) ** 2 @ weights
 
     slopes = slope(reader, values) if reader else np.ones(len(values))
     rounding = ((highs - lows[:, None]) / 255) ** 2 / 12 * (slopes**2 @ weights)

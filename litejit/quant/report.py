@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from litejit.graph import Node
@@ -38,7 +38,7 @@ class Report:
     def accuracy(self) -> Accuracy:
         return self.held_out or self.fitted
 
-    def accuracy_table(self) -> list[tuple[str, ...]]:
+    def accuracy_table(self) -> Sequence[tuple[str, ...]]:
         """A row of headings, then the rows."""
         judged = "held-out" if self.held_out else "calibration"
         measured = {
@@ -52,7 +52,7 @@ class Report:
             if x
         ]
 
-    def layer_table(self) -> list[tuple[str, ...]]:
+    def layer_table(self) -> Sequence[tuple[str, ...]]:
         """A row of headings, then one for each of `layers`."""
         return [("node", "operator", "result", "type", "alone in 8 bits", "share of noise")] + [
             (

@@ -16,12 +16,18 @@ _PATCHES = 4096  # over the whole sample
 _VALUES = 2**22  # in all those patches
 _DEEPEST = 2048  # a longer patch would take a large matrix, and more data than there is
 _BLOCK = 64  # columns whose errors reach the others in one product
+_SPARSEST = 2  # weights in a row for each patch seen; beyond it, only the bias is fitted
 _DAMPING = 0.05
-_RIDGE = 4  # how strongly the weights are held to the float ones, for each weight per patch seen
+_RIDGE = 8  # how strongly the weights are held to the float ones, for each weight per patch seen
 
 
-def fit(layer: Layer, x: Tensor, exact: Sequence[np.ndarray], stored: Sequence[np.ndarray]) -> Node:
-    """The integer node whose sums on the `stored` values of `x` are closest to the float layer's on `exact`."""
+def fit(
+    layer: Layer, x: Tensor, exact: Sequence[np.ndarray], stored: Sequence[np.ndarray], typical: bool = True
+) -> Node:
+    """The integer node whose sums on the `stored` values of `x` are closest to the float layer's on `exact`.
+
+    On inputs that are not `typical` only the rounding and the bias are fitted; regression would learn their habits.
+    """
     places = _places(layer, len(exact))
     wanted, given = (
         _patches(layer, exact, places),
@@ -29,14 +35,14 @@ def fit(layer: Layer, x: Tensor, exact: Sequence[np.ndarray], stored: Sequence[n
     )
     groups, count, depth = given.shape
     rows = layer.rows.reshape(groups, -1, depth)
-    wanted_means, given_means = (_means_by_input(patches, len(exact)) for patches in (wanted, given))
-    if learnable := depth <= min(_DEEPEST, 2 * count):
-        wanted -= given
-        given -= given_means.mean(axis=1, keepdims=True)
-        covariance = given.swapaxes(1, 2) @ given
+    wanted_means, given_means = (np.full((1, count), 1 / count, FLOAT32) @ patches for patches in (wanted, given))
+    if learnable := depth <= min(_DEEPEST, _SPARSEST * count):
+        centred = given - given_means
+        covariance = centred.swapaxes(1, 2) @ centred
+    if learnable and typical:
         # Ridge regression: what the rounded inputs can predict of the error that they carry is taken off.
         predictors = _damped(covariance, _RIDGE * depth / count + 1e-3)
-        amends = np.linalg.solve(predictors, given.swapaxes(1, 2) @ (wanted @ rows.swapaxes(1, 2)))
+        amends = np.linalg.solve(predictors, centred.swapaxes(1, 2) @ ((wanted - given) @ rows.swapaxes(1, 2)))
         layer = replace(layer, rows=layer.rows + amends.swapaxes(1, 2).reshape(layer.rows.shape))
     grid = layer.grid(x)
     scales = np.broadcast_to(grid.scales, len(layer.rows)).reshape(groups, -1, 1)
@@ -45,8 +51,9 @@ def fit(layer: Layer, x: Tensor, exact: Sequence[np.ndarray], stored: Sequence[n
         steps = _round_with_feedback(steps, _damped(covariance, _DAMPING + depth / count), step_limits(x.dtype, grid))
     rounded = np.rint(steps) * scales
     misses = wanted_means @ rows.swapaxes(1, 2) - given_means @ rounded.swapaxes(1, 2)
-    bias = layer.bias + _trusted_mean(misses.swapaxes(0, 1).reshape(len(exact), -1))
-    return replace(layer, rows=rounded.reshape(layer.rows.shape), bias=bias).integer_node(x, grid)
+    return replace(layer, rows=rounded.reshape(layer.rows.shape), bias=layer.bias + misses.ravel()).integer_node(
+        x, grid
+    )
 
 
 def _places(layer: Layer, inputs: int) -> list[np.ndarray]:
@@ -80,11 +87,6 @@ def _windows(layer: Layer, x: np.ndarray, places: np.ndarray, zero: int) -> np.n
     return windows
 
 
-def _means_by_input(patches: np.ndarray, inputs: int) -> np.ndarray:
-    split = patches.reshape(len(patches), inputs, -1, patches.shape[2])
-    return np.einsum("gipd->gid", split) / split.shape[2]
-
-
 def _damped(covariance: np.ndarray, share: float) -> np.ndarray:
     """Drawn toward a diagonal, so that what a small sample happens to show is not relied on."""
     variances = np.einsum("gii->gi", covariance)
@@ -110,10 +112,3 @@ def _round_with_feedback(steps: np.ndarray, covariance: np.ndarray, limits: tupl
             target = targets[:, j - start] + (feedback[:, j, None, j:stop] @ errors[:, j:stop])[:, 0]
             errors[:, j] = ideal[:, j] - np.rint(target).clip(*limits)
     return np.rint(ideal - errors)[:, order.argsort()].swapaxes(1, 2)
-
-
-def _trusted_mean(misses: np.ndarray) -> np.ndarray:
-    """The mean over inputs, shrunk by the share of it that chance alone would give."""
-    mean = misses.mean(axis=0)
-    chance = misses.var(axis=0) / max(1, len(misses) - 1)
-    return mean * np.maximum(0, 1 - chance / (mean**2 + 1e-30))

@@ -16,7 +16,7 @@ from litejit.quant.layers import Layer
 from litejit.quant.rules import reals
 from litejit.quant.running import Values
 
-_SHARED = 0.05  # of a tensor's sensitivity, spread over its channels: one that was idle on these inputs may not stay so
+_FEW_POSITIONS = 300
 _REARRANGING = frozenset({"PAD", "MIRROR_PAD", "TRANSPOSE", "CONCATENATION", "PACK", "SLICE", "STRIDED_SLICE"})
 
 
@@ -33,14 +33,14 @@ def sensitivities(graph: Graph, results: Sequence[Tensor], runs: Iterable[Values
         for tensor, gradient in gradients(graph, results, values, rng):
             rows = gradient.reshape(-1, channels(tensor))
             found[tensor] += np.einsum("pc,pc->c", rows, rows, dtype=float)
-    return {tensor: (x + _SHARED * np.median(x)) / count for tensor, x in found.items()}
+    return {tensor: _evened(x / count, tensor.size / len(x)) for tensor, x in found.items()}
 
 
 def gradients(
     graph: Graph, results: Sequence[Tensor], values: Values, rng: np.random.Generator
 ) -> Iterator[tuple[Tensor, np.ndarray]]:
     """Of r . y / |y| for the results y and random signs r. On average, its square is that of the Jacobian."""
-    pending = {y: rng.choice(np.float32([-1, 1]), y.shape) / (np.linalg.norm(values[y]) or 1) for y in results}
+    pending = {y: rng.choice(np.array([-1, 1], FLOAT32), y.shape) / (np.linalg.norm(values[y]) or 1) for y in results}
     for node in reversed(graph.nodes):
         for y in [y for y in node.outputs if y in pending]:
             gradient = np.asarray(pending.pop(y))
@@ -65,6 +65,13 @@ def curve(node: Node, x: np.ndarray) -> np.ndarray:
         return np.nan_to_num(node.op.real(x.astype(FLOAT32, copy=False)), copy=False)
 
 
+def _evened(sensitivity: np.ndarray, positions: float) -> np.ndarray:
+    """Drawn toward its mean, the more so the fewer positions show it: a channel idle on these inputs may wake."""
+    pull = 0.5 * _FEW_POSITIONS / (_FEW_POSITIONS + positions)
+    evened = (sensitivity + 0.05 * np.median(sensitivity)) ** (1 - pull)
+    return evened * (sensitivity.sum() / (evened.sum() or 1))
+
+
 def _through_activation(node: Node, gradient: np.ndarray, y: np.ndarray) -> np.ndarray:
     if not isinstance(node.op, ops.Fused) or not node.op.fused_activation_function:
         return gradient
@@ -85,8 +92,8 @@ def _backward(node: Node, gradient: np.ndarray, values: Values) -> Iterator[tupl
         yield from ((node.input(0), gradient), (node.input(1), -gradient))
     elif node.op.name in _REARRANGING:
         yield from _traced_back(node, gradient, values)
-    elif isinstance(node.op, ops.Reduction) and node.input(1).constant and (shape := node.input().shape):
-        axes = node.input(1).value % len(shape)
+    elif isinstance(node.op, ops.Reduction) and node.input(1).constant:
+        axes, shape = node.op.axes(node), node.input().shape
         yield node.input(), gradient.reshape([1 if axis in axes else size for axis, size in enumerate(shape)])
     else:
         yield from ((x, gradient) for x in node.operands)

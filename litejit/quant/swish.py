@@ -1,7 +1,8 @@
 """Opening up a hard-swish, so that its channels can be equalized.
 
 hard_swish(x) = (x / 6) * relu6(x + 3). The first factor can take a gain for each channel, as HARD_SWISH itself cannot.
-Each factor comes from its own copy of the layer, which costs time, so only the few that spoil a model are opened.
+A 1x1 depthwise layer makes the second factor from the first. That takes time, so only a hard-swish that spoils the
+model is opened.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from itertools import count
 import numpy as np
 
 from litejit import ops
-from litejit.graph import Graph, Node
+from litejit.graph import Graph, Node, Shape, Tensor
 from litejit.quant.layers import Layer
 from litejit.quant.observed import Observed
 from litejit.quant.prepare import private_producer
@@ -35,24 +36,32 @@ def open_swishes(observed: Observed, swishes: list[Node]) -> Observed:
         x, y = swish.input(), swish.output
         layer = Layer.of(graph.producers[x])
         gate = replace(x, name=f"{x.name}.gate", index=next(indices))
-        clamped = replace(layer.node.op, fused_activation_function=ops.Activation.RELU6)
-        rewritten[layer.node] = [
-            replace(replace(layer, bias=layer.bias + 3).float_node(), op=clamped, outputs=(gate,)),
-            replace(layer, rows=layer.rows / 6, bias=layer.bias / 6).float_node(),
-        ]
-        rewritten[swish] = [replace(swish, op=ops.Mul(), inputs=(x, gate))]
+        rewritten[layer.node] = [replace(layer, rows=layer.rows / 6, bias=layer.bias / 6).float_node()]
+        rewritten[swish] = [_gate(x, gate), replace(swish, op=ops.Mul(), inputs=(x, gate))]
         seen[gate] = seen[x].mapped(lambda values: np.clip(values + 3, 0, 6))
         seen[x] = seen[x].mapped(lambda values: np.maximum(values, -3) / 6)  # the gate is shut below -3
-        sensitivity[gate], sensitivity[x] = sensitivity[y] * seen[x].power, sensitivity[y] * seen[gate].power
+        sensitivity[gate], sensitivity[x] = sensitivity[y] * seen[x].power, 36 * sensitivity[x]
     nodes = tuple(new for node in graph.nodes for new in rewritten.get(node, [node]))
     return replace(observed, graph=replace(graph, nodes=nodes), seen=seen, sensitivity=sensitivity)
+
+
+def _gate(x: Tensor, gate: Tensor) -> Node:
+    """relu6(6 x + 3)."""
+
+    def constant(name: str, shape: Shape, value: float) -> Tensor:
+        return Tensor(f"{gate.name}.{name}", x.dtype, shape, data=np.full(shape, value, x.dtype))
+
+    inputs = x, constant("weight", (1, 1, 1, x.shape[3]), 6), constant("bias", x.shape[3:], 3)
+    return Node(ops.DepthwiseConv2D(fused_activation_function=ops.Activation.RELU6), inputs, (gate,))
 
 
 def _follows_layer(observed: Observed, node: Node) -> bool:
     if not isinstance(node.op, ops.HardSwish) or not {node.input(), node.output} <= observed.seen.keys():
         return False
     layer = private_producer(observed.graph, node.input())
-    return layer is not None and Layer.fits(layer) and not layer.op.fused_activation_function
+    if layer is None or not isinstance(layer.op, ops.Convolution):
+        return False
+    return Layer.fits(layer) and not layer.op.fused_activation_function
 
 
 def _saving(observed: Observed, swish: Node) -> float:

@@ -11,20 +11,17 @@ from litejit.quant.rules import SHARING
 Result = TypeVar("Result")
 
 
-def widening_order(graph: Graph, noise: Mapping[Node, float]) -> list[list[Node]]:
-    """Groups of nodes, the noisiest first. A result is rounded for its readers, so they are widened with its maker."""
-    taken: set[Node] = set()
-    groups = []
+def widening_order(graph: Graph, noise: Mapping[Node, float]) -> list[Node]:
+    """The noisiest nodes first. A result is rounded for as long as an 8-bit node reads it, so its readers follow."""
+    order: list[Node] = []
     for noisy in sorted(noise, key=noise.__getitem__, reverse=True):
         group = [noisy]
         for node in group:
             if node is noisy or node.op.name in SHARING:
                 readers = dict.fromkeys(reader for y in node.outputs for reader in graph.consumers[y])
                 group += [reader for reader in readers if reader in noise and reader not in group]
-        if fresh := [node for node in group if node not in taken]:
-            groups.append(fresh)
-            taken.update(fresh)
-    return groups
+        order += group
+    return list(dict.fromkeys(order))
 
 
 def fewest(most: int, attempt: Callable[[int], Result], enough: Callable[[Result], bool]) -> Result:
