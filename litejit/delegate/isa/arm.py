@@ -100,6 +100,7 @@ NEON = Isa(
     "aarch64",
     needs=frozenset({"neon"}),
     registers=32,
+    loads_early=True,
     fma=True,
     converts_halves=True,
     dot=Dot(i8, i8, i32, 4, _widening_dot, cycles=3, temporaries=_INTERLEAVED),

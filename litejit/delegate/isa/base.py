@@ -28,6 +28,7 @@ class Isa:
     vector_size: int = 16  # bytes
     registers: int = 16
     masks: bool = False  # loads and stores can be masked by the byte
+    loads_early: bool = False  # LLVM orders code for in-order cores, so a step's inputs all take registers at once
     fma: bool = False  # float multiply-adds round once
     converts_halves: bool = False  # there are instructions between float16 and float32
     dot: Dot = _PAIRWISE_DOT  # on 8-bit values, exact for all of them

@@ -151,7 +151,7 @@ class DepthwiseStep(LayerStep):
         layer, layout = self.layer, source.layout
         assert isinstance(layout, Interleaved)
         vertical, horizontal = layer.vertical, layer.horizontal
-        height, width = tiling.depthwise_tile(isa, horizontal.output)
+        height, width = tiling.depthwise_tile(isa, dot, horizontal.output, horizontal.stride)
         self.packed = output.remembered((dot, layout, horizontal, vertical.dilation), lambda: self._pack(dot, layout))
         self._kernel = Depthwise(
             dot=dot,

@@ -60,9 +60,9 @@ def gemm_tile(isa: Isa, dot: Dot, steps: int, vectors: int, width: int, group: i
     return min(candidates, key=lambda tile: tile.cycles)
 
 
-def depthwise_tile(isa: Isa, width: int) -> tuple[int, int]:
+def depthwise_tile(isa: Isa, dot: Dot, width: int, stride: int) -> tuple[int, int]:
     """Rows and pixels. Narrow images take several rows, to have enough sums to cover the dot's latency."""
-    most = isa.registers // 2
+    most = isa.registers // (4 if isa.loads_early and stride > dot.depth else 2)
     if width <= most:
         return (1 if width > 5 else most * 3 // 4 // width), width
     return 1, min(range(most, 7, -4), key=lambda pixels: width % pixels > 0)
