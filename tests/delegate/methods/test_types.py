@@ -1,4 +1,4 @@
-"""float16 tensors around each method, and int4 weights."""
+"""float16 tensors around each method, int4 weights, and denormals."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from litejit.graph import Quantization
 from tests import oracle
 from tests.delegate import harness
 from tests.delegate.networks import Network
+from tests.delegate.targets import BEST
 from tests.ops.test_references import pack_weights_as_int4
 
 
@@ -38,3 +39,11 @@ def test_int4_weights(isa):
     model = pack_weights_as_int4(format.write(net.apply(ops.Conv2D(), weights, bias).graph()))
     inputs = harness.random_inputs(net.graph())
     harness.check(format.read(model), isa, inputs, oracle.run(model, *inputs) if oracle.HAS_TFLITE_RUNTIME else None)
+
+
+@pytest.mark.skipif(BEST.architecture != "x86_64", reason="denormals are slow, and so flushed, only on x86")
+def test_denormals_count_as_zero_only_during_the_call():
+    graph = Network((1, 2), "float32").apply(ops.FullyConnected(), np.eye(2, dtype=np.float32)).graph()
+    x = np.float32([[1e-40, 2e-38]])
+    np.testing.assert_array_equal(harness.run(graph, BEST, [x])[0], [[0, x[0, 1]]])
+    assert (x * np.float32(2))[0, 0] > 0
