@@ -56,7 +56,7 @@ class _Writer:
 
     def _graph(self, graph: Graph, places: Mapping[Tensor, int]) -> Offset:
         # Constants are written dense, and TFLite refuses to densify those: the node's result becomes the constant.
-        dense = {node.output: node.input().data for node in graph.nodes if node.op.name == "DENSIFY"}
+        dense = {y: node.input().value for node in graph.nodes if node.op.name == "DENSIFY" for y in node.outputs}
         tensors = [replace(tensor, data=dense[tensor]) if tensor in dense else tensor for tensor in places]
         return write_table(
             self._builder,
