@@ -15,7 +15,7 @@ from litejit.delegate.dsl.machine import Library
 from litejit.delegate.program import Program
 
 _load = lru_cache(maxsize=16)(Library)  # programs for other shapes of one model share their objects
-_Run = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 4)
+_Run = ctypes.CFUNCTYPE(ctypes.c_int32)  # its pointers are converted beforehand, which halves the cost of a call
 
 
 class Executable:
@@ -52,7 +52,7 @@ class Frame:
         self._program, self._arena = executable.program, arena
         self._io = (ctypes.c_uint64 * (Io.TENSORS + len(self._program.io_sizes)))()
         addresses = executable.model.ctypes.data, arena.ctypes.data, ctypes.addressof(self._io), pool.ADDRESS
-        self.run = partial(executable.entry, *map(ctypes.c_void_p, addresses))
+        self.run = partial(executable.entry, *map(ctypes.c_void_p.from_param, addresses))
         self._arrays: list[np.ndarray] = []
         self.run.memory = executable, arena, self._io, self._arrays  # type: ignore[attr-defined]
         self.bind(arrays)

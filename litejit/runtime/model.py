@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -89,22 +89,24 @@ class Model(Locked):
 
     def __call__(self, /, *inputs: ArrayLike, **named: ArrayLike) -> Any:
         """The model's output, or a tuple of them if it has several."""
-        results = self.run(in_order(self.input_names, inputs, named) if named else inputs)
-        return results[0] if len(results) == 1 else tuple(results)
-
-    def run(self, inputs: Sequence[ArrayLike]) -> list[np.ndarray]:
-        """A list of outputs from a list of inputs, however many there are of each."""
+        if named:
+            inputs = tuple(in_order(self.input_names, inputs, named))
         if self._stateful:
             with self._lock:
-                return self._idle[0].run(inputs)
+                return self._idle[0].call(inputs)
         try:
             caller = self._idle.pop()
         except IndexError:
             caller = self._new_caller()
         try:
-            return caller.run(inputs)
+            return caller.call(inputs)
         finally:
             self._idle.append(caller)
+
+    def run(self, inputs: Sequence[ArrayLike]) -> list[np.ndarray]:
+        """A list of outputs from a list of inputs, however many there are of each."""
+        results = self(*inputs)
+        return list(results) if isinstance(results, tuple) else [results]
 
     def profile(self, /, *inputs: ArrayLike, runs: int = 20, **named: ArrayLike) -> Profile:
         """The median time of each step over `runs` calls, which leave the model's state as it was."""
@@ -149,34 +151,33 @@ class _Caller:
     def __init__(self, session: Session, graph: int, outputs: tuple[int, ...] | None) -> None:
         self.session, self._graph, self._outputs = session, graph, outputs
         self._workspace: Workspace | None = None
-        self._slots: list[tuple[int, np.ndarray, Shape, np.dtype]] = []
+        self._forms: list[tuple[Shape, np.dtype]] = []
+        self._single: tuple[np.ndarray, Shape, np.dtype, Callable[[], None], Callable[[], np.ndarray]] | None = None
 
     def select(self, shapes: Sequence[Shape]) -> Workspace:
         workspace = self.session.workspace(self._graph, shapes, self._outputs)
-        slots = [(position, x, x.shape, x.dtype) for position, x in enumerate(workspace.inputs)]
-        self._workspace, self._slots = workspace, slots
+        inputs, outputs = workspace.inputs, workspace.outputs
+        forms, single = [(x.shape, x.dtype) for x in inputs], None
+        if workspace.copies and len(inputs) == 1 == len(outputs):
+            single = inputs[0], *forms[0], workspace.run, outputs[0].copy
+        self._workspace, self._forms, self._single = workspace, forms, single
         return workspace
 
-    def run(self, inputs: Sequence[Any]) -> list[np.ndarray]:
-        # A tiny model takes less time than a few Python calls do, so this is `Workspace.call` and its checks in one.
-        workspace = self._workspace
-        if workspace is None or len(inputs) != len(self._slots):
-            return self._run_converted(inputs)
-        for position, buffer, shape, dtype in self._slots:
-            array = inputs[position]
-            if type(array) is not ndarray or array.shape != shape or array.dtype != dtype:
-                return self._run_converted(inputs)
-            if workspace.copies:
+    def call(self, inputs: Sequence[Any]) -> Any:
+        # A tiny model takes less time than a few Python calls do, so the usual case is `Workspace.call` written out.
+        if self._single and len(inputs) == 1:
+            buffer, shape, dtype, run, result = self._single
+            array = inputs[0]
+            if type(array) is ndarray and array.shape == shape and array.dtype is dtype:
                 buffer[...] = array
-        if not workspace.copies:
-            return workspace.call(inputs)
-        workspace.run()
-        outputs = workspace.outputs
-        return [outputs[0].copy()] if len(outputs) == 1 else [output.copy() for output in outputs]
-
-    def _run_converted(self, inputs: Sequence[ArrayLike]) -> list[np.ndarray]:
-        arrays = _as_inputs(inputs, self.session.engine.declared(self._graph).inputs)
-        return self.select([array.shape for array in arrays]).call(arrays)
+                run()
+                return result()
+        workspace = self._workspace
+        if workspace is None or [type(x) is ndarray and (x.shape, x.dtype) for x in inputs] != self._forms:
+            inputs = _as_inputs(inputs, self.session.engine.declared(self._graph).inputs)
+            workspace = self.select([array.shape for array in inputs])
+        results = workspace.call(inputs)
+        return results[0] if len(results) == 1 else tuple(results)
 
 
 def _as_inputs(values: Sequence[ArrayLike], tensors: Sequence[Tensor]) -> list[np.ndarray]:

@@ -17,7 +17,9 @@ from litejit.delegate.lines import prove
 from litejit.delegate.plan import Address, Locator
 from litejit.graph import Node, Tensor
 
-FEW_PIXELS = 4  # up to here, requantizing takes too little time for a proof to pay
+# A deep layer of few pixels spends too little of its time requantizing for a proof to pay.
+FEW_PIXELS = 4
+DEEP = 160
 
 
 def padding_value(tensor: Tensor, context: Context) -> int:
@@ -45,7 +47,7 @@ class Output:
         self._operands = self._fused.operands if self._fused else ()
         self._rows = [tensor for tensor in self._operands if self._is_row(tensor)]
         self.tensors = tuple(tensor for tensor in self._operands if tensor not in self._rows)
-        self._proves = layer.quantized and context.isa.fma and layer.pixels > FEW_PIXELS
+        self._proves = layer.quantized and context.isa.fma and (layer.pixels > FEW_PIXELS or layer.depth < DEEP)
 
         low, high = self._bounds = layer.node.op.bounds(layer.node)
         if layer.quantized:
