@@ -15,7 +15,8 @@ from litejit.quant.quantizer import WIDER_TYPES
 from litejit.quant.scales import SCHEMES
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_BAR = 20  # characters, for the noisiest layer
+_BAR = 10  # characters, for the noisiest layer
+_LONGEST_CELL = 24  # converters join the names of all that they fuse; the page has them whole
 
 
 @click.command()
@@ -48,14 +49,19 @@ def command(name: str, calibration: str, output: Path, report_file: Path | None,
     click.echo(f"Wrote {printable(str(output))} ({len(result.content) / 1e6:.2f} MB).")
 
 
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_CELL else f"{text[: _LONGEST_CELL - 3]}..."
+
+
 def _print_report(report: Report, top: int) -> None:
     headings, *rows = report.accuracy_table()
     accuracy = table(*headings, figures=3)
     for row in rows:
         accuracy.add_row(*row)
     headings, *rows = report.layer_table()
-    layers = table(*headings, "", figures=3)
+    layers = table(*headings, figures=2)
+    layers.add_column()
     for row, layer in zip(rows[:top], report.layers, strict=False):
         length = round(_BAR * layer.share / (report.layers[0].share or 1))
-        layers.add_row(*map(printable, row), ("#" * length).ljust(_BAR))
+        layers.add_row(*(_shortened(printable(cell)) for cell in row), "#" * length)
     console().print(accuracy, "", *([layers, ""] if top else []), *map(printable, report.notes()), sep="\n")

@@ -24,7 +24,7 @@ Progress = Callable[[str, int, int | None], None]
 _HOLD_EVERY, _MOST_HELD = 6, 16
 _MOST_SAMPLED = 32
 _SAMPLE_BYTES = 2**28  # of the largest tensor, over the sample
-_GRADIENTS = 6
+_GRADIENTS = 8
 
 # These choose among scores or turn them into shares, which hides how noisy the scores are.
 _DECIDING = frozenset({"SOFTMAX", "TOPK_V2", "TFLite_Detection_PostProcess"})
@@ -93,7 +93,7 @@ def calibrate(module: Module, stream: Stream, progress: Progress, twin: Module |
     seen = {tensor: histogram.distribution() for tensor, histogram in histograms.items() if histogram.finite}
     if not results or not seen.keys() >= set(results):
         raise ValueError("the float model's outputs are not finite numbers on the calibration data")
-    found = sensitivities(graph, results, map(trace, spread_over(sample.items, _GRADIENTS)))
+    found = sensitivities(graph, results, map(trace, spread_over(sample.items, _GRADIENTS)), seen)
 
     def examples(reservoir: _Reservoir) -> list[Example]:
         trace.model.reset()  # a model with state is judged from its start, on the same inputs in the same order

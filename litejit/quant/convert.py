@@ -9,7 +9,7 @@ import numpy as np
 
 from litejit import ops
 from litejit.graph import Graph, Node, Quantization, Tensor
-from litejit.ops.dtypes import FLOAT32
+from litejit.ops.dtypes import FLOAT32, INT16
 from litejit.quant import rules
 from litejit.quant.layers import Layer
 from litejit.quant.scales import Range, covering, same
@@ -132,6 +132,8 @@ class _Converter:
             if view.dtype == dtype and (quantization is None or same(view.quant, quantization)):
                 return view
         source = self.made(tensor)
+        if dtype == INT16 and source.quantization:  # tflite-runtime has no QUANTIZE from 8 bits to 16
+            source = self.view(tensor, FLOAT32)
         if dtype != FLOAT32:
             quantization = quantization or covering(self.ranges[tensor], dtype)
         result = self.make(tensor, dtype, quantization)

@@ -43,8 +43,9 @@ class Distribution:
     @property
     def reach(self) -> np.ndarray:
         """How far each channel is expected to go below zero (row 0) and above it (row 1)."""
-        ends = np.stack([-self.low, self.high])
-        return ends + self.doubt * (ends.max(axis=1, keepdims=True) - ends)
+        ends = np.abs([self.low, self.high], dtype=float)
+        furthest = ends.max(axis=1, keepdims=True)
+        return np.maximum(ends, 1e-3 * furthest) ** (1 - self.doubt) * furthest**self.doubt
 
     @property
     def values(self) -> np.ndarray:

@@ -41,6 +41,7 @@ def page(report: Report, title: str = "Quantization report") -> str:
 {"".join(_plot(report.layers))}
 </svg>
 <h2>Layers, noisiest first</h2>
+<p>"Alone" estimates the signal to noise of the results if only that layer were 8-bit.</p>
 {_table(report.layer_table())}
 </body>
 </html>

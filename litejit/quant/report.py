@@ -54,7 +54,7 @@ class Report:
 
     def layer_table(self) -> Sequence[tuple[str, ...]]:
         """A row of headings, then one for each of `layers`."""
-        return [("node", "operator", "result", "type", "alone in 8 bits", "share of noise")] + [
+        return [("node", "operator", "result", "type", "alone", "share")] + [
             (
                 str(x.index),
                 x.operator,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -11,7 +11,7 @@ import numpy as np
 from litejit import ops
 from litejit.graph import Graph, Node, Shape, Tensor
 from litejit.ops.dtypes import FLOAT32
-from litejit.quant.histogram import channels
+from litejit.quant.histogram import Distribution, channels
 from litejit.quant.layers import Layer
 from litejit.quant.rules import reals
 from litejit.quant.running import Values
@@ -20,7 +20,9 @@ _FEW_POSITIONS = 300
 _REARRANGING = frozenset({"PAD", "MIRROR_PAD", "TRANSPOSE", "CONCATENATION", "PACK", "SLICE", "STRIDED_SLICE"})
 
 
-def sensitivities(graph: Graph, results: Sequence[Tensor], runs: Iterable[Values]) -> dict[Tensor, np.ndarray]:
+def sensitivities(
+    graph: Graph, results: Sequence[Tensor], runs: Iterable[Values], seen: Mapping[Tensor, Distribution]
+) -> dict[Tensor, np.ndarray]:
     """Independent errors of variance v in channel c add `v * sensitivity[c]` to the results' ratio of noise to signal.
 
     Each of `runs` holds all the tensors for one input.
@@ -33,7 +35,7 @@ def sensitivities(graph: Graph, results: Sequence[Tensor], runs: Iterable[Values
         for tensor, gradient in gradients(graph, results, values, rng):
             rows = gradient.reshape(-1, channels(tensor))
             found[tensor] += np.einsum("pc,pc->c", rows, rows, dtype=float)
-    return {tensor: _evened(x / count, tensor.size / len(x)) for tensor, x in found.items()}
+    return {tensor: _evened(found[tensor] / count, tensor, x) for tensor, x in seen.items()}
 
 
 def gradients(
@@ -65,11 +67,13 @@ def curve(node: Node, x: np.ndarray) -> np.ndarray:
         return np.nan_to_num(node.op.real(x.astype(FLOAT32, copy=False)), copy=False)
 
 
-def _evened(sensitivity: np.ndarray, positions: float) -> np.ndarray:
-    """Drawn toward its mean, the more so the fewer positions show it: a channel idle on these inputs may wake."""
-    pull = 0.5 * _FEW_POSITIONS / (_FEW_POSITIONS + positions)
-    evened = (sensitivity + 0.05 * np.median(sensitivity)) ** (1 - pull)
-    return evened * (sensitivity.sum() / (evened.sum() or 1))
+def _evened(sensitivity: np.ndarray, tensor: Tensor, x: Distribution) -> np.ndarray:
+    """Channels are drawn toward mattering equally, the more so the fewer positions show them: an idle one may wake."""
+    pull = 0.5 * _FEW_POSITIONS / (_FEW_POSITIONS + tensor.size / len(sensitivity))
+    sizes = x.reach.sum(axis=0) ** 2 + 1e-60
+    importance = sensitivity * sizes
+    evened = (importance + 0.05 * np.median(importance)) ** (1 - pull)
+    return evened * (importance.sum() / (evened.sum() or 1)) / sizes
 
 
 def _through_activation(node: Node, gradient: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -81,8 +85,9 @@ def _through_activation(node: Node, gradient: np.ndarray, y: np.ndarray) -> np.n
 
 def _backward(node: Node, gradient: np.ndarray, values: Values) -> Iterator[tuple[Tensor, np.ndarray]]:
     """The gradient of each operand. For an operator with no rule here it is the result's, which is a guess."""
-    if Layer.fits(node) and not isinstance(node.op, ops.Transposed):
-        yield node.input(), _through_layer(Layer.of(node), gradient)
+    if Layer.fits(node):
+        layer = Layer.of(node)
+        yield layer.source, _through_layer(layer, gradient)
     elif isinstance(node.op, ops.Unary) and node.input() in values:
         yield node.input(), gradient * slope(node, values[node.input()])
     elif isinstance(node.op, ops.Mul):
@@ -108,6 +113,8 @@ def _through_layer(layer: Layer, gradient: np.ndarray) -> np.ndarray:
     rows, columns = node.op.windows(node)
     result = np.zeros(layer.source.shape, FLOAT32)
     for (i, to_rows, from_rows), (j, to_columns, from_columns) in product(rows.taps(), columns.taps()):
+        if isinstance(node.op, ops.Transposed):
+            to_rows, to_columns, from_rows, from_columns = from_rows, from_columns, to_rows, to_columns
         part, weights = gradient[:, to_rows, to_columns], blocks[:, :, i * columns.kernel + j]
         if outputs == inputs == 1:
             shares = part * weights.ravel()

@@ -4,7 +4,7 @@ import numpy as np
 
 from litejit import ops
 from litejit.format import Builder, read, write
-from litejit.graph import Module, Signature
+from litejit.graph import Module, Signature, Tensor
 from litejit.quant.measure import compare
 from litejit.quant.running import stored
 
@@ -90,6 +90,15 @@ def with_sine():
     """SIN has no integer form."""
     net = Network()
     return net.file(net.conv(net.apply(ops.Sin(), net.conv(net.x, 8)), 4))
+
+
+def enlarging():
+    net = Network()
+    op = ops.TransposeConv(stride_h=2, stride_w=2)
+    x = net.node(
+        op, [np.int32([1, 24, 24, 4]), net.draw(4, 3, 3, 8), net.conv(net.x, 8, RELU)], [Tensor("y", net.x.dtype, ())]
+    )
+    return net.file(net.conv(x[0], 2))
 
 
 def batch_norm():

@@ -22,7 +22,7 @@ from tests.quant.networks import inputs, snr
 from tests.runtime import graphs
 
 PEERS = [name for name in ("tflite_runtime", "ai_edge_litert") if importlib.util.find_spec(name)]
-MODELS = ["classifier", "branches", "uneven_swish", "with_sine", "reshaped_by_shape"]
+MODELS = ["classifier", "branches", "uneven_swish", "with_sine", "reshaped_by_shape", "enlarging"]
 
 
 @functools.cache

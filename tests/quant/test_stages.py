@@ -43,7 +43,7 @@ def test_histogram_keeps_moments_while_its_bins_slide():
     assert_allclose([found.low, found.high], [values.min(axis=0), np.maximum(values.max(axis=0), 0)])
 
 
-@pytest.mark.parametrize("name", ["classifier", "uneven_excite", "with_sine"])
+@pytest.mark.parametrize("name", ["classifier", "uneven_excite", "with_sine", "enlarging"])
 def test_gradient_matches_a_finite_difference(name):
     module = read(getattr(networks, name)())
     observed = observe(write(module))
@@ -55,7 +55,9 @@ def test_gradient_matches_a_finite_difference(name):
 
 
 @pytest.mark.parametrize("dtype", [INT8, UINT8], ids=str)
-@pytest.mark.parametrize("name", ["classifier", "uneven_relu", "uneven_excite", "uneven_swish", "branches"])
+@pytest.mark.parametrize(
+    "name", ["classifier", "uneven_relu", "uneven_excite", "uneven_swish", "branches", "enlarging"]
+)
 def test_equalizing_and_opening_keep_the_function(name, dtype):
     source = getattr(networks, name)()
     observed = observe(source)
