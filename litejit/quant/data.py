@@ -49,7 +49,8 @@ class Stream:
     def __iter__(self) -> Iterator[Inputs]:
         shapes: list[Shape] = []
         waiting: list[Inputs] = []
-        for self.done, item in enumerate(self._items, 1):  # noqa: B020
+        for item in self._items:
+            self.done += 1
             try:
                 rows, batch = self._rows(item)
                 shapes = shapes or [x.shape for x in rows[0]]
@@ -68,15 +69,18 @@ class Stream:
         if isinstance(item, Mapping):
             values = in_order(self._names, [], item)
         else:
-            listed = isinstance(item, list | tuple) and (
-                len(self._tensors) > 1 or (len(item) == 1 and np.ndim(item[0]))
-            )
-            values = in_order(self._names, item if listed else [item], {})
+            values = in_order(self._names, item if self._is_list_of_inputs(item) else [item], {})
         arrays = [_checked(value, tensor) for value, tensor in zip(values, self._tensors, strict=True)]
         batches = {tensor.shape[0] if len(tensor.shape) > 1 else 0 for tensor in self._tensors}
         if len(batches) == 1 and 0 not in batches and len({len(x) for x in arrays}) == 1:
             return [[x[at : at + 1] for x in arrays] for at in range(len(arrays[0]))], batches.pop()
         return [arrays], 1
+
+    def _is_list_of_inputs(self, item: Any) -> bool:
+        """As against the numbers of a lone input, written as a list."""
+        if not isinstance(item, list | tuple):
+            return False
+        return len(self._tensors) != 1 or (len(item) == 1 and (np.ndim(item[0]) > 0 or not self._tensors[0].shape))
 
     def _photos(self, folder: Path, normalization: Sequence[Any]) -> Iterator[np.ndarray]:
         if len(self._tensors) != 1:
@@ -140,12 +144,8 @@ def _checked(value: ArrayLike, tensor: Tensor) -> np.ndarray:
         or any(n not in (-1, m) for n, m in zip(expected, array.shape, strict=True))
     ):
         raise ValueError(f"it has shape {list(np.shape(value))}, but the model's input is {tensor!r}")
-    if tensor.dtype not in FLOATS:
-        return as_input(array, tensor).copy()
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"it holds {array.dtype}, but the model's input is {tensor!r}")
     with np.errstate(over="ignore"):
-        array = array.astype(FLOAT32)
+        array = as_input(array, tensor).astype(FLOAT32 if tensor.dtype in FLOATS else tensor.dtype)
     if not np.isfinite(array).all():
         raise ValueError("it holds NaN or infinity")
     return array

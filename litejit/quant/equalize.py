@@ -92,8 +92,8 @@ class _State:
         for tensor in chain.tensors:
             node, x = self.graph.producers[tensor], self.original[tensor]
             if isinstance(node.op, ops.Fused) and np.isfinite(clamp := node.op.bounds(node)[1]):
-                room = 1 / (_MARGIN * np.maximum(x.high, -x.low) / clamp + x.doubt)
-                room *= self.dtype == UINT8
+                fill = _MARGIN * np.maximum(x.high, -x.low) / clamp + x.doubt
+                room = 1 / fill if self.dtype == UINT8 else 0
                 least, most = np.where(room < 1, 1, least), np.minimum(most, np.maximum(room, 1))
         return least / so_far, most / so_far
 
@@ -102,12 +102,12 @@ class _State:
             self.seen[tensor] = self.seen[tensor].scaled(gains)
             self.sensitivity[tensor] = self.sensitivity[tensor] / gains**2
         for node in chain.makers:
-            self.nodes[node] = scale_result(self.nodes[node], gains)
+            self.nodes[node] = _scale_result(self.nodes[node], gains)
         for node in chain.readers:
             self.nodes[node] = _scale_operand(self.nodes[node], 1 / gains)
 
 
-def scale_result(node: Node, gains: np.ndarray) -> Node:
+def _scale_result(node: Node, gains: np.ndarray) -> Node:
     """A layer, or a product with a constant, whose result's channels are multiplied by `gains`."""
     if isinstance(node.op, ops.Mul):
         products = [(x, (x.value * gains).astype(FLOAT32) if x.constant else None) for x in filter(None, node.inputs)]
@@ -119,7 +119,7 @@ def scale_result(node: Node, gains: np.ndarray) -> Node:
 
 def _scale_operand(node: Node, gains: np.ndarray) -> Node:
     if isinstance(node.op, ops.Mul):
-        return scale_result(node, gains)
+        return _scale_result(node, gains)
     layer = Layer.of(node)
     blocks = layer.blocks(layer.rows)
     rows = blocks * gains.reshape(len(blocks), 1, 1, -1).astype(FLOAT32)

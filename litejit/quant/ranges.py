@@ -18,7 +18,7 @@ _POINTS = 512  # of the histogram into which the channels are merged
 # shares, and by up to three times as much where few values were seen.
 _GROWTH = np.array([0, 0.15, 0.3])
 _GROWTH_ODDS = np.array([0.6, 0.3, 0.1])
-_RESULT_HEADROOM = 1.5
+_SCORES_HEADROOM, _MAP_HEADROOM = 1.5, 1.15  # for results of which few values were seen, and many
 
 
 def extremes(observed: Observed) -> dict[Tensor, Range]:
@@ -31,7 +31,8 @@ def choose_ranges(observed: Observed) -> dict[Tensor, Range]:
         producer = graph.producers.get(tensor)
         if tensor in observed.results:
             # The rare large values of a result are the ones that its user looks for.
-            span = Range(*np.array(ranges[tensor]) * _RESULT_HEADROOM)
+            headroom = _SCORES_HEADROOM if x.doubt.min() > 0.5 else _MAP_HEADROOM
+            span = Range(*np.array(ranges[tensor]) * headroom)
         elif producer and sensitivity[tensor].any() and any(ranges[tensor]):
             span = _least_error(x, sensitivity[tensor], ranges[tensor], _reader(graph, tensor))
         else:
@@ -59,10 +60,8 @@ def _limits(producer: Node | None) -> tuple[float, float]:
 
 def _least_error(x: Distribution, sensitivity: np.ndarray, seen: Range, reader: Node | None) -> Range:
     values, weights = _merged(x, sensitivity, seen)
-    values, weights = (
-        np.outer(1 + _GROWTH * (1 + 2 * x.doubt.min()), values).ravel(),
-        np.outer(_GROWTH_ODDS, weights).ravel(),
-    )
+    growth = 1 + _GROWTH * (1 + 2 * x.doubt.min())
+    values, weights = np.outer(growth, values).ravel(), np.outer(_GROWTH_ODDS, weights).ravel()
     lows, highs = seen.low * _FACTORS, seen.high * _FACTORS
 
     def through(points: np.ndarray) -> np.ndarray:
@@ -73,9 +72,8 @@ def _least_error(x: Distribution, sensitivity: np.ndarray, seen: Range, reader: 
 
     slopes = slope(reader, values) if reader else np.ones(len(values))
     rounding = ((highs - lows[:, None]) / 255) ** 2 / 12 * (slopes**2 @ weights)
-    errors = (
-        rounding + clipping(np.maximum(values, lows[:, None]))[:, None] + clipping(np.minimum(values, highs[:, None]))
-    )
+    below, above = clipping(np.maximum(values, lows[:, None])), clipping(np.minimum(values, highs[:, None]))
+    errors = rounding + below[:, None] + above
     low, high = np.unravel_index(errors.argmin(), errors.shape)
     return Range(float(lows[low]), float(highs[high]))
 

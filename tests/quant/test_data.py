@@ -91,6 +91,7 @@ FAULTS = {
     "truncated file": (cut_short, "cannot read x.npy: it is cut short"),
     "objects": (lambda: saved("x.npy", np.array([{}])), "not a stack of numeric inputs"),
     "channels first": (lambda: X.transpose(0, 3, 1, 2), r"input 1: it has shape \[3, 12, 12\], but .*\[1, 12, 12, 3\]"),
+    "raw pixels": (lambda: np.zeros(X.shape, np.uint8), "was given uint8"),
     "NaN": (lambda: [X[0], X[1] * np.nan], "input 2: it holds NaN"),
 }
 
