@@ -1,9 +1,13 @@
 """Depth multipliers and narrow groups on the depthwise kernel."""
 
+import numpy as np
 import pytest
 
+from litejit import ops
 from litejit.delegate.isa import x86
+from litejit.format import Builder
 from tests.cases.weighted import Layer
+from tests.delegate import harness
 from tests.delegate.methods.layers import check, labels, layer_case
 
 LAYERS = {
@@ -27,3 +31,10 @@ def test_groups_of_half_a_vector_stay_on_the_matrix_kernel(isa, kind):
     case = layer_case("conv", kind, Layer(depth=24, channels=24, groups=3))
     assert "gemm" in labels(case.graph, isa)
     check(case, isa)
+
+
+def test_layers_may_share_weights_in_different_groups(isa):
+    builder = Builder()
+    weights = builder.constant(np.random.default_rng(0).standard_normal((32, 1, 1, 8), np.float32))
+    images = [builder.input((1, 9, 9, depth)) for depth in (8, 16, 32)]
+    harness.check(builder.graph([builder.apply(ops.Conv2D(stride_h=1, stride_w=1), x, weights) for x in images]), isa)

@@ -84,9 +84,11 @@ class Output:
 
     def remembered(self, key: Hashable, pack: Callable[[], Packed]) -> Packed:
         """`pack()`, or what it gave for these weights, scales and `key` at another shape."""
-        node = self.layer.node
-        others = node.optional(node.op.bias_input), self.layer.input.quantization, node.output.quantization
-        return remember(node.input(1), (key, self._context.isa, self._bounds, *others, *self._rows, self._proves), pack)
+        layer, node = self.layer, self.layer.node
+        # Other nodes may read the same weights in other groups, or along another axis.
+        form = node.op.channel_axis, layer.depth, layer.groups, self._context.isa, self._bounds, self._proves
+        others = node.optional(node.op.bias_input), layer.input.quantization, node.output.quantization
+        return remember(node.input(1), (key, form, *others, *self._rows), pack)
 
     def parameters(self, weights: np.ndarray, channels: np.ndarray) -> list[tuple[int, np.ndarray]]:
         """The mode and the rows of each block, given the blocks' channels."""
