@@ -22,6 +22,8 @@ class Batching(Enum):
 
 def choose_batching(module: Module, row: Request) -> Batching:
     """Compare the graph at one row and at two. `row` has the shapes of one."""
+    if row.graph and all(signature.graph != row.graph for signature in module.signatures.values()):
+        return Batching.AS_WRITTEN  # a branch or a loop's body, whose caller was planned for what the file says
     narrow = try_specialize(module, row)
     if narrow is None or any(y.shape[:1] != (1,) for y in narrow.outputs) or any(map(_reduces_rows, narrow.nodes)):
         return Batching.AS_WRITTEN
@@ -71,6 +73,8 @@ def _may_mix_rows(node: Node) -> bool:
     match node.op:
         case ops.Concatenation(axis=axis):
             return axis % len(node.output.shape) == 0
+        case ops.Splitting() as op:
+            return op.cut(node)[0] == 0
         case ops.Gather(axis=axis):
             return not node.input().constant and axis % len(node.input().shape) == 0
         case ops.StridedSlice():

@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import litejit
 from litejit import ops
 from litejit.format import Builder, read, write
+from litejit.graph import Module
 from litejit.runtime import workspace
 from litejit.runtime.batching import Batching, choose_batching
 from litejit.runtime.plan import Request
@@ -31,7 +32,16 @@ def first_row_only():
     return chain((1, 4), (ops.StridedSlice(), begin, end, strides))
 
 
+def halves_of_a_row():
+    builder = Builder()
+    x = builder.apply(ops.Reshape(), builder.input((1, 64)), np.int32([2, 32]))
+    halves = builder.node(ops.Split(num_splits=2), [np.int32(0), x], [x, x])
+    difference = builder.apply(ops.Sub(), *halves)
+    return write(builder.graph(builder.apply(ops.FullyConnected(), difference, graphs.weights(500, 32))))
+
+
 ROWS = {
+    "a row split along the first axis": (halves_of_a_row, Batching.REPEAT),
     "activations dominate": (graphs.classifier, Batching.REPEAT),
     "weights dominate": (graphs.dense, Batching.WIDEN),
     "a RESHAPE that would swallow the batch": (lambda: chain((1, 4, 6), reshape(1, -1, 2)), Batching.REPEAT),
@@ -79,6 +89,14 @@ def test_rows_that_meet_run_as_the_file_says(make):
 def test_an_unsafe_batch_names_the_operator_and_shapes(make):
     with pytest.raises(ValueError, match=r"\(RESHAPE\).*\[3, 4\].*cannot be reshaped to \[\d, \d\]"):
         litejit.load(make())(np.zeros((3, 4)))
+
+
+def test_a_branch_runs_as_the_file_says():
+    main, branch = Builder(), read(first_row_only()).main
+    flag, x = main.input((1,), bool), main.input((1, 4))
+    y = main.apply(ops.If(then_subgraph_index=1, else_subgraph_index=1), flag, x, dtype=np.float32, shape=(1, 2))
+    rows = graphs.weights(3, 4)
+    assert_array_equal(litejit.load(Module((main.graph(y), branch)))(np.array([True]), rows), rows[:1, 1:3])
 
 
 def test_repeating_compiles_nothing(compiles):
