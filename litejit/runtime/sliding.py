@@ -65,7 +65,7 @@ def find_sliding(module: Module, graph: int, shape: Shape, axis: int) -> Sliding
         return None
     long = try_specialize(module, Request(graph, (with_length(shape, axis, shape[axis] + _PROBE),)))
     uncut = Sliding(axis, {})
-    if long is None or len(long.nodes) != len(short.nodes):
+    if long is None or len(long.nodes) != len(short.nodes) or any(y.constant for y in short.outputs):
         return uncut
     lines, head = {short.inputs[0]: Timeline(axis, 1, 0, 0)}, []
     for node, longer in zip(short.nodes, long.nodes, strict=True):

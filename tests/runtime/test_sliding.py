@@ -113,6 +113,15 @@ def test_a_head_that_pools_over_time_follows_the_pieces(allocated):
     assert_array_equal(interpreter.get_tensor(pooled), expected(x)[1], strict=True)
 
 
+def test_an_output_that_is_a_shape_follows_the_length():
+    builder = Builder()
+    y = conv(3)(builder, builder.input((1, 1, 48, CHANNELS)))
+    outputs = builder.apply(ops.Mean(), y, np.int32([1, 2])), builder.apply(ops.ShapeOf(), y, dtype=np.int32)
+    measure = litejit.load(builder.graph(outputs))
+    for length in 300, 301:
+        assert measure(whole_numbers(1, 1, length, CHANNELS))[1].tolist() == [1, 1, length, CHANNELS]
+
+
 def test_a_hundred_lengths_take_two_plans(compiles):
     interpreter, expected = (
         litejit.Interpreter(model_content=graphs.audio()),
