@@ -1,0 +1,49 @@
+"""The quick dot products: where they are exact, and which layers take them."""
+
+import numpy as np
+import pytest
+
+from litejit import ops
+from litejit.delegate.isa import arm, x86
+from litejit.delegate.kernels.convolution.dots import integer_dot
+from litejit.delegate.kernels.convolution.layer import Layer
+from litejit.format import Builder
+from litejit.graph import Quantization
+from tests.delegate import harness
+
+
+@pytest.mark.parametrize("dot", [x86.AVX2.quick_dot, arm.NEON.quick_dot], ids=["vpmaddubsw", "neon"])
+def test_a_limit_cuts_exactly_the_pairs_that_could_leave_16_bits(dot):
+    pairs = np.indices((256, 256)).reshape(2, -1).T - 128
+    limits = np.iinfo(dot.inputs.dtype)
+
+    def safe(weights):
+        sums = weights @ np.array([[limits.min, limits.max] * 2, [limits.min] * 2 + [limits.max] * 2])
+        return (sums == sums.astype(np.int16)).all(1)
+
+    assert safe(dot.fit(pairs)).all()
+    np.testing.assert_array_equal((dot.fit(pairs) == pairs).all(1), safe(pairs))
+
+
+def pointwise(weights):
+    builder = Builder()
+    x = builder.input((1, 3, 5, weights.shape[1]), np.int8, Quantization.of(0.1, 3))
+    constants = builder.constant(weights[:, None, None], Quantization.of(0.001)), np.zeros(len(weights), np.int32)
+    return builder.graph(builder.apply(ops.Conv2D(), x, *constants))
+
+
+def small_with_outliers():
+    weights = np.random.default_rng(0).integers(-40, 40, (32, 128), np.int8)
+    weights[3, 8:12], weights[20, 64:68] = 127, -128
+    return weights
+
+
+def test_avx2_takes_the_quick_dot_only_where_few_weights_need_extra_steps():
+    for weights, dot in (small_with_outliers(), x86.AVX2.quick_dot), (np.full((32, 128), 100, np.int8), x86.AVX2.dot):
+        assert integer_dot(Layer.of(pointwise(weights).nodes[0]), x86.AVX2) is dot
+
+
+@pytest.mark.every_isa
+@pytest.mark.parametrize("value", [-128, 127])
+def test_outliers_do_not_saturate(isa, value):
+    harness.check(pointwise(small_with_outliers()), isa, [np.full((1, 3, 5, 128), value, np.int8)], threads=1)
