@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from litejit.ops import register_operator as register_operator
     from litejit.quant import quantize as quantize
     from litejit.runtime.aliases import install as install
+    from litejit.runtime.compat import Delegate as Delegate
     from litejit.runtime.compat import Interpreter as Interpreter
     from litejit.runtime.compat import InterpreterWithCustomOps as InterpreterWithCustomOps
     from litejit.runtime.compat import OpResolverType as OpResolverType
@@ -23,6 +24,7 @@ _HOMES = {
     "load": "runtime.model",
     "Model": "runtime.model",
     "export": "runtime.export",
+    "Delegate": "runtime.compat",
     "Interpreter": "runtime.compat",
     "InterpreterWithCustomOps": "runtime.compat",
     "OpResolverType": "runtime.compat",

@@ -3,6 +3,9 @@ import sys
 
 import pytest
 
+import litejit
+from litejit.runtime import compat
+
 PROGRAM = """
 import multiprocessing, sys
 {before}
@@ -40,3 +43,7 @@ def test_an_unchanged_program_and_its_children_get_litejit(launcher, before, ins
 def test_the_real_packages_other_modules_still_import():
     code = "import litejit; litejit.install(); from ai_edge_litert import schema_py_generated, __version__"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_package_itself_can_stand_in():
+    assert all(getattr(litejit, name) is getattr(compat, name) for name in compat.__all__)
