@@ -78,3 +78,11 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"{self.name!r} {self.dtype}{list(self.shape)}"
+
+
+def initial_value(variable: Tensor) -> np.ndarray:
+    """A new array for a variable tensor: its data if it has any, and otherwise zeros."""
+    if variable.data is not None:
+        return variable.data.copy()
+    quant = variable.quantization if variable.dtype == np.int8 else None
+    return np.full(variable.shape, quant.zero_point if quant else 0, variable.dtype)

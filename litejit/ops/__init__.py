@@ -47,7 +47,7 @@ from litejit.ops.convolution import (
 from litejit.ops.creation import BroadcastArgs, Fill, OneHot, Range, Rank, ShapeOf, ZerosLike
 from litejit.ops.custom import Custom, register_operator
 from litejit.ops.detection import DetectionPostProcess
-from litejit.ops.execution import initial_value, run_graph
+from litejit.ops.execution import run_graph
 from litejit.ops.fixed_point import Multiplier
 from litejit.ops.fused import Activation, Fused
 from litejit.ops.gathering import DynamicUpdateSlice, EmbeddingLookup, Gather, GatherNd
@@ -272,7 +272,6 @@ __all__ = [
     "dtypes",
     "evaluate",
     "fixed_point",
-    "initial_value",
     "operator",
     "quantize",
     "register_operator",

@@ -6,18 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from litejit.graph import Graph, Tensor
+from litejit.graph import Graph, Tensor, initial_value
 from litejit.ops.base import Context, evaluate
 
 State = dict[Tensor, np.ndarray]  # `specialize` keeps the identity of variable tensors, so they serve as keys
-
-
-def initial_value(variable: Tensor) -> np.ndarray:
-    """A new array for a variable tensor: its data if it has any, and otherwise zeros."""
-    if variable.data is not None:
-        return variable.data.copy()
-    quant = variable.quantization if variable.dtype == np.int8 else None
-    return np.full(variable.shape, quant.zero_point if quant else 0, variable.dtype)
 
 
 def run_graph(

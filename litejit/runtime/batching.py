@@ -17,6 +17,7 @@ _WEIGHT_DOMINANCE = 8
 class Batching(Enum):
     REPEAT = auto()  # run the plan for one row once for each
     WIDEN = auto()  # plan for the whole batch, with RESHAPEs made to fit it
+    WHOLE = auto()  # plan for the whole batch, which the file allows and keeps in separate rows
     AS_WRITTEN = auto()  # plan for the whole batch as TFLite does, and fail where it fails
 
 
@@ -34,7 +35,7 @@ def choose_batching(module: Module, row: Request) -> Batching:
     if wide and _stacks(narrow, wide) and not any(map(_may_mix_rows, narrow.nodes)):
         if not _weights_dominate(narrow):
             return Batching.REPEAT
-        return Batching.AS_WRITTEN if is_open else Batching.WIDEN
+        return Batching.WHOLE if is_open else Batching.WIDEN
     if written and (is_open or all(y.shape[:1] == (2,) for y in written.outputs)):
         return Batching.AS_WRITTEN
     return Batching.REPEAT  # the graph takes only one row, as a detector's does, so a batch has only this meaning

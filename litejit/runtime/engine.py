@@ -40,7 +40,9 @@ class Engine:
         return self._first.declared if self._first and graph == 0 else self.source.module.graphs[graph]
 
     def stateful(self, graph: int) -> bool:
-        return not (graph == 0 and self._first and self._first.native) and self.source.has_variables
+        if graph == 0 and self._first and self._first.self_contained:
+            return any(tensor.variable for tensor in self._first.tensors)
+        return self.source.has_variables
 
     def plan(self, graph: int, shapes: Sequence[Shape], outputs: tuple[int, ...] | None = None) -> tuple[Plan, int]:
         """The plan for inputs of these shapes, and how many times it must run to cover their rows."""
@@ -69,7 +71,7 @@ class Engine:
         if batching is None:
             with PLANNING:
                 batching = self.source.batching.put(row, choose_batching(self.source.module, row))
-        if batching is Batching.AS_WRITTEN:
+        if batching is Batching.AS_WRITTEN or (batching is Batching.WHOLE and rows):
             return whole, 1
         if batching is Batching.WIDEN and rows:
             return row._replace(outputs=outputs, batch=rows), 1

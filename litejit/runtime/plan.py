@@ -67,6 +67,17 @@ class Plan:
     declared: Graph  # the inputs and outputs as the file has them, with no nodes
 
     @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """Those that enter or leave the plan or one of its stages."""
+        parts: tuple[Plan | Stage, ...] = (self, *self.stages)
+        return tuple(dict.fromkeys(tensor for part in parts for tensor in (*part.inputs, *part.outputs)))
+
+    @property
+    def self_contained(self) -> bool:
+        """Whether it runs with nothing more from the model's file."""
+        return all(isinstance(stage, Compiled) for stage in self.stages) and not any(y.constant for y in self.outputs)
+
+    @property
     def native(self) -> Compiled | None:
         """The only stage, if one native call takes the inputs to the outputs and keeps no state."""
         if len(self.stages) != 1 or not isinstance(stage := self.stages[0], Compiled):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from litejit.delegate import aligned
-from litejit.graph import Shape, Tensor
+from litejit.graph import Shape, Tensor, initial_value
 from litejit.runtime.engine import Engine
 from litejit.runtime.recent import Recent
 from litejit.runtime.workspace import Workspace, new_workspace
@@ -26,6 +26,7 @@ class Session:
 
     def __init__(self, engine: Engine, variables: Variables | None = None) -> None:
         self.variables = {key: aligned.copy(value) for key, value in (variables or {}).items()}
+        self._tensors: dict[tuple[int, int] | str, Tensor] = {}  # of the variables that workspaces have asked for
         self.use(engine)
 
     def use(self, engine: Engine) -> None:
@@ -64,24 +65,19 @@ class Session:
 
     def variable(self, graph: int, tensor: Tensor) -> np.ndarray:
         key = (graph, tensor.index) if tensor.index >= 0 else tensor.name
+        self._tensors[key] = tensor
         if key not in self.variables:
-            self.variables[key] = aligned.copy(_initial_value(tensor))
+            self.variables[key] = aligned.copy(initial_value(tensor))
         return self.variables[key]
 
     def reset_variable_tensors(self, graph: int) -> None:
         """As in TFLite, resource variables keep their values."""
-        for key, value in self.variables.items():
+        for key, tensor in self._tensors.items():
             if isinstance(key, tuple) and key[0] == graph:
-                value[...] = _initial_value(self.engine.source.module.graphs[graph].tensors[key[1]])
+                self.variables[key][...] = initial_value(tensor)
 
     def snapshot(self) -> Variables:
         return {key: value.copy() for key, value in self.variables.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Session, (self.engine, self.variables)
-
-
-def _initial_value(variable: Tensor) -> np.ndarray:
-    from litejit.ops import initial_value
-
-    return initial_value(variable)

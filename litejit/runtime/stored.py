@@ -1,11 +1,12 @@
 """Plans as entries of the disk cache.
 
-A native plan is stored whole, so that it runs with the model unparsed. Any other has reference nodes, constants or
-variables to find again; its entry points into the specialized graph, which still spares it the kernels and the compile.
+A plan that is all compiled is stored whole, so that it runs with the model unparsed. Any other has reference nodes or
+constants to find again; its entry points into the specialized graph, which still spares it the kernels and the compile.
 """
 
 from __future__ import annotations
 
+from base64 import b64decode, b64encode
 from collections.abc import Callable
 from typing import Any
 
@@ -18,65 +19,78 @@ from litejit.runtime.plan import Compiled, Plan, Reference, Stage
 
 
 def to_entry(plan: Plan, graph: Graph) -> Entry:
-    numbers = {tensor: number for number, tensor in enumerate(_tensors(graph))}
+    tensors = plan.tensors if plan.self_contained else _tensors(graph)
+    numbers = {tensor: number for number, tensor in enumerate(tensors)}
     positions = {node: position for position, node in enumerate(graph.nodes)}
+
+    def ends(part: Plan | Compiled) -> list[list[int]]:
+        return [[numbers[tensor] for tensor in end] for end in (part.inputs, part.outputs)]
 
     def describe(stage: Stage) -> dict[str, Any]:
         if isinstance(stage, Reference):
             return {"node": positions[stage.node], "reason": stage.reason}
-        return {"inputs": [numbers[x] for x in stage.inputs], "outputs": [numbers[y] for y in stage.outputs]}
+        return {"ends": ends(stage)}
 
     layout = {
-        "declared": _describe_ends(plan.declared),
-        "ends": _describe_ends(graph) if plan.native else None,
+        "declared": [list(map(_describe_tensor, end)) for end in (plan.declared.inputs, plan.declared.outputs)],
+        "tensors": list(map(_describe_tensor, tensors)) if plan.self_contained else None,
+        "ends": ends(plan),
         "stages": [describe(stage) for stage in plan.stages],
     }
     return Entry(layout, [stage.program for stage in plan.stages if isinstance(stage, Compiled)])
 
 
 def from_entry(entry: Entry, specialize: Callable[[], Graph]) -> Plan:
-    graph = _restore_ends(entry.layout["ends"]) if entry.layout["ends"] else specialize()
-    tensors, programs = _tensors(graph), iter(entry.programs)
+    layout, programs = entry.layout, iter(entry.programs)
+    graph = Graph((), (), ()) if layout["tensors"] else specialize()
+    tensors = _restore_tensors(layout["tensors"]) if layout["tensors"] else _tensors(graph)
+
+    def ends(part: dict[str, Any]) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+        inputs, outputs = (tuple(tensors[number] for number in end) for end in part["ends"])
+        return inputs, outputs
 
     def restore(stage: dict[str, Any]) -> Stage:
         if "node" in stage:
             return Reference(graph.nodes[stage["node"]], stage["reason"])
-        inputs, outputs = (tuple(tensors[number] for number in stage[end]) for end in ("inputs", "outputs"))
-        return Compiled(Executable(next(programs)), inputs, outputs)
+        return Compiled(Executable(next(programs)), *ends(stage))
 
-    stages = tuple(restore(stage) for stage in entry.layout["stages"])
-    return Plan(graph.inputs, graph.outputs, stages, _restore_ends(entry.layout["declared"]))
+    inputs, outputs = map(_restore_tensors, layout["declared"])
+    return Plan(*ends(layout), tuple(map(restore, layout["stages"])), Graph((), inputs, outputs))
 
 
-def _tensors(graph: Graph) -> list[Tensor]:
-    """The tensors in an order that every process agrees on. The inputs and outputs come first."""
+def _tensors(graph: Graph) -> tuple[Tensor, ...]:
+    """The tensors in an order that every process agrees on."""
     inner = (tensor for node in graph.nodes for tensor in (*node.inputs, *node.outputs) if tensor is not None)
-    return list(dict.fromkeys((*graph.inputs, *graph.outputs, *inner)))
+    return tuple(dict.fromkeys((*graph.inputs, *graph.outputs, *inner)))
 
 
-def _describe_ends(graph: Graph) -> list[list[Any]]:
-    return [[_describe_tensor(tensor) for tensor in tensors] for tensors in (graph.inputs, graph.outputs)]
-
-
-def _restore_ends(ends: list[list[Any]]) -> Graph:
-    inputs, outputs = (tuple(_restore_tensor(*fields) for fields in tensors) for tensors in ends)
-    return Graph((), inputs, outputs)
-
-
-def _describe_tensor(tensor: Tensor) -> list[Any]:
+def _describe_tensor(tensor: Tensor) -> dict[str, Any]:
     quant = tensor.quantization
-    quantization = [quant.scales.tolist(), quant.zero_points.tolist(), quant.axis] if quant else None
-    return [tensor.name, tensor.dtype.str, tensor.shape, quantization, tensor.index, tensor.signature]
+    return {
+        "name": tensor.name,
+        "dtype": tensor.dtype.str,
+        "shape": tensor.shape,
+        "quantization": quant and [quant.scales.tolist(), quant.zero_points.tolist(), quant.axis],
+        "start": b64encode(tensor.data.tobytes()).decode() if tensor.variable and tensor.data is not None else None,
+        "index": tensor.index,
+        "signature": tensor.signature,
+        "variable": tensor.variable,
+    }
 
 
-def _restore_tensor(
-    name: str, dtype: str, shape: list[int], quantization: list[Any] | None, index: int, signature: list[int] | None
-) -> Tensor:
+def _restore_tensors(descriptions: list[dict[str, Any]]) -> tuple[Tensor, ...]:
+    return tuple(map(_restore_tensor, descriptions))
+
+
+def _restore_tensor(fields: dict[str, Any]) -> Tensor:
+    dtype, shape, start, signature = np.dtype(fields["dtype"]), fields["shape"], fields["start"], fields["signature"]
     return Tensor(
-        name,
-        np.dtype(dtype),
+        fields["name"],
+        dtype,
         tuple(shape),
-        Quantization.of(*quantization) if quantization else None,
-        index=index,
-        signature=None if signature is None else tuple(signature),
+        fields["quantization"] and Quantization.of(*fields["quantization"]),
+        None if start is None else np.frombuffer(b64decode(start), dtype).reshape(shape),
+        fields["index"],
+        None if signature is None else tuple(signature),
+        fields["variable"],
     )

@@ -18,8 +18,7 @@ from litejit import ops
 from litejit.delegate import chains, compiler, partition
 from litejit.delegate.executable import Executable
 from litejit.delegate.isa import host_features
-from litejit.graph import Graph, Module
-from litejit.ops.execution import initial_value
+from litejit.graph import Graph, Module, initial_value
 from litejit.ops.reference import Reference
 from tests.cases.case import assert_matches
 from tests.delegate import emulator

@@ -37,13 +37,17 @@ def halves_of_a_row():
     x = builder.apply(ops.Reshape(), builder.input((1, 64)), np.int32([2, 32]))
     halves = builder.node(ops.Split(num_splits=2), [np.int32(0), x], [x, x])
     difference = builder.apply(ops.Sub(), *halves)
-    return write(builder.graph(builder.apply(ops.FullyConnected(), difference, graphs.weights(500, 32))))
+    return write(builder.graph(builder.apply(ops.FullyConnected(), difference, np.eye(500, 32, dtype=np.float32))))
 
 
 ROWS = {
     "a row split along the first axis": (halves_of_a_row, Batching.REPEAT),
     "activations dominate": (graphs.classifier, Batching.REPEAT),
     "weights dominate": (graphs.dense, Batching.WIDEN),
+    "weights dominate, and the batch is open": (
+        lambda: chain((1, 32), (ops.FullyConnected(), np.eye(500, 32, dtype=np.float32)), signature=(-1, 32)),
+        Batching.WHOLE,
+    ),
     "a RESHAPE that would swallow the batch": (lambda: chain((1, 4, 6), reshape(1, -1, 2)), Batching.REPEAT),
     "the batch folded away and back": (
         lambda: chain((1, 4, 6), reshape(24), (ops.Softmax(beta=1.0),), reshape(1, 24)),

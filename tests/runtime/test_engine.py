@@ -76,8 +76,9 @@ def test_each_target_has_its_own_entry_and_cache_false_has_none(compiles):
 
 WARM_START = """
 import sys, numpy as np, litejit
-x = np.zeros((1, 8, 8, 3), np.int8)
-print(litejit.load(sys.argv[1])(x).tolist())
+model = litejit.load(sys.argv[1])
+x = np.ones(model.inputs[0].shape, model.inputs[0].dtype)
+print(model(x).tolist())
 interpreter = litejit.Interpreter(sys.argv[1])
 interpreter.allocate_tensors()
 interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
@@ -87,9 +88,11 @@ print([name for name in ("litejit.format", "litejit.ops", "litejit.delegate.kern
 """
 
 
-def test_a_warm_start_neither_parses_the_model_nor_imports_the_kernels(compiles, tmp_path):
+@pytest.mark.parametrize("make", [graphs.classifier, graphs.accumulator])
+def test_a_warm_start_neither_parses_the_model_nor_imports_the_kernels(make, compiles, tmp_path):
     path = tmp_path / "model.tflite"
-    path.write_bytes(graphs.classifier())
-    expected = str(litejit.load(path)(np.zeros((1, 8, 8, 3), np.int8)).tolist())
+    path.write_bytes(make())
+    model = litejit.load(path)
+    expected = str(model(np.ones(model.inputs[0].shape, model.inputs[0].dtype)).tolist())
     printed = subprocess.check_output([sys.executable, "-c", WARM_START, path], text=True)
     assert printed.splitlines() == [expected, expected, "[]"]

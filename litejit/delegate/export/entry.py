@@ -13,8 +13,7 @@ from litejit.delegate.dsl import Function, Ptr, u8
 from litejit.delegate.dsl.machine import Constant
 from litejit.delegate.isa import Isa
 from litejit.delegate.plan import LINE, round_up
-from litejit.graph import Graph, Tensor
-from litejit.ops.execution import initial_value
+from litejit.graph import Graph, Tensor, initial_value
 
 
 class Entry:
