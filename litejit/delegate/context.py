@@ -26,7 +26,7 @@ def is_8_bit(tensor: Tensor) -> bool:
 
 def scale_of(tensor: Tensor) -> tuple[float, int] | None:
     """Its scale and zero point, in a form that compares and hashes by value."""
-    return tensor.quantization and (float(tensor.quant.scale), tensor.quant.zero_point)
+    return None if tensor.quantization is None else (float(tensor.quant.scale), tensor.quant.zero_point)
 
 
 def restore(value: Vec, type: Type) -> Vec:

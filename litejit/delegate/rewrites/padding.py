@@ -33,7 +33,8 @@ _CONVOLUTIONS = ops.Conv2D, ops.DepthwiseConv2D
 
 
 def _with_windows(op: ops.Convolution, windows: Iterable[Window]) -> _Padded:
-    options = {field.name: getattr(op, field.name) for field in fields(op)} | {"given": tuple(windows)}
+    options = {field.name: getattr(op, field.name) for field in fields(op)}
+    options["given"] = tuple(windows)
     return (PaddedConv2D if isinstance(op, ops.Conv2D) else PaddedDepthwiseConv2D)(**options)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from litejit.delegate.dsl import Ptr, Var, i64
 from litejit.delegate.isa import Dot, Sums
@@ -64,4 +64,4 @@ def halved(dot: Dot, layer: Layer, lanes: int) -> Dot:
     # One whole vector wastes no lane, but needs a load for every dot, which halving also cures.
     if halves not in (1, 2, 3, 5) or steps / 2 <= JOINING * ceil_div(halves, 2):
         return dot
-    return HalvedDot(**vars(dot) | {"depth": 2 * dot.depth}, halves=halves)
+    return HalvedDot(**vars(replace(dot, depth=2 * dot.depth)), halves=halves)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby
-from typing import NamedTuple
 
 from litejit.delegate.dsl import Ptr, Type, Vec, boolean, concat
 from litejit.delegate.kernels.convolution.layouts import Layout
 from litejit.delegate.plan import round_up
 
 
-class Cell(NamedTuple):
+@dataclass(frozen=True)
+class Cell:
     """One vector of channels of one pixel."""
 
     pixel: int | None  # in the tile; None for the padding that completes a group
