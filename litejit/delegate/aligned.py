@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from litejit.delegate.plan import LINE
 from litejit.graph import Shape
-
-ALIGNMENT = 64
 
 
 def empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
@@ -27,5 +26,5 @@ def copy(array: np.ndarray) -> np.ndarray:
 
 
 def _allocate(make: Callable[..., np.ndarray], shape: Shape, dtype: np.dtype) -> np.ndarray:
-    memory = make(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
+    memory = make(math.prod(shape) * dtype.itemsize + LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE)

@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from litejit.delegate.chains import Chain
-from litejit.delegate.plan import LINE, Buffer, round_up
+from litejit.delegate.plan import LINE, Buffer
 from litejit.graph import Tensor
+from litejit.graph.sizes import round_up
 
 
 class _Space:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from litejit.delegate.chains import Chain, Demand, share
+from litejit.delegate.chains import Chain, Demand
 from litejit.delegate.context import Context
 from litejit.delegate.driver import Region
 from litejit.delegate.dsl import Function, u8
 from litejit.delegate.isa import Isa
-from litejit.delegate.plan import LINE, Address, Buffer, Call, Kernel, Locator, Step, ceil_div, round_up
+from litejit.delegate.plan import LINE, Address, Buffer, Call, Kernel, Locator, Step
 from litejit.graph import Tensor
+from litejit.graph.sizes import ceil_div, round_up, share
 
 BAND_SIZE = 320 * 1024  # bytes of all the tensors inside a chain; tuned on an Ice Lake Xeon
 

@@ -22,6 +22,7 @@ import platformdirs
 import xxhash
 
 from litejit.delegate import aligned, isa
+from litejit.delegate.plan import LINE
 from litejit.delegate.program import Program, StepInfo
 
 MAX_BYTES = 1 << 30
@@ -137,7 +138,7 @@ def _encode(entry: Entry) -> list[bytes | memoryview]:
 
     def place(data: bytes | memoryview) -> tuple[int, int]:
         nonlocal length
-        start, padding = length, bytes(-len(data) % aligned.ALIGNMENT)
+        start, padding = length, bytes(-len(data) % LINE)
         body.extend((data, padding))
         length += len(data) + len(padding)
         return start, start + len(data)
@@ -151,7 +152,7 @@ def _encode(entry: Entry) -> list[bytes | memoryview]:
 
     programs = [{name: describe(name, value) for name, value in vars(program).items()} for program in entry.programs]
     header = json.dumps({"layout": entry.layout, "programs": programs}, default=np.generic.item).encode()
-    header += b" " * (-(_HEADER_START + len(header)) % aligned.ALIGNMENT)
+    header += b" " * (-(_HEADER_START + len(header)) % LINE)
     return [len(header).to_bytes(8, "little"), header, *body]
 
 

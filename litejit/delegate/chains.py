@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from litejit.delegate.context import Context
-from litejit.delegate.plan import Step, ceil_div
+from litejit.delegate.plan import Step
 from litejit.graph import Tensor
+from litejit.graph.sizes import ceil_div
 
 # Costs in cycles, tuned on an Ice Lake Xeon.
 BARRIER = 1500  # threads meet at the end of a phase
@@ -45,10 +46,6 @@ class Demand:
         output = producer.outputs[0]
         wanted, size = self._bytes.get(self._home(output), range(0)), output.nbytes // producer.rows
         return range(wanted.start // size, ceil_div(wanted.stop, size))
-
-
-def share(whole: range, part: int, parts: int) -> range:
-    return whole[len(whole) * part // parts : len(whole) * (part + 1) // parts]
 
 
 def form_chains(steps: Sequence[Step], context: Context) -> list[Chain]:

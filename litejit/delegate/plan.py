@@ -16,14 +16,6 @@ from litejit.graph import Node, Tensor
 LINE = 64  # bytes in a cache line: buffers start on one, and those in the arena have a spare one after them
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, b: int) -> int:
-    return ceil_div(a, b) * b
-
-
 class Kernel(ABC):
     """A frozen dataclass whose fields are all that its code depends on, so that equal kernels compile once.
 

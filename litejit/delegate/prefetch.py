@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from litejit.delegate.driver import Region
 from litejit.delegate.dsl import Function, Ptr, Var
-from litejit.delegate.plan import LINE, Address, Buffer, Call, ceil_div
+from litejit.delegate.plan import LINE, Address, Buffer, Call
+from litejit.graph.sizes import ceil_div
 
 CACHED = 1100 * 1024  # bytes of weights that stay in a core's second-level cache
 WINDOW = 256 * 1024  # how far ahead; further pushes a float layer's tensors out of that cache

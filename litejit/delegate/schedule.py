@@ -13,10 +13,11 @@ from litejit.delegate.bands import Tasks
 from litejit.delegate.chains import form_chains
 from litejit.delegate.context import Context, constant
 from litejit.delegate.driver import REGION_BITS, Header, Region
-from litejit.delegate.plan import LINE, Address, Buffer, Call, Kernel, Step, round_up
+from litejit.delegate.plan import LINE, Address, Buffer, Call, Kernel, Step
 from litejit.delegate.prefetch import with_prefetching
 from litejit.graph import Tensor
 from litejit.graph.limits import MAX_ARENA_BYTES
+from litejit.graph.sizes import round_up
 
 Task = list[tuple[Step, Call]]
 

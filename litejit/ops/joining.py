@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit.graph import Node, Shape, Tensor
+from litejit.graph.sizes import with_size
 from litejit.ops.base import MANY, Arrays, operator
 from litejit.ops.checks import check_quantized, check_same_type, check_shape, positive_axis, require
 from litejit.ops.dtypes import FLOAT32, QUANTIZED, UINT8
@@ -51,11 +52,11 @@ class Concatenation(Joining):
         axis = positive_axis(self.axis, len(first))
         for part in parts:
             require(len(part.shape) == len(first), f"inputs {parts[0]!r} and {part!r} differ in rank")
-            check_shape(part, (*first[:axis], part.shape[axis], *first[axis + 1 :]))
+            check_shape(part, with_size(first, axis, part.shape[axis]))
             if self.rescales(node, part):
                 require(part.dtype == UINT8, f"input {part!r} must have the scale and zero point of the output")
                 check_quantized(part, node.output)
-        return (*first[:axis], sum(part.shape[axis] for part in parts), *first[axis + 1 :])
+        return with_size(first, axis, sum(part.shape[axis] for part in parts))
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         pairs = zip(self.parts(node), arrays, strict=True)

@@ -9,6 +9,7 @@ from itertools import accumulate
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.sizes import with_size
 from litejit.ops.base import Arrays, Context, Operator, operator
 from litejit.ops.checks import check_same_type, integers, positive_axis, require
 from litejit.ops.reshaping import Movement
@@ -110,7 +111,7 @@ class Splitting(Operator):
         x, (axis, sizes) = node.input(self.data_input), self.cut(node)
         check_same_type(x, *node.outputs)
         require(sum(sizes) == x.shape[axis], f"axis {axis} of {x!r} does not split into {len(sizes)} such parts")
-        return [(*x.shape[:axis], size, *x.shape[axis + 1 :]) for size in sizes]
+        return [with_size(x.shape, axis, size) for size in sizes]
 
     def run(self, node: Node, arrays: Arrays, context: Context | None) -> Sequence[np.ndarray]:
         axis, sizes = self.cut(node)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from litejit.graph.sizes import ceil_div
 from litejit.ops.checks import require
 
 MAX_SPAN = 2**24  # keeps every position, padding included, far inside 32 bits
@@ -36,7 +37,7 @@ class Window(NamedTuple):
         span = (kernel - 1) * dilation + 1
         if max(span, stride, dilation) > MAX_SPAN:
             raise ValueError(f"its window, stride or dilation passes the limit of {MAX_SPAN:,}")
-        output = -(-size // stride) if Padding(padding) == Padding.SAME else (size - span) // stride + 1
+        output = ceil_div(size, stride) if Padding(padding) == Padding.SAME else (size - span) // stride + 1
         require(output > 0, f"its window of {span} does not fit in an input of size {size} without padding")
         return cls(size, kernel, stride, dilation, max(0, (output - 1) * stride + span - size) // 2, output)
 
@@ -63,7 +64,7 @@ class Window(NamedTuple):
         first = max(0, (self.before - (self.output - 1) * self.stride) // self.dilation)
         for tap in range(first, min(self.kernel, (self.before + self.size - 1) // self.dilation + 1)):
             offset = tap * self.dilation - self.before
-            start = max(0, -(offset // self.stride))
+            start = max(0, ceil_div(-offset, self.stride))
             stop = min(self.output, (self.size - 1 - offset) // self.stride + 1)
             if start < stop:
                 last = (stop - 1) * self.stride + offset

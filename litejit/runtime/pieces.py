@@ -8,8 +8,9 @@ from litejit import ops
 from litejit.delegate import aligned
 from litejit.graph import Module
 from litejit.graph.limits import check_shape
+from litejit.graph.sizes import with_size
 from litejit.runtime.locks import PLANNING
-from litejit.runtime.sliding import Sliding, with_length
+from litejit.runtime.sliding import Sliding
 from litejit.runtime.workspace import Repeated, Workspace
 
 
@@ -21,7 +22,7 @@ class Pieces(Repeated):
         self._parts = piece.inputs + piece.outputs
         self._wholes = []
         for part, line in zip(self._parts, self._lines, strict=True):
-            shape = with_length(part.shape, line.axis, part.shape[line.axis] + starts[-1] // line.stride)
+            shape = with_size(part.shape, line.axis, part.shape[line.axis] + starts[-1] // line.stride)
             check_shape(shape, part.dtype, "an input or output")
             self._wholes.append(aligned.zeros(shape, part.dtype))
         self.inputs, self.outputs = self._wholes[:1], self._wholes[1:]

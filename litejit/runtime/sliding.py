@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from litejit import ops
 from litejit.graph import Graph, Module, Node, Shape, Tensor
+from litejit.graph.sizes import ceil_div, power_above, with_size
 from litejit.runtime.plan import Request
 from litejit.runtime.shapes import try_specialize
 
@@ -50,12 +51,12 @@ class Sliding:
         lost = max(line.shortfall + 2 * line.margin * line.stride for line in self.timelines.values())
         overlap = max(lost, 0) + stride
         # Powers of two, so that few plans serve every length; four or more pieces, so that little is computed twice.
-        least = 1 << (max(length // 8, 4 * overlap, _SHORTEST_PIECE) - 1).bit_length()
+        least = power_above(max(length // 8, 4 * overlap, _SHORTEST_PIECE))
         piece = least + (length - least) % stride
         if piece >= length:
             return None
         starts = range(0, length - piece, (piece - overlap) // stride * stride)
-        return with_length(shape, self.axis, piece), [*starts, length - piece]
+        return with_size(shape, self.axis, piece), [*starts, length - piece]
 
 
 def find_sliding(module: Module, graph: int, shape: Shape, axis: int) -> Sliding | None:
@@ -63,7 +64,7 @@ def find_sliding(module: Module, graph: int, shape: Shape, axis: int) -> Sliding
     short = try_specialize(module, Request(graph, (shape,)))
     if short is None:
         return None
-    long = try_specialize(module, Request(graph, (with_length(shape, axis, shape[axis] + _PROBE),)))
+    long = try_specialize(module, Request(graph, (with_size(shape, axis, shape[axis] + _PROBE),)))
     uncut = Sliding(axis, {})
     if long is None or len(long.nodes) != len(short.nodes) or any(y.constant for y in short.outputs):
         return uncut
@@ -83,10 +84,6 @@ def find_sliding(module: Module, graph: int, shape: Shape, axis: int) -> Sliding
     return sliding if worthwhile else uncut
 
 
-def with_length(shape: Shape, axis: int, length: int) -> Shape:
-    return (*shape[:axis], length, *shape[axis + 1 :])
-
-
 def _head(nodes: Sequence[Node], graph: Graph, lines: Mapping[Tensor, Timeline]) -> Module | None:
     needed = dict.fromkeys((*graph.outputs, *(x for node in nodes for x in node.operands)))
     return Module((Graph(tuple(nodes), tuple(x for x in needed if x in lines), graph.outputs),)) if nodes else None
@@ -98,7 +95,7 @@ def _timeline(node: Node, longer: Node, lines: Mapping[Tensor, Timeline], length
         return None
     (stride, margin), before, after = reach, node.output.shape, longer.output.shape
     axis = next((at for at, size in enumerate(after) if size != 1), 0)
-    if not before or _PROBE % stride or after != with_length(before, axis, before[axis] + _PROBE // stride):
+    if not before or _PROBE % stride or after != with_size(before, axis, before[axis] + _PROBE // stride):
         return None
     return Timeline(axis, stride, margin, length - before[axis] * stride + stride - 1)
 
@@ -123,7 +120,7 @@ def _reach(node: Node, operands: Sequence[Timeline]) -> tuple[int, int] | None:
         case ops.Convolution() | ops.Pool() as op if alone and axis in (1, 2):
             window = op.windows(node)[axis - 1]
             padding = window.span // 2 if op.padding == ops.Padding.SAME else 0
-            return stride * window.stride, -(-(margin + padding) // window.stride)
+            return stride * window.stride, ceil_div(margin + padding, window.stride)
         case ops.Pad() as op if alone:
             return stride, margin + max(op.paddings(node)[axis])
         case ops.Concatenation() as op if op.axis % len(node.output.shape) > axis:

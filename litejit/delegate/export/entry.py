@@ -12,8 +12,9 @@ from litejit.delegate import driver
 from litejit.delegate.dsl import Function, Ptr, u8
 from litejit.delegate.dsl.machine import Constant
 from litejit.delegate.isa import Isa
-from litejit.delegate.plan import LINE, round_up
+from litejit.delegate.plan import LINE
 from litejit.graph import Graph, Tensor, initial_value
+from litejit.graph.sizes import round_up
 
 
 class Entry:

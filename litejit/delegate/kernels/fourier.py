@@ -12,10 +12,11 @@ from litejit import ops
 from litejit.delegate.context import Context, constant
 from litejit.delegate.dsl import Function, Ptr, Vec, f32, fma, i32, maximum, minimum
 from litejit.delegate.isa import Isa
-from litejit.delegate.kernels.loops import power_below, tiles
+from litejit.delegate.kernels.loops import tiles
 from litejit.delegate.kernels.rules import lowers
 from litejit.delegate.plan import Call, Kernel, Locator, Step
 from litejit.graph import Node, Tensor
+from litejit.graph.sizes import power_below
 from litejit.ops.checks import integers
 from litejit.ops.dtypes import COMPLEX64, FLOAT32
 

@@ -39,11 +39,6 @@ def flatten(axes: Iterable[Axis]) -> list[int]:
     return [number for axis in axes for number in axis]
 
 
-def power_below(number: int) -> int:
-    """The greatest power of two that is no greater than a positive number."""
-    return 1 << (number.bit_length() - 1)
-
-
 def cover(count: int, width: int) -> list[int]:
     """Where pieces of `width` start so that they cover `count` items, which are no fewer."""
     return [min(start, count - width) for start in range(0, count, width)]

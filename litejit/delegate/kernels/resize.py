@@ -16,10 +16,11 @@ from litejit import ops
 from litejit.delegate.context import Context, constant, restore
 from litejit.delegate.dsl import Function, Ptr, Type, Vec, f32, fma, i32, i64, type_of, u8
 from litejit.delegate.isa import Isa
-from litejit.delegate.kernels.loops import cover, power_below, tiles
+from litejit.delegate.kernels.loops import cover, tiles
 from litejit.delegate.kernels.rules import lowers
 from litejit.delegate.plan import Call, Kernel, Locator, Step
 from litejit.graph import Node, Tensor
+from litejit.graph.sizes import power_below
 from litejit.ops.dtypes import FLOATS, UINT8
 from litejit.ops.resize import Blend
 

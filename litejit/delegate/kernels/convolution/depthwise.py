@@ -11,7 +11,8 @@ from litejit.delegate.kernels.convolution.blocks import Block
 from litejit.delegate.kernels.convolution.finish import Finish, Writer
 from litejit.delegate.kernels.convolution.layouts import Interleaved
 from litejit.delegate.kernels.convolution.tile import cells
-from litejit.delegate.plan import Kernel, round_up
+from litejit.delegate.plan import Kernel
+from litejit.graph.sizes import round_up
 from litejit.ops import Window
 
 Pattern = tuple[int, ...]  # the tap that each of a dot's products takes, or -1 for none

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from litejit.delegate.dsl import Ptr, Var, i64
 from litejit.delegate.isa import Dot, Sums
 from litejit.delegate.kernels.convolution.layer import Layer
-from litejit.delegate.plan import ceil_div, round_up
+from litejit.graph.sizes import ceil_div, round_up
 
 JOINING = 4  # instructions to add up the pairs of one vector, with some margin
 

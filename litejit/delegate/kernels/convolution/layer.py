@@ -9,8 +9,8 @@ import numpy as np
 
 from litejit import ops
 from litejit.delegate.context import is_8_bit
-from litejit.delegate.plan import ceil_div
 from litejit.graph import Node, Tensor
+from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
 
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from litejit.delegate.dsl import Type
-from litejit.delegate.plan import ceil_div
+from litejit.graph.sizes import ceil_div
 
 
 @dataclass(frozen=True)

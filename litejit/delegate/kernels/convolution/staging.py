@@ -8,7 +8,8 @@ from litejit.delegate.context import restore
 from litejit.delegate.dsl import Function, Ptr, Type, Vec, concat, f16, minimum
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.convolution.layouts import Interleaved, Layout, Plain
-from litejit.delegate.plan import Kernel, round_up
+from litejit.delegate.plan import Kernel
+from litejit.graph.sizes import round_up
 
 
 def _fill(target: Ptr, count: int, padding: Vec) -> None:

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from litejit.delegate.chains import share
 from litejit.delegate.driver import Region
 from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels.convolution import tiling
@@ -18,8 +17,9 @@ from litejit.delegate.kernels.convolution.gemm import Gemm, Walk
 from litejit.delegate.kernels.convolution.layouts import Interleaved, Plain
 from litejit.delegate.kernels.convolution.output import Output
 from litejit.delegate.kernels.convolution.rows import Rows, RowStep
-from litejit.delegate.plan import Address, Call, Locator, ceil_div
+from litejit.delegate.plan import Address, Call, Locator
 from litejit.graph import Tensor
+from litejit.graph.sizes import ceil_div, power_below, share
 
 CHUNK_SIZE = 256 * 1024  # bytes of input and output that stay in cache while every block of channels passes over them
 CHUNK_PIXELS = 96  # but enough pixels to pay for reading the weights again
@@ -123,7 +123,7 @@ class GemmStep(LayerStep):
         for chunk in (share(rows, number, chunks) for number in range(chunks)):
             kernel, count = self._kernel, len(chunk) * width if self._is_run else len(chunk)
             if self._is_run and count < kernel.pixels:
-                kernel = replace(kernel, pixels=1 << (count.bit_length() - 1))
+                kernel = replace(kernel, pixels=power_below(count))
             slots = len(columns) * ceil_div(len(chunk) * width, kernel.pixels) * kernel.slots
             start = offset + (chunk.start - rows.start) * self.target.layout.row
             output = self.output.arguments(at(self.target.tensor), start, at)

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from litejit.delegate.dsl import Ptr, Type, Vec, boolean, concat
 from litejit.delegate.kernels.convolution.layouts import Layout
-from litejit.delegate.plan import round_up
+from litejit.graph.sizes import power_above, round_up
 
 
 @dataclass(frozen=True)
@@ -63,15 +63,11 @@ class Scatter:
 
     def load(self, base: Ptr, type: Type) -> Vec:
         parts = [
-            (base + offset * type.size).load(type, _whole(count), count).part(0, count)
+            (base + offset * type.size).load(type, power_above(count), count).part(0, count)
             for offset, _, count in self._runs
         ]
         return concat(parts).part(0, self._size)
 
     def store(self, base: Ptr, values: Vec) -> None:
         for offset, first, count in self._runs:
-            (base + offset * values.type.size).store(values.part(first, _whole(count)), count)
-
-
-def _whole(count: int) -> int:
-    return 1 << (count - 1).bit_length()
+            (base + offset * values.type.size).store(values.part(first, power_above(count)), count)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from litejit.delegate.isa import Dot, Isa
-from litejit.delegate.plan import ceil_div
+from litejit.graph.sizes import ceil_div
 
 LATENCY = 4.5  # cycles before a sum can take its next product
 LOADS_PER_CYCLE = 1.1  # two can issue, but tiles that need more than this were measured to be slower

@@ -9,8 +9,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from litejit.delegate.plan import ceil_div
 from litejit.graph import Shape
+from litejit.graph.sizes import ceil_div
 
 Pattern = tuple[bool, ...]  # for each axis, whether a tensor varies along it
 

@@ -12,8 +12,9 @@ import numpy as np
 from litejit.delegate.context import is_8_bit, restore, shift
 from litejit.delegate.dsl import Function, Ptr, Type, Vec, concat, f16, f32
 from litejit.delegate.isa import Isa
-from litejit.delegate.plan import LINE, round_up
+from litejit.delegate.plan import LINE
 from litejit.graph import Tensor
+from litejit.graph.sizes import round_up
 
 
 class Formula(ABC):

@@ -11,8 +11,9 @@ from litejit.delegate.kernels.elementwise.expression import ByteFormula, is_scal
 from litejit.delegate.kernels.elementwise.fusion import MOST_INPUTS, OPERATORS, fuse, refusal
 from litejit.delegate.kernels.elementwise.loops import Broadcast, Elementwise, Loop
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Call, Locator, Step, ceil_div
+from litejit.delegate.plan import Call, Locator, Step
 from litejit.graph import Node, Shape, Tensor
+from litejit.graph.sizes import ceil_div
 
 LONGEST_CHAIN = 12
 _LATENCY_BOUND = range(12, 50)  # costs at which vectors side by side hide a polynomial's latency for little code

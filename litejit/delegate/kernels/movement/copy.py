@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -14,8 +13,9 @@ import numpy as np
 
 from litejit.delegate.dsl import Function, Ptr, Type, Vec, u8, u16, u32, u64
 from litejit.delegate.isa import Isa
-from litejit.delegate.kernels.loops import Axis, Nest, power_below, tiles
+from litejit.delegate.kernels.loops import Axis, Nest, tiles
 from litejit.delegate.plan import LINE, Kernel
+from litejit.graph.sizes import ceil_div, power_below
 
 UNITS = {type.size: type for type in (u8, u16, u32, u64)}
 
@@ -75,7 +75,7 @@ class Run(Tile):
     @classmethod
     def of(cls, size: int, isa: Isa, element: Type | None = None) -> Run:
         width = min(power_below(size), isa.vector_size)
-        return cls(width, pieces if (pieces := math.ceil(size / width)) <= cls.UNROLLED else None, element)
+        return cls(width, pieces if (pieces := ceil_div(size, width)) <= cls.UNROLLED else None, element)
 
     def prepare(self, k: Function, convert: Convert) -> Body:
         size, width, element = k.integer(), self.width, self.element

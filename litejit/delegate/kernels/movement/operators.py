@@ -13,8 +13,9 @@ from litejit.delegate.context import Context
 from litejit.delegate.kernels.movement.step import MoveStep
 from litejit.delegate.kernels.movement.views import Move, View
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Step, ceil_div
+from litejit.delegate.plan import Step
 from litejit.graph import Node, Tensor
+from litejit.graph.sizes import ceil_div, round_up
 from litejit.ops.padding import Borders, MirrorMode
 
 Describe = Callable[[Node], Iterable[Move]]
@@ -167,7 +168,7 @@ def _blocks(space: Tensor, batch: Tensor, blocks: Sequence[int], borders: Border
 def _block_runs(before: int, size: int, block: int) -> Iterator[tuple[int, range, range]]:
     """An axis as a part of a block, whole blocks and another part: the first index, the blocks, the places in each."""
     end = before + size
-    first = min(ceil_div(before, block) * block, end)
+    first = min(round_up(before, block), end)
     last = max(end // block * block, first)
     for start, stop in (before, first), (first, last), (last, end):
         if start < stop:

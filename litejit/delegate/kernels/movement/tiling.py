@@ -9,9 +9,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from litejit.delegate.isa import Isa
-from litejit.delegate.kernels.loops import ONCE, Axis, flatten, power_below
+from litejit.delegate.kernels.loops import ONCE, Axis, flatten
 from litejit.delegate.kernels.movement.copy import UNITS, Run, Square, Tile, Weave
-from litejit.delegate.plan import round_up
+from litejit.graph.sizes import power_below, round_up
 
 LONG_RUN = 16  # bytes from which plain copies keep up with memory
 SHORT_AXIS = 8  # a woven tile takes such axes whole

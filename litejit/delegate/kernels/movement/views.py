@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from litejit.delegate.kernels.loops import Axis, merge
-from litejit.delegate.plan import ceil_div
 from litejit.graph import Shape, Tensor
+from litejit.graph.sizes import ceil_div
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,9 @@ from litejit.delegate.kernels.loops import ONCE, Axis, Nest, cover, flatten, mer
 from litejit.delegate.kernels.reduction import folds
 from litejit.delegate.kernels.reduction.folds import Fold
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Call, Kernel, Locator, Step, ceil_div
+from litejit.delegate.plan import Call, Kernel, Locator, Step
 from litejit.graph import Node, Shape, Tensor
+from litejit.graph.sizes import ceil_div
 from litejit.ops.dtypes import FLOATS, INDICES, INT64, QUANTIZED
 
 

@@ -30,9 +30,8 @@ from litejit.delegate.dsl import (
     u16,
 )
 from litejit.delegate.isa import Isa
-from litejit.delegate.kernels.loops import power_below
 from litejit.delegate.kernels.rescale import rescale
-from litejit.delegate.plan import ceil_div
+from litejit.graph.sizes import ceil_div, power_below
 from litejit.ops.fixed_point import INT32_MAX
 
 CHUNK = 256  # so many bytes sum within 16 bits, and floats summed in chunks keep their precision

@@ -15,13 +15,14 @@ from litejit.delegate.context import Context, constant, remember, shift
 from litejit.delegate.dsl import Function, Ptr, Type, Vec, concat, f32, i16, i32, i64, maximum, minimum, u32
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels import maths
-from litejit.delegate.kernels.loops import power_below, tiles
+from litejit.delegate.kernels.loops import tiles
 from litejit.delegate.kernels.reduction import folds
 from litejit.delegate.kernels.reduction.inverses import bit_length, inverse_sqrt, reciprocal
 from litejit.delegate.kernels.rescale import rescale
 from litejit.delegate.kernels.rules import lowers
 from litejit.delegate.plan import Call, Kernel, Locator, Step
 from litejit.graph import Node, Tensor
+from litejit.graph.sizes import power_below
 from litejit.ops.dtypes import FLOATS, INT16
 from litejit.ops.fixed_point import high_multiply
 from litejit.ops.lookup import STEPS

@@ -18,8 +18,9 @@ from litejit.delegate.kernels.convolution.layer import Layer, single
 from litejit.delegate.kernels.convolution.lowering import Part
 from litejit.delegate.kernels.convolution.rows import Rows, StageStep
 from litejit.delegate.kernels.convolution.steps import GemmStep
-from litejit.delegate.plan import LINE, Address, Locator, Step, ceil_div, round_up
+from litejit.delegate.plan import LINE, Address, Locator, Step
 from litejit.graph import Node, Tensor
+from litejit.graph.sizes import ceil_div, round_up
 
 # Tuned on an Ice Lake Xeon.
 SLICE = 1024  # of the depth

@@ -13,8 +13,9 @@ from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.movement.step import MoveStep
 from litejit.delegate.kernels.movement.views import Move, View
-from litejit.delegate.plan import Step, ceil_div
+from litejit.delegate.plan import Step
 from litejit.graph import Tensor
+from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
 
 WIDEST = 16  # taps in a row; more weights than this do not stay in registers

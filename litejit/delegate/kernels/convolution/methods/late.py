@@ -27,8 +27,9 @@ from litejit.delegate.kernels.convolution.steps import GemmStep
 from litejit.delegate.kernels.elementwise.step import ElementwiseStep
 from litejit.delegate.kernels.movement.step import MoveStep
 from litejit.delegate.kernels.movement.views import Move, View
-from litejit.delegate.plan import LINE, Address, Call, Locator, Step, round_up
+from litejit.delegate.plan import LINE, Address, Call, Locator, Step
 from litejit.graph import Node, Tensor
+from litejit.graph.sizes import round_up
 
 
 def refusal(node: Node) -> str | None:

@@ -19,10 +19,11 @@ from litejit.delegate.kernels.convolution.methods import choice
 from litejit.delegate.kernels.movement.step import MoveStep
 from litejit.delegate.kernels.movement.views import Move, View
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Step, ceil_div
+from litejit.delegate.plan import Step
 from litejit.delegate.rewrites.padding import PaddedConv2D
 from litejit.graph import Node, Quantization, Tensor
 from litejit.graph.limits import MAX_TENSOR_BYTES
+from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
 
 FEW_CHANNELS = 16  # below this, phases share a convolution even if it then computes a border that is dropped

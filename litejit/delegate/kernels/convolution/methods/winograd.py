@@ -26,8 +26,9 @@ from litejit.delegate.kernels.convolution.methods.winograd_kernels import (
 from litejit.delegate.kernels.convolution.output import Output
 from litejit.delegate.kernels.convolution.rows import Rows, StageStep
 from litejit.delegate.kernels.convolution.steps import GemmStep
-from litejit.delegate.plan import LINE, Call, Locator, Step, ceil_div
+from litejit.delegate.plan import LINE, Call, Locator, Step
 from litejit.graph import Node, Tensor
+from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
 
 # Tuned on an Ice Lake Xeon.

@@ -21,7 +21,8 @@ from litejit.delegate.kernels.convolution.finish import Finish, Writer
 from litejit.delegate.kernels.convolution.layouts import Plain
 from litejit.delegate.kernels.convolution.tile import cells
 from litejit.delegate.kernels.loops import tiles
-from litejit.delegate.plan import Kernel, ceil_div
+from litejit.delegate.plan import Kernel
+from litejit.graph.sizes import ceil_div
 
 TILE, TAPS, PATCH = 4, 3, 6
 PLACES = PATCH * PATCH

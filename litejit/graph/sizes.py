@@ -1,0 +1,32 @@
+"""Arithmetic on sizes, shapes and ranges."""
+
+from __future__ import annotations
+
+from litejit.graph.tensor import Shape
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, b: int) -> int:
+    return ceil_div(a, b) * b
+
+
+def power_below(number: int) -> int:
+    """The greatest power of two that is no greater than a positive number."""
+    return 1 << (number.bit_length() - 1)
+
+
+def power_above(number: int) -> int:
+    """The least power of two that is no less than a positive number."""
+    return 1 << (number - 1).bit_length()
+
+
+def share(whole: range, part: int, parts: int) -> range:
+    """One of `parts` pieces of nearly equal length."""
+    return whole[len(whole) * part // parts : len(whole) * (part + 1) // parts]
+
+
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
