@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import xxhash
 
 from litejit.delegate import driver
-from litejit.delegate.context import Context, is_8_bit
+from litejit.delegate.context import Context
 from litejit.delegate.dsl import Function
 from litejit.delegate.isa import Isa
 from litejit.delegate.lowering import lower
@@ -16,6 +16,7 @@ from litejit.delegate.plan import Kernel, Step
 from litejit.delegate.program import Program, StepInfo
 from litejit.delegate.rewrites import rewrite
 from litejit.delegate.schedule import Schedule
+from litejit.delegate.storage import is_8_bit
 from litejit.graph import Graph
 
 KEPT_KERNELS = 2000

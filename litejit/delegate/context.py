@@ -2,56 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
-
-import numpy as np
-
 from litejit import ops
-from litejit.delegate.dsl import Type, Vec, type_of
+from litejit.delegate.dsl import Type, type_of
 from litejit.delegate.isa import Isa
-from litejit.delegate.plan import Address, Buffer
+from litejit.delegate.storage import is_8_bit
 from litejit.graph import Graph, Node, Tensor
-
-T = TypeVar("T")
-
-_KEPT_RESULTS = 8  # for each owner
-_remembered: WeakKeyDictionary[object, dict[Hashable, Any]] = WeakKeyDictionary()
-
-
-def is_8_bit(tensor: Tensor) -> bool:
-    return tensor.dtype in (np.int8, np.uint8)
-
-
-def scale_of(tensor: Tensor) -> tuple[float, int] | None:
-    """Its scale and zero point, in a form that compares and hashes by value."""
-    return None if tensor.quantization is None else (float(tensor.quant.scale), tensor.quant.zero_point)
-
-
-def restore(value: Vec, type: Type) -> Vec:
-    """Stored values as another storage type of the same tensor holds them: u8 and i8 differ by 128."""
-    return value if value.type is type else (value ^ 0x80).view(type)
-
-
-def constant(array: np.ndarray) -> Address:
-    """The place of an array among the program's weights."""
-    return Address(Buffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8)))
-
-
-def remember(owner: object, key: Hashable, make: Callable[[], T]) -> T:
-    """`make()`, computed once for as long as `owner`, a constant or a quantization, lives.
-
-    Both keep their identity when a model is resized, so new shapes reuse packed weights and proofs. Neither the key
-    nor the result may refer to the owner.
-    """
-    results = _remembered.setdefault(owner, {})
-    try:
-        return results[key]
-    except KeyError:
-        if len(results) >= _KEPT_RESULTS:
-            results.clear()
-    return results.setdefault(key, make())
 
 
 class Context:
@@ -87,10 +42,3 @@ class Context:
     def stored(self, tensor: Tensor) -> Type:
         """The type of its elements in memory. In the arena, 8-bit tensors are shifted to the ISA's signedness."""
         return self.isa.byte if is_8_bit(tensor) and not self.is_external(tensor) else type_of(tensor.dtype)
-
-
-def shift(tensor: Tensor, type: Type) -> int:
-    """What is added to a tensor's values, and so to its zero point and bounds, when they are held as `type`."""
-    if not is_8_bit(tensor) or type is type_of(tensor.dtype):
-        return 0
-    return -128 if type.signed else 128

@@ -49,6 +49,11 @@ class Address:
         return Address(self.buffer, self.offset + offset)
 
 
+def constant(array: np.ndarray) -> Address:
+    """The place of an array among the program's weights."""
+    return Address(Buffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8)))
+
+
 class Stream(NamedTuple):
     """The weights that a call reads, and how many times it can prefetch.
 

@@ -11,9 +11,9 @@ import numpy as np
 from litejit.delegate import aligned, arena, driver
 from litejit.delegate.bands import Tasks
 from litejit.delegate.chains import form_chains
-from litejit.delegate.context import Context, constant
+from litejit.delegate.context import Context
 from litejit.delegate.driver import REGION_BITS, Header, Region
-from litejit.delegate.plan import LINE, Address, Buffer, Call, Kernel, Step
+from litejit.delegate.plan import LINE, Address, Buffer, Call, Kernel, Step, constant
 from litejit.delegate.prefetch import with_prefetching
 from litejit.graph import Tensor
 from litejit.graph.limits import MAX_ARENA_BYTES

@@ -11,13 +11,14 @@ from itertools import chain
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import Context, constant, is_8_bit, shift
+from litejit.delegate.context import Context
 from litejit.delegate.dsl import Function, Type, Var, Vec, concat, f32, f64, i64, maximum, minimum
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.heap import HIGHEST, LOWEST, Heap
 from litejit.delegate.kernels.reduction import folds
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Call, Kernel, Locator, Step
+from litejit.delegate.plan import Call, Kernel, Locator, Step, constant
+from litejit.delegate.storage import is_8_bit, zero_point
 from litejit.graph import Node, Tensor
 from litejit.ops.dtypes import INT64
 
@@ -195,7 +196,7 @@ class DetectStep(Step):
         self._kernel = Detect(types, regular, op.num_classes, (encoding_width, node.input(1).shape[2]), labels)
         self.scratch = (Tensor("candidates", INT64, (anchors * (op.num_classes if regular else 1) + 2,)),)
         storage = [
-            (x.quant.zero_point + shift(x, type), x.quant.scale) if is_8_bit(x) else (0, 1)
+            (zero_point(x, type), x.quant.scale) if is_8_bit(x) else (0, 1)
             for x, type in zip(self._sources, types, strict=True)
         ]
         options = op.nms_score_threshold, op.nms_iou_threshold, op.y_scale, op.x_scale, op.h_scale, op.w_scale

@@ -9,12 +9,12 @@ from functools import lru_cache
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import Context, constant
+from litejit.delegate.context import Context
 from litejit.delegate.dsl import Function, Ptr, Vec, f32, fma, i32, maximum, minimum
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.loops import tiles
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Call, Kernel, Locator, Step
+from litejit.delegate.plan import Call, Kernel, Locator, Step, constant
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import power_below
 from litejit.ops.checks import integers

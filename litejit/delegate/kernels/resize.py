@@ -13,12 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import Context, constant, restore
+from litejit.delegate.context import Context
 from litejit.delegate.dsl import Function, Ptr, Type, Vec, f32, fma, i32, i64, type_of, u8
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.loops import cover, tiles
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Call, Kernel, Locator, Step
+from litejit.delegate.plan import Call, Kernel, Locator, Step, constant
+from litejit.delegate.storage import restore
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import power_below
 from litejit.ops.dtypes import FLOATS, UINT8

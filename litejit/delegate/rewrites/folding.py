@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import remember
+from litejit.delegate.memo import remember
 from litejit.graph import Graph, Node, Tensor
 
 _ACTIVATIONS = {

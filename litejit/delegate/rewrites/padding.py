@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 
 from litejit import ops
-from litejit.delegate.context import remember, scale_of
+from litejit.delegate.memo import remember
+from litejit.delegate.storage import scale_of
 from litejit.graph import Graph, Node, Tensor
 from litejit.ops import Window
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from litejit import ops
-from litejit.delegate.context import is_8_bit
+from litejit.delegate.storage import is_8_bit
 from litejit.graph import Graph, Node, Tensor
 
 _COPIES = (ops.MirrorPad, ops.ResizeNearestNeighbor, ops.Transpose, ops.DepthToSpace, ops.SpaceToDepth)

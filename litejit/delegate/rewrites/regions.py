@@ -13,8 +13,9 @@ from dataclasses import replace
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import remember, scale_of
 from litejit.delegate.kernels.rules import RULES
+from litejit.delegate.memo import remember
+from litejit.delegate.storage import scale_of
 from litejit.graph import Graph, Node, Tensor
 
 Order = tuple[int, ...]  # axis i of the result is axis order[i] of the source

@@ -13,10 +13,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from litejit.delegate.context import constant
 from litejit.delegate.dsl import Ptr, Vec, i32, i64
 from litejit.delegate.isa import Dot
-from litejit.delegate.plan import LINE, Address, Stream
+from litejit.delegate.plan import LINE, Address, Stream, constant
 from litejit.graph.sizes import round_up
 
 ENTRY = np.dtype([(field, np.int32) for field in ("weights", "input", "output", "mode", "extras")])

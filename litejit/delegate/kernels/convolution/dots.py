@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from litejit.delegate.context import remember
 from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels.convolution.layer import Layer
+from litejit.delegate.memo import remember
 from litejit.graph.sizes import ceil_div
 
 SAMPLED_BLOCKS = 4  # enough to tell how often weights need extra steps

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from litejit.delegate.context import restore
 from litejit.delegate.dsl import Function, Type, Var, Vec, concat, f32, fma, i32, maximum, minimum
 from litejit.delegate.isa import Isa, Sums
 from litejit.delegate.kernels.convolution.blocks import Block
@@ -17,6 +16,7 @@ from litejit.delegate.kernels.convolution.tile import Cell, Scatter
 from litejit.delegate.kernels.elementwise import Expression
 from litejit.delegate.kernels.rescale import rescale
 from litejit.delegate.lines import RESULT_BITS
+from litejit.delegate.storage import restore
 
 # A block's mode says how its sums become values: it is FLOAT, or its number of lines plus a bit for each vector that
 # needs the fixed-point rescale first. Row 0 of its parameters is where the sums start. Then come, for floats, the

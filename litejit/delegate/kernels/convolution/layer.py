@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import is_8_bit
+from litejit.delegate.storage import is_8_bit
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import ceil_div
 from litejit.ops import Window

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import Context, is_8_bit, remember
+from litejit.delegate.context import Context
 from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels import elementwise
 from litejit.delegate.kernels.convolution.depthwise import input_layout
@@ -18,7 +18,9 @@ from litejit.delegate.kernels.convolution.output import Output, is_channel_const
 from litejit.delegate.kernels.convolution.rows import Rows, StageStep
 from litejit.delegate.kernels.convolution.steps import DepthwiseStep, GemmStep
 from litejit.delegate.kernels.elementwise.expression import is_scalar
+from litejit.delegate.memo import remember
 from litejit.delegate.plan import Step
+from litejit.delegate.storage import is_8_bit
 from litejit.graph import Node, Tensor
 from litejit.graph.limits import MAX_TENSOR_BYTES
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from litejit.delegate.context import Context, constant, remember, shift
+from litejit.delegate.context import Context
 from litejit.delegate.dsl import f32, u8
 from litejit.delegate.kernels import elementwise
 from litejit.delegate.kernels.convolution.blocks import Packed
@@ -14,7 +14,9 @@ from litejit.delegate.kernels.convolution.finish import EXACT, FLOAT, Finish
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.layouts import Layout
 from litejit.delegate.lines import prove
-from litejit.delegate.plan import Address, Locator
+from litejit.delegate.memo import remember
+from litejit.delegate.plan import Address, Locator, constant
+from litejit.delegate.storage import shift, zero_point
 from litejit.graph import Node, Tensor
 
 # A deep layer of few pixels spends too little of its time requantizing for a proof to pay.
@@ -24,7 +26,7 @@ DEEP = 160
 
 def padding_value(tensor: Tensor, context: Context) -> int:
     """What stands for zero among the inputs of a dot instruction."""
-    return 0 if tensor.dtype.kind == "f" else tensor.quant.zero_point + shift(tensor, context.isa.byte)
+    return 0 if tensor.dtype.kind == "f" else zero_point(tensor, context.isa.byte)
 
 
 def is_channel_constant(tensor: Tensor, channels: int) -> bool:
@@ -52,7 +54,7 @@ class Output:
         low, high = self._bounds = layer.node.op.bounds(layer.node)
         if layer.quantized:
             raised = shift(layer.node.output, u8)
-            self._zero = layer.node.output.quant.zero_point + raised
+            self._zero = zero_point(layer.node.output, u8)
             self._low, self._high = int(low) + raised, int(high) + raised
             self._clamps = self._low > 0, self._high < 255
             padding = padding_value(self.nodes[-1].output, context) & 255

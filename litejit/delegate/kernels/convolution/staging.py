@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from litejit.delegate.context import restore
 from litejit.delegate.dsl import Function, Ptr, Type, Vec, concat, f16, minimum
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.convolution.layouts import Interleaved, Layout, Plain
 from litejit.delegate.plan import Kernel
+from litejit.delegate.storage import restore
 from litejit.graph.sizes import round_up
 
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import shift
 from litejit.delegate.dsl import Ptr, Type, Vec, f32, i32, maximum, minimum, type_of, u8
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels import maths
 from litejit.delegate.kernels.elementwise.expression import Formula, Recipe, Value, Words
 from litejit.delegate.kernels.elementwise.real import working_type
+from litejit.delegate.storage import zero_point
 from litejit.graph import Node
 
 OPERATORS = (ops.Quantize, ops.Dequantize, ops.Cast)
@@ -80,7 +80,7 @@ def build(recipe: Recipe, node: Node, byte: Type) -> Value:
     source, result = node.input(), node.output
     if isinstance(node.op, ops.Quantize):
         type = byte if result.dtype.itemsize == 1 else type_of(result.dtype)
-        zero, limits = result.quant.zero_point + shift(result, type), np.iinfo(type.dtype)
+        zero, limits = zero_point(result, type), np.iinfo(type.dtype)
         constants = np.array([result.quant.scale, limits.min - zero, limits.max - zero], np.float32).tobytes()
         return recipe.add(Quantize(type), type, [recipe.read(source, f32)], constants + np.int32(zero).tobytes())
 
@@ -88,7 +88,7 @@ def build(recipe: Recipe, node: Node, byte: Type) -> Value:
         return recipe.read(source, f32)
     if isinstance(node.op, ops.Dequantize):
         value = recipe.values.get(source) or recipe.read(source, working_type(source))
-        line = np.array([source.quant.zero_point + shift(source, value.type), source.quant.scale], np.float32)
+        line = np.array([zero_point(source, value.type), source.quant.scale], np.float32)
         return recipe.add(Dequantize(), f32, [value], line.tobytes())
 
     held, type = (f32 if tensor.dtype.kind == "f" else type_of(tensor.dtype) for tensor in (source, result))

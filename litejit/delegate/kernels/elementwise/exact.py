@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import shift
 from litejit.delegate.dsl import Ptr, Vec, boolean, i32, u8
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.elementwise.expression import ByteFormula, Recipe, Value, Words
 from litejit.delegate.kernels.elementwise.real import COMPARISONS, FUNCTIONS
 from litejit.delegate.kernels.rescale import rescale
-from litejit.graph import Node, Operation, Tensor
+from litejit.delegate.storage import shift, zero_point
+from litejit.graph import Node, Operation
 
 _COMPARED_BITS = 8
 _ZEROS, _LOW, _HIGH, _MULTIPLIERS = 0, 3, 4, 5  # where these are among the constants
@@ -55,11 +55,6 @@ class Exact(ByteFormula):
         return combined if self.kind in COMPARISONS else scaled(combined, 2)
 
 
-def zero(tensor: Tensor) -> int:
-    """Its zero point, when it is held as u8."""
-    return tensor.quant.zero_point + shift(tensor, u8)
-
-
 def bounds(node: Node[ops.Binary]) -> tuple[int, int]:
     """The least and greatest result, when it is held as u8."""
     stored = node.op.bounds(node)
@@ -75,8 +70,15 @@ def covers(node: Node[ops.Binary]) -> bool:
 
 def build(recipe: Recipe, node: Node[ops.Binary], values: Sequence[Value]) -> Value:
     op, (low, high) = node.op, bounds(node)
-    centre = 0 if type(op) in COMPARISONS else zero(node.output)
+    centre = 0 if type(op) in COMPARISONS else zero_point(node.output, u8)
     left_shift = op.left_shift(node) if isinstance(op, ops.Add | ops.Sub | ops.SquaredDifference) else _COMPARED_BITS
     multipliers = [part for multiplier in op.multipliers(node) for part in multiplier]
-    constants = [zero(node.input(0)), zero(node.input(1)), centre, low - centre, high - centre, *multipliers]
+    constants = [
+        zero_point(node.input(0), u8),
+        zero_point(node.input(1), u8),
+        centre,
+        low - centre,
+        high - centre,
+        *multipliers,
+    ]
     return recipe.add(Exact(type(op), left_shift), u8, values, np.array(constants).astype(np.int32).tobytes())

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litejit.delegate.context import is_8_bit, restore, shift
 from litejit.delegate.dsl import Function, Ptr, Type, Vec, concat, f16, f32
 from litejit.delegate.isa import Isa
 from litejit.delegate.plan import LINE
+from litejit.delegate.storage import is_8_bit, restore, shift
 from litejit.graph import Tensor
 from litejit.graph.sizes import round_up
 

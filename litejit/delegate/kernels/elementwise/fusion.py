@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import Context, constant, is_8_bit
+from litejit.delegate.context import Context
 from litejit.delegate.dsl import Type, u8
 from litejit.delegate.kernels.elementwise import conversions, division, quantized, real, tables
 from litejit.delegate.kernels.elementwise.expression import Expression, Recipe, Value, is_scalar
-from litejit.delegate.plan import Address
+from litejit.delegate.plan import Address, constant
+from litejit.delegate.storage import is_8_bit
 from litejit.graph import Node, Tensor
 
 OPERATORS = (*real.OPERATORS, *conversions.OPERATORS, *division.OPERATORS)

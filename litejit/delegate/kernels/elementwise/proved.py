@@ -14,11 +14,12 @@ import numpy as np
 
 from litejit import ops
 from litejit.delegate import lines
-from litejit.delegate.dsl import Function, Ptr, Vec, f32, fma, i16, i32
+from litejit.delegate.dsl import Function, Ptr, Vec, f32, fma, i16, i32, u8
 from litejit.delegate.isa import Isa
-from litejit.delegate.kernels.elementwise.exact import bounds, zero
+from litejit.delegate.kernels.elementwise.exact import bounds
 from litejit.delegate.kernels.elementwise.expression import ByteFormula, Words
 from litejit.delegate.kernels.elementwise.tables import pair_table
+from litejit.delegate.storage import zero_point
 from litejit.graph import Node
 from litejit.ops.fixed_point import Multiplier
 
@@ -88,9 +89,9 @@ Proof = tuple[ByteFormula, bytes]  # a formula that lacks only the clamp to the 
 
 
 def prove_product(node: Node[ops.Binary], multiplier: Multiplier) -> Proof | None:
-    zeros = np.array([zero(node.input(0)), zero(node.input(1))])
+    zeros = np.array([zero_point(node.input(0), u8), zero_point(node.input(1), u8)])
     corners = np.outer(*(np.array([0, 255]) - centre for centre in zeros)).reshape(1, 4)
-    found = lines.prove(multiplier, corners.min(1), corners.max(1), zero(node.output), *bounds(node))
+    found = lines.prove(multiplier, corners.min(1), corners.max(1), zero_point(node.output, u8), *bounds(node))
     count = int(found.count[0])
     if count not in (1, 2):
         return None
@@ -101,7 +102,7 @@ def prove_product(node: Node[ops.Binary], multiplier: Multiplier) -> Proof | Non
 def prove_sum(node: Node[ops.Binary]) -> Proof | None:
     (first, second, output), (low, high) = map(float, node.op.scales(node)), bounds(node)
     gains = np.array([first, -second if isinstance(node.op, ops.Sub) else second]) / output
-    offset = zero(node.output) - gains @ [zero(node.input(0)), zero(node.input(1))]
+    offset = zero_point(node.output, u8) - gains @ [zero_point(node.input(0), u8), zero_point(node.input(1), u8)]
     wanted = pair_table(node)
     real = (gains[0] * _BYTES + offset)[:, None] + gains[1] * _BYTES
     a, b = np.nonzero((np.abs(real - np.rint(real)) > 0.5 - _NEAR) & (real > low) & (real < high))

@@ -9,11 +9,12 @@ from typing import TypeVar
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import is_8_bit, remember, scale_of
 from litejit.delegate.dsl import Ptr, Vec, i32, u8
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.elementwise import exact, proved, tables
 from litejit.delegate.kernels.elementwise.expression import ByteFormula, Recipe, Value, Words
+from litejit.delegate.memo import remember
+from litejit.delegate.storage import is_8_bit, scale_of, zero_point
 from litejit.graph import Node
 
 T = TypeVar("T")
@@ -61,7 +62,7 @@ def _prove(node: Node[ops.Binary]) -> proved.Proof | None:
 def _prelu(recipe: Recipe, node: Node, x: Value, below: Value) -> Value:
     """From its zero point up, PRELU is a function of `x` alone."""
     above = recipe.add(tables.Table(u8), u8, [x], _once(node, _first_column))
-    return recipe.add(BySign(), u8, [x, above, below], np.full(4, exact.zero(node.input()), np.uint8).tobytes())
+    return recipe.add(BySign(), u8, [x, above, below], np.full(4, zero_point(node.input(), u8), np.uint8).tobytes())
 
 
 def _first_column(node: Node) -> bytes:

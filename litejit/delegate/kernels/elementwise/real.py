@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import reduce
 
 from litejit import ops
-from litejit.delegate.context import is_8_bit
 from litejit.delegate.dsl import Ptr, Type, Vec, boolean, f32, fma, maximum, minimum, type_of, u8
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels import maths
 from litejit.delegate.kernels.elementwise.expression import Formula, Recipe, Value, is_scalar
+from litejit.delegate.storage import is_8_bit
 from litejit.graph import Node, Operation, Tensor
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import shift
 from litejit.delegate.dsl import Ptr, Type, Vec, i32, maximum, minimum, u8
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.elementwise.expression import ByteFormula, Recipe, Value, Words, is_scalar
+from litejit.delegate.storage import shift
 from litejit.graph import Node, Tensor
 
 

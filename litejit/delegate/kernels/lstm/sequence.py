@@ -12,11 +12,11 @@ from itertools import accumulate
 
 import numpy as np
 
-from litejit.delegate.context import restore
 from litejit.delegate.dsl import Function, Ptr, Type, Var, Vec, f32
 from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels.loops import tiles
 from litejit.delegate.plan import LINE, Kernel
+from litejit.delegate.storage import restore
 from litejit.graph.sizes import ceil_div, power_below, round_up
 
 INPUT, FORGET, CELL, OUTPUT = range(4)

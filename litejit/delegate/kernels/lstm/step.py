@@ -7,14 +7,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import Context, constant, is_8_bit, remember, shift
+from litejit.delegate.context import Context
 from litejit.delegate.dsl import type_of
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.convolution.methods.hybrid import DEEPEST
 from litejit.delegate.kernels.lstm.cells import FloatLstm, HybridLstm, IntegerLstm
 from litejit.delegate.kernels.lstm.sequence import OUTPUT, Form, Lstm, by_block
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Call, Locator, Step
+from litejit.delegate.memo import remember
+from litejit.delegate.plan import Call, Locator, Step, constant
+from litejit.delegate.storage import is_8_bit, shift
 from litejit.graph import Node, Tensor
 from litejit.ops.dtypes import FLOAT32, INT8, UINT8
 

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litejit.delegate.context import Context, constant, is_8_bit, shift
+from litejit.delegate.context import Context
 from litejit.delegate.kernels.movement.copy import Change, Copy
 from litejit.delegate.kernels.movement.tiling import choose
 from litejit.delegate.kernels.movement.views import Box, Move, View
-from litejit.delegate.plan import Address, Call, Locator, Step
+from litejit.delegate.plan import Address, Call, Locator, Step, constant
+from litejit.delegate.storage import is_8_bit, shift
 from litejit.graph import Node, Tensor
 
 LEAST_ROW = 512  # bytes

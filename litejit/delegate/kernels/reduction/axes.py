@@ -9,14 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import Context, constant, shift
+from litejit.delegate.context import Context
 from litejit.delegate.dsl import Function, Vec, i32
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.loops import ONCE, Axis, Nest, cover, flatten, merge
 from litejit.delegate.kernels.reduction import folds
 from litejit.delegate.kernels.reduction.folds import Fold
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Call, Kernel, Locator, Step
+from litejit.delegate.plan import Call, Kernel, Locator, Step, constant
+from litejit.delegate.storage import zero_point
 from litejit.graph import Node, Shape, Tensor
 from litejit.graph.sizes import ceil_div
 from litejit.ops.dtypes import FLOATS, INDICES, INT64, QUANTIZED
@@ -134,8 +135,8 @@ def _fold(node: Node, context: Context) -> tuple[Fold, Sequence[float]]:
     if not isinstance(op, ops.Sum):
         return folds.Extreme(source, target, isinstance(op, ops.ReduceMax | ops.ReduceAny)), folds.limits(source)
     if x.dtype in QUANTIZED:
-        offset = (2**31 - op.count(node) * (x.quant.zero_point + shift(x, source))) % 2**32 - 2**31  # sums wrap too
-        return folds.RescaledSum(source, target), (offset, *op.multiplier(node), y.quant.zero_point + shift(y, target))
+        offset = (2**31 - op.count(node) * (zero_point(x, source))) % 2**32 - 2**31  # sums wrap too
+        return folds.RescaledSum(source, target), (offset, *op.multiplier(node), zero_point(y, target))
     if isinstance(op, ops.Mean) and x.dtype in FLOATS:
         return folds.Average(source, target), (*folds.limits(source), 0, 0)
     return folds.Sum(source, target), ()

@@ -11,7 +11,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from litejit.delegate.context import restore
 from litejit.delegate.dsl import (
     Function,
     Ptr,
@@ -31,6 +30,7 @@ from litejit.delegate.dsl import (
 )
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.rescale import rescale
+from litejit.delegate.storage import restore
 from litejit.graph.sizes import ceil_div, power_below
 from litejit.ops.fixed_point import INT32_MAX
 

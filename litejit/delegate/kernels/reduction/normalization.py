@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import Context, constant, remember, shift
+from litejit.delegate.context import Context
 from litejit.delegate.dsl import Function, Ptr, Type, Vec, concat, f32, i16, i32, i64, maximum, minimum, u32
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels import maths
@@ -20,7 +20,9 @@ from litejit.delegate.kernels.reduction import folds
 from litejit.delegate.kernels.reduction.inverses import bit_length, inverse_sqrt, reciprocal
 from litejit.delegate.kernels.rescale import rescale
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Call, Kernel, Locator, Step
+from litejit.delegate.memo import remember
+from litejit.delegate.plan import Call, Kernel, Locator, Step, constant
+from litejit.delegate.storage import zero_point
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import power_below
 from litejit.ops.dtypes import FLOATS, INT16
@@ -232,7 +234,7 @@ def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:
     if isinstance(op, ops.L2Normalization):
         if x.dtype in FLOATS:
             return FloatL2(*layout), np.zeros(1)
-        return ByteL2(*layout, x.dtype.kind == "u"), np.array(x.quant.zero_point + shift(x, source), np.int32)
+        return ByteL2(*layout, x.dtype.kind == "u"), np.array(zero_point(x, source), np.int32)
     if x.dtype in FLOATS:
         logarithm = isinstance(op, ops.LogSoftmax)
         return FloatSoftmax(*layout, logarithm), np.array(1 if logarithm else op.beta, np.float32)

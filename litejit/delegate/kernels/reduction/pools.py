@@ -11,7 +11,7 @@ from functools import reduce
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import Context, constant, shift
+from litejit.delegate.context import Context
 from litejit.delegate.dsl import Function, Ptr, Type, Var, Vec, maximum, minimum
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.loops import cover, tiles
@@ -19,7 +19,8 @@ from litejit.delegate.kernels.reduction import folds
 from litejit.delegate.kernels.reduction.axes import ReduceStep
 from litejit.delegate.kernels.reduction.folds import Fold
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Address, Call, Kernel, Locator, Step
+from litejit.delegate.plan import Address, Call, Kernel, Locator, Step, constant
+from litejit.delegate.storage import shift
 from litejit.graph import Node, Tensor
 from litejit.ops.windows import Window
 

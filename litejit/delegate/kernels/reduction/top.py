@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from litejit import ops
-from litejit.delegate.context import Context, restore
+from litejit.delegate.context import Context
 from litejit.delegate.dsl import Function, Type, i64
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.heap import HIGHEST, LOWEST, Heap
@@ -14,6 +14,7 @@ from litejit.delegate.kernels.reduction import folds
 from litejit.delegate.kernels.reduction.axes import too_wide_for_keys
 from litejit.delegate.kernels.rules import lowers
 from litejit.delegate.plan import Call, Kernel, Locator, Step
+from litejit.delegate.storage import restore
 from litejit.graph import Node, Tensor
 from litejit.ops.dtypes import INT64
 

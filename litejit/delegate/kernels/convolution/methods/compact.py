@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from litejit.delegate.context import remember
 from litejit.delegate.dsl import Vec, f16, f32, fma
 from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels.convolution.layer import Layer
+from litejit.delegate.memo import remember
 
 MOST_PIXELS = 8  # with more, one core's arithmetic is slower than its reading from the shared cache
 LEAST_WEIGHTS = 4096

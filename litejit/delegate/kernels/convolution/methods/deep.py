@@ -12,12 +12,13 @@ from itertools import pairwise
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import Context, remember
+from litejit.delegate.context import Context
 from litejit.delegate.kernels.convolution import lowering
 from litejit.delegate.kernels.convolution.layer import Layer, single
 from litejit.delegate.kernels.convolution.lowering import Part
 from litejit.delegate.kernels.convolution.rows import Rows, StageStep
 from litejit.delegate.kernels.convolution.steps import GemmStep
+from litejit.delegate.memo import remember
 from litejit.delegate.plan import LINE, Address, Locator, Step
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import ceil_div, round_up

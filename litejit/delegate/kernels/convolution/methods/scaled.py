@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litejit.delegate.context import Context, constant
+from litejit.delegate.context import Context
 from litejit.delegate.dsl import Ptr, Vec, i16, i32, maximum, minimum
 from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels.convolution.blocks import Packed
@@ -17,7 +17,7 @@ from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.layouts import Layout
 from litejit.delegate.kernels.convolution.output import Output
 from litejit.delegate.kernels.elementwise.expression import Expression, Formula, Stage
-from litejit.delegate.plan import Address, Locator
+from litejit.delegate.plan import Address, Locator, constant
 from litejit.graph import Node, Quantization, Tensor
 from litejit.ops.stored import Bounds
 

@@ -13,12 +13,13 @@ from itertools import pairwise, product
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.context import Context, remember
+from litejit.delegate.context import Context
 from litejit.delegate.kernels.convolution.layer import single
 from litejit.delegate.kernels.convolution.methods import choice
 from litejit.delegate.kernels.movement.step import MoveStep
 from litejit.delegate.kernels.movement.views import Move, View
 from litejit.delegate.kernels.rules import lowers
+from litejit.delegate.memo import remember
 from litejit.delegate.plan import Step
 from litejit.delegate.rewrites.padding import PaddedConv2D
 from litejit.graph import Node, Quantization, Tensor

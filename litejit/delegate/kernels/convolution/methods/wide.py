@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from litejit.delegate.context import Context, remember, shift
+from litejit.delegate.context import Context
 from litejit.delegate.dsl import Function, Ptr, Vec, i16, i32, i64, u32
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.convolution import lowering
@@ -16,7 +16,9 @@ from litejit.delegate.kernels.convolution.lowering import Part
 from litejit.delegate.kernels.convolution.methods.scaled import IntegerLayer, Operand, Scaling, pair_dot
 from litejit.delegate.kernels.elementwise.expression import Formula
 from litejit.delegate.kernels.rescale import rescale
+from litejit.delegate.memo import remember
 from litejit.delegate.plan import Call, Kernel, Locator, Step
+from litejit.delegate.storage import zero_point
 from litejit.graph import Node, Quantization, Tensor
 from litejit.ops.fixed_point import narrow
 
@@ -85,7 +87,7 @@ _SUMS = Scaling(_Unchanged(), 0, lambda weights: [])
 def requantization(node: Node, input_zero: int, context: Context, coarse: Tensor | None = None) -> Scaling:
     """From the sums of inputs that still have `input_zero` in them to the node's output, as it is stored."""
     wide, y = node.op.wide(node), node.output
-    stored_zero = y.quant.zero_point + shift(y, context.stored(y))
+    stored_zero = zero_point(y, context.stored(y))
 
     def rows(weights: np.ndarray) -> list[np.ndarray]:
         bias = node.optional(node.op.bias_input)
