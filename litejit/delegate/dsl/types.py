@@ -25,6 +25,11 @@ class Type:
     def dtype(self) -> np.dtype:
         return np.dtype(f"{'f' if self.floating else 'i' if self.signed else 'u'}{self.size}")
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the greatest value, which for floats are the infinities."""
+        return (-np.inf, np.inf) if self.floating else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+
     def spell(self, lanes: int | None) -> str:
         return self.llvm if lanes is None else f"<{lanes} x {self.llvm}>"
 

@@ -1,6 +1,7 @@
-"""Loop nests over strided memory whose counts and strides are arguments, so that one kernel serves many shapes.
+"""Loops whose counts and strides are arguments, so that one kernel serves many shapes.
 
-Nothing here needs a mask or a scalar tail: the last vector or tile of an axis steps back to overlap the one before it.
+`vectors` ends a run on a partial vector. The others need no mask: the last vector or tile of an axis steps back to
+overlap the one before it.
 """
 
 from __future__ import annotations
@@ -37,6 +38,18 @@ def merge(axes: Iterable[Axis]) -> list[Axis]:
 def flatten(axes: Iterable[Axis]) -> list[int]:
     """The arguments that a `Nest` takes."""
     return [number for axis in axes for number in axis]
+
+
+def vectors(k: Function, length: int | Vec, lanes: int) -> Iterator[tuple[Vec, int | Vec | None]]:
+    """The start of each vector of a run, with the count of a last, partial one. The body is written for each kind."""
+    whole = length & -lanes
+    with k.loop(whole, step=lanes) as start:
+        yield start, None
+    if isinstance(length, Vec):
+        with k.when(k.index(whole) < length):
+            yield k.index(whole), length - whole
+    elif length % lanes:
+        yield k.index(whole), length % lanes
 
 
 def cover(count: int, width: int) -> list[int]:

@@ -122,6 +122,12 @@ def sine(x: Vec, phase: float = 0) -> Vec:
     return near * _approximate(_sine_slope, near * near, 0, 1 / 16, 5)
 
 
+def clamp(x: Vec, low: float, high: float) -> Vec:
+    """`x.clamp`, with no instruction for a bound that is infinite."""
+    x = maximum(x, low) if low > -math.inf else x
+    return minimum(x, high) if high < math.inf else x
+
+
 def rsqrt(x: Vec) -> Vec:
     return 1 / x.apply("sqrt")
 
@@ -138,5 +144,6 @@ def floor(x: Vec) -> Vec:
 
 
 def round_away(x: Vec) -> Vec:
-    """The nearest i32, which must exist, with ties away from zero."""
-    return (x + x.like(0.5 - 2.0**-25).apply("copysign", x)).to(i32)
+    """The nearest i32, which must exist, with ties away from zero. `x` may also be f64."""
+    under_half = float(np.nextafter(*np.array([0.5, 0], x.type.dtype)))  # 0.5 would round up the float just below it
+    return (x + x.like(under_half).apply("copysign", x)).to(i32)

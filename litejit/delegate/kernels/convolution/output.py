@@ -108,9 +108,9 @@ class Output:
         multiplier = layer.node.op.multipliers(layer.node)
         counts, proved = np.zeros_like(total), np.zeros((1, len(total)), np.int32)
         if self._proves:
-            limits, positive = np.iinfo(isa.byte.dtype), np.maximum(weights, 0).sum(1, dtype=np.int64)
-            least = start + positive * limits.min + (total - positive) * limits.max
-            most = start + positive * limits.max + (total - positive) * limits.min
+            (lowest, highest), positive = isa.byte.limits, np.maximum(weights, 0).sum(1, dtype=np.int64)
+            least = start + positive * lowest + (total - positive) * highest
+            most = start + positive * highest + (total - positive) * lowest
             lines = prove(multiplier, least, most, self._zero, self._low, self._high)
             counts, proved = lines.count, np.vstack([lines.start, *lines.lines.view(np.int32)])
 

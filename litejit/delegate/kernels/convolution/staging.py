@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from litejit.delegate.dsl import Function, Ptr, Type, Vec, concat, f16, minimum
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.convolution.layouts import Interleaved, Layout, Plain
+from litejit.delegate.kernels.loops import vectors
 from litejit.delegate.plan import Kernel
 from litejit.delegate.storage import restore
 from litejit.graph.sizes import round_up
@@ -38,11 +39,8 @@ class Fill(Kernel):
     def emit(self, k: Function, isa: Isa) -> None:
         target, count, lanes = k.pointer(), k.integer(), isa.vector_size // self.type.size
         padding = k.integer().to(self.type).splat(lanes)
-        whole = count & -lanes
-        with k.loop(whole, step=lanes) as index:
-            (target + index * self.type.size).store(padding)
-        with k.when(whole < count):
-            (target + whole * self.type.size).store(padding, count - whole)
+        for start, part in vectors(k, count, lanes):
+            (target + start * self.type.size).store(padding, part)
 
 
 @dataclass(frozen=True)
@@ -75,18 +73,11 @@ class Stage(Kernel):
         return isa.convert(restore(values, isa.byte) if values.type.size == 1 else values, self.layout.type)
 
     def _convert_run(self, isa: Isa, source: Ptr, target: Ptr, length: int | Vec) -> None:
-        k, size = source.k, self.layout.type.size
+        size = self.layout.type.size
         lanes = isa.vector_size // size
-
-        def move(index: int | Vec, count: int | Vec | None = None) -> None:
+        for index, count in vectors(source.k, length, lanes):
             values = (source + index * self.type.size).load(self.type, lanes, count)
             (target + index * size).store(self._convert(isa, values), count)
-
-        whole = length & -lanes
-        with k.loop(whole, step=lanes) as index:
-            move(index)
-        if isinstance(length, Vec) or length % lanes:
-            move(whole, length - whole)
 
     def _interleave(self, isa: Isa, layout: Interleaved, source: Ptr, target: Ptr, padding: Vec) -> None:
         k, lanes, group, size = source.k, layout.lanes, layout.group, layout.type.size

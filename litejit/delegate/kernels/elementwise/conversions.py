@@ -60,9 +60,9 @@ class Cast(Formula):
             return x.differs(0).to(u8).to(self.type)
         if self.type.floating or not x.type.floating:
             return x.to(self.type)
-        limits = np.iinfo(self.type.dtype)
-        y = maximum(x, limits.min).to(self.type)
-        return (x >= limits.max).select(y.like(limits.max), x.equals(x).select(y, 0))
+        least, most = self.type.limits
+        y = maximum(x, least).to(self.type)
+        return (x >= most).select(y.like(most), x.equals(x).select(y, 0))
 
 
 def refusal(node: Node) -> str | None:
@@ -80,8 +80,8 @@ def build(recipe: Recipe, node: Node, byte: Type) -> Value:
     source, result = node.input(), node.output
     if isinstance(node.op, ops.Quantize):
         type = byte if result.dtype.itemsize == 1 else type_of(result.dtype)
-        zero, limits = zero_point(result, type), np.iinfo(type.dtype)
-        constants = np.array([result.quant.scale, limits.min - zero, limits.max - zero], np.float32).tobytes()
+        zero, (least, most) = zero_point(result, type), type.limits
+        constants = np.array([result.quant.scale, least - zero, most - zero], np.float32).tobytes()
         return recipe.add(Quantize(type), type, [recipe.read(source, f32)], constants + np.int32(zero).tobytes())
 
     if source.dtype.kind == result.dtype.kind == "f":

@@ -13,6 +13,7 @@ from litejit.delegate.dsl import Function, Ptr, Type, Vec, minimum
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.elementwise.broadcast import Pattern, positions
 from litejit.delegate.kernels.elementwise.expression import Expression
+from litejit.delegate.kernels.loops import vectors
 from litejit.delegate.plan import Kernel
 from litejit.graph import Shape
 
@@ -38,8 +39,7 @@ class Elementwise(Loop):
             for number, (varies,) in enumerate(self.patterns)
             if not varies
         }
-
-        def compute(start: Vec, count: Vec | None = None) -> None:
+        for start, count in vectors(k, size, self.lanes):
             values = [
                 repeated[number]
                 if number in repeated
@@ -47,12 +47,6 @@ class Elementwise(Loop):
                 for number, type in enumerate(self.types[:-1])
             ]
             (output + start * self.types[-1].size).store(self.expression.apply(k, isa, constants, values), count)
-
-        whole = size & -self.lanes
-        with k.loop(whole, step=self.lanes) as start:
-            compute(start)
-        with k.when(whole < size):
-            compute(whole, size - whole)
 
 
 @dataclass(frozen=True)

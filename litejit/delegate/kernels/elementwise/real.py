@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -104,8 +103,7 @@ class Clamp(Formula):
     high: float
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        x = values[0] if self.low == -math.inf else maximum(values[0], self.low)
-        return x if self.high == math.inf else minimum(x, self.high)
+        return maths.clamp(values[0], self.low, self.high)
 
 
 @dataclass(frozen=True)

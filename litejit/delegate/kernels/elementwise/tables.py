@@ -59,8 +59,8 @@ class PairTable(ByteFormula):
 
 def clamp(recipe: Recipe, value: Value, low: int, high: int) -> Value:
     """Hold bytes to bounds, at no cost for one that is their type's own."""
-    limits = np.iinfo(value.type.dtype)
-    for upper, bound, limit in (False, low, limits.min), (True, high, limits.max):
+    least, most = value.type.limits
+    for upper, bound, limit in (False, low, least), (True, high, most):
         if bound != limit:
             value = recipe.add(Bound(upper), value.type, [value], np.full(4, bound, value.type.dtype).tobytes())
     return value

@@ -133,12 +133,12 @@ def _fold(node: Node, context: Context) -> tuple[Fold, Sequence[float]]:
     if isinstance(op, ops.ReduceProd):
         return folds.Product(source, target), ()
     if not isinstance(op, ops.Sum):
-        return folds.Extreme(source, target, isinstance(op, ops.ReduceMax | ops.ReduceAny)), folds.limits(source)
+        return folds.Extreme(source, target, isinstance(op, ops.ReduceMax | ops.ReduceAny)), source.limits
     if x.dtype in QUANTIZED:
         offset = (2**31 - op.count(node) * (zero_point(x, source))) % 2**32 - 2**31  # sums wrap too
         return folds.RescaledSum(source, target), (offset, *op.multiplier(node), zero_point(y, target))
     if isinstance(op, ops.Mean) and x.dtype in FLOATS:
-        return folds.Average(source, target), (*folds.limits(source), 0, 0)
+        return folds.Average(source, target), (*source.limits, 0, 0)
     return folds.Sum(source, target), ()
 
 

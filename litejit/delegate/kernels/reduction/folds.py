@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import ClassVar
-
-import numpy as np
 
 from litejit.delegate.dsl import (
     Function,
@@ -36,10 +33,6 @@ from litejit.ops.fixed_point import INT32_MAX
 
 CHUNK = 256  # so many bytes sum within 16 bits, and floats summed in chunks keep their precision
 VECTORS = 4  # independent accumulators, which hide the latency of an addition
-
-
-def limits(type: Type) -> tuple[float, float]:
-    return (-math.inf, math.inf) if type.floating else (np.iinfo(type.dtype).min, np.iinfo(type.dtype).max)
 
 
 @dataclass(frozen=True)
@@ -167,7 +160,7 @@ class RescaledSum(Sum):
 
     def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
         offset, mantissa, exponent, zero = parameters
-        low, high = (zero.like(limit) - zero for limit in limits(self.target))
+        low, high = (zero.like(limit) - zero for limit in self.target.limits)
         parts = (total.part(start, isa.lanes) + offset for start in range(0, len(total), isa.lanes))
         results = concat([rescale(isa, part, mantissa, exponent).clamp(low, high) + zero for part in parts])
         return results.part(0, len(total)).to(self.target)
@@ -209,7 +202,7 @@ class Extreme(Fold):
 
     @property
     def identity(self) -> float:
-        return limits(self.partial)[not self.greatest]
+        return self.partial.limits[not self.greatest]
 
     def combine(self, a: Vec, b: Vec) -> Vec:
         return (maximum if self.greatest else minimum)(a, b)
@@ -242,7 +235,7 @@ class Position(Fold):
 
     @property
     def identity(self) -> float:
-        return limits(self.key)[0]
+        return self.key.limits[0]
 
     @property
     def _index_bits(self) -> int:

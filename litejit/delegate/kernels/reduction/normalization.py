@@ -126,7 +126,7 @@ class ByteSoftmax(Normalize):
         inverse, length = reciprocal(row.total(lambda index, _: ((power(index) + 2**11) >> 12).view(i32), 1))
         bits = length + (11 - self.target.bits)
         half = bits.like(1) << (bits - 1)
-        low, high = folds.limits(self.target)
+        low, high = self.target.limits
 
         def results(index: Vec) -> Vec:
             powers = concat([power(index + lane) for lane in range(self.lanes)]).to(i64)
@@ -160,7 +160,7 @@ class WideSoftmax(Normalize):
 
 def _interpolate(samples: Ptr, x: Vec) -> Vec:
     """`lookup.interpolate` for one i64, which is first saturated."""
-    x = x.clamp(*folds.limits(i16))
+    x = x.clamp(*i16.limits)
     place = samples + (x >> 7) * 4 + 4 * (STEPS // 2)
     below, above = place.load(i32).to(i64), (place + 4).load(i32).to(i64)
     return below + high_multiply(above - below, x & 127, 7)

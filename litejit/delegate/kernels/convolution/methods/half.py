@@ -9,9 +9,10 @@ import numpy as np
 
 from litejit.delegate.dsl import Ptr, Vec, bf16, f16, f32
 from litejit.delegate.isa import Dot, Isa
+from litejit.delegate.kernels import maths
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.lowering import Part
-from litejit.delegate.kernels.convolution.methods.scaled import Scaling, activate
+from litejit.delegate.kernels.convolution.methods.scaled import Scaling
 from litejit.delegate.kernels.elementwise.expression import Formula
 from litejit.graph import Node
 from litejit.ops.stored import Bounds
@@ -43,7 +44,7 @@ class AddHalves(Formula):
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         sums, bias = values[0].view(f16), values[1]
         even, odd = (isa.convert(sums.shuffle(range(first, len(sums), 2)), f32) for first in (0, 1))
-        return activate(even + odd + bias, self.bounds)
+        return maths.clamp(even + odd + bias, *self.bounds)
 
 
 def part(layer: Layer, tail: Sequence[Node], dot: Dot) -> Part:

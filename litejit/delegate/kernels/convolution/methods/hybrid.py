@@ -15,16 +15,10 @@ from litejit.delegate.kernels import maths
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.layouts import Plain
 from litejit.delegate.kernels.convolution.lowering import Part
-from litejit.delegate.kernels.convolution.methods.scaled import (
-    WHOLE,
-    IntegerLayer,
-    Operand,
-    Scaling,
-    activate,
-    pair_dot,
-)
+from litejit.delegate.kernels.convolution.methods.scaled import WHOLE, IntegerLayer, Operand, Scaling, pair_dot
 from litejit.delegate.kernels.convolution.rows import Rows, StageStep
 from litejit.delegate.kernels.elementwise.expression import Formula
+from litejit.delegate.kernels.loops import vectors
 from litejit.delegate.plan import Call, Kernel, Locator, Step
 from litejit.graph import Node, Tensor
 from litejit.ops.stored import Bounds
@@ -59,11 +53,11 @@ class QuantizeRows(Kernel):
         stored_range.store(scale + poison)
         (stored_range + 4).store(stored_zero)
         least, most = ((bound - zero).to(f32).splat(isa.lanes) for bound in (-127 - self.asymmetric, 127))
-        for start, count in _pieces(length, isa.lanes):
+        for start, count in vectors(x.k, length, isa.lanes):
             steps = minimum(maximum(least, self._load(isa, x, start, count) * inverse), most)
             (y + start * self.target.size).store((maths.round_away(steps) + stored_zero).to(self.target), count)
 
-    def _load(self, isa: Isa, row: Ptr, start: Vec, count: Vec | None) -> Vec:
+    def _load(self, isa: Isa, row: Ptr, start: Vec, count: int | Vec | None) -> Vec:
         return isa.convert((row + start * self.source.size).load(self.source, isa.lanes, count), f32)
 
     def _extremes(self, isa: Isa, row: Ptr, length: Vec) -> tuple[Vec, Vec, Vec]:
@@ -90,15 +84,6 @@ class QuantizeRows(Kernel):
 _COMBINERS = minimum, maximum, lambda a, b: fma(b, 0, a)
 
 
-def _pieces(length: Vec, lanes: int) -> Iterator[tuple[Vec, Vec | None]]:
-    """The start of each vector of a row, with the count of a partial one."""
-    whole = length & -lanes
-    with length.k.loop(whole, step=lanes) as start:
-        yield start, None
-    with length.k.when(whole < length):
-        yield whole, length - whole
-
-
 def _symmetric(low: Vec, high: Vec) -> tuple[Vec, Vec, Vec]:
     """The scale, its inverse and the zero point."""
     reach = maximum(-low, high)
@@ -113,7 +98,7 @@ def _asymmetric(low: Vec, high: Vec) -> tuple[Vec, Vec, Vec]:
     zero = (128 + abs(below) < 127 + abs(above)).select(-128 - below, 127 - above)
     zero = minimum(maximum(zero.like(-128), zero), 127)
     scale = step.to(f32)
-    return scale, 1 / scale, (zero + zero.like(np.nextafter(0.5, 0)).apply("copysign", zero)).to(i32)
+    return scale, 1 / scale, maths.round_away(zero)
 
 
 class QuantizeStep(Step):
@@ -144,7 +129,7 @@ class Dequantize(Formula):
         sums, scales, bias, totals, scale, zero = values
         if not self.centred:
             sums -= totals.view(i32) * zero.view(i32)
-        return activate(sums.to(f32) * (scales * scale) + bias, self.bounds)
+        return maths.clamp(sums.to(f32) * (scales * scale) + bias, *self.bounds)
 
 
 class _HybridLayer(IntegerLayer):

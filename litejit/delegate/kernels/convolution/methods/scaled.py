@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from litejit.delegate.context import Context
-from litejit.delegate.dsl import Ptr, Vec, i16, i32, maximum, minimum
+from litejit.delegate.dsl import Ptr, Vec, i16, i32
 from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels.convolution.blocks import Packed
 from litejit.delegate.kernels.convolution.finish import Finish, PerPixel
@@ -19,7 +19,6 @@ from litejit.delegate.kernels.convolution.output import Output
 from litejit.delegate.kernels.elementwise.expression import Expression, Formula, Stage
 from litejit.delegate.plan import Address, Locator, constant
 from litejit.graph import Node, Quantization, Tensor
-from litejit.ops.stored import Bounds
 
 WHOLE = Quantization.of(1)  # of temporary tensors that hold plain integers
 _UNUSED = constant(np.zeros(1, np.int32))
@@ -27,12 +26,6 @@ _UNUSED = constant(np.zeros(1, np.int32))
 
 def pair_dot(isa: Isa) -> Dot:
     return Dot(i16, i16, i32, 2, isa.pair_dot, cycles=1, temporaries=1)
-
-
-def activate(values: Vec, bounds: Bounds) -> Vec:
-    low, high = bounds
-    values = maximum(values, low) if low > -np.inf else values
-    return minimum(values, high) if high < np.inf else values
 
 
 class IntegerLayer(Layer):
