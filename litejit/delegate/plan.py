@@ -103,3 +103,20 @@ class Step(ABC):
     def needs(self, tensor: Tensor, rows: range) -> range:
         """The bytes of an input that these rows read. Both ends may only grow as the rows move on."""
         return range(tensor.nbytes)
+
+    def part(self, tensor: Tensor, rows: range) -> range:
+        """The bytes of these rows in a tensor that has an equal part for each row."""
+        size = tensor.nbytes // self.rows
+        return range(rows.start * size, rows.stop * size)
+
+    def starts(self, tensors: Iterable[Tensor], rows: range, at: Locator) -> list[Address]:
+        """Where each tensor's `part` begins."""
+        return [at(tensor) + self.part(tensor, rows).start for tensor in tensors]
+
+
+class NodeStep(Step):
+    """All the work of one node."""
+
+    def __init__(self, node: Node) -> None:
+        self.node, self.nodes = node, (node,)
+        self.inputs, self.outputs = tuple(node.operands), node.outputs

@@ -17,7 +17,7 @@ from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.heap import HIGHEST, LOWEST, Heap
 from litejit.delegate.kernels.reduction import folds
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Call, Kernel, Locator, Step, constant
+from litejit.delegate.plan import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.storage import is_8_bit, zero_point
 from litejit.graph import Node, Tensor
 from litejit.ops.dtypes import INT64
@@ -187,10 +187,10 @@ def _exp(x: Vec) -> Vec:
     return series * (shifted.view(i64) << 52).view(f64)
 
 
-class DetectStep(Step):
+class DetectStep(NodeStep):
     def __init__(self, node: Node[ops.DetectionPostProcess], context: Context) -> None:
+        super().__init__(node)
         op, self._sources = node.op, [node.input(position) for position in _Input]
-        self.nodes, self.inputs, self.outputs = (node,), tuple(node.operands), node.outputs
         (self.rows, anchors, encoding_width), regular = node.input(0).shape, op.use_regular_nms
         types, labels = tuple(map(context.stored, self._sources)), 1 if regular else op.max_classes_per_detection
         self._kernel = Detect(types, regular, op.num_classes, (encoding_width, node.input(1).shape[2]), labels)
@@ -208,7 +208,7 @@ class DetectStep(Step):
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         *batched, anchors = self._sources
         for image in rows:
-            encodings, scores, *outputs = (at(t) + t.nbytes // self.rows * image for t in (*batched, *self.outputs))
+            encodings, scores, *outputs = self.starts((*batched, *self.outputs), range(image, image + 1), at)
             places = encodings, scores, at(anchors), *outputs, at(self.scratch[0]), self._parameters
             yield Call(self._kernel, (*places, *self._sizes))
 

@@ -14,7 +14,7 @@ from litejit.delegate.dsl import Function, Ptr, Vec, f32, fma, i32, maximum, min
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.loops import tiles
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Call, Kernel, Locator, Step, constant
+from litejit.delegate.plan import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import power_below
 from litejit.ops.checks import integers
@@ -72,27 +72,26 @@ def _tables(length: int) -> tuple[np.ndarray, np.ndarray]:
     return np.hstack([np.cos(angles), np.sin(angles)]).astype(np.float32), (4 * reversed_bits).astype(np.int32)
 
 
-class FourierStep(Step):
+class FourierStep(NodeStep):
     banded = True
 
     def __init__(self, node: Node) -> None:
+        super().__init__(node)
         x, (_, length) = node.input(), integers(node.input(1))
         self._kernel, self._tables = Fourier(length), [constant(table) for table in _tables(length)]
-        self.nodes, self.inputs, self.outputs = (node,), tuple(node.operands), node.outputs
         self.scratch = (Tensor("stages", COMPLEX64, (2, length)),)
         self.rows = x.size // (x.shape[-2] * x.shape[-1])
         self.label = f"fourier {length}"
         self.cycles = self.rows * length * (2 + length.bit_length() / 4)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        x = self.nodes[0].input()
-        places = (at(tensor) + self.needs(tensor, rows).start for tensor in (x, *self.outputs))
+        x = self.node.input()
+        places = self.starts((x, *self.outputs), rows, at)
         sizes = len(rows), x.nbytes // self.rows, min(x.shape[-1], self._kernel.length)
         yield Call(self._kernel, (*places, at(self.scratch[0]), *self._tables, *sizes))
 
     def needs(self, tensor: Tensor, rows: range) -> range:
-        size = tensor.nbytes // self.rows
-        return range(rows.start * size, rows.stop * size)
+        return self.part(tensor, rows)
 
 
 def _refusal(node: Node) -> str | None:
@@ -127,16 +126,16 @@ def _hypotenuse(a: Vec, b: Vec) -> Vec:
     return (a.equals(np.inf) | b.equals(np.inf)).select(a.like(np.inf), fma(x, x, y * y).apply("sqrt") * bits.view(f32))
 
 
-class MagnitudeStep(Step):
+class MagnitudeStep(NodeStep):
     def __init__(self, node: Node, isa: Isa) -> None:
-        self.nodes, self.inputs, self.outputs = (node,), tuple(node.operands), node.outputs
+        super().__init__(node)
         self._kernel = Magnitude(min(isa.lanes, power_below(node.output.size)))
         self.rows = node.output.size // self._kernel.lanes  # the last one takes what is left over
         self.label = "magnitude"
         self.cycles = 20 * self.rows
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        node, lanes = self.nodes[0], self._kernel.lanes
+        node, lanes = self.node, self._kernel.lanes
         start, stop = rows.start * lanes, node.output.size if rows.stop == self.rows else rows.stop * lanes
         yield Call(self._kernel, (at(node.input()) + 8 * start, at(node.output) + 4 * start, stop - start))
 

@@ -18,7 +18,7 @@ from litejit.delegate.dsl import Function, Ptr, Type, Vec, f32, fma, i32, i64, t
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.loops import cover, tiles
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Call, Kernel, Locator, Step, constant
+from litejit.delegate.plan import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.storage import restore
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import power_below
@@ -117,14 +117,14 @@ class SignedBilinear(Resize):
         return across
 
 
-class ResizeStep(Step):
+class ResizeStep(NodeStep):
     banded = True
 
     def __init__(self, node: Node, kind: type[Resize], down: Blend, across: Blend, context: Context) -> None:
+        super().__init__(node)
         x, y = node.input(), node.output
-        self.nodes, self.inputs, self.outputs = (node,), tuple(node.operands), (y,)
         self._kernel = kind(type_of(x.dtype), context.stored(x), context.stored(y), y.shape[3])
-        self._source, self._down = x, down
+        self._down = down
         self._image_size = x.nbytes // x.shape[0]
         self._pitch = self._image_size // x.shape[1]
         firsts = np.flatnonzero(np.diff(across.lower + across.upper, prepend=-1))
@@ -137,7 +137,7 @@ class ResizeStep(Step):
         self.cycles = y.size / self._kernel.lanes(context.isa) * (3 if kind is Nearest else 8)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        places = at(self._source), at(self.outputs[0]), *self._tables
+        places = at(self.node.input()), at(self.outputs[0]), *self._tables
         yield Call(self._kernel, (*places, rows.start, rows.stop, *self._sizes))
 
     def needs(self, tensor: Tensor, rows: range) -> range:
@@ -152,7 +152,7 @@ def _words(weights: np.ndarray) -> np.ndarray:
     return weights.view(np.int32) if weights.dtype.kind == "f" else weights
 
 
-@lowers(ops.ResizeBilinear, refusal=lambda node: None)
+@lowers(ops.ResizeBilinear)
 def _lower_bilinear(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     dtype, (down, across) = node.output.dtype, node.op.blends(node)
@@ -160,7 +160,7 @@ def _lower_bilinear(nodes: Sequence[Node], context: Context) -> list[Step]:
     return [ResizeStep(node, kind, down, across, context)]
 
 
-@lowers(ops.ResizeNearestNeighbor, refusal=lambda node: None)
+@lowers(ops.ResizeNearestNeighbor)
 def _lower_nearest(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     down, across = (Blend(indices, indices, np.zeros_like(indices), 1) for indices in node.op.sources(node))

@@ -11,22 +11,27 @@ from litejit.delegate.plan import Step
 from litejit.graph import Node, Operation
 
 Lower = Callable[[Sequence[Node], Context], Sequence[Step]]
+Refusal = Callable[[Node], str | None]
 L = TypeVar("L", bound=Lower)
 
 
 @dataclass(frozen=True)
 class Rule:
     lower: Lower  # takes the node, followed by those that it absorbed
-    refusal: Callable[[Node], str | None]  # why this node has no kernel, or None if it has one
+    refusal: Refusal  # why this node has no kernel, or None if it has one
     absorbs: Callable[[Sequence[Node], Node], bool] | None  # whether the sole reader of a group's result may join it
 
 
 RULES: dict[type[Operation], Rule] = {}
 
 
+def no_refusal(node: Node) -> str | None:
+    return None
+
+
 def lowers(
     *operators: type[Operation],
-    refusal: Callable[[Node], str | None],
+    refusal: Refusal = no_refusal,
     absorbs: Callable[[Sequence[Node], Node], bool] | None = None,
 ) -> Callable[[L], L]:
     """Claim these operators for the decorated function."""

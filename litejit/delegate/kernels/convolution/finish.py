@@ -127,7 +127,7 @@ class Writer:
 
     def _apply(self, values: list[Vec]) -> Vec:
         expression = self.finish.expression
-        return expression.apply(self.k, self.isa, self._expression_constants, values) if expression else values[0]
+        return expression.apply(self.isa, self._expression_constants, values) if expression else values[0]
 
     def _requantize(self, block: Block, sums: Sums) -> None:
         """Leave each value, as an unsigned one that may still need clamping, where `Isa.narrow` takes it."""

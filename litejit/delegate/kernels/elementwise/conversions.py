@@ -23,9 +23,7 @@ OPERATORS = (ops.Quantize, ops.Dequantize, ops.Cast)
 class Quantize(Formula):
     type: Type
 
-    @property
-    def cost(self) -> float:
-        return 22
+    cost = 22
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         words = Words(constants, len(values[0]))
@@ -35,9 +33,7 @@ class Quantize(Formula):
 
 @dataclass(frozen=True)
 class Dequantize(Formula):
-    @property
-    def cost(self) -> float:
-        return 4
+    cost = 4
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         words = Words(constants, len(values[0]))
@@ -50,9 +46,7 @@ class Cast(Formula):
     from_boolean: bool
     to_boolean: bool
 
-    @property
-    def cost(self) -> float:
-        return 3
+    cost = 3
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         (x,) = values

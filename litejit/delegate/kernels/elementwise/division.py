@@ -21,9 +21,7 @@ OPERATORS = (ops.FloorDiv, ops.FloorMod)
 class Divide(Formula):
     kind: type[Operation]
 
-    @property
-    def cost(self) -> float:
-        return 70
+    cost = 70
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         a, b = values

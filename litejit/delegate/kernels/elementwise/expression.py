@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litejit.delegate.dsl import Function, Ptr, Type, Vec, concat, f16, f32
+from litejit.delegate.dsl import Ptr, Type, Vec, concat, f16, f32
 from litejit.delegate.isa import Isa
 from litejit.delegate.plan import LINE
 from litejit.delegate.storage import is_8_bit, restore, shift
@@ -91,7 +91,7 @@ class Expression:
         """Instructions per vector, roughly."""
         return sum(stage.formula.cost for stage in self.stages)
 
-    def apply(self, k: Function, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         """The result for the head's elements and each operand's, lane for lane."""
         known = list(values)
         for stage in self.stages:

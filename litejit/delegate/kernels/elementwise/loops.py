@@ -46,7 +46,7 @@ class Elementwise(Loop):
                 else (inputs[number] + start * type.size).load(type, self.lanes, count)
                 for number, type in enumerate(self.types[:-1])
             ]
-            (output + start * self.types[-1].size).store(self.expression.apply(k, isa, constants, values), count)
+            (output + start * self.types[-1].size).store(self.expression.apply(isa, constants, values), count)
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Broadcast(Loop):
                     held[number][vector] if number in held else self._load(at, number, start)
                     for number, at in enumerate(pointers[:-1])
                 ]
-                result = self.expression.apply(k, isa, constants, values)
+                result = self.expression.apply(isa, constants, values)
                 (pointers[-1] + start * self.types[-1].size).store(result, math.prod(self.tile))
 
     @property

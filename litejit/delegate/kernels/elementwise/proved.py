@@ -51,9 +51,7 @@ def _finish(isa: Isa, words: Words, sums: Sequence[Vec], count: int) -> Vec:
 class Sum(ByteFormula):
     """Its constants are the start, the slope, the sum, and p and q."""
 
-    @property
-    def cost(self) -> float:
-        return 17
+    cost = 17
 
     def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         (a, b), words, sources, sums = values, Words(constants, isa.lanes), _sources(constants.k, isa), []

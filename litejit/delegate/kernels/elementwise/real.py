@@ -115,9 +115,7 @@ class Leaky(Formula):
 
 @dataclass(frozen=True)
 class GeluByTanh(Formula):
-    @property
-    def cost(self) -> float:
-        return 26
+    cost = 26
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         return maths.gelu_by_tanh(values[0])

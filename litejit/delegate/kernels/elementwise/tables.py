@@ -19,9 +19,7 @@ from litejit.graph import Node, Tensor
 class Table(ByteFormula):
     type: Type
 
-    @property
-    def cost(self) -> float:
-        return 8
+    cost = 8
 
     def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         return isa.lookup(constants, values[0].view(u8)).view(self.type)
@@ -42,9 +40,7 @@ class Bound(ByteFormula):
 class PairTable(ByteFormula):
     """A function of two bytes, one lane at a time."""
 
-    @property
-    def cost(self) -> float:
-        return 200
+    cost = 200
 
     def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         k, size = constants.k, isa.vector_size

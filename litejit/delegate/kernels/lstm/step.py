@@ -15,7 +15,7 @@ from litejit.delegate.kernels.lstm.cells import FloatLstm, HybridLstm, IntegerLs
 from litejit.delegate.kernels.lstm.sequence import OUTPUT, Form, Lstm, by_block
 from litejit.delegate.kernels.rules import lowers
 from litejit.delegate.memo import remember
-from litejit.delegate.plan import Call, Locator, Step, constant
+from litejit.delegate.plan import Call, Locator, NodeStep, Step, constant
 from litejit.delegate.storage import is_8_bit, shift
 from litejit.graph import Node, Tensor
 from litejit.ops.dtypes import FLOAT32, INT8, UINT8
@@ -23,15 +23,15 @@ from litejit.ops.dtypes import FLOAT32, INT8, UINT8
 LstmNode = Node[ops.UnidirectionalSequenceLstm]
 
 
-class LstmStep(Step):
+class LstmStep(NodeStep):
     def __init__(self, node: LstmNode, context: Context) -> None:
+        super().__init__(node)
         parts, isa = node.op.parts(node), context.isa
         self._kernel = kernel = _kernel(node, context)
         form, (outer, inner, _) = kernel.form, parts.x.shape
         self.rows, steps = (inner, outer) if node.op.time_major else (outer, inner)
         self._strides = (1, steps, inner) if node.op.time_major else (inner, steps, 1)
         self.scratch = (Tensor("vectors", UINT8, (form.scratch[-1],)),)
-        self.nodes, self.inputs = (node,), tuple(node.operands)
         self.outputs = node.output, parts.output_state, parts.cell_state
 
         owner, tensors = parts.gates[OUTPUT].recurrent, (*node.inputs, *node.outputs, *node.intermediates)
@@ -45,7 +45,7 @@ class LstmStep(Step):
         self.label = f"lstm x{isa.lanes}"
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        places = map(at, (self.nodes[0].input(), *self.outputs, *self.scratch))
+        places = map(at, (self.node.input(), *self.outputs, *self.scratch))
         yield Call(self._kernel, (*places, *self._constants, rows.start, rows.stop, *self._strides))
 
 

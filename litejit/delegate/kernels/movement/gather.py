@@ -13,7 +13,7 @@ from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.movement.copy import Change, Run
 from litejit.delegate.kernels.movement.step import change_between
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Call, Kernel, Locator, Step
+from litejit.delegate.plan import Call, Kernel, Locator, NodeStep, Step
 from litejit.graph import Node, Shape
 
 
@@ -43,11 +43,11 @@ class Gather(Kernel):
                 copy(source + position * run_size, target + (first + pick) * run_size)
 
 
-class GatherStep(Step):
+class GatherStep(NodeStep):
     """The source is [batch, outer, *indexed, inner]; each row is one run of `inner` elements."""
 
     def __init__(self, node: Node, outer: int, indexed: Shape, inner: int, context: Context) -> None:
-        self.nodes, self.inputs, self.outputs = (node,), tuple(node.operands), node.outputs
+        super().__init__(node)
         x, indices, run_size = node.input(0), node.input(1), inner * node.output.dtype.itemsize
         run, change = Run.of(run_size, context.isa), change_between(x, node.output, context)
         self._kernel = Gather(context.stored(indices), len(indexed), run, change)
@@ -58,19 +58,18 @@ class GatherStep(Step):
         self.cycles = self.rows * (4 + run_size / run.width)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        node = self.nodes[0]
-        places = map(at, (node.input(0), node.input(1), node.output))
+        places = map(at, (self.node.input(0), self.node.input(1), self.node.output))
         yield Call(self._kernel, (*places, rows.start, rows.stop, *self._sizes))
 
 
-@lowers(ops.Gather, refusal=lambda node: None)
+@lowers(ops.Gather)
 def _lower_gather(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     _, outer, size, inner = node.op.layout(node)
     return [GatherStep(node, outer, (size,), inner, context)]
 
 
-@lowers(ops.GatherNd, refusal=lambda node: None)
+@lowers(ops.GatherNd)
 def _lower_gather_nd(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     shape, rank = node.input(0).shape, node.input(1).shape[-1]

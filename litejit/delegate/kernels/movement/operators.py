@@ -12,7 +12,7 @@ from litejit import ops
 from litejit.delegate.context import Context
 from litejit.delegate.kernels.movement.step import MoveStep
 from litejit.delegate.kernels.movement.views import Move, View
-from litejit.delegate.kernels.rules import lowers
+from litejit.delegate.kernels.rules import Refusal, lowers, no_refusal
 from litejit.delegate.plan import Step
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import ceil_div, round_up
@@ -24,9 +24,7 @@ MOST_TILED_AXES = 9  # each is two loops, and a call has room for the arguments 
 MOST_MIRRORED_AXES = 4  # each triples the number of moves
 
 
-def _moves(
-    *operators: type[ops.Operator], refusal: Callable[[Node], str | None] = lambda node: None
-) -> Callable[[Describe], Describe]:
+def _moves(*operators: type[ops.Operator], refusal: Refusal = no_refusal) -> Callable[[Describe], Describe]:
     """Claim these operators for the decorated function, which gives a node's moves."""
 
     def register(describe: Describe) -> Describe:

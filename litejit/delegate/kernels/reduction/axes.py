@@ -16,7 +16,7 @@ from litejit.delegate.kernels.loops import ONCE, Axis, Nest, cover, flatten, mer
 from litejit.delegate.kernels.reduction import folds
 from litejit.delegate.kernels.reduction.folds import Fold
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Call, Kernel, Locator, Step, constant
+from litejit.delegate.plan import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.storage import zero_point
 from litejit.graph import Node, Shape, Tensor
 from litejit.graph.sizes import ceil_div
@@ -60,7 +60,7 @@ class Reduce(Kernel):
                 (target + start * fold.target.size).store(fold.finish(isa, value, share, parameters))
 
 
-class ReduceStep(Step):
+class ReduceStep(NodeStep):
     """Folds some axes of the first corner, of size `shape`, of a node's input. Rows are the outermost kept axis."""
 
     banded = True
@@ -68,11 +68,10 @@ class ReduceStep(Step):
     def __init__(
         self, node: Node, shape: Shape, axes: Sequence[int], fold: Fold, parameters: Sequence[float], isa: Isa
     ) -> None:
-        self._source, self.nodes, self.outputs = node.input(), (node,), (node.output,)
-        self.inputs = tuple(node.operands)
+        super().__init__(node)
         self._parameters = constant(np.array(parameters, fold.total.dtype))
         self._count = math.prod(shape[axis] for axis in axes)
-        walk = _walk(self._source, shape, axes, fold.target.size)
+        walk = _walk(node.input(), shape, axes, fold.target.size)
         last = walk[-1] if walk and walk[-1].source == fold.source.size else Axis(1, 0, fold.target.size)
         self._channels = last if last.target else None
         self._kept = [axis for axis in walk if axis.target and axis is not last] or [ONCE]
@@ -92,7 +91,7 @@ class ReduceStep(Step):
             surplus = self.columns * block - self._channels.count
             start, stop = max(columns.start * block - surplus, 0), max(columns.stop * block - surplus, block)
             parts.append((self._channels, range(start, stop)))
-        source = at(self._source) + sum(axis.source * indices.start for axis, indices in parts)
+        source = at(self.node.input()) + sum(axis.source * indices.start for axis, indices in parts)
         target = at(self.outputs[0]) + sum(axis.target * indices.start for axis, indices in parts)
         loops = flatten([*(axis._replace(count=len(indices)) for axis, indices in parts), *self._folded])
         yield Call(self._kernel, (source, target, self._parameters, self._count, *loops))

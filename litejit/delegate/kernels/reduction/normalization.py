@@ -21,7 +21,7 @@ from litejit.delegate.kernels.reduction.inverses import bit_length, inverse_sqrt
 from litejit.delegate.kernels.rescale import rescale
 from litejit.delegate.kernels.rules import lowers
 from litejit.delegate.memo import remember
-from litejit.delegate.plan import Call, Kernel, Locator, Step, constant
+from litejit.delegate.plan import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.storage import zero_point
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import power_below
@@ -200,27 +200,26 @@ def _square(x: Vec) -> Vec:
     return x * x
 
 
-class NormalizeStep(Step):
+class NormalizeStep(NodeStep):
     banded = True
 
     def __init__(self, node: Node, kernel: Normalize, parameters: np.ndarray) -> None:
-        self.nodes, self.inputs, self.outputs = (node,), tuple(node.operands), node.outputs
-        self._source, self._kernel, self._parameters = node.input(), kernel, constant(parameters)
+        super().__init__(node)
+        self._kernel, self._parameters = kernel, constant(parameters)
         self._count = node.output.shape[-1]
         self.rows = math.prod(node.output.shape[:-1])
         self.label = f"normalize x{kernel.lanes}"
         self.cycles = self.rows * (50 + self._count * kernel.cycles)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        places = (at(tensor) + self.needs(tensor, rows).start for tensor in (self._source, self.outputs[0]))
+        places = self.starts((self.node.input(), self.node.output), rows, at)
         yield Call(self._kernel, (*places, self._parameters, len(rows), self._count))
 
     def needs(self, tensor: Tensor, rows: range) -> range:
-        size = tensor.nbytes // self.rows
-        return range(rows.start * size, rows.stop * size)
+        return self.part(tensor, rows)
 
 
-@lowers(ops.Softmax, ops.LogSoftmax, ops.L2Normalization, refusal=lambda node: None)
+@lowers(ops.Softmax, ops.LogSoftmax, ops.L2Normalization)
 def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     return [NormalizeStep(node, *_choose(node, context))]

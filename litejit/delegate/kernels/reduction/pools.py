@@ -19,7 +19,7 @@ from litejit.delegate.kernels.reduction import folds
 from litejit.delegate.kernels.reduction.axes import ReduceStep
 from litejit.delegate.kernels.reduction.folds import Fold
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Address, Call, Kernel, Locator, Step, constant
+from litejit.delegate.plan import Address, Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.storage import shift
 from litejit.graph import Node, Tensor
 from litejit.ops.windows import Window
@@ -151,11 +151,11 @@ class SeparablePool(Pool):
             yield from ((at + start, total.value) for start, total in zip(starts, totals, strict=True))
 
 
-class PoolStep(Step):
+class PoolStep(NodeStep):
     banded = True
 
     def __init__(self, node: Node, fold: Fold, parameters: Sequence[float], isa: Isa) -> None:
-        self._source, self.nodes, self.inputs, self.outputs = node.input(), (node,), tuple(node.operands), node.outputs
+        super().__init__(node)
         self._parameters = constant(np.array(parameters, fold.total.dtype))
         self._down, self._across = down, across = tuple(map(_trimmed, node.op.windows(node)))
         batch, _, _, channels = node.output.shape
@@ -182,8 +182,8 @@ class PoolStep(Step):
         return SeparablePool(fold, line, (fold.block(isa, across.size * channels), fold.block(isa, length)))
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        places = at(self._source), at(self.outputs[0]), self._parameters
-        sizes = self._source.shape[3], *_Slide.arguments(self._down), *_Slide.arguments(self._across)
+        places = at(self.node.input()), at(self.outputs[0]), self._parameters
+        sizes = self.node.input().shape[3], *_Slide.arguments(self._down), *_Slide.arguments(self._across)
         yield Call(self._kernel, (*places, rows.start, rows.stop, *sizes, *map(at, self.scratch), *self._own))
 
     def needs(self, tensor: Tensor, rows: range) -> range:

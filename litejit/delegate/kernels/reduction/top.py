@@ -13,7 +13,7 @@ from litejit.delegate.kernels.heap import HIGHEST, LOWEST, Heap
 from litejit.delegate.kernels.reduction import folds
 from litejit.delegate.kernels.reduction.axes import too_wide_for_keys
 from litejit.delegate.kernels.rules import lowers
-from litejit.delegate.plan import Call, Kernel, Locator, Step
+from litejit.delegate.plan import Call, Kernel, Locator, NodeStep, Step
 from litejit.delegate.storage import restore
 from litejit.graph import Node, Tensor
 from litejit.ops.dtypes import INT64
@@ -44,20 +44,19 @@ class Top(Kernel):
                 heap.replace(HIGHEST)
 
 
-class TopStep(Step):
+class TopStep(NodeStep):
     def __init__(self, node: Node, context: Context) -> None:
+        super().__init__(node)
         x, (values, indices) = node.input(), node.outputs
         keys = folds.Position(context.stored(x), context.stored(indices), True, i64, leading_nan_wins=False)
         self._kernel, self._sizes = Top(keys, context.stored(values)), (x.shape[-1], values.shape[-1])
         self.rows = x.size // x.shape[-1]
-        self.nodes, self.inputs = (node,), tuple(node.operands)
-        self.outputs = node.outputs
         self.scratch = (Tensor("heap", INT64, (values.shape[-1] + 2,)),)
         self.label = "top"
         self.cycles = 4 * x.size + 200 * values.size
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        places = (at(t) + t.nbytes // self.rows * rows.start for t in (self.nodes[0].input(), *self.outputs))
+        places = self.starts((self.node.input(), *self.outputs), rows, at)
         yield Call(self._kernel, (*places, at(self.scratch[0]), len(rows), *self._sizes))
 
 

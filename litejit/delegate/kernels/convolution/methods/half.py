@@ -37,9 +37,7 @@ class AddHalves(Formula):
 
     bounds: Bounds
 
-    @property
-    def cost(self) -> float:
-        return 5
+    cost = 5
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         sums, bias = values[0].view(f16), values[1]

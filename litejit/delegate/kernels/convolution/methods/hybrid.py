@@ -19,7 +19,7 @@ from litejit.delegate.kernels.convolution.methods.scaled import WHOLE, IntegerLa
 from litejit.delegate.kernels.convolution.rows import Rows, StageStep
 from litejit.delegate.kernels.elementwise.expression import Formula
 from litejit.delegate.kernels.loops import vectors
-from litejit.delegate.plan import Call, Kernel, Locator, Step
+from litejit.delegate.plan import Call, Kernel, Locator, NodeStep, Step
 from litejit.graph import Node, Tensor
 from litejit.ops.stored import Bounds
 
@@ -101,16 +101,17 @@ def _asymmetric(low: Vec, high: Vec) -> tuple[Vec, Vec, Vec]:
     return scale, 1 / scale, maths.round_away(zero)
 
 
-class QuantizeStep(Step):
+class QuantizeStep(NodeStep):
     def __init__(self, node: Node, values: Tensor, ranges: Tensor, context: Context) -> None:
-        x = self._source = node.input()
-        self.nodes, self.inputs, self.outputs = (node,), () if x.constant else (x,), (values, ranges)
+        super().__init__(node)
+        x = node.input()
+        self.inputs, self.outputs = () if x.constant else (x,), (values, ranges)
         self.label, self.rows, self.cycles = "quantize the input", ranges.shape[0], 6 * x.size / context.isa.lanes
         self._kernel = QuantizeRows(context.stored(x), context.stored(values), node.op.asymmetric(node))
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        x = self._source
-        places = (at(tensor) + rows.start * tensor.nbytes // self.rows for tensor in (x, *self.outputs))
+        x = self.node.input()
+        places = self.starts((x, *self.outputs), rows, at)
         yield Call(self._kernel, (*places, len(rows), x.size // self.rows))
 
 
@@ -121,9 +122,7 @@ class Dequantize(Formula):
     centred: bool  # whether the inputs come with their zero point taken off
     bounds: Bounds
 
-    @property
-    def cost(self) -> float:
-        return 8
+    cost = 8
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         sums, scales, bias, totals, scale, zero = values

@@ -68,7 +68,7 @@ class _Then(Formula):
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         head = self.first.apply(isa, constants, values[: self.count])
-        return self.rest.apply(head.k, isa, constants, [head, *values[self.count :]]) if self.rest else head
+        return self.rest.apply(isa, constants, [head, *values[self.count :]]) if self.rest else head
 
 
 class _ScaledOutput(Output):

@@ -17,7 +17,7 @@ from litejit.delegate.kernels.convolution.methods.scaled import IntegerLayer, Op
 from litejit.delegate.kernels.elementwise.expression import Formula
 from litejit.delegate.kernels.rescale import rescale
 from litejit.delegate.memo import remember
-from litejit.delegate.plan import Call, Kernel, Locator, Step
+from litejit.delegate.plan import Call, Kernel, Locator, NodeStep, Step
 from litejit.delegate.storage import zero_point
 from litejit.graph import Node, Quantization, Tensor
 from litejit.ops.fixed_point import narrow
@@ -47,9 +47,7 @@ def refusal(node: Node) -> str | None:
 class Requantize(Formula):
     """`fixed_point.rescale`, for sums of 32 bits."""
 
-    @property
-    def cost(self) -> float:
-        return 20
+    cost = 20
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         sums, low, high, zero, mantissa, exponent = (value.view(i32) for value in values)
@@ -63,9 +61,7 @@ class RequantizeWide(Formula):
     Sums that wrap come with the sums of the inputs' high bytes, which are close enough to tell how often they did.
     """
 
-    @property
-    def cost(self) -> float:
-        return 30
+    cost = 30
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         sums, low, high, zero, mantissa, bits, lower, upper, *coarse = (value.view(i32) for value in values)
@@ -117,14 +113,14 @@ class HighBytes(Kernel):
             (target + offset).store(values >> 8)  # the arena has room for a whole last vector
 
 
-class _HighBytesStep(Step):
+class _HighBytesStep(NodeStep):
     def __init__(self, node: Node, target: Tensor) -> None:
-        self.nodes, self.inputs, self.outputs = (node,), tuple(node.operands), (target,)
-        self._source = node.input()
+        super().__init__(node)
+        self.outputs = (target,)
         self.label, self.cycles = "take the high bytes", target.nbytes / 16
 
     def calls(self, rows: range, columns: range, at: Locator) -> list[Call]:
-        return [Call(HighBytes(), (at(self._source), at(self.outputs[0]), self.outputs[0].nbytes))]
+        return [Call(HighBytes(), (at(self.node.input()), at(self.outputs[0]), self.outputs[0].nbytes))]
 
 
 def coarse_pass(layer: Layer, context: Context) -> tuple[Step, Part]:

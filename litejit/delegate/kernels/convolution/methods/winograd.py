@@ -130,7 +130,7 @@ class _TilesStep(_TransformStep):
         if tensor is self._source.tensor:
             return super().needs(tensor, rows)
         if tensor is self._products:
-            return range(rows.start * tensor.nbytes // self.rows, rows.stop * tensor.nbytes // self.rows)
+            return self.part(tensor, rows)
         size = tensor.nbytes // self._first_line(self.rows)
         return range(self._first_line(rows.start) * size, self._first_line(rows.stop) * size)
 
