@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from litejit.delegate import lines
+from litejit.delegate.kernels import lines
 from litejit.ops.fixed_point import rescale, split
 
 CHANNELS = 96

@@ -8,9 +8,9 @@ from functools import cache
 from litejit.delegate.dsl import Function, Ptr, Vec, minimum, u32
 from litejit.delegate.isa import Dot, Isa, Sums
 from litejit.delegate.kernels.convolution.blocks import Block
+from litejit.delegate.kernels.convolution.cells import cells
 from litejit.delegate.kernels.convolution.finish import Finish, Writer
 from litejit.delegate.kernels.convolution.layouts import Interleaved
-from litejit.delegate.kernels.convolution.tile import cells
 from litejit.delegate.plan import Kernel
 from litejit.graph.sizes import round_up
 from litejit.ops import Window

@@ -1,15 +1,21 @@
-"""The choice of an 8-bit layer's dot instruction, from the ISA and the layer's weights."""
+"""The choice of an integer layer's dot instruction, from the ISA and the layer's weights."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from litejit.delegate.dsl import i16, i32
 from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.memo import remember
 from litejit.graph.sizes import ceil_div
 
 SAMPLED_BLOCKS = 4  # enough to tell how often weights need extra steps
+
+
+def pair_dot(isa: Isa) -> Dot:
+    """For operands that need all of 16 bits."""
+    return Dot(i16, i16, i32, 2, isa.pair_dot, cycles=1, temporaries=1)
 
 
 def integer_dot(layer: Layer, isa: Isa) -> Dot:

@@ -11,11 +11,11 @@ from typing import Any
 from litejit.delegate.dsl import Function, Type, Var, Vec, concat, f32, fma, i32, maximum, minimum
 from litejit.delegate.isa import Isa, Sums
 from litejit.delegate.kernels.convolution.blocks import Block
+from litejit.delegate.kernels.convolution.cells import Cell, Scatter
 from litejit.delegate.kernels.convolution.layouts import Layout
-from litejit.delegate.kernels.convolution.tile import Cell, Scatter
 from litejit.delegate.kernels.elementwise import Expression
+from litejit.delegate.kernels.lines import RESULT_BITS
 from litejit.delegate.kernels.rescale import rescale
-from litejit.delegate.lines import RESULT_BITS
 from litejit.delegate.storage import restore
 
 # A block's mode says how its sums become values: it is FLOAT, or its number of lines plus a bit for each vector that

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from litejit.delegate.dsl import Function, Ptr, Vec, minimum
 from litejit.delegate.isa import Dot, Isa, Sums
 from litejit.delegate.kernels.convolution.blocks import Block
+from litejit.delegate.kernels.convolution.cells import cells
 from litejit.delegate.kernels.convolution.finish import Finish, Writer
 from litejit.delegate.kernels.convolution.layouts import Interleaved
 from litejit.delegate.kernels.convolution.staging import pad_plane
-from litejit.delegate.kernels.convolution.tile import cells
 from litejit.delegate.plan import Kernel
 from litejit.delegate.prefetch import Prefetcher
 

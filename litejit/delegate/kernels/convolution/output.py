@@ -13,7 +13,7 @@ from litejit.delegate.kernels.convolution.blocks import Packed
 from litejit.delegate.kernels.convolution.finish import EXACT, FLOAT, Finish
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.layouts import Layout
-from litejit.delegate.lines import prove
+from litejit.delegate.kernels.lines import prove
 from litejit.delegate.memo import remember
 from litejit.delegate.plan import Address, Locator, constant
 from litejit.delegate.storage import shift, zero_point

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit import ops
-from litejit.delegate import lines
 from litejit.delegate.dsl import Function, Ptr, Vec, f32, fma, i16, i32, u8
 from litejit.delegate.isa import Isa
+from litejit.delegate.kernels import lines
 from litejit.delegate.kernels.elementwise.exact import bounds
 from litejit.delegate.kernels.elementwise.expression import ByteFormula, Words
 from litejit.delegate.kernels.elementwise.tables import pair_table

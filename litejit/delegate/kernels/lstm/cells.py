@@ -14,8 +14,8 @@ from litejit import ops
 from litejit.delegate.dsl import Ptr, Type, Vec, f32, fma, i16, i32
 from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels import maths
-from litejit.delegate.kernels.convolution.methods.hybrid import QuantizeRows
-from litejit.delegate.kernels.convolution.methods.scaled import pair_dot
+from litejit.delegate.kernels.convolution.dots import pair_dot
+from litejit.delegate.kernels.hybrid import QuantizeRows
 from litejit.delegate.kernels.lstm.sequence import CELL, Lstm, Product
 from litejit.delegate.kernels.rescale import rescale, rounding_shift
 from litejit.ops.fused import RANGES

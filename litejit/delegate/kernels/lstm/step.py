@@ -10,7 +10,7 @@ from litejit import ops
 from litejit.delegate.context import Context
 from litejit.delegate.dsl import type_of
 from litejit.delegate.isa import Isa
-from litejit.delegate.kernels.convolution.methods.hybrid import DEEPEST
+from litejit.delegate.kernels.hybrid import DEEPEST
 from litejit.delegate.kernels.lstm.cells import FloatLstm, HybridLstm, IntegerLstm
 from litejit.delegate.kernels.lstm.sequence import OUTPUT, Form, Lstm, by_block
 from litejit.delegate.kernels.rules import lowers

@@ -10,10 +10,19 @@ from litejit import ops
 from litejit.delegate.context import Context
 from litejit.delegate.kernels.convolution import lowering
 from litejit.delegate.kernels.convolution.dots import integer_dot
-from litejit.delegate.kernels.convolution.halves import halved
+from litejit.delegate.kernels.convolution.half_vectors import halved
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.lowering import Part
-from litejit.delegate.kernels.convolution.methods import compact, deep, grouped, half, hybrid, late, wide, winograd
+from litejit.delegate.kernels.convolution.methods import (
+    compact,
+    deep,
+    grouped,
+    half_precision,
+    hybrid,
+    late,
+    wide,
+    winograd,
+)
 from litejit.delegate.kernels.rules import lowers
 from litejit.delegate.plan import Step
 from litejit.delegate.rewrites.padding import PaddedConv2D, PaddedDepthwiseConv2D
@@ -82,6 +91,6 @@ def _lower_alone(layer: Layer, tail: Sequence[Node], context: Context) -> list[S
 
 
 def _usual(layer: Layer, tail: Sequence[Node], context: Context) -> Part:
-    if context.precision == "half" and context.isa.half_dot and half.pays(layer):
-        return half.part(layer, tail, context.isa.half_dot)
+    if context.precision == "half" and context.isa.half_dot and half_precision.pays(layer):
+        return half_precision.part(layer, tail, context.isa.half_dot)
     return Part(layer, tail, (integer_dot if layer.quantized else compact.float_dot)(layer, context.isa))

@@ -17,10 +17,11 @@ from litejit.delegate.context import Context
 from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels.convolution import lowering
 from litejit.delegate.kernels.convolution.blocks import ENTRY
+from litejit.delegate.kernels.convolution.dots import pair_dot
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.lowering import Part
 from litejit.delegate.kernels.convolution.methods import wide
-from litejit.delegate.kernels.convolution.methods.scaled import WHOLE, pair_dot
+from litejit.delegate.kernels.convolution.methods.scaled import WHOLE
 from litejit.delegate.kernels.convolution.output import Output
 from litejit.delegate.kernels.convolution.rows import Rows
 from litejit.delegate.kernels.convolution.steps import GemmStep

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from litejit.delegate.context import Context
-from litejit.delegate.dsl import Ptr, Vec, i16, i32
-from litejit.delegate.isa import Dot, Isa
+from litejit.delegate.dsl import Ptr, Vec
+from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.convolution.blocks import Packed
 from litejit.delegate.kernels.convolution.finish import Finish, PerPixel
 from litejit.delegate.kernels.convolution.layer import Layer
@@ -22,10 +22,6 @@ from litejit.graph import Node, Quantization, Tensor
 
 WHOLE = Quantization.of(1)  # of temporary tensors that hold plain integers
 _UNUSED = constant(np.zeros(1, np.int32))
-
-
-def pair_dot(isa: Isa) -> Dot:
-    return Dot(i16, i16, i32, 2, isa.pair_dot, cycles=1, temporaries=1)
 
 
 class IntegerLayer(Layer):

@@ -11,9 +11,10 @@ from litejit.delegate.context import Context
 from litejit.delegate.dsl import Function, Ptr, Vec, i16, i32, i64, u32
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.convolution import lowering
+from litejit.delegate.kernels.convolution.dots import pair_dot
 from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.lowering import Part
-from litejit.delegate.kernels.convolution.methods.scaled import IntegerLayer, Operand, Scaling, pair_dot
+from litejit.delegate.kernels.convolution.methods.scaled import IntegerLayer, Operand, Scaling
 from litejit.delegate.kernels.elementwise.expression import Formula
 from litejit.delegate.kernels.rescale import rescale
 from litejit.delegate.memo import remember

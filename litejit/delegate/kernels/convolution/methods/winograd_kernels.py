@@ -17,9 +17,9 @@ import numpy as np
 from litejit.delegate.dsl import Function, Ptr, Vec, f32, fma
 from litejit.delegate.isa import Isa, Sums
 from litejit.delegate.kernels.convolution.blocks import Block
+from litejit.delegate.kernels.convolution.cells import cells
 from litejit.delegate.kernels.convolution.finish import Finish, Writer
 from litejit.delegate.kernels.convolution.layouts import Plain
-from litejit.delegate.kernels.convolution.tile import cells
 from litejit.delegate.kernels.loops import tiles
 from litejit.delegate.plan import Kernel
 from litejit.graph.sizes import ceil_div
