@@ -14,6 +14,7 @@ from litejit.ops.checks import require
 from litejit.ops.dtypes import BYTES, FLOATS, INT8, INT16, REALS
 from litejit.ops.fixed_point import (
     Multiplier,
+    exact_log2,
     high_multiply,
     narrow,
     rescale,
@@ -162,7 +163,7 @@ class Sigmoid(Unary):
 
     def check_scales(self, node: Node) -> None:
         if node.input().dtype == INT16:
-            require(abs(math.log2(node.output.quant.scale) + 15) < 1e-3, "its int16 output must have scale 1/32768")
+            require(exact_log2(node.output.quant.scale) == -15, "its int16 output must have scale 1/32768")
             require(2**-30 < node.input().quant.scale < 2, "its int16 input's scale is out of range")
 
     def quantized(self, node: Node, x: np.ndarray) -> np.ndarray:
@@ -176,9 +177,9 @@ class Sigmoid(Unary):
 
     def _to_table_steps(self, scale: float) -> tuple[int, int]:
         """A multiplier and right shift that bring the input to steps of 1 / (3 * 4096)."""
-        power = math.log2(scale) + 12
-        if abs(power - round(power)) < 1e-3 and round(power) in self.exact_powers:
-            return 3 << round(power), 0
+        power = exact_log2(scale * 4096)
+        if power is not None and power in self.exact_powers:
+            return 3 << power, 0
         multiplier, shift = scale * 3 * 4096, 0
         while multiplier <= 32767 / 2 and shift <= 30:
             multiplier, shift = multiplier * 2, shift + 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import reduce
 from typing import ClassVar
@@ -11,12 +10,20 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.ops.base import MANY, Arrays, Operator, operator
-from litejit.ops.checks import broadcast, check_quantized, check_same_type, check_shape, check_type, require
+from litejit.ops.checks import (
+    broadcast,
+    check_like_type,
+    check_quantized,
+    check_same_type,
+    check_shape,
+    require,
+)
 from litejit.ops.dtypes import BYTES, FLOATS, INDICES, INT8, INT16, INT32, NUMBERS, QUANTIZED
 from litejit.ops.fixed_point import (
     INT32_MAX,
     Multiplier,
     bit_length,
+    exact_log2,
     high_multiply,
     rescale,
     rounding_shift,
@@ -56,8 +63,7 @@ class Binary(Operator):
 
     def shapes(self, node: Node) -> list[Shape]:
         a, b = node.input(0), node.input(1)
-        for tensor in b, node.output:
-            check_type(tensor, FLOATS if a.dtype in FLOATS else [a.dtype])
+        check_like_type(a, b, node.output)
         if self.rescales and a.dtype in QUANTIZED:
             check_quantized(a, b, node.output)
             self.multipliers(node)
@@ -101,9 +107,8 @@ class Additive(Arithmetic):
         """The right shifts that replace the multipliers for int16 with scales that are powers of two."""
         if node.output.dtype != INT16 or not self.pot_scale_int16:
             return None
-        powers = [math.log2(scale) for scale in self.scales(node)]
-        a, b, y = map(round, powers)
-        if any(abs(power - round(power)) >= 1e-3 for power in powers) or max(a, b) != y:
+        a, b, y = map(exact_log2, self.scales(node))
+        if a is None or b is None or y is None or max(a, b) != y:
             return None
         return min(y - a, 31), min(y - b, 31)
 

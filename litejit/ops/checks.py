@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from litejit.graph import Quantization, Shape, Tensor
-from litejit.ops.dtypes import INDICES, INT16, QUANTIZED, limits
+from litejit.ops.dtypes import FLOATS, INDICES, INT16, QUANTIZED, limits
 
 
 def require(condition: object, cause: str) -> None:
@@ -27,6 +27,12 @@ def check_same_type(first: Tensor, *others: Tensor) -> None:
         check_type(other, [first.dtype])
 
 
+def check_like_type(first: Tensor, *others: Tensor) -> None:
+    """The same type, except that floats may differ in width."""
+    for other in others:
+        check_type(other, FLOATS if first.dtype in FLOATS else [first.dtype])
+
+
 def check_rank(tensor: Tensor, least: int, most: int | None = None) -> None:
     most = least if most is None else most
     if not least <= len(tensor.shape) <= most:
@@ -36,6 +42,11 @@ def check_rank(tensor: Tensor, least: int, most: int | None = None) -> None:
 def check_shape(tensor: Tensor, shape: Shape) -> None:
     if tensor.shape != shape:
         raise ValueError(f"tensor {tensor!r} must have shape {list(shape)}")
+
+
+def check_scalar(tensor: Tensor) -> None:
+    if tensor.size != 1:
+        raise ValueError(f"tensor {tensor!r} must hold one value")
 
 
 def check_filled(*tensors: Tensor) -> None:
@@ -103,6 +114,11 @@ def positive_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
+
+
+def axis_of(tensor: Tensor, rank: int) -> int:
+    """The one axis that a constant names."""
+    return positive_axis(integers(tensor, 1)[0], rank)
 
 
 def broadcast(shapes: Iterable[Shape]) -> Shape:

@@ -9,14 +9,14 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.ops.base import Arrays, Operator, operator
-from litejit.ops.checks import broadcast, check_same_type, check_type, integers, positive_axis, require
+from litejit.ops.checks import broadcast, check_same_type, check_scalar, check_type, integers, positive_axis, require
 from litejit.ops.dtypes import FLOAT32, INDICES, INT32
 from litejit.ops.reshaping import Movement
 
 
 def _check_scalars(node: Node, *positions: int) -> None:
     for tensor in map(node.input, positions):
-        require(tensor.size == 1, f"tensor {tensor!r} must hold one value")
+        check_scalar(tensor)
         check_same_type(node.output, tensor)
 
 

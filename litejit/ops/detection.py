@@ -104,9 +104,8 @@ class DetectionPostProcess(Operator):
             earlier = len(kept)
             kept, boxes = np.concatenate([kept, block]), np.concatenate([boxes, decode(block % anchors)])
             labels = kept // anchors
-            clashes = (_overlaps(boxes[earlier:], boxes) > np.float32(self.nms_iou_threshold)) & (
-                labels[earlier:, None] == labels
-            )
+            overlapping = _overlaps(boxes[earlier:], boxes) > np.float32(self.nms_iou_threshold)
+            clashes = overlapping & (labels[earlier:, None] == labels)
             suppressed, keep = clashes[:, :earlier].any(1), list(range(earlier))
             for position, label in enumerate(labels[earlier:].tolist()):
                 if not suppressed[position] and taken[label] < quota:

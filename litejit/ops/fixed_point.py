@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,12 @@ def round_away(value: ArrayLike) -> np.ndarray:
     """The nearest whole number, with ties away from zero, in the type of `value`."""
     whole = np.trunc(value)
     return whole + np.trunc(2 * (value - whole)).astype(whole.dtype)
+
+
+def exact_log2(scale: float | np.floating) -> int | None:
+    """The power of two that a scale is, within the tolerance that TFLite allows; None if it is none."""
+    power = math.log2(scale)
+    return round(power) if abs(power - round(power)) < 1e-3 else None
 
 
 def check_multiplier(size: float, max_exponent: int = MAX_EXPONENT) -> None:

@@ -15,7 +15,7 @@ from litejit.ops.dtypes import BYTES, FLOAT32, FLOAT64, INT8
 from litejit.ops.fused import RANGES, Activation
 from litejit.ops.hybrid import quantize_rows
 from litejit.ops.lstm_integer import IntegerCell
-from litejit.ops.lstm_parts import CELL_STATE, INPUTS, Parts, check_parts
+from litejit.ops.lstm_parts import CELL, CELL_STATE, FORGET, INPUT, INPUTS, OUTPUT, Parts, check_parts
 
 
 @operator("UNIDIRECTIONAL_SEQUENCE_LSTM")
@@ -76,12 +76,12 @@ class UnidirectionalSequenceLstm(Operator):
             if of.norm:
                 deviation = np.sqrt(total.var(1, keepdims=True) + np.float32(1e-8))
                 total = (total - total.mean(1, keepdims=True)) / deviation * values.norm + values.bias
-            return self._activate(total) if index == 2 else Logistic().real(total)
+            return self._activate(total) if index == CELL else Logistic().real(total)
 
-        forget = gate(1, cell)
-        admit = gate(0, cell) if tensors.gates[0].weights else 1 - forget
-        cell = _clip(forget * cell + admit * gate(2, cell), self.cell_clip)
-        hidden = gate(3, cell) * self._activate(cell)
+        forget = gate(FORGET, cell)
+        admit = gate(INPUT, cell) if tensors.gates[INPUT].weights else 1 - forget
+        cell = _clip(forget * cell + admit * gate(CELL, cell), self.cell_clip)
+        hidden = gate(OUTPUT, cell) * self._activate(cell)
         if tensors.projection is None:
             return hidden, cell
         bias = 0 if arrays.projection_bias is None else arrays.projection_bias

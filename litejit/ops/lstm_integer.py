@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from litejit.ops.checks import check_quantized, check_type, require
 from litejit.ops.dtypes import FLOAT64, INT8, INT16, INT32, INT64
 from litejit.ops.fixed_point import (
     Multiplier,
+    exact_log2,
     rescale,
     rounding_divide,
     rounding_shift,
@@ -20,7 +20,7 @@ from litejit.ops.fixed_point import (
     split,
     truncating_divide,
 )
-from litejit.ops.lstm_parts import Gate, Parts
+from litejit.ops.lstm_parts import CELL, FORGET, INPUT, OUTPUT, Gate, Parts
 from litejit.ops.stored import centre
 from litejit.ops.transcendental import inverse_sqrt, logistic16, tanh16
 
@@ -54,9 +54,9 @@ class IntegerCell:
         parts = Parts.of(node.inputs)
         _check_types(node, parts)
         hidden, cell_scale = node.intermediates[4].quant, parts.cell_state.quant.scale
-        exponent = round(math.log2(cell_scale))
-        fits = abs(math.log2(cell_scale) - exponent) < 1e-3 and -15 <= exponent <= -9
-        require(fits, "its cell state must have a power of two from 2^-15 to 2^-9 as its scale")
+        exponent = exact_log2(cell_scale)
+        if exponent is None or not -15 <= exponent <= -9:
+            raise ValueError("its cell state must have a power of two from 2^-15 to 2^-9 as its scale")
         require(hidden.scale > 0 and -128 <= hidden.zero_point < 128, "its hidden state has a bad quantization")
         pairs = zip(parts.gates, node.intermediates, strict=False)
         return cls(
@@ -77,22 +77,21 @@ class IntegerCell:
 
         def gate(index: int, cell: np.ndarray) -> np.ndarray:
             total = self._gate_input(index, arrays.gates[index], x, output, cell)
-            return (tanh16 if index == 2 else logistic16)(total, GATE_INTEGER_BITS)
+            return (tanh16 if index == CELL else logistic16)(total, GATE_INTEGER_BITS)
 
-        forget = gate(1, cell)
-        admitted = (gate(0, cell) if self.gates[0] else 32767 - forget) * gate(2, cell)
+        forget = gate(FORGET, cell)
+        admitted = (gate(INPUT, cell) if self.gates[INPUT] else 32767 - forget) * gate(CELL, cell)
         cell = saturate(rounding_shift(forget * cell, 15) + rounding_shift(admitted, 30 + self.cell_exponent), 16)
         if self.cell_limit:
             cell = np.clip(cell, -self.cell_limit, self.cell_limit)
-        hidden = rescale(gate(3, cell) * tanh16(cell, 15 + self.cell_exponent), *self.hidden)
+        hidden = rescale(gate(OUTPUT, cell) * tanh16(cell, 15 + self.cell_exponent), *self.hidden)
         return self._project(arrays, hidden), cell
 
     def _gate_input(self, index: int, gate: Gate, x: np.ndarray, output: np.ndarray, cell: np.ndarray) -> np.ndarray:
         multipliers = self.gates[index]
         assert multipliers is not None
-        total = saturate(
-            rescale(_dot(x, gate.weights) + (0 if multipliers.norm else gate.bias), *multipliers.weights), 16
-        )
+        bias = 0 if multipliers.norm else gate.bias
+        total = saturate(rescale(_dot(x, gate.weights) + bias, *multipliers.weights), 16)
         total = saturate(total + rescale(_dot(output, gate.recurrent), *multipliers.recurrent), 16)
         if multipliers.peephole:
             total = saturate(total + rescale(cell * gate.peephole, *multipliers.peephole), 16)

@@ -10,6 +10,7 @@ from litejit.ops.checks import check_filled, check_rank, check_shape, require
 
 INPUTS = 24
 OUTPUT_STATE, CELL_STATE = 18, 19
+INPUT, FORGET, CELL, OUTPUT = range(4)  # the gates
 
 
 class Gate(NamedTuple):
@@ -26,7 +27,7 @@ class Parts(NamedTuple):
     """A node's inputs, as tensors or as arrays."""
 
     x: Any
-    gates: tuple[Gate, ...]  # input, forget, cell and output; without weights, the input gate is 1 - forget
+    gates: tuple[Gate, ...]  # without weights, the input gate is 1 - forget
     projection: Any  # [outputs, cells]
     projection_bias: Any
     output_state: Any  # [batch, outputs]
@@ -41,11 +42,11 @@ class Parts(NamedTuple):
 
     @property
     def cells(self) -> int:
-        return self.gates[3].recurrent.shape[0]
+        return self.gates[OUTPUT].recurrent.shape[0]
 
     @property
     def outputs(self) -> int:
-        return self.gates[3].recurrent.shape[1]
+        return self.gates[OUTPUT].recurrent.shape[1]
 
     @property
     def used_gates(self) -> list[Gate]:
@@ -53,16 +54,16 @@ class Parts(NamedTuple):
 
 
 def check_parts(node: Node, time_major: bool) -> Parts:
-    for position in 2, 3, 4, 8, OUTPUT_STATE, CELL_STATE:
+    for position in 2, 3, 4, 8, OUTPUT_STATE, CELL_STATE:  # the others are optional, or checked gate by gate
         node.input(position)
     parts = Parts.of(node.inputs)
     check_rank(parts.x, 3)
-    check_rank(parts.gates[3].recurrent, 2)
-    check_filled(parts.x, parts.gates[3].recurrent)
+    check_rank(parts.gates[OUTPUT].recurrent, 2)
+    check_filled(parts.x, parts.gates[OUTPUT].recurrent)
     cells, outputs, batch = parts.cells, parts.outputs, parts.x.shape[time_major]
     for gate in parts.used_gates:
         require(gate.recurrent and gate.bias, "a gate lacks its recurrent weights or its bias")
-        require(bool(gate.norm) == bool(parts.gates[1].norm), "only some of its gates have a layer normalization")
+        require(bool(gate.norm) == bool(parts.gates[FORGET].norm), "only some of its gates have a layer normalization")
         _check_present(gate, [(cells, parts.x.shape[2]), (cells, outputs), (cells,), (cells,), (cells,)])
     _check_present([parts.projection, parts.projection_bias], [(outputs, cells), (outputs,)])
     require(parts.projection or outputs == cells, f"without a projection it cannot give {outputs} outputs")

@@ -10,7 +10,7 @@ import numpy as np
 
 from litejit.graph import Node, Shape, Tensor, limits
 from litejit.ops.base import Arrays, operator
-from litejit.ops.checks import check_quantized, check_rank, check_same_type, integers, require
+from litejit.ops.checks import check_quantized, check_rank, check_same_type, check_scalar, integers, require
 from litejit.ops.dtypes import QUANTIZED
 from litejit.ops.reshaping import Movement
 
@@ -75,7 +75,7 @@ class Pad(Bordered):
             self.fill(node)
         else:
             check_same_type(node.input(), given)
-            require(given.size == 1, f"tensor {given!r} must hold one value")
+            check_scalar(given)
         return super().output_shape(node)
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:

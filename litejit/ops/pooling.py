@@ -8,8 +8,8 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.ops.base import Arrays, operator
-from litejit.ops.checks import check_filled, check_quantized, check_rank, check_type
-from litejit.ops.dtypes import FLOAT32, FLOATS, REALS, limits
+from litejit.ops.checks import check_filled, check_like_type, check_quantized, check_rank
+from litejit.ops.dtypes import FLOAT32, REALS, limits
 from litejit.ops.fixed_point import rounding_divide
 from litejit.ops.fused import Fused
 from litejit.ops.windows import Padding, Window
@@ -37,7 +37,7 @@ class Pool(Fused):
         x = node.input()
         check_rank(x, 4)
         check_filled(x)
-        check_type(node.output, FLOATS if x.dtype in FLOATS else [x.dtype])
+        check_like_type(x, node.output)
         check_quantized(x, node.output)
         rows, columns = self.windows(node)
         return [(x.shape[0], rows.output, columns.output, x.shape[3])]

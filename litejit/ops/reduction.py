@@ -14,7 +14,7 @@ from litejit.graph import Node, Shape
 from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks
 from litejit.ops.base import Arrays, Context, Operator, operator
-from litejit.ops.checks import integers, positive_axis
+from litejit.ops.checks import axis_of, integers, positive_axis
 from litejit.ops.dtypes import BOOL, FLOATS, INDICES, INT8, INT16, INT32, NUMBERS, QUANTIZED, limits
 from litejit.ops.fixed_point import Multiplier, rescale, rescale_wide, saturate, split, truncating_divide
 from litejit.ops.stored import centre, store
@@ -41,7 +41,7 @@ class Reduction(Operator):
 
     def shapes(self, node: Node) -> list[Shape]:
         x, axes = node.input(), self.axes(node)
-        checks.check_type(node.output, FLOATS if x.dtype in FLOATS else [x.dtype])
+        checks.check_like_type(x, node.output)
         kept = [1 if axis in axes else size for axis, size in enumerate(x.shape) if self.keep_dims or axis not in axes]
         return [tuple(kept)]
 
@@ -156,7 +156,7 @@ class AlongAxis(Operator):
     parameters = (1,)
 
     def axis(self, node: Node) -> int:
-        return positive_axis(integers(node.input(1), 1)[0], len(node.input().shape))
+        return axis_of(node.input(1), len(node.input().shape))
 
 
 @dataclass(frozen=True)

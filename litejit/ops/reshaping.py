@@ -10,7 +10,7 @@ import numpy as np
 from litejit.graph import Node, Shape
 from litejit.graph.limits import MAX_RANK
 from litejit.ops.base import Arrays, Operator, operator
-from litejit.ops.checks import broadcast, check_rank, check_same_type, integers, positive_axis, require
+from litejit.ops.checks import axis_of, broadcast, check_rank, check_same_type, integers, positive_axis, require
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class ExpandDims(Reshaping):
 
     def output_shape(self, node: Node) -> Shape:
         shape = node.input().shape
-        axis = positive_axis(integers(node.input(1), 1)[0], len(shape) + 1)
+        axis = axis_of(node.input(1), len(shape) + 1)
         return (*shape[:axis], 1, *shape[axis:])
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from litejit.graph import Node, Shape
 from litejit.graph.sizes import with_size
 from litejit.ops.base import Arrays, Context, Operator, operator
-from litejit.ops.checks import check_same_type, integers, positive_axis, require
+from litejit.ops.checks import axis_of, check_same_type, integers, positive_axis, require
 from litejit.ops.reshaping import Movement
 
 
@@ -130,7 +130,7 @@ class Split(Splitting):
 
     def cut(self, node: Node) -> tuple[int, list[int]]:
         shape = node.input(1).shape
-        axis = positive_axis(integers(node.input(0), 1)[0], len(shape))
+        axis = axis_of(node.input(0), len(shape))
         require(self.num_splits == len(node.outputs), f"it has {len(node.outputs)} outputs, not {self.num_splits}")
         return axis, [shape[axis] // self.num_splits] * self.num_splits
 
@@ -145,7 +145,7 @@ class SplitV(Splitting):
 
     def cut(self, node: Node) -> tuple[int, list[int]]:
         shape, sizes = node.input().shape, integers(node.input(1), self.num_splits)
-        axis = positive_axis(integers(node.input(2), 1)[0], len(shape))
+        axis = axis_of(node.input(2), len(shape))
         if -1 in sizes:
             sizes[sizes.index(-1)] = shape[axis] - sum(sizes) - 1
         return axis, sizes

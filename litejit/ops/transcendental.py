@@ -57,9 +57,9 @@ def logistic16(a: np.ndarray, integer_bits: int) -> np.ndarray:
 
 
 def tanh16(a: np.ndarray, integer_bits: int) -> np.ndarray:
-    return np.sign(a) * saturate(
-        4 * (_two_over_one_plus(exp_negative(-np.abs(a), integer_bits + 1, 15), 15) - 2**13), 16
-    )
+    """tanh(a) = 2 / (1 + exp(-2a)) - 1."""
+    decayed = exp_negative(-np.abs(a), integer_bits + 1, 15)
+    return np.sign(a) * saturate(4 * (_two_over_one_plus(decayed, 15) - 2**13), 16)
 
 
 def inverse_sqrt(a: np.ndarray) -> Multiplier:

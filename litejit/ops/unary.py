@@ -10,7 +10,7 @@ import numpy as np
 from litejit.graph import Node, Shape
 from litejit.ops import lookup
 from litejit.ops.base import Arrays, Operator
-from litejit.ops.checks import check_quantized, check_type
+from litejit.ops.checks import check_like_type, check_quantized
 from litejit.ops.dtypes import BYTES, FLOATS, INT16, QUANTIZED, UINT8
 from litejit.ops.stored import centre, dequantize, store_rounded
 
@@ -46,7 +46,7 @@ class Unary(Operator):
 
     def shapes(self, node: Node) -> list[Shape]:
         x = node.input()
-        check_type(node.output, FLOATS if x.dtype in FLOATS else [x.dtype])
+        check_like_type(x, node.output)
         if x.dtype in QUANTIZED:
             check_quantized(x, node.output)
             self.check_scales(node)

@@ -16,10 +16,11 @@ from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels import maths
 from litejit.delegate.kernels.convolution.dots import pair_dot
 from litejit.delegate.kernels.hybrid import QuantizeRows
-from litejit.delegate.kernels.lstm.sequence import CELL, Lstm, Product
+from litejit.delegate.kernels.lstm.sequence import Lstm, Product
 from litejit.delegate.kernels.rescale import rescale, rounding_shift
 from litejit.ops.fused import RANGES
 from litejit.ops.lstm_integer import GATE_INTEGER_BITS, IntegerCell
+from litejit.ops.lstm_parts import CELL
 from litejit.ops.transcendental import logistic16, tanh16
 
 

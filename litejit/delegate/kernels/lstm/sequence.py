@@ -18,8 +18,7 @@ from litejit.delegate.kernels.loops import tiles
 from litejit.delegate.plan import LINE, Kernel
 from litejit.delegate.storage import restore
 from litejit.graph.sizes import ceil_div, power_below, round_up
-
-INPUT, FORGET, CELL, OUTPUT = range(4)
+from litejit.ops.lstm_parts import CELL, FORGET, INPUT, OUTPUT
 
 
 def by_block(rows: Sequence[np.ndarray], lanes: int) -> np.ndarray:

@@ -12,13 +12,14 @@ from litejit.delegate.dsl import type_of
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.hybrid import DEEPEST
 from litejit.delegate.kernels.lstm.cells import FloatLstm, HybridLstm, IntegerLstm
-from litejit.delegate.kernels.lstm.sequence import OUTPUT, Form, Lstm, by_block
+from litejit.delegate.kernels.lstm.sequence import Form, Lstm, by_block
 from litejit.delegate.kernels.rules import lowers
 from litejit.delegate.memo import remember
 from litejit.delegate.plan import Call, Locator, NodeStep, Step, constant
 from litejit.delegate.storage import is_8_bit, shift
 from litejit.graph import Node, Tensor
 from litejit.ops.dtypes import FLOAT32, INT8, UINT8
+from litejit.ops.lstm_parts import OUTPUT
 
 LstmNode = Node[ops.UnidirectionalSequenceLstm]
 
