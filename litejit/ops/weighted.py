@@ -36,6 +36,9 @@ class Weighted(Fused):
         """Form the sums, in pieces of bounded size, and pass each through `finish`."""
         raise NotImplementedError
 
+    def bias(self, node: Node) -> Tensor | None:
+        return node.optional(self.bias_input)
+
     def channels(self, node: Node) -> int:
         return node.input(1).shape[self.channel_axis]
 
@@ -49,7 +52,7 @@ class Weighted(Fused):
 
     def wide(self, node: Node) -> bool:
         """Whether the sums have 64 bits, and so go through `rescale_wide`."""
-        bias = node.optional(self.bias_input)
+        bias = self.bias(node)
         return bias is not None and bias.dtype == INT64
 
     def multiplies_scales_in_float32(self, node: Node) -> bool:
@@ -62,7 +65,7 @@ class Weighted(Fused):
         return split(np.broadcast_to(products.astype(FLOAT64) / float(node.output.quant.scale), self.channels(node)))
 
     def shapes(self, node: Node) -> list[Shape]:
-        x, weights, bias = node.input(self.data_input), node.input(1), node.optional(self.bias_input)
+        x, weights, bias = node.input(self.data_input), node.input(1), self.bias(node)
         checks.check_filled(x, weights)
         shape = self.output_shape(node)
         if bias is not None:

@@ -46,9 +46,24 @@ class Window(NamedTuple):
         return (self.kernel - 1) * self.dilation + 1
 
     @property
+    def extent(self) -> int:
+        """How many positions, padding included, the windows pass over."""
+        return (self.output - 1) * self.stride + self.span
+
+    @property
     def after(self) -> int:
         """The padding that the last window needs past the input."""
-        return max(0, (self.output - 1) * self.stride + self.span - self.size - self.before)
+        return max(0, self.extent - self.size - self.before)
+
+    @property
+    def padded(self) -> bool:
+        return bool(self.before or self.after)
+
+    @property
+    def useful_taps(self) -> range:
+        """The taps outside these only ever meet padding."""
+        first = max(0, self.before - (self.output - 1) * self.stride) // self.dilation
+        return range(first, min(self.kernel, (self.before + self.size - 1) // self.dilation + 1))
 
     def band(self, start: int, stop: int) -> Window:
         """The window of outputs `start` to `stop` alone."""
@@ -61,8 +76,7 @@ class Window(NamedTuple):
 
     def taps(self) -> Iterator[tuple[int, slice, slice]]:
         """Each tap that touches the input, with the outputs for which it does and the inputs that they read."""
-        first = max(0, (self.before - (self.output - 1) * self.stride) // self.dilation)
-        for tap in range(first, min(self.kernel, (self.before + self.size - 1) // self.dilation + 1)):
+        for tap in self.useful_taps:
             offset = tap * self.dilation - self.before
             start = max(0, ceil_div(-offset, self.stride))
             stop = min(self.output, (self.size - 1 - offset) // self.stride + 1)

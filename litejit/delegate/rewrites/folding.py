@@ -95,7 +95,7 @@ class _Fold:
         )
 
     def _inputs(self, node: Node[ops.Weighted], owner: Tensor) -> tuple[Tensor | None, ...]:
-        weights, bias, factor = node.input(1), node.optional(node.op.bias_input), self._factor
+        weights, bias, factor = node.input(1), node.op.bias(node), self._factor
         with np.errstate(all="ignore"):
             offset = self._offset if bias is None else self._offset + bias.value.ravel() * factor
 

@@ -48,7 +48,7 @@ def trim_windows(graph: Graph) -> Graph:
 
 def _trim(node: Node[ops.Convolution]) -> Node:
     weights, windows = node.input(1), node.op.windows(node)
-    rows, columns = taps = tuple(map(_useful_taps, windows))
+    rows, columns = taps = tuple(window.useful_taps for window in windows)
     if not weights.constant or (len(rows), len(columns)) == weights.shape[1:3]:
         return node
 
@@ -62,11 +62,6 @@ def _trim(node: Node[ops.Convolution]) -> Node:
     )
     inputs = node.input(0), remember(weights, ("taps", taps), cut), *node.inputs[2:]
     return replace(node, op=_with_windows(node.op, trimmed), inputs=inputs)
-
-
-def _useful_taps(window: Window) -> range:
-    first = max(0, window.before - (window.output - 1) * window.stride) // window.dilation
-    return range(first, min(window.kernel, (window.before + window.size - 1) // window.dilation + 1))
 
 
 def fold_padding(graph: Graph) -> Graph:

@@ -57,7 +57,7 @@ class HalvedDot(Dot):
 
 def halved(dot: Dot, layer: Layer, lanes: int) -> Dot:
     """The halved form of a plain dot where that is faster, and otherwise the dot itself."""
-    depth, channels = layer.depth // layer.groups, layer.channels // layer.groups
+    depth, channels = layer.group_depth, layer.group_channels
     if type(dot) is not Dot or dot.limit or dot.group_size != 4 or depth % (2 * dot.depth):
         return dot
     halves, steps = ceil_div(channels, lanes // 2), layer.node.input(1).size // layer.channels // dot.depth

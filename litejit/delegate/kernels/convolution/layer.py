@@ -19,11 +19,6 @@ def single(size: int) -> Window:
     return Window(size, 1, 1, 1, 0, size)
 
 
-def extent(window: Window) -> int:
-    """How many positions, padding included, the window passes over."""
-    return (window.output - 1) * window.stride + window.span
-
-
 def by_image(rows: range, height: int) -> Iterator[tuple[int, range]]:
     """Rows that are counted through a batch, as each image's number and its own rows."""
     for image in range(rows.start // height, ceil_div(rows.stop, height)):
@@ -67,7 +62,16 @@ class Layer:
         return self.node.input(0)
 
     @property
+    def group_depth(self) -> int:
+        return self.depth // self.groups
+
+    @property
+    def group_channels(self) -> int:
+        return self.channels // self.groups
+
+    @property
     def quantized(self) -> bool:
+        """Whether it takes the 8-bit output stage. Other integer layers take the float one, with a `Scaling`."""
         return is_8_bit(self.input)
 
     @property
@@ -80,7 +84,7 @@ class Layer:
 
     @property
     def padded(self) -> bool:
-        return any(window.before or window.after for window in (self.vertical, self.horizontal))
+        return self.vertical.padded or self.horizontal.padded
 
     @property
     def pixels(self) -> int:
@@ -89,6 +93,11 @@ class Layer:
     @property
     def macs(self) -> int:
         return self.pixels * self.node.input(1).size
+
+    def is_parameter(self, tensor: Tensor) -> bool:
+        """Whether an operand of the nodes after it can be packed with its weights, as one float for each channel."""
+        by_channel = tensor.size == self.channels and tensor.shape[-1:] == (self.channels,)
+        return not self.quantized and tensor.constant and tensor.dtype == np.float32 and by_channel
 
     def weights(self) -> np.ndarray:
         """[channels, height, width, depth / groups], as float32, or as int16 with the zero point taken off."""
@@ -100,5 +109,5 @@ class Layer:
         return np.ascontiguousarray(values, np.float32)
 
     def bias(self) -> np.ndarray:
-        tensor, dtype = self.node.optional(self.node.op.bias_input), np.int64 if self.quantized else np.float32
+        tensor, dtype = self.node.op.bias(self.node), np.int64 if self.quantized else np.float32
         return np.zeros(self.channels, dtype) if tensor is None else tensor.value.ravel().astype(dtype)

@@ -9,6 +9,7 @@ import numpy as np
 
 from litejit.delegate.dsl import Type
 from litejit.graph.sizes import ceil_div
+from litejit.ops import Window
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Plain:
     right: int = 0
 
     group: ClassVar[int] = 1
+
+    @classmethod
+    def under(cls, window: Window, type: Type, channels: int) -> Plain:
+        """With the padding that a horizontal window needs."""
+        return cls(type, channels, window.size, window.before, window.after)
 
     @property
     def row(self) -> int:

@@ -12,9 +12,9 @@ from litejit.delegate.context import Context
 from litejit.delegate.isa import Dot, Isa
 from litejit.delegate.kernels import elementwise
 from litejit.delegate.kernels.convolution.depthwise import input_layout
-from litejit.delegate.kernels.convolution.layer import Layer, extent
+from litejit.delegate.kernels.convolution.layer import Layer
 from litejit.delegate.kernels.convolution.layouts import Layout, Plain
-from litejit.delegate.kernels.convolution.output import Output, is_channel_constant
+from litejit.delegate.kernels.convolution.output import Output
 from litejit.delegate.kernels.convolution.rows import Rows, StageStep
 from litejit.delegate.kernels.convolution.steps import DepthwiseStep, GemmStep
 from litejit.delegate.kernels.elementwise.expression import is_scalar
@@ -26,7 +26,7 @@ from litejit.graph.limits import MAX_TENSOR_BYTES
 
 MOST_PADDING = 100  # times the pixels of the input and the output together
 WIDEST_DEPTHWISE = 32  # taps in a row, which are unrolled; wider ones run as a grouped convolution
-LONGEST_TAIL = 8
+LONGEST_TAIL = 8  # elementwise nodes in an output stage, whose code is repeated for each vector of a tile
 LARGEST_WEIGHTS = 2**26  # elements, which keeps offsets into their packed form within 32 bits
 
 
@@ -42,18 +42,19 @@ class Part(NamedTuple):
 
 def refusal(node: Node) -> str | None:
     x, weights, layer = node.input(0), node.input(1), Layer.of(node)
-    staged = layer.batch * extent(layer.vertical) * (extent(layer.horizontal) + layer.horizontal.size)
+    staged = layer.batch * layer.vertical.extent * (layer.horizontal.extent + layer.horizontal.size)
     if staged > MOST_PADDING * (x.size // layer.depth + layer.pixels + 100):
         return "its windows lie mostly in the padding"
-    if staged * (layer.depth + 16) * 4 > MAX_TENSOR_BYTES * layer.batch or weights.size > LARGEST_WEIGHTS:
+    staged_size = staged * (layer.depth + 16) * 4  # at worst floats, with a vector of spare channels
+    if staged_size > MAX_TENSOR_BYTES * layer.batch or weights.size > LARGEST_WEIGHTS:
         return "it is too large for the kernels' offsets"
-    if (
-        layer.padded
-        and not layer.quantized
-        and not remember(weights, "finite", lambda: np.isfinite(weights.value).all())
-    ):
+    if layer.padded and not layer.quantized and not _is_finite(weights):
         return "its weights are not all finite, so padding with zeros would change the result"
     return None
+
+
+def _is_finite(weights: Tensor) -> bool:
+    return remember(weights, "finite", lambda: bool(np.isfinite(weights.value).all()))
 
 
 def _runs_depthwise(layer: Layer) -> bool:
@@ -75,40 +76,37 @@ def absorbs(group: Sequence[Node], node: Node) -> bool:
         inside = {member.output for member in made}
         return [tensor for tensor in reader.inputs if tensor and tensor not in inside and not is_scalar(tensor)]
 
-    def is_row(tensor: Tensor) -> bool:
-        return not layer.quantized and is_channel_constant(tensor, layer.channels)
-
     if isinstance(node.op, ops.Weighted):
         reader = Layer.of(node)
         return (
             _runs_depthwise(reader)
             and layer.groups == 1
             and reader.horizontal.size == layer.horizontal.output >= 4
-            and all(is_row(tensor) for member in tail for tensor in others(member, group))
+            and all(layer.is_parameter(tensor) for member in tail for tensor in others(member, group))
         )
     return (
         len(tail) < LONGEST_TAIL
         and elementwise.refusal(node) is None
         and node.output.shape == result.shape
         and all(_same_kind(tensor, result) for tensor in (node.output, *others(node, group)))
-        and all(tensor.shape == result.shape or is_row(tensor) for tensor in others(node, group))
+        and all(tensor.shape == result.shape or layer.is_parameter(tensor) for tensor in others(node, group))
     )
 
 
 def _same_kind(a: Tensor, b: Tensor) -> bool:
-    return is_8_bit(a) and a.quantization is not None if is_8_bit(b) else a.dtype == b.dtype == np.float32
+    if is_8_bit(b):
+        return is_8_bit(a) and a.quantization is not None
+    return a.dtype == b.dtype == np.float32
 
 
 def lower(parts: Sequence[Part], context: Context) -> list[Step]:
     """The steps of layers that each write their result as the next one reads it."""
     if len(parts) == 1:
         parts = [parts[0]._replace(layer=parts[0].layer.stacked())]
-    first = parts[0].layer
-    source = source_of(first, parts[0].dot, context)
-    steps: list[Step] = [] if source.tensor is first.input else [StageStep(first, source, context)]
+    steps, source = stage(parts[0].layer, parts[0].dot, context)
     for position, (layer, tail, dot, output, gemm) in enumerate(parts, 1):
         if position < len(parts):
-            target = source_of(parts[position].layer, parts[position].dot, context)
+            target = _source_of(parts[position].layer, parts[position].dot, context)
         else:
             target = Rows.of_result(layer, tail, context)
         step = DepthwiseStep if _runs_depthwise(layer) else gemm
@@ -117,14 +115,20 @@ def lower(parts: Sequence[Part], context: Context) -> list[Step]:
     return steps
 
 
-def source_of(layer: Layer, dot: Dot, context: Context) -> Rows:
+def stage(layer: Layer, dot: Dot, context: Context) -> tuple[list[Step], Rows]:
+    """The step, if one is needed, that makes what a layer's kernel reads, and those rows."""
+    source = _source_of(layer, dot, context)
+    return [] if source.tensor is layer.input else [StageStep(layer, source, context)], source
+
+
+def _source_of(layer: Layer, dot: Dot, context: Context) -> Rows:
     """What a layer's kernel reads: its input as it lies, if that will do."""
     window, x = layer.horizontal, layer.input
     if _runs_depthwise(layer):
         return Rows.staged(layer, input_layout(window, layer.depth, dot, context.isa.lanes), context)
-    layout = Plain(dot.inputs, layer.depth, window.size, window.before, window.after)
+    layout = Plain.under(window, dot.inputs, layer.depth)
     # A run that ends inside a dot reads a little past itself, against weights of zero.
-    overruns = layer.depth // layer.groups % dot.depth and context.is_external(x)
+    overruns = layer.group_depth % dot.depth and context.is_external(x)
     if layer.padded or overruns or context.stored(x) is not dot.inputs:
         return Rows.staged(layer, layout, context)
     return Rows(x, layout, layer.vertical.size)

@@ -23,16 +23,12 @@ from litejit.graph import Node, Tensor
 FEW_PIXELS = 4
 DEEP = 160
 
+REQUANTIZING = 3  # instructions for each vector of 8-bit sums, which a tile's own cost already includes
+
 
 def padding_value(tensor: Tensor, context: Context) -> int:
     """What stands for zero among the inputs of a dot instruction."""
     return 0 if tensor.dtype.kind == "f" else zero_point(tensor, context.isa.byte)
-
-
-def is_channel_constant(tensor: Tensor, channels: int) -> bool:
-    return (
-        tensor.constant and tensor.dtype == np.float32 and tensor.size == channels and tensor.shape[-1:] == (channels,)
-    )
 
 
 class Output:
@@ -47,7 +43,7 @@ class Output:
             sums, result = (u8, self._result) if layer.quantized else (f32, f32)
             self._fused = elementwise.fuse(tail, context, layer.node.output, sums, result)
         self._operands = self._fused.operands if self._fused else ()
-        self._rows = [tensor for tensor in self._operands if self._is_row(tensor)]
+        self._rows = [tensor for tensor in self._operands if layer.is_parameter(tensor)]
         self.tensors = tuple(tensor for tensor in self._operands if tensor not in self._rows)
         self._proves = layer.quantized and context.isa.fma and (layer.pixels > FEW_PIXELS or layer.depth < DEEP)
 
@@ -64,14 +60,11 @@ class Output:
             self._clamps = low > -np.inf, high < np.inf
             self._constants = constant(np.array([low, high, 0], np.float32))
 
-    def _is_row(self, tensor: Tensor) -> bool:
-        return not self.layer.quantized and is_channel_constant(tensor, self.layer.channels)
-
     @property
     def cost(self) -> float:
         """Instructions for each vector of sums."""
         fused = self._fused.expression.cost if self._fused else 0
-        return 3 + fused / 4 if self.layer.quantized else sum(self._clamps) + fused + 1
+        return REQUANTIZING + fused / 4 if self.layer.quantized else sum(self._clamps) + fused + 1
 
     def finish(self, packed: Packed) -> Finish:
         operands = tuple(None if t in self._rows else self._context.stored(t) for t in self._operands)
@@ -89,7 +82,7 @@ class Output:
         layer, node = self.layer, self.layer.node
         # Other nodes may read the same weights in other groups, or along another axis.
         form = node.op.channel_axis, layer.depth, layer.groups, self._context.isa, self._bounds, self._proves
-        others = node.optional(node.op.bias_input), layer.input.quantization, node.output.quantization
+        others = node.op.bias(node), layer.input.quantization, node.output.quantization
         return remember(node.input(1), (key, form, *others, *self._rows), pack)
 
     def parameters(self, weights: np.ndarray, channels: np.ndarray) -> list[tuple[int, np.ndarray]]:

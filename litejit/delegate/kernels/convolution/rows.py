@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit.delegate.context import Context
-from litejit.delegate.kernels.convolution.layer import Layer, by_image, extent
+from litejit.delegate.kernels.convolution.layer import Layer, by_image
 from litejit.delegate.kernels.convolution.layouts import Layout, Plain
 from litejit.delegate.kernels.convolution.output import padding_value
 from litejit.delegate.kernels.convolution.staging import Fill, Stage
@@ -30,7 +30,7 @@ class Rows:
     @classmethod
     def staged(cls, reader: Layer, layout: Layout, context: Context) -> Rows:
         """New memory for exactly the rows that a layer's windows pass over."""
-        height = extent(reader.vertical)
+        height = reader.vertical.extent
         tensor = Tensor(reader.input.name, np.dtype(np.uint8), (reader.batch, height, layout.row * layout.type.size))
         return cls(tensor, layout, height, reader.vertical.before, padding_value(reader.input, context))
 

@@ -15,7 +15,7 @@ from litejit.delegate.kernels.convolution.blocks import Packed, pack
 from litejit.delegate.kernels.convolution.depthwise import Depthwise, cover, patterns
 from litejit.delegate.kernels.convolution.gemm import Gemm, Walk
 from litejit.delegate.kernels.convolution.layouts import Interleaved, Plain
-from litejit.delegate.kernels.convolution.output import Output
+from litejit.delegate.kernels.convolution.output import REQUANTIZING, Output
 from litejit.delegate.kernels.convolution.rows import Rows, RowStep
 from litejit.delegate.plan import Address, Call, Locator
 from litejit.graph import Tensor
@@ -57,7 +57,7 @@ class GemmStep(LayerStep):
     def __init__(self, source: Rows, output: Output, target: Rows, dot: Dot, isa: Isa) -> None:
         super().__init__(source, output, target)
         layer, layout, lanes = self.layer, target.layout, isa.lanes
-        width, channels = layer.horizontal.output, layer.channels // layer.groups
+        width, channels = layer.horizontal.output, layer.group_channels
         pixel_size = layer.depth * dot.inputs.size
         line_stride, pixel_stride = layer.vertical.stride * source.row_size, layer.horizontal.stride * pixel_size
         if width == 1:
@@ -87,7 +87,9 @@ class GemmStep(LayerStep):
         )
         self.columns, self.weight_size = self.packed.count, self.packed.size
         self.least_rows = ceil_div(min(CHUNK_PIXELS, max(2 * tile.pixels, self.packed.size // 512)), width)
-        self.cycles = layer.pixels * (layer.groups * tile.cycles + layer.channels / lanes * (output.cost - 3) / 2)
+        self.cycles = layer.pixels * (
+            layer.groups * tile.cycles + layer.channels / lanes * (output.cost - REQUANTIZING) / 2
+        )
         self.label = (
             f"{layer.vertical.kernel}x{layer.horizontal.kernel} gemm, tile {tile.pixels}x{tile.vectors * lanes}"
         )
@@ -97,7 +99,7 @@ class GemmStep(LayerStep):
     def _walk(self, dot: Dot, pixel_size: int) -> Walk:
         """Rows of the window, then runs of inputs that lie together in one row, then dots along a run."""
         layer = self.layer
-        vertical, horizontal, depth = layer.vertical, layer.horizontal, layer.depth // layer.groups
+        vertical, horizontal, depth = layer.vertical, layer.horizontal, layer.group_depth
         loops = [
             (vertical.kernel, vertical.dilation * self.source.row_size),
             (horizontal.kernel, horizontal.dilation * pixel_size),
@@ -115,7 +117,7 @@ class GemmStep(LayerStep):
         words = padded.reshape(len(padded), -1).view(f"V{dot.depth * padded.itemsize}")
         steps = np.ascontiguousarray(words[channels].swapaxes(1, 2)).view(padded.dtype)
         reads = sum(np.ix_(*(np.arange(count) * stride for count, stride in walk)), np.zeros(1, np.int64)).ravel()
-        inputs = channels[:, 0] // (layer.channels // layer.groups) * (layer.depth // layer.groups) * dot.inputs.size
+        inputs = channels[:, 0] // layer.group_channels * layer.group_depth * dot.inputs.size
         return pack(steps, dot, reads, self.output.parameters(weights, channels), inputs, outputs)
 
     def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:

@@ -160,7 +160,7 @@ class PoolStep(NodeStep):
         self._down, self._across = down, across = tuple(map(_trimmed, node.op.windows(node)))
         batch, _, _, channels = node.output.shape
         self.rows, taps = batch * down.output, down.kernel * across.kernel
-        padded = any(window.before or window.after for window in (down, across))
+        padded = down.padded or across.padded
         self._kernel: Pool
         self._own: tuple[Address | int, ...] = ()
         if taps <= UNROLLED_TAPS and across.stride > 1 and (fold.idempotent or not padded):

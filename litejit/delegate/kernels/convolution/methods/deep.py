@@ -16,7 +16,7 @@ from litejit.delegate.context import Context
 from litejit.delegate.kernels.convolution import lowering
 from litejit.delegate.kernels.convolution.layer import Layer, single
 from litejit.delegate.kernels.convolution.lowering import Part
-from litejit.delegate.kernels.convolution.rows import Rows, StageStep
+from litejit.delegate.kernels.convolution.rows import Rows
 from litejit.delegate.kernels.convolution.steps import GemmStep
 from litejit.delegate.memo import remember
 from litejit.delegate.plan import LINE, Address, Locator, Step
@@ -64,11 +64,10 @@ def lower(
     node, y = layer.node, layer.node.output
     layer = replace(layer, batch=1, vertical=single(layer.pixels), horizontal=single(1))
     slices = remember(node.input(1), "slices", lambda: _slices(layer))
-    source = lowering.source_of(layer, choose(layer, tail, context).dot, context)
-    steps: list[Step] = [] if source.tensor is layer.input else [StageStep(layer, source, context)]
+    steps, source = lowering.stage(layer, choose(layer, tail, context).dot, context)
     earlier, skipped = None, 0
     for weights in slices:
-        sums, bias = Tensor(y.name, y.dtype, y.shape), None if earlier else node.optional(2)
+        sums, bias = Tensor(y.name, y.dtype, y.shape), None if earlier else node.op.bias(node)
         after: list[Node] = []
         if weights is slices[-1]:
             add = ops.Add(fused_activation_function=node.op.fused_activation_function)

@@ -25,7 +25,7 @@ COPYING = 4  # and for each vector of the copy, by the byte of its elements
 
 
 def pays(layer: Layer, isa: Isa) -> bool:
-    depth, channels, window = layer.depth // layer.groups, layer.channels // layer.groups, layer.horizontal
+    depth, channels, window = layer.group_depth, layer.group_channels, layer.horizontal
     if layer.groups == 1 or layer.depthwise or layer.input.size * channels > LARGEST:
         return False
     if window.kernel * depth > WIDEST or (depth > 1 and window.dilation > 1):
@@ -41,11 +41,11 @@ def pays(layer: Layer, isa: Isa) -> bool:
 
 def spread(layer: Layer, context: Context) -> tuple[Step, Layer]:
     """The step that makes the copies, and the depthwise layer that reads them."""
-    x, window, depth = layer.input, layer.horizontal, layer.depth // layer.groups
+    x, window, depth = layer.input, layer.horizontal, layer.group_depth
     rows, pixels = layer.batch * layer.vertical.size, x.size // layer.depth
     copies = Tensor(x.name, x.dtype, (rows, window.size * depth, layer.channels), x.quantization)
     source = View.of(x, (pixels, layer.groups, depth, 1)).transpose((0, 2, 1, 3))
-    target = View.of(copies, (pixels, depth, layer.groups, layer.channels // layer.groups))
+    target = View.of(copies, (pixels, depth, layer.groups, layer.group_channels))
     size, kernel, stride, dilation, before, output = window
     widened = Window(size * depth, kernel * depth, stride * depth, dilation, before * depth, output)
     depthwise = replace(layer.reading(copies), horizontal=widened, depth=layer.channels, groups=layer.channels)

@@ -20,7 +20,7 @@ from litejit.ops.stored import Bounds
 
 def pays(layer: Layer) -> bool:
     """An odd depth, which every depthwise layer has, would pair a weight of zero with an input that may be NaN."""
-    return not layer.quantized and layer.depth // layer.groups % 2 == 0
+    return not layer.quantized and layer.group_depth % 2 == 0
 
 
 class _BfloatLayer(Layer):

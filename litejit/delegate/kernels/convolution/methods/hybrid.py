@@ -75,7 +75,7 @@ def _pad(layer: Layer, context: Context) -> tuple[Step, Layer]:
         for window in (layer.vertical, layer.horizontal)
     )
     padded = Tensor(layer.input.name, f32.dtype, (layer.batch, vertical.size, horizontal.size, layer.depth))
-    layout = Plain(f32, layer.depth, layer.horizontal.size, layer.horizontal.before, layer.horizontal.after)
+    layout = Plain.under(layer.horizontal, f32, layer.depth)
     step = StageStep(layer, Rows(padded, layout, vertical.size, layer.vertical.before), context)
     return step, replace(layer.reading(padded), vertical=vertical, horizontal=horizontal)
 

@@ -60,7 +60,7 @@ class LateLayer(Layer):
         return np.zeros((self.channels, self.vertical.kernel, self.horizontal.kernel, self.depth), self.input.dtype)
 
     def bias(self) -> np.ndarray:
-        tensor = self.node.optional(self.node.op.bias_input)
+        tensor = self.node.op.bias(self.node)
         return super().bias() if tensor and tensor.constant else np.zeros(self.channels, np.float32)
 
 
@@ -151,7 +151,7 @@ def multiply(layer: Layer, x: Tensor, weights: View, context: Context) -> list[S
     """The steps of a `LateLayer` whose operands are widened, with `weights` as [..., channels, the rest]."""
     node, coarse = layer.node, None
     steps: list[Step] = []
-    bias = node.optional(node.op.bias_input)
+    bias = node.op.bias(node)
     bias = None if bias is None or bias.constant else bias
     if x.dtype == np.float32:
         steps, bias = widen(bias, node, context) if bias else (steps, bias)

@@ -60,7 +60,7 @@ def _shared(window: Window, merges: bool) -> Iterator[tuple[_Phases, list[_Phase
 
 def _operands(node: Node, rows: _Phases, columns: _Phases) -> tuple[Tensor, Tensor | None]:
     """The weights and the bias of the convolution whose channels are these phases."""
-    weights, bias = node.input(1), node.optional(node.op.bias_input)
+    weights, bias = node.input(1), node.op.bias(node)
     copies, quant = len(rows.phases) * len(columns.phases), weights.quantization
     down, across = (
         np.add.outer(part.phases, np.arange(part.taps)[::-1] * stride)
@@ -83,7 +83,7 @@ def _convolution(node: Node, x: Tensor, operands: tuple[Tensor, Tensor | None], 
 
 def _untouched(node: Node) -> Tensor:
     """The output of a pixel that no tap reaches."""
-    x, weights, bias = node.input(node.op.data_input), node.input(1), node.optional(node.op.bias_input)
+    x, weights, bias = node.input(node.op.data_input), node.input(1), node.op.bias(node)
     pixel, tap = replace(x, shape=(1, 1, 1, 1)), replace(weights, shape=(weights.shape[0], 1, 1, 1))
     zeros = [np.full(t.shape, t.quant.zero_point if t.dtype.kind != "f" else 0, t.dtype) for t in (pixel, tap)]
     alone = _convolution(node, pixel, (tap, bias), (single(1), single(1)))
@@ -94,7 +94,7 @@ def _pieces(node: Node) -> Iterator[tuple[Node | None, list[Move]]]:
     """Each convolution, with the moves of its result into the output."""
     x, y, windows = node.input(node.op.data_input), node.output, node.op.windows(node)
     sides = [_shared(window, y.shape[3] < FEW_CHANNELS) for window in windows]
-    made = remember(node.input(1), ("phases", node.optional(node.op.bias_input), node.op), dict)
+    made = remember(node.input(1), ("phases", node.op.bias(node), node.op), dict)
     for (rows, kept_rows), (columns, kept_columns) in product(*sides):
         kept = list(product(kept_rows, kept_columns))
         if not (rows.taps and columns.taps):
@@ -129,7 +129,7 @@ def _target(y: Tensor, windows: Sequence[Window], kept: Sequence[_Phases]) -> Vi
 
 
 def _refusal(node: Node) -> str | None:
-    if not all(tensor is None or tensor.constant for tensor in (node.input(1), node.optional(node.op.bias_input))):
+    if not all(tensor is None or tensor.constant for tensor in (node.input(1), node.op.bias(node))):
         return "its weights or bias are known only at run time"
     if node.op.hybrid(node):
         return "its weights are quantized but its input is not"

@@ -87,7 +87,7 @@ def requantization(node: Node, input_zero: int, context: Context, coarse: Tensor
     stored_zero = zero_point(y, context.stored(y))
 
     def rows(weights: np.ndarray) -> list[np.ndarray]:
-        bias = node.optional(node.op.bias_input)
+        bias = node.op.bias(node)
         start = bias.value.ravel().astype(np.int64) if bias and bias.constant else np.zeros(1, np.int64)
         start = start - input_zero * weights.sum(1, dtype=np.int64)
         limits = np.array([*(bound - y.quant.zero_point for bound in node.op.bounds(node)), stored_zero])

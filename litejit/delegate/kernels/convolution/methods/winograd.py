@@ -46,7 +46,8 @@ def _tile_count(window: Window) -> int:
 def pays(layer: Layer, isa: Isa) -> bool:
     """The batch has no part in this, so that an image gives the same result in any batch."""
     windows, pairs = (layer.vertical, layer.horizontal), layer.depth * layer.channels
-    if layer.quantized or layer.groups > 1 or any(window[1:4] != (TAPS, 1, 1) for window in windows):
+    fits = all((window.kernel, window.stride, window.dilation) == (TAPS, 1, 1) for window in windows)
+    if layer.quantized or layer.groups > 1 or not fits:
         return False
     if min(layer.depth, layer.channels) < isa.lanes or TAPS * TAPS * pairs > LARGEST_WEIGHTS:
         return False
@@ -153,9 +154,7 @@ def lower(layer: Layer, tail: Sequence[Node], context: Context) -> list[Step]:
         for window in (layer.vertical, layer.horizontal)
     )
     patches = replace(layer, vertical=vertical, horizontal=horizontal)
-    padded = Rows.staged(
-        patches, Plain(f32, layer.depth, horizontal.size, horizontal.before, horizontal.after), context
-    )
+    padded = Rows.staged(patches, Plain.under(horizontal, f32, layer.depth), context)
     gemm = _multiply(layer, patches.pixels, context)
     output = Output(layer, tail, Rows.of_result(layer, tail, context).layout, context)
     return [
