@@ -60,6 +60,7 @@ def store(key: str, entry: Entry) -> None:
         return
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Not `write_atomically`: an entry must be private, and its checksum makes syncing needless.
         # A draft has an entry's suffix, so that one left by a killed process is evicted like any other.
         descriptor, draft = tempfile.mkstemp(_SUFFIX, "draft-", path.parent)
         try:

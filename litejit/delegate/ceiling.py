@@ -29,7 +29,7 @@ def measure(isa: Isa, integer: bool) -> float:
 def _loop(isa: Isa, dot: Dot) -> Function:
     k = Function("ceiling")
     memory, size = k.parameters[0], isa.vector_size
-    memory += -memory.address & size - 1
+    memory += -memory.address & (size - 1)  # on to a whole vector
     places = [memory + index * size for index in range(_INPUTS * _WEIGHTS)]
     sums = [Var(place.load(dot.accumulator, isa.lanes)) for place in places]
     with k.loop(_ROUNDS) as round_:

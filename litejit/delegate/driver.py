@@ -26,7 +26,7 @@ from litejit.delegate.plan import LINE
 Number = TypeVar("Number", int, Vec)
 
 RUN, SERVE, _WORK = "litejit_run", "litejit_serve", "litejit_work"
-REGION_BITS = 20
+REGION_BITS = 20  # room for a region for each tensor that a file may have
 MAX_ARGUMENTS = 64
 MAX_THREADS = 64
 
@@ -38,6 +38,7 @@ Pool = IntEnum("Pool", "COUNT WAIT POST YIELD WORKERS", start=0)  # three functi
 Worker = IntEnum("Worker", "STATE SIGNAL POOL", start=0)
 
 # A worker's state is one of these, the address of a job that it is offered, or that address + 1 while it helps.
+# Only an exported pool retires its workers; the process's own last until it exits.
 IDLE, ASLEEP, RETIRED = 0, 2, 4
 
 # The arena begins with the job. Words that threads write while it runs each have a cache line of their own.

@@ -49,11 +49,12 @@ class Frame:
     run: Callable[[], int]
 
     def __init__(self, executable: Executable, arrays: Sequence[np.ndarray], arena: np.ndarray) -> None:
-        self._program, self._arena = executable.program, arena
+        self._program = executable.program
         self._io = (ctypes.c_uint64 * (Io.TENSORS + len(self._program.io_sizes)))()
         addresses = executable.model.ctypes.data, arena.ctypes.data, ctypes.addressof(self._io), pool.ADDRESS
         self.run = partial(executable.entry, *map(ctypes.c_void_p.from_param, addresses))
         self._arrays: list[np.ndarray] = []
+        # The call holds only addresses, and may outlive the frame.
         self.run.memory = executable, arena, self._io, self._arrays  # type: ignore[attr-defined]
         self.bind(arrays)
 

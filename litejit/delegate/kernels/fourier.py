@@ -10,7 +10,7 @@ import numpy as np
 
 from litejit import ops
 from litejit.delegate.context import Context
-from litejit.delegate.dsl import Function, Ptr, Vec, f32, fma, i32, maximum, minimum
+from litejit.delegate.dsl import Function, Ptr, Vec, f32, fma, i32, maximum
 from litejit.delegate.isa import Isa
 from litejit.delegate.kernels.loops import tiles
 from litejit.delegate.kernels.rules import lowers
@@ -120,7 +120,8 @@ class Magnitude(Kernel):
 
 def _hypotenuse(a: Vec, b: Vec) -> Vec:
     """Both sides are first scaled by a power of two that keeps their squares in range."""
-    bits = minimum(maximum(maximum(a, b).view(i32) & 0x7F800000, 1 << 23), 253 << 23)
+    # The larger one's exponent, held to where both that power and its inverse are normal floats.
+    bits = (maximum(a, b).view(i32) & 0x7F800000).clamp(1 << 23, 253 << 23)
     inverse = ((254 << 23) - bits).view(f32)
     x, y = a * inverse, b * inverse
     return (a.equals(np.inf) | b.equals(np.inf)).select(a.like(np.inf), fma(x, x, y * y).apply("sqrt") * bits.view(f32))

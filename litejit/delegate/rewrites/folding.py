@@ -102,10 +102,9 @@ class _Fold:
         def make() -> tuple[Tensor, Tensor]:
             along = [-1 if axis == node.op.channel_axis else 1 for axis in range(len(weights.shape))]
             with np.errstate(all="ignore"):
-                scaled = (
-                    weights if (factor == 1).all() else _tensor(weights.name, weights.value * factor.reshape(along))
-                )
-                return scaled, _tensor(owner.name, offset)
+                if (factor == 1).all():
+                    return weights, _tensor(owner.name, offset)
+                return _tensor(weights.name, weights.value * factor.reshape(along)), _tensor(owner.name, offset)
 
         inputs = [node.optional(position) for position in range(node.op.bias_input + 1)]
         key = "folded", weights, node.op.channel_axis, factor.tobytes(), offset.tobytes()

@@ -87,14 +87,15 @@ def _pads_an_image(node: Node) -> bool:
     if type(node.op) is not ops.Pad or node.optional(2) is not None or node.input().variable:
         return False
     x, y = node.input(), node.output
-    return len(x.shape) == 4 and x.shape[::3] == y.shape[::3] and scale_of(x) == scale_of(y)
+    only_pixels = len(x.shape) == 4 and (x.shape[0], x.shape[3]) == (y.shape[0], y.shape[3])
+    return only_pixels and scale_of(x) == scale_of(y)
 
 
 def _fold(pad: Node, node: Node) -> Node:
-    x, before = pad.input(), pad.input(1).value.reshape(4, 2)[1:3, 0].tolist()
+    x, borders = pad.input(), pad.op.paddings(pad)
     windows = (
         window._replace(size=size, before=window.before + extra)
-        for window, size, extra in zip(node.op.windows(node), x.shape[1:3], before, strict=True)
+        for window, size, (extra, _) in zip(node.op.windows(node), x.shape[1:3], borders[1:3], strict=True)
     )
     op = _with_windows(node.op, windows)
     return replace(node, op=op, inputs=(x, *node.inputs[1:]), absorbed=(*pad.absorbed, pad, *node.absorbed))

@@ -100,9 +100,8 @@ class Writer:
                 if isinstance(type, PerPixel) and operand:
                     values.append((operand + (offset // layout.channels + cell.pixel) * type.stride).load(f32))
                 elif isinstance(type, Type) and operand:
-                    values.append(
-                        (operand + offset * type.size + cell.offset * type.size).load(type, lanes, cell.count)
-                    )
+                    place = operand + offset * type.size + cell.offset * type.size
+                    values.append(place.load(type, lanes, cell.count))
                 else:
                     values.append(self._parameter(block, row, cell.vector, f32))
             return self.isa.convert(self._apply(values), layout.type)

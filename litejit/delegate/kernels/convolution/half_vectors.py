@@ -6,6 +6,7 @@ are added when the tile is done.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -25,7 +26,9 @@ class HalvedDot(Dot):
     halves: int = 1
 
     def registers(self, pixels: int, vectors: int, steps: int) -> int:
-        return super().registers(pixels, self.halves, steps) if vectors == ceil_div(self.halves, 2) else 1 << 16
+        if vectors != ceil_div(self.halves, 2):
+            return sys.maxsize  # which rules out a tile of only some of the channels
+        return super().registers(pixels, self.halves, steps)
 
     def step_cycles(self, pixels: int, vectors: int) -> float:
         return super().step_cycles(pixels, self.halves)

@@ -75,9 +75,8 @@ class Layout:
         while start < elements.stop:
             for axis, size in enumerate(self.sizes):
                 block = math.prod(self.sizes[axis + 1 :])
-                if start % block == 0 and (
-                    count := min((elements.stop - start) // block, size - start // block % size)
-                ):
+                count = min((elements.stop - start) // block, size - start // block % size)
+                if count and start % block == 0:
                     yield start, (count, *self.sizes[axis + 1 :])
                     start += count * block
                     break

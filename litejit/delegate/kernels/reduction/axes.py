@@ -113,7 +113,7 @@ def _walk(source: Tensor, shape: Shape, folded: Sequence[int], target_size: int)
 
 def _missing_fold(node: Node) -> str | None:
     dtype = node.input().dtype
-    missing = {"MEAN": INDICES, "REDUCE_PROD": QUANTIZED}.get(node.op.name, ())
+    missing = {ops.Mean: INDICES, ops.ReduceProd: QUANTIZED}.get(type(node.op), ())
     return f"{node.op.name} has no kernel for {dtype}" if dtype in missing else None
 
 

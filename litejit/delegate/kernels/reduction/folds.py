@@ -241,6 +241,10 @@ class Position(Fold):
     def _index_bits(self) -> int:
         return self.key.bits - (32 if self.source.floating else self.source.bits)
 
+    @property
+    def _index_mask(self) -> int:
+        return (1 << self._index_bits) - 1
+
     def combine(self, a: Vec, b: Vec) -> Vec:
         return maximum(a, b)
 
@@ -260,10 +264,10 @@ class Position(Fold):
         else:
             rank = value.to(self.key) - (0 if value.type.signed else 128)
             rank = rank if self.greatest else ~rank
-        return rank << self._index_bits | index.to(self.key) ^ ((1 << self._index_bits) - 1)
+        return rank << self._index_bits | (index.to(self.key) ^ self._index_mask)
 
     def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
         return self.index(total).to(self.target)
 
     def index(self, key: Vec) -> Vec:
-        return ~key & ((1 << self._index_bits) - 1)
+        return ~key & self._index_mask

@@ -183,9 +183,8 @@ class ByteL2(Normalize):
         def centred(index: Vec, lanes: int) -> Vec:
             return row.load(index, lanes).to(i32) - parameters.load(i32)
 
-        mantissa, exponent = (
-            part.to(i32) for part in inverse_sqrt(row.total(lambda *at: _square(centred(*at)), self.lanes))
-        )
+        squares = row.total(lambda *at: _square(centred(*at)), self.lanes)
+        mantissa, exponent = (part.to(i32) for part in inverse_sqrt(squares))
         early = 7 * self.unsigned
 
         def results(index: Vec) -> Vec:
@@ -238,7 +237,6 @@ def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:
         logarithm = isinstance(op, ops.LogSoftmax)
         return FloatSoftmax(*layout, logarithm), np.array(1 if logarithm else op.beta, np.float32)
     if x.dtype == INT16:
-        return WideSoftmax(source, target, 1, False), np.hstack([*op.multiplier(node), *int16_tables()]).astype(
-            np.int32
-        )
+        parameters = np.hstack([*op.multiplier(node), *int16_tables()]).astype(np.int32)
+        return WideSoftmax(source, target, lanes=1, short=False), parameters
     return ByteSoftmax(*layout), remember(x.quant, op, lambda: op.exponentials(node)[::-1].astype(np.int32))

@@ -29,7 +29,7 @@ UNROLLED_TAPS = 9
 RowBody = Callable[[Ptr, Vec, Ptr], None]  # takes the first input row of the window, their number, and the output row
 
 
-class _Slide:
+class _WindowArguments:
     """A `Window` among the kernel's arguments."""
 
     def __init__(self, k: Function) -> None:
@@ -53,7 +53,7 @@ class Pool(Kernel):
     def emit(self, k: Function, isa: Isa) -> None:
         fold, source, target = self.fold, k.pointer(), k.pointer()
         parameters, first_row, stop_row, channels = fold.parameters(k.pointer()), k.integer(), k.integer(), k.integer()
-        down, across = _Slide(k), _Slide(k)
+        down, across = _WindowArguments(k), _WindowArguments(k)
         pitch, output_pitch = across.size * channels * fold.source.size, across.output * channels * fold.target.size
         body = self.prepare(k, isa, parameters, across, channels, pitch)
         with k.loop(stop_row, first_row) as row:
@@ -62,7 +62,7 @@ class Pool(Kernel):
 
     @abstractmethod
     def prepare(
-        self, k: Function, isa: Isa, parameters: list[Vec], across: _Slide, channels: Vec, pitch: Vec
+        self, k: Function, isa: Isa, parameters: list[Vec], across: _WindowArguments, channels: Vec, pitch: Vec
     ) -> RowBody:
         """Take any arguments of its own, and give what computes one row of the output."""
 
@@ -77,7 +77,7 @@ class DirectPool(Pool):
     padded: bool  # taps outside the image then meet the nearest value inside again
 
     def prepare(
-        self, k: Function, isa: Isa, parameters: list[Vec], across: _Slide, channels: Vec, pitch: Vec
+        self, k: Function, isa: Isa, parameters: list[Vec], across: _WindowArguments, channels: Vec, pitch: Vec
     ) -> RowBody:
         fold, lanes, size = self.fold, self.fold.lanes(isa, self.channels), self.fold.source.size
         block, empty = min(self.channels, 2 * lanes), k.constant(fold.partial, fold.identity, lanes)
@@ -112,7 +112,7 @@ class SeparablePool(Pool):
     blocks: tuple[int, int]  # values taken at once, in each of the two passes
 
     def prepare(
-        self, k: Function, isa: Isa, parameters: list[Vec], across: _Slide, channels: Vec, pitch: Vec
+        self, k: Function, isa: Isa, parameters: list[Vec], across: _WindowArguments, channels: Vec, pitch: Vec
     ) -> RowBody:
         fold, size = self.fold, self.line.size
         line, shares, runs, length = k.pointer(), k.pointer(), k.integer(), k.integer()
@@ -175,15 +175,17 @@ class PoolStep(NodeStep):
         runs, length = (1, across.output * channels) if across.stride == 1 else (across.output, channels)
         line = fold.partial if self._down.kernel * across.kernel <= folds.CHUNK else fold.total
         self.scratch = (Tensor("line", line.dtype, (across.before + across.size + across.after, channels)),)
-        shares = (
-            np.repeat(1 / across.counts(), channels).astype(fold.real.dtype) if not fold.idempotent else np.zeros(1)
-        )
+        shares = np.zeros(1) if fold.idempotent else np.repeat(1 / across.counts(), channels).astype(fold.real.dtype)
         self._own = constant(shares), runs, length
         return SeparablePool(fold, line, (fold.block(isa, across.size * channels), fold.block(isa, length)))
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         places = at(self.node.input()), at(self.outputs[0]), self._parameters
-        sizes = self.node.input().shape[3], *_Slide.arguments(self._down), *_Slide.arguments(self._across)
+        sizes = (
+            self.node.input().shape[3],
+            *_WindowArguments.arguments(self._down),
+            *_WindowArguments.arguments(self._across),
+        )
         yield Call(self._kernel, (*places, rows.start, rows.stop, *sizes, *map(at, self.scratch), *self._own))
 
     def needs(self, tensor: Tensor, rows: range) -> range:

@@ -30,6 +30,7 @@ from litejit.graph import Node
 
 
 def _is_late(node: Node) -> bool:
+    """Whether its weights or bias are known only at run time."""
     return not all(tensor is None or tensor.constant for tensor in node.inputs[1:])
 
 
@@ -40,8 +41,11 @@ def _is_wide(node: Node) -> bool:
 def refusal(node: Node) -> str | None:
     if _is_late(node):
         return late.refusal(node) or lowering.refusal(node)
-    own = hybrid.refusal if node.op.hybrid(node) else wide.refusal if _is_wide(node) else None
-    return lowering.refusal(node) or (own(node) if own else None)
+    if node.op.hybrid(node):
+        return lowering.refusal(node) or hybrid.refusal(node)
+    if _is_wide(node):
+        return lowering.refusal(node) or wide.refusal(node)
+    return lowering.refusal(node)
 
 
 def _absorbs(group: Sequence[Node], node: Node) -> bool:

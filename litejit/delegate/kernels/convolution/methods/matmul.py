@@ -61,6 +61,7 @@ def _refusal(node: Node) -> str | None:
         return "it gives its sums unscaled"
     if weights.dtype == np.int16 and weights.quant.zero_point:
         return "its int16 operand has a zero point"
+    # At worst, packing adds a block of spare channels, and a few rows of parameters and of spare depth.
     packed = matrices * (weights.shape[0] + 128) * (weights.shape[1] + 8)
     if matrices > MOST_MATRICES or 4 * max(x.size, packed) > MAX_TENSOR_BYTES:
         return "it has too many matrices"

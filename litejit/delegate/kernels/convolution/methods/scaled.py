@@ -45,9 +45,8 @@ class Scaling:
 
     formula: Formula
     count: int
-    rows: Callable[
-        [np.ndarray], Sequence[np.ndarray]
-    ]  # from each channel's weights: where the sums start, then the formula's
+    # From each channel's weights, the row where the sums start and then the formula's rows.
+    rows: Callable[[np.ndarray], Sequence[np.ndarray]]
     operand: Operand | None = None
 
     def output(self, layer: Layer, tail: Sequence[Node], layout: Layout, context: Context) -> Output:

@@ -70,9 +70,9 @@ def _operands(node: Node, rows: _Phases, columns: _Phases) -> tuple[Tensor, Tens
     values = np.moveaxis(values, 0, 2).reshape(-1, rows.taps, columns.taps, weights.shape[3])
     if quant and quant.per_channel:
         quant = Quantization.of(np.tile(quant.scales, copies))
-    return Tensor(weights.name, weights.dtype, values.shape, quant, values), bias and Tensor(
-        bias.name, bias.dtype, (copies * bias.size,), data=np.tile(bias.value.ravel(), copies)
-    )
+    if bias:
+        bias = Tensor(bias.name, bias.dtype, (copies * bias.size,), data=np.tile(bias.value.ravel(), copies))
+    return Tensor(weights.name, weights.dtype, values.shape, quant, values), bias
 
 
 def _convolution(node: Node, x: Tensor, operands: tuple[Tensor, Tensor | None], windows: tuple[Window, ...]) -> Node:

@@ -24,8 +24,8 @@ from litejit.graph import Node, Quantization, Tensor
 from litejit.ops.fixed_point import narrow
 
 # Limits on the sum of the magnitudes of one channel's weights.
-ONE_PASS = 2**31 // 2**15
-TWO_PASSES = 2**31 // 2**8
+ONE_PASS = 2**31 // 2**15  # the sums of whole inputs fit in 32 bits
+TWO_PASSES = 2**31 // 2**8  # those of the inputs' high bytes do, and so does what they miss
 
 
 class WideLayer(IntegerLayer):
@@ -98,11 +98,9 @@ def requantization(node: Node, input_zero: int, context: Context, coarse: Tensor
         offset = start * mantissa + (np.int64(1) << (bits - 1))
         return [np.zeros_like(start), *limits, mantissa, bits, offset, offset >> 32]
 
-    return (
-        Scaling(RequantizeWide(), 7, rows, Operand(coarse) if coarse else None)
-        if wide
-        else Scaling(Requantize(), 5, rows)
-    )
+    if wide:
+        return Scaling(RequantizeWide(), 7, rows, Operand(coarse) if coarse else None)
+    return Scaling(Requantize(), 5, rows)
 
 
 @dataclass(frozen=True)

@@ -70,9 +70,8 @@ class Patches(Kernel):
         with k.loop(count) as row, k.loop(across) as tile, tiles(k, pixel, isa.vector_size) as channel:
             patch = source + ((row * line + tile * pixel) * TILE + channel)
             places = target + ((row * across + tile) * self.stride + channel)
-            for y, values in enumerate(
-                _both_ways(_forward, lambda y, x: (patch + y * line + x * pixel).load(f32, isa.lanes))
-            ):
+            rows = _both_ways(_forward, lambda y, x: (patch + y * line + x * pixel).load(f32, isa.lanes))
+            for y, values in enumerate(rows):
                 for x, value in enumerate(values):
                     (places + (y * PATCH + x) * pixel).store(value)
 
@@ -110,7 +109,8 @@ class Tiles(Kernel):
                 values = [value for outputs in rows for value in outputs[:width]]
                 for (sum_,), value in zip(sums, values, strict=True):
                     sum_.value = value
-                with k.when((reduce(operator.add, values).reduce(operator.add) * 0).differs(0)):
+                total = reduce(operator.add, values).reduce(operator.add)
+                with k.when((total * 0).differs(0)):  # it is not finite
                     patch = source + (row * self.source.row + column * self.source.channels) * (4 * TILE)
                     self._sum_directly(patch, block, bias, sums, width)
                 offset = (row * layout.row + column * layout.channels) * TILE + block.output
