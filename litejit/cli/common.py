@@ -20,6 +20,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+signature_option = click.option("--signature", metavar="KEY", help="The entry point, where the model has several.")
+precision_option = click.option(
+    "--precision", type=click.Choice(PRECISIONS), default="float32", help="Of float arithmetic."
+)
+
+
 def model_source(text: str) -> str | bytes:
     """A path as it is, or the file of the built-in model of that name."""
     if os.path.exists(text) or not text.startswith("mobilenet") or text.endswith(".tflite"):
@@ -32,9 +38,9 @@ def model_source(text: str) -> str | bytes:
 def engine_options(function: Function) -> Function:
     """The options that a command hands on to `litejit.load`."""
     for option in (
-        click.option("--signature", metavar="KEY", help="The entry point, where the model has several."),
+        signature_option,
         click.option("--isa", metavar="NAME", help="The instruction set, in place of this CPU's best."),
-        click.option("--precision", type=click.Choice(PRECISIONS), default="float32", help="Of float arithmetic."),
+        precision_option,
         click.option("--threads", "--num_threads", type=int, default=1, help="1 by default; -1 for every core."),
     ):
         function = option(function)

@@ -7,11 +7,10 @@ from typing import Any
 
 import click
 
-from litejit.cli.common import model_source, parse_shapes, printable
+from litejit.cli.common import model_source, parse_shapes, precision_option, printable, signature_option
 from litejit.delegate.export.targets import SYSTEMS
 from litejit.graph import Shape
 from litejit.runtime.export import export
-from litejit.runtime.options import PRECISIONS
 
 
 @click.command()
@@ -20,9 +19,9 @@ from litejit.runtime.options import PRECISIONS
 @click.option("--target", metavar="TRIPLE", help=f"{', '.join(SYSTEMS)}; by default this machine.")
 @click.option("--isa", metavar="NAME", help="The instruction set; by default this CPU's, or a target's most common.")
 @click.option("--threads", type=int, default=1, help="How many threads to divide the work for; 1 by default.")
-@click.option("--precision", type=click.Choice(PRECISIONS), default="float32", help="Of float arithmetic.")
+@precision_option
 @click.option("--shapes", callback=parse_shapes, metavar="1,96,96,3[:...]", help="The inputs', if not the file's.")
-@click.option("--signature", metavar="KEY", help="The entry point, where the model has several.")
+@signature_option
 @click.option("--name", help="The start of each C name; by default the output's.")
 def command(model: str, output: str | None, shapes: list[Shape], **options: Any) -> None:
     """Compile MODEL into an object file and a C header, which need neither Python nor LLVM to run."""

@@ -38,8 +38,13 @@ def from_files(
     return [as_input(value, tensor) for value, tensor in zip(values, model.inputs, strict=True)]
 
 
+def shapes_of(model: Model, given: Sequence[Shape]) -> list[Shape]:
+    """One for each input: those given, or else the file's."""
+    return in_order(model.input_names, given or [tensor.shape for tensor in model.inputs], {})
+
+
 def at_random(model: Model, shapes: Sequence[Shape] = (), seed: int = 0) -> list[np.ndarray]:
-    shapes = in_order(model.input_names, shapes or [tensor.shape for tensor in model.inputs], {})
+    shapes = shapes_of(model, shapes)
     return [random_input(tensor, shape, seed=seed) for tensor, shape in zip(model.inputs, shapes, strict=True)]
 
 

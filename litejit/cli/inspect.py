@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from litejit.cli.common import console, engine_options, model_source, parse_shapes, printable, table
+from litejit.cli.inputs import shapes_of
 from litejit.graph import Graph, Shape, Tensor
-from litejit.runtime.arguments import in_order
 from litejit.runtime.model import Model, load
 from litejit.runtime.plan import Compiled, Plan
 from litejit.runtime.profile import fused, plan_steps, ranges
@@ -25,7 +25,7 @@ from litejit.runtime.profile import fused, plan_steps, ranges
 def command(name: str, shapes: list[Shape], asm: bool, step: int | None, **options: Any) -> None:
     """Show MODEL's inputs and outputs, the steps of each compiled partition, and why any node was left out of them."""
     model = load(model_source(name), **options)
-    shapes = in_order(model.input_names, shapes or [tensor.shape for tensor in model.inputs], {})
+    shapes = shapes_of(model, shapes)
     plan, rows = model.engine.plan(model.graph_index, shapes)
     if asm or step is not None:
         _print_assembly(model, plan, shapes, step)
@@ -68,7 +68,7 @@ def _print_stages(plan: Plan) -> None:
 
 
 def _print_summary(model: Model, plan: Plan, rows: int) -> None:
-    programs = [stage.program for stage in plan.stages if isinstance(stage, Compiled)]
+    programs = [stage.program for stage in plan.compiled]
     counts = Counter(node.op.name for node in model.module.graphs[model.graph_index].nodes)
     facts = {
         "signatures": ", ".join(model.module.signatures) or "none",

@@ -57,9 +57,10 @@ def check(model: Model, arrays: Sequence[np.ndarray], for_tflite: str | bytes | 
     if parting := verifier.first_parting(expected):
         raise RuntimeError(printable(f"litejit and {other} part at {parting}"))
     loose = [tolerance for tensor in verifier.tensors if (tolerance := verifier.tolerances[tensor])]
-    exact = f"{len(verifier.tensors) - len(loose)} tensors bit for bit"
-    close = f"{len(loose)} tensors within {max(loose, default=0):g} of their largest value"
-    counts = [exact] * (len(loose) < len(verifier.tensors) or not loose) + [close] * bool(loose)
+    exact = len(verifier.tensors) - len(loose)
+    counts = [f"{exact} tensors bit for bit"] if exact or not loose else []
+    if loose:
+        counts.append(f"{len(loose)} tensors within {max(loose):g} of their largest value")
     return f"litejit agrees with {other}: {', and '.join(counts)}"
 
 

@@ -16,7 +16,7 @@ from litejit.delegate.driver import REGION_BITS, Header, Region
 from litejit.delegate.plan import LINE, Address, Buffer, Call, Kernel, Step, constant
 from litejit.delegate.prefetch import with_prefetching
 from litejit.graph import Tensor
-from litejit.graph.limits import MAX_ARENA_BYTES
+from litejit.graph.limits import check_arena
 from litejit.graph.sizes import round_up
 
 Task = list[tuple[Step, Call]]
@@ -40,8 +40,7 @@ class Schedule:
         regions = round_up(driver.regions_size(len(io)), LINE)
         scratch_size = max((task.place(regions) for task in tasks), default=regions)
         self.arena_size = scratch + self.threads * scratch_size
-        if self.arena_size > MAX_ARENA_BYTES:
-            raise ValueError(f"the model needs {self.arena_size:,} bytes to work in; the limit is {MAX_ARENA_BYTES:,}")
+        check_arena(self.arena_size)
 
         phases = _join_serial([task.calls for task in tasks])
         self.weights, self._offsets = _gather_constants(phases)

@@ -16,6 +16,13 @@ MAX_UNPACKED_BYTES = 2**30  # the dense form of a file's sparse and 4-bit consta
 MAX_ATTACHED_BYTES = 2**28  # the label files and vocabularies packed in a file
 
 
+def check_arena(size: int) -> None:
+    if size > MAX_ARENA_BYTES:
+        raise ValueError(
+            f"the model needs an arena of {size:,} bytes at these shapes; the limit is {MAX_ARENA_BYTES:,}"
+        )
+
+
 def check_shape(shape: Shape, dtype: np.dtype, what: str) -> None:
     """Refuse a shape that no tensor may have. `what` names the tensor in the message."""
     if len(shape) > MAX_RANK:

@@ -30,3 +30,8 @@ def share(whole: range, part: int, parts: int) -> range:
 
 def with_size(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def first_long_axis(shape: Shape) -> int:
+    """The first axis whose size is not 1, or 0 if there is none."""
+    return next((axis for axis, size in enumerate(shape) if size != 1), 0)

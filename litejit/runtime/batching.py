@@ -55,9 +55,8 @@ def _stacks(narrow: Graph, wide: Graph) -> bool:
         for position, (a, b) in enumerate(zip(one.inputs, two.inputs, strict=True))
         if a and a.constant and position not in one.op.parameters
     )
-    return all(a.shape and b.shape == (2 * a.shape[0], *a.shape[1:]) for a, b in results) and all(
-        a is b for a, b in constants
-    )
+    doubled = all(a.shape and b.shape == (2 * a.shape[0], *a.shape[1:]) for a, b in results)
+    return doubled and all(a is b for a, b in constants)
 
 
 def _reduces_rows(node: Node) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from litejit.graph import Tensor
-from litejit.runtime.plan import Compiled
 from litejit.runtime.subgraph import Subgraph
 
 Details = dict[str, Any]
@@ -35,10 +34,10 @@ def tensor_details(subgraph: Subgraph, tensor: Tensor) -> Details:
 
 def operators(subgraph: Subgraph) -> list[tuple[str, Sequence[Tensor | None], Sequence[Tensor]]]:
     """The name, inputs and outputs of the file's operators and then, once allocated, of each compiled partition."""
-    stages = subgraph.workspace.plan.stages if subgraph.workspace else ()
+    stages = subgraph.workspace.plan.compiled if subgraph.workspace else ()
     return [
         *((node.op.name, node.inputs, node.outputs) for node in subgraph.graph.nodes),
-        *(("DELEGATE", stage.inputs, stage.outputs) for stage in stages if isinstance(stage, Compiled)),
+        *(("DELEGATE", stage.inputs, stage.outputs) for stage in stages),
     ]
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from litejit.delegate import cache, isa, pool
 from litejit.graph import Graph, Shape
+from litejit.graph.sizes import first_long_axis
 from litejit.runtime.locks import PLANNING
 from litejit.runtime.options import Options
 from litejit.runtime.plan import Plan, Reference, Request, Target
@@ -82,16 +83,8 @@ class Engine:
         if self.target is None or self.source.plans_met < _LASTING_PLANS or len(shapes) != 1:
             return None
         (shape,), declared = shapes, self.declared(graph)
-        axis = next((axis for axis, size in enumerate(shape) if size != 1), 0)
-        rest = shape[axis + 1 :]
-        is_length = (
-            axis and len(shape) == len(declared.inputs[0].shape) and rest == declared.inputs[0].shape[axis + 1 :]
-        )
-        if (
-            not is_length
-            or shape == declared.inputs[0].shape
-            or self.source.plans.get((self.target, Request(graph, (shape,), outputs)))
-        ):
+        axis = _resized_length(declared.inputs[0].shape, shape)
+        if axis is None or self.source.plans.get((self.target, Request(graph, (shape,), outputs))):
             return None
 
         from litejit.runtime.sliding import find_sliding
@@ -157,6 +150,13 @@ def _rows(declared: Sequence[Shape], shapes: Sequence[Shape]) -> int:
     """The batch size, if every input was made for one row and is given the same number. Otherwise 1."""
     alike = all(old[:1] == (1,) and len(old) == len(new) for old, new in zip(declared, shapes, strict=True))
     return shapes[0][0] if alike and len({shape[0] for shape in shapes}) == 1 else 1
+
+
+def _resized_length(declared: Shape, shape: Shape) -> int | None:
+    """The axis of a 1-D input's length, if the shape is new and all after that axis is as the file has it."""
+    axis = first_long_axis(shape)
+    alike = len(shape) == len(declared) and shape[axis + 1 :] == declared[axis + 1 :]
+    return axis if axis and alike and shape != declared else None
 
 
 def _refuse_reference(plan: Plan) -> None:

@@ -78,6 +78,10 @@ class Plan:
         return all(isinstance(stage, Compiled) for stage in self.stages) and not any(y.constant for y in self.outputs)
 
     @property
+    def compiled(self) -> list[Compiled]:
+        return [stage for stage in self.stages if isinstance(stage, Compiled)]
+
+    @property
     def native(self) -> Compiled | None:
         """The only stage, if one native call takes the inputs to the outputs and keeps no state."""
         if len(self.stages) != 1 or not isinstance(stage := self.stages[0], Compiled):

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from litejit.delegate import compiler, isa, partition
 from litejit.delegate.executable import Executable
 from litejit.graph import Graph
+from litejit.graph.limits import check_arena
 from litejit.runtime.plan import Compiled, Plan, Reference, Stage, Target
-from litejit.runtime.shapes import check_arena
 
 
 def make_plan(graph: Graph, declared: Graph, target: Target | None) -> Plan:

@@ -120,7 +120,7 @@ def measure(workspace: Workspace, target: Target | None, runs: int) -> Profile:
         gmacs, gigabytes = (macs / seconds / 1e9, traffic / seconds / 1e9) if seconds else (0.0, 0.0)
         share = gmacs / (_ceiling(target.isa, info.integer) * target.threads) if target and macs else 0.0
         steps.append(Step(info.nodes, info.operators, info.kernel, seconds, macs, gmacs, gigabytes, share))
-    return Profile(tuple(steps), *(target[:2] if target else ("reference", 1)))
+    return Profile(tuple(steps), *((target.isa, target.threads) if target else ("reference", 1)))
 
 
 def plan_steps(plan: Plan) -> Iterator[StepInfo]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from litejit import ops
 from litejit.graph import Graph, Module, Node, Tensor
-from litejit.graph.limits import MAX_ARENA_BYTES
+from litejit.graph.limits import check_arena
 from litejit.runtime.plan import Request
 
 
@@ -28,13 +28,6 @@ def try_specialize(module: Module, request: Request) -> Graph | None:
         return specialize(module, request)
     except ValueError:
         return None
-
-
-def check_arena(size: int) -> None:
-    if size > MAX_ARENA_BYTES:
-        raise ValueError(
-            f"the model needs an arena of {size:,} bytes at these shapes; the limit is {MAX_ARENA_BYTES:,}"
-        )
 
 
 def _widen(graph: Graph, batch: int) -> Graph:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from litejit import ops
 from litejit.graph import Graph, Module, Node, Shape, Tensor
-from litejit.graph.sizes import ceil_div, power_above, with_size
+from litejit.graph.sizes import ceil_div, first_long_axis, power_above, with_size
 from litejit.runtime.plan import Request
 from litejit.runtime.shapes import try_specialize
 
@@ -94,7 +94,7 @@ def _timeline(node: Node, longer: Node, lines: Mapping[Tensor, Timeline], length
     if reach is None:
         return None
     (stride, margin), before, after = reach, node.output.shape, longer.output.shape
-    axis = next((at for at, size in enumerate(after) if size != 1), 0)
+    axis = first_long_axis(after)
     if not before or _PROBE % stride or after != with_size(before, axis, before[axis] + _PROBE // stride):
         return None
     return Timeline(axis, stride, margin, length - before[axis] * stride + stride - 1)

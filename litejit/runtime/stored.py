@@ -37,7 +37,7 @@ def to_entry(plan: Plan, graph: Graph) -> Entry:
         "ends": ends(plan),
         "stages": [describe(stage) for stage in plan.stages],
     }
-    return Entry(layout, [stage.program for stage in plan.stages if isinstance(stage, Compiled)])
+    return Entry(layout, [stage.program for stage in plan.compiled])
 
 
 def from_entry(entry: Entry, specialize: Callable[[], Graph]) -> Plan:

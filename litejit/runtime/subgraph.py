@@ -63,9 +63,7 @@ class Subgraph:
             return
         check_shape(shape, tensor.dtype, f"input {tensor.name!r}")
         signature = tensor.signature or tensor.shape
-        if strict and (
-            len(shape) != len(signature) or any(old not in (-1, new) for old, new in zip(signature, shape, strict=True))
-        ):
+        if strict and not _fits(shape, signature):
             raise RuntimeError(
                 f"a strict resize changes only open dimensions: input {tensor.name!r} is {list(signature)}, "
                 f"and cannot become {list(shape)}"
@@ -242,6 +240,10 @@ class Subgraph:
             f"tensor {index} ({tensor.name!r}) is {buffer.dtype}{list(buffer.shape)}, "
             f"but was given {array.dtype}{list(array.shape)}{hint}"
         )
+
+
+def _fits(shape: Shape, signature: Shape) -> bool:
+    return len(shape) == len(signature) and all(old in (-1, new) for old, new in zip(signature, shape, strict=True))
 
 
 def _bytes(array: np.ndarray) -> memoryview:

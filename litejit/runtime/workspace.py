@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 # Up to this many bytes of inputs and outputs, copying them is quicker than binding the caller's arrays.
 _COPY_LIMIT = 1 << 17
 # Python handles Ctrl-C only between native calls, so a large batch goes in pieces of about a tenth of a second.
-_WORK_PER_CALL = 1 << 32
+_WORK_PER_CALL = 1 << 32  # multiply-adds
+_BYTE_WORK = 8  # and how many of them take about as long as moving a byte
 
 
 class Workspace:
@@ -93,7 +94,7 @@ class _Native(Workspace):
         self._frame = stage.executable.frame(_some_rows(self._buffers, rows, 0))
         self._frame.bind(self._buffers, rows)
         self.copies = sum(buffer.nbytes for buffer in self._buffers) <= _COPY_LIMIT
-        work = sum(step.macs + 8 * step.traffic for step in stage.program.steps)
+        work = sum(step.macs + _BYTE_WORK * step.traffic for step in stage.program.steps)
         self._rows_per_call = max(1, _WORK_PER_CALL // max(work, 1))
 
     def run(self) -> None:
@@ -150,8 +151,7 @@ class _Staged(Workspace):
 
     def __init__(self, plan: Plan, variable: Callable[[Tensor], np.ndarray], context: Context) -> None:
         super().__init__(plan, 1)
-        compiled = [stage for stage in plan.stages if isinstance(stage, Compiled)]
-        fixed = {*plan.inputs, *plan.outputs, *(x for stage in compiled for x in (*stage.inputs, *stage.outputs))}
+        fixed = {*plan.inputs, *plan.outputs, *(x for stage in plan.compiled for x in (*stage.inputs, *stage.outputs))}
         fixed.update(tensor for stage in plan.stages for tensor in stage.inputs if tensor.variable)
         values = {tensor: variable(tensor) if tensor.variable else _buffer(tensor) for tensor in fixed}
         self.inputs, self.outputs = [values[x] for x in plan.inputs], [values[y] for y in plan.outputs]
