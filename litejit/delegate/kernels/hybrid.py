@@ -42,7 +42,7 @@ class QuantizeRows(Kernel):
             steps = minimum(maximum(least, self._load(isa, x, start, count) * inverse), most)
             (y + start * self.target.size).store((maths.round_away(steps) + stored_zero).to(self.target), count)
 
-    def _load(self, isa: Isa, row: Ptr, start: Vec, count: int | Vec | None) -> Vec:
+    def _load(self, isa: Isa, row: Ptr, start: int | Vec, count: int | Vec | None) -> Vec:
         return isa.convert((row + start * self.source.size).load(self.source, isa.lanes, count), f32)
 
     def _extremes(self, isa: Isa, row: Ptr, length: Vec) -> tuple[Vec, Vec, Vec]:

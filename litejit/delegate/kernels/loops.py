@@ -40,16 +40,16 @@ def flatten(axes: Iterable[Axis]) -> list[int]:
     return [number for axis in axes for number in axis]
 
 
-def vectors(k: Function, length: int | Vec, lanes: int) -> Iterator[tuple[Vec, int | Vec | None]]:
+def vectors(k: Function, length: int | Vec, lanes: int) -> Iterator[tuple[int | Vec, int | Vec | None]]:
     """The start of each vector of a run, with the count of a last, partial one. The body is written for each kind."""
     whole = length & -lanes
     with k.loop(whole, step=lanes) as start:
         yield start, None
     if isinstance(length, Vec):
         with k.when(k.index(whole) < length):
-            yield k.index(whole), length - whole
+            yield whole, length - whole
     elif length % lanes:
-        yield k.index(whole), length % lanes
+        yield whole, length % lanes
 
 
 def cover(count: int, width: int) -> list[int]:
