@@ -10,6 +10,8 @@ from litejit.graph import Graph, Node, Tensor
 
 
 class Context:
+    """A partition, what it is compiled for, and which of its tensors share memory or lie outside the arena."""
+
     def __init__(self, graph: Graph, isa: Isa, threads: int = 1, precision: str = "float32") -> None:
         self.graph, self.isa, self.threads, self.precision = graph, isa, threads, precision
         self._boundary = {*graph.inputs, *graph.outputs}

@@ -2,41 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 
 from litejit import ops
 from litejit.delegate.memo import remember
+from litejit.delegate.padded import with_windows
 from litejit.delegate.storage import scale_of
 from litejit.graph import Graph, Node, Tensor
-from litejit.ops import Window
-
-
-@dataclass(frozen=True)
-class _Padded(ops.Convolution):
-    given: tuple[Window, ...] = ()
-
-    def windows(self, node: Node) -> tuple[Window, Window]:
-        return self.given[0], self.given[1]
-
-
-@dataclass(frozen=True)
-class PaddedConv2D(_Padded, ops.Conv2D):
-    """CONV_2D with any padding."""
-
-
-@dataclass(frozen=True)
-class PaddedDepthwiseConv2D(_Padded, ops.DepthwiseConv2D):
-    """DEPTHWISE_CONV_2D with any padding."""
-
 
 _CONVOLUTIONS = ops.Conv2D, ops.DepthwiseConv2D
-
-
-def _with_windows(op: ops.Convolution, windows: Iterable[Window]) -> _Padded:
-    options = {field.name: getattr(op, field.name) for field in fields(op)}
-    options["given"] = tuple(windows)
-    return (PaddedConv2D if isinstance(op, ops.Conv2D) else PaddedDepthwiseConv2D)(**options)
 
 
 def trim_windows(graph: Graph) -> Graph:
@@ -61,7 +35,7 @@ def _trim(node: Node[ops.Convolution]) -> Node:
         for window, kept in zip(windows, taps, strict=True)
     )
     inputs = node.input(0), remember(weights, ("taps", taps), cut), *node.inputs[2:]
-    return replace(node, op=_with_windows(node.op, trimmed), inputs=inputs)
+    return replace(node, op=with_windows(node.op, trimmed), inputs=inputs)
 
 
 def fold_padding(graph: Graph) -> Graph:
@@ -97,5 +71,5 @@ def _fold(pad: Node, node: Node) -> Node:
         window._replace(size=size, before=window.before + extra)
         for window, size, (extra, _) in zip(node.op.windows(node), x.shape[1:3], borders[1:3], strict=True)
     )
-    op = _with_windows(node.op, windows)
+    op = with_windows(node.op, windows)
     return replace(node, op=op, inputs=(x, *node.inputs[1:]), absorbed=(*pad.absorbed, pad, *node.absorbed))

@@ -24,8 +24,8 @@ from litejit.delegate.kernels.convolution.methods import (
     winograd,
 )
 from litejit.delegate.kernels.rules import lowers
+from litejit.delegate.padded import PaddedConv2D, PaddedDepthwiseConv2D
 from litejit.delegate.plan import Step
-from litejit.delegate.rewrites.padding import PaddedConv2D, PaddedDepthwiseConv2D
 from litejit.graph import Node
 
 

@@ -20,8 +20,8 @@ from litejit.delegate.kernels.movement.step import MoveStep
 from litejit.delegate.kernels.movement.views import Move, View
 from litejit.delegate.kernels.rules import lowers
 from litejit.delegate.memo import remember
+from litejit.delegate.padded import PaddedConv2D
 from litejit.delegate.plan import Step
-from litejit.delegate.rewrites.padding import PaddedConv2D
 from litejit.graph import Node, Quantization, Tensor
 from litejit.graph.limits import MAX_TENSOR_BYTES
 from litejit.graph.sizes import ceil_div

@@ -1,0 +1,34 @@
+"""Convolutions with any windows, which no file can express. Rewrites and kernels make them, and lower them as usual."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+
+from litejit import ops
+from litejit.graph import Node
+from litejit.ops import Window
+
+
+@dataclass(frozen=True)
+class _Padded(ops.Convolution):
+    given: tuple[Window, ...] = ()
+
+    def windows(self, node: Node) -> tuple[Window, Window]:
+        return self.given[0], self.given[1]
+
+
+@dataclass(frozen=True)
+class PaddedConv2D(_Padded, ops.Conv2D):
+    """CONV_2D with any padding."""
+
+
+@dataclass(frozen=True)
+class PaddedDepthwiseConv2D(_Padded, ops.DepthwiseConv2D):
+    """DEPTHWISE_CONV_2D with any padding."""
+
+
+def with_windows(op: ops.Convolution, windows: Iterable[Window]) -> _Padded:
+    options = {field.name: getattr(op, field.name) for field in fields(op)}
+    options["given"] = tuple(windows)
+    return (PaddedConv2D if isinstance(op, ops.Conv2D) else PaddedDepthwiseConv2D)(**options)
