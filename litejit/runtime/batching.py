@@ -21,7 +21,7 @@ class Batching(Enum):
     AS_WRITTEN = auto()  # plan for the whole batch as TFLite does, and fail where it fails
 
 
-def choose_batching(module: Module, row: Request) -> Batching:
+def choose_batching(module: Module, row: Request, stateful: bool = False) -> Batching:
     """Compare the graph at one row and at two. `row` has the shapes of one."""
     if row.graph and all(signature.graph != row.graph for signature in module.signatures.values()):
         return Batching.AS_WRITTEN  # a branch or a loop's body, whose caller was planned for what the file says
@@ -29,6 +29,12 @@ def choose_batching(module: Module, row: Request) -> Batching:
     if narrow is None or any(y.shape[:1] != (1,) for y in narrow.outputs) or any(map(_reduces_rows, narrow.nodes)):
         return Batching.AS_WRITTEN
     written = try_specialize(module, row._replace(shapes=tuple((2, *x.shape[1:]) for x in narrow.inputs)))
+    if stateful:  # each row can have its own state, but a branch or loop would reach past that to the first row's
+        return (
+            Batching.AS_WRITTEN
+            if written or any(isinstance(node.op, ops.ControlFlow) for node in narrow.nodes)
+            else Batching.REPEAT
+        )
     # A file that leaves the dimension open has said what other sizes mean, and they need not be rows.
     is_open = written is not None and any((x.signature or ())[:1] == (-1,) for x in narrow.inputs)
     wide = written if is_open else try_specialize(module, row._replace(batch=2))

@@ -61,7 +61,7 @@ class Engine:
         if shapes == declared:
             return Request(graph, None, outputs), 1
         whole, rows = Request(graph, shapes, outputs), _rows(declared, shapes)
-        if rows == 1 or self.stateful(graph):
+        if rows == 1:
             return whole, 1
 
         from litejit.runtime.batching import Batching, choose_batching
@@ -71,7 +71,7 @@ class Engine:
         batching = self.source.batching.get(row)
         if batching is None:
             with PLANNING:
-                batching = self.source.batching.put(row, choose_batching(self.source.module, row))
+                batching = self.source.batching.put(row, choose_batching(self.source.module, row, self.stateful(graph)))
         if batching is Batching.AS_WRITTEN or (batching is Batching.WHOLE and rows):
             return whole, 1
         if batching is Batching.WIDEN and rows:

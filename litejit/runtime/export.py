@@ -75,4 +75,9 @@ def _request(engine: Engine, graph: int, shapes: Sequence[Sequence[int]] | None)
         raise ValueError(f"the model has {count} inputs, but {len(shapes)} shapes were given")
     if any(size < 1 for shape in shapes for size in shape):
         raise ValueError(f"every size must be positive, but the shapes are {[list(shape) for shape in shapes]}")
-    return engine.request(graph, tuple(tuple(map(int, shape)) for shape in shapes), None)
+    request, rows = engine.request(graph, tuple(tuple(map(int, shape)) for shape in shapes), None)
+    if rows > 1 and engine.stateful(graph):
+        raise ValueError(
+            f"the model has state for one row, not {rows}; export it for one, with a state for each stream"
+        )
+    return request, rows

@@ -28,7 +28,7 @@ def load(
     threads: int = 1,
     precision: str = "float32",
     signature: str | None = None,
-    outputs: Sequence[int | str] | None = None,
+    outputs: Sequence[int | str] | int | str | None = None,
     isa: str | None = None,
     reference: bool = False,
     strict: bool = False,
@@ -48,6 +48,7 @@ def load(
     """
     source = open_source(model)
     graph = 0 if signature is None else find_signature(source.module, signature).graph
+    outputs = [outputs] if isinstance(outputs, int | str) else outputs
     chosen = None if outputs is None else tuple(find_tensor(source.module.graphs[graph], key).index for key in outputs)
     return Model(Engine(source, Options(threads, precision, isa, reference, strict, cache)), graph, chosen)
 

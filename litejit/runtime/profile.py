@@ -112,6 +112,8 @@ def measure(workspace: Workspace, target: Target | None, runs: int) -> Profile:
     """The median time of each step over `runs` runs on the workspace's present inputs."""
     if runs < 1:
         raise ValueError(f"a profile takes at least one run, not {runs}")
+    if not workspace.rows:
+        raise ValueError("an empty batch has nothing to profile")
     workspace.run()
     medians = np.median([workspace.profile() for _ in range(runs)], axis=0).tolist()
     steps = []

@@ -15,8 +15,9 @@ from litejit.runtime.engine import Engine
 from litejit.runtime.recent import Recent
 from litejit.runtime.workspace import Workspace, new_workspace
 
-# A variable tensor goes by its graph and index, and a resource variable, which all graphs share, by its name.
-Variables = dict[tuple[int, int] | str, np.ndarray]
+# The graph, the tensor's index and the row of the batch. A resource variable is for all graphs, and goes by its name.
+_Key = tuple[int | None, int | str, int]
+Variables = dict[_Key, np.ndarray]
 
 _WORKSPACES_KEPT = 4  # for each graph
 
@@ -26,7 +27,7 @@ class Session:
 
     def __init__(self, engine: Engine, variables: Variables | None = None) -> None:
         self.variables = {key: aligned.copy(value) for key, value in (variables or {}).items()}
-        self._tensors: dict[tuple[int, int] | str, Tensor] = {}  # of the variables that workspaces have asked for
+        self._tensors: dict[_Key, Tensor] = {}  # of the variables that workspaces have asked for
         self.use(engine)
 
     def use(self, engine: Engine) -> None:
@@ -63,8 +64,8 @@ class Session:
     def call(self, graph_index: int, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self.workspace(graph_index, [array.shape for array in arrays]).call(arrays)
 
-    def variable(self, graph: int, tensor: Tensor) -> np.ndarray:
-        key = (graph, tensor.index) if tensor.index >= 0 else tensor.name
+    def variable(self, graph: int, tensor: Tensor, row: int = 0) -> np.ndarray:
+        key = (graph, tensor.index, row) if tensor.index >= 0 else (None, tensor.name, row)
         self._tensors[key] = tensor
         if key not in self.variables:
             self.variables[key] = aligned.copy(initial_value(tensor))
@@ -73,7 +74,7 @@ class Session:
     def reset_variable_tensors(self, graph: int) -> None:
         """As in TFLite, resource variables keep their values."""
         for key, tensor in self._tensors.items():
-            if isinstance(key, tuple) and key[0] == graph:
+            if key[0] == graph:
                 self.variables[key][...] = initial_value(tensor)
 
     def snapshot(self) -> Variables:

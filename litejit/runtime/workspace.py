@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -59,9 +59,13 @@ class Workspace:
         raise NotImplementedError
 
     def _allocate(self, tensors: Sequence[Tensor]) -> list[np.ndarray]:
-        if (size := self.rows * sum(tensor.nbytes for tensor in tensors)) > MAX_ARENA_BYTES:
-            raise ValueError(f"a batch of {self.rows:,} takes {size:,} bytes; the limit is {MAX_ARENA_BYTES:,}")
+        _check_batch(tensors, self.rows)
         return [aligned.zeros(batched(tensor.shape, self.rows), tensor.dtype) for tensor in tensors]
+
+
+def _check_batch(tensors: Iterable[Tensor], rows: int) -> None:
+    if (size := rows * sum(tensor.nbytes for tensor in tensors)) > MAX_ARENA_BYTES:
+        raise ValueError(f"a batch of {rows:,} takes {size:,} bytes; the limit is {MAX_ARENA_BYTES:,}")
 
 
 def batched(shape: Shape, rows: int) -> Shape:
@@ -73,12 +77,13 @@ def _some_rows(batches: Sequence[np.ndarray], rows: int, start: int, count: int 
     return [batch.reshape(rows, batch.size // rows)[start : start + count] for batch in batches]
 
 
-def new_workspace(plan: Plan, rows: int, variable: Callable[[Tensor], np.ndarray], context: Context) -> Workspace:
-    """`variable` gives the array that holds a variable tensor."""
+def new_workspace(plan: Plan, rows: int, variable: Callable[[Tensor, int], np.ndarray], context: Context) -> Workspace:
+    """`variable` gives the array that holds a variable tensor for one row of a batch."""
     if rows and (stage := plan.native):
         return _Native(plan, rows, stage)
-    staged = _Staged(plan, variable, context)
-    return staged if rows == 1 else _RowByRow(staged, rows)
+    if rows == 1:
+        return _Staged(plan, lambda tensor: variable(tensor, 0), context)
+    return _RowByRow(plan, rows, variable, context)
 
 
 class _Native(Workspace):
@@ -239,14 +244,23 @@ class Repeated(Workspace):
 
 
 class _RowByRow(Repeated):
-    def __init__(self, row: Workspace, rows: int) -> None:
-        super().__init__(row, rows)
-        self.inputs, self.outputs = self._allocate(row.plan.inputs), self._allocate(row.plan.outputs)
+    """Each row is a stream with its own state, which is lent to the plan for its turn."""
+
+    def __init__(self, plan: Plan, rows: int, variable: Callable[[Tensor, int], np.ndarray], context: Context) -> None:
+        lent = {tensor: _buffer(tensor) for tensor in plan.tensors if tensor.variable}
+        super().__init__(_Staged(plan, lent.__getitem__, context), rows)
+        self.inputs, self.outputs = self._allocate(plan.inputs), self._allocate(plan.outputs)
+        _check_batch(lent, rows)
+        self._states = [(array, [variable(tensor, row) for row in range(rows)]) for tensor, array in lent.items()]
 
     def _turns(self) -> Iterator[None]:
         for row in range(self.rows):
             self._part.fill([batch[row] for batch in self.inputs])
+            for lent, own in self._states:
+                lent[...] = own[row]
             yield
+            for lent, own in self._states:
+                own[row][...] = lent
             for place, result in zip(_some_rows(self.outputs, self.rows, row), self._part.outputs, strict=True):
                 place[...] = result.reshape(-1)
 

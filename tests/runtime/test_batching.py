@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -93,6 +95,28 @@ def test_rows_that_meet_run_as_the_file_says(make):
 def test_an_unsafe_batch_names_the_operator_and_shapes(make):
     with pytest.raises(ValueError, match=r"\(RESHAPE\).*\[3, 4\].*cannot be reshaped to \[\d, \d\]"):
         litejit.load(make())(np.zeros((3, 4)))
+
+
+@pytest.mark.parametrize("slow", [False, True], ids=["delegate", "reference"])
+def test_each_row_has_its_own_state(slow):
+    model = litejit.load(graphs.accumulator(), reference=slow)
+    streams = [litejit.load(graphs.accumulator()) for _ in range(3)]
+    for seed, rows in enumerate([3, 1, 2, 3]):
+        (x,) = inputs_for(model, rows, seed)
+        assert_array_equal(model(x), [stream(row[None])[0] for stream, row in zip(streams, x, strict=False)])
+        model = copy.deepcopy(model)
+    model.reset()
+    assert_array_equal(model(np.zeros((3, 4))), np.full((3, 4), 20))
+
+
+def test_rows_with_state_cannot_be_exported(tmp_path):
+    with pytest.raises(ValueError, match="state for one row, not 3"):
+        litejit.export(graphs.accumulator(), tmp_path / "model", shapes=[(3, 4)])
+
+
+def test_an_empty_batch_cannot_be_profiled():
+    with pytest.raises(ValueError, match="empty batch"):
+        litejit.load(graphs.classifier()).profile(np.zeros((0, 8, 8, 3), np.int8))
 
 
 def test_a_branch_runs_as_the_file_says():

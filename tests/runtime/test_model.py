@@ -168,3 +168,7 @@ def test_an_arena_past_the_limit_is_refused_before_anything_is_compiled(compiles
     with pytest.raises(ValueError, match=r"arena of [\d,]+ bytes.*the limit is 4,294,967,296"):
         litejit.load(builder.graph(builder.apply(ops.AddN(), *branches)))
     assert not compiles
+
+
+def test_one_output_needs_no_list():
+    assert litejit.load(graphs.accumulator(), outputs="total")(np.ones((1, 4))).tolist() == [[11] * 4]
