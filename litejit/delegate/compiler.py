@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Sequence
 
+import numpy as np
 import xxhash
 
 from litejit.delegate import driver
@@ -56,8 +57,9 @@ def plan(partition: Graph, isa: Isa, threads: int, precision: str) -> tuple[list
             f'precision="half" needs bfloat16 (x86) or float16 (Arm) arithmetic, which {isa} on this CPU lacks; '
             'use precision="float32"'
         )
-    context = Context(rewrite(partition), isa, min(threads, driver.MAX_THREADS), precision)
-    steps = lower(context)
+    with np.errstate(all="ignore"):  # odd constants overflow as they do in the reference, silently
+        context = Context(rewrite(partition), isa, min(threads, driver.MAX_THREADS), precision)
+        steps = lower(context)
     return steps, Schedule(steps, context)
 
 

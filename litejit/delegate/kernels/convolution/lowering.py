@@ -25,6 +25,7 @@ from litejit.graph import Node, Tensor
 from litejit.graph.limits import MAX_TENSOR_BYTES
 
 MOST_PADDING = 100  # times the pixels of the input and the output together
+MOST_IMAGES = 2**14  # each has calls of its own in the schedule, which must be quick to make
 WIDEST_DEPTHWISE = 32  # taps in a row, which are unrolled; wider ones run as a grouped convolution
 LONGEST_TAIL = 8  # elementwise nodes in an output stage, whose code is repeated for each vector of a tile
 LARGEST_WEIGHTS = 2**26  # elements, which keeps offsets into their packed form within 32 bits
@@ -48,6 +49,8 @@ def refusal(node: Node) -> str | None:
     staged_size = staged * (layer.depth + 16) * 4  # at worst floats, with a vector of spare channels
     if staged_size > MAX_TENSOR_BYTES * layer.batch or weights.size > LARGEST_WEIGHTS:
         return "it is too large for the kernels' offsets"
+    if layer.stacked().batch > MOST_IMAGES:
+        return f"it has more than {MOST_IMAGES:,} images"
     if layer.padded and not layer.quantized and not _is_finite(weights):
         return "its weights are not all finite, so padding with zeros would change the result"
     return None
