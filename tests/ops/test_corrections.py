@@ -93,3 +93,10 @@ def test_integer_lstm_with_peepholes_and_a_narrowing_projection():
 def test_infinity_stays_infinite(maker, op):
     x = maker.feed(np.float32([np.inf, -np.inf, 3e38]))
     assert run(maker, maker.node(op, [x, np.float32(3e38)], x)).tolist() == [np.inf, -np.inf, np.inf]
+
+
+def test_an_int16_product_past_32_bits_saturates():
+    maker = Maker(0)
+    x = maker.feed(np.full((1, 1, 3), 30000, np.int16), scale=1)
+    graph = maker.builder.graph(maker.node(ops.BatchMatmul(adj_y=True), [x, x], maker.output("int16", 1)))
+    assert ops.Reference(Module((graph,)))(*maker.arrays)[0].item() == 32767
