@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Callable
 
@@ -25,6 +26,13 @@ def copy(array: np.ndarray) -> np.ndarray:
     return result
 
 
+def address(array: np.ndarray) -> int:
+    """Of a contiguous array. NumPy's own way takes four times as long, but is the only one for a read-only array."""
+    if array.flags.writeable and array.size:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return array.ctypes.data
+
+
 def _allocate(make: Callable[..., np.ndarray], shape: Shape, dtype: np.dtype) -> np.ndarray:
     memory = make(math.prod(shape) * dtype.itemsize + LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE)
+    return np.ndarray(shape, dtype, memory, -address(memory) % LINE)

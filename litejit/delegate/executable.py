@@ -60,11 +60,24 @@ class Frame:
 
     def bind(self, arrays: Sequence[np.ndarray], repeat: int = 1) -> None:
         """Use these arrays, inputs then outputs, from now on. Each holds `repeat` instances, one after another."""
+        self._io[:] = self._bound = self._describe(arrays, repeat)
+        self._arrays[:] = arrays
+
+    def run_on(self, arrays: Sequence[np.ndarray], repeat: int = 1) -> int:
+        """`run` on other arrays than those that are bound."""
+        try:
+            self._io[:] = self._describe(arrays, repeat)
+            return self.run()
+        finally:
+            self._io[:] = self._bound
+
+    def _describe(self, arrays: Sequence[np.ndarray], repeat: int) -> list[int]:
+        words = [repeat, 0]
         for array, size in zip(arrays, self._program.io_sizes, strict=True):
             if array.nbytes != size * repeat or not array.flags.c_contiguous:
                 raise ValueError(f"expected {size * repeat} contiguous bytes, got {array.dtype}{list(array.shape)}")
-        self._arrays[:] = arrays
-        self._io[:] = [repeat, 0, *(array.ctypes.data for array in arrays)]
+            words.append(aligned.address(array))
+        return words
 
     def profile(self) -> np.ndarray:
         """Run once, and divide the seconds that it took among the steps by the time that threads spent in each."""

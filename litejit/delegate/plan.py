@@ -64,6 +64,7 @@ class Stream(NamedTuple):
     weights: Address
     size: int
     slots: int = 0
+    lines: int = 1  # that each slot fetches
     spare: tuple[Address, int] | None = None  # bytes of a large tensor to prefetch, if no weights need it
 
 

@@ -24,11 +24,13 @@ _WEIGHTS = Address(Buffer(region=Region.WEIGHTS))
 class Prefetcher:
     """A kernel's side of it. It takes the first two arguments."""
 
-    def __init__(self, k: Function) -> None:
-        self._address, self._pace = Var(k.integer()), k.integer()
+    def __init__(self, k: Function, lines: int) -> None:
+        self._address, self._pace, self._lines = Var(k.integer()), k.integer(), lines
 
     def slot(self) -> None:
-        Ptr.at(self._address.value).prefetch()
+        start = Ptr.at(self._address.value)
+        for line in range(self._lines):
+            (start + line * LINE).prefetch()
         self._address.value += self._pace
 
 
@@ -56,7 +58,7 @@ def with_prefetching(calls: Sequence[Call], offsets: Mapping[Buffer, int]) -> It
         run = runs[current]
         fetched = max(fetched, run.position)
         wanted = 0 if cached else max(0, min(read.stop + WINDOW, run.end) - fetched)
-        pace = min(LINE, ceil_div(wanted, call.stream.slots))
+        pace = min(LINE * call.stream.lines, ceil_div(wanted, call.stream.slots))
         if not pace and call.stream.spare:
             address, size = call.stream.spare
             yield call._replace(arguments=(address, min(LINE, ceil_div(size, call.stream.slots)), *call.arguments))

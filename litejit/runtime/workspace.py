@@ -141,14 +141,11 @@ class _Native(Workspace):
         return [arrays[position] for position in self._order]
 
     def _run_on(self, arrays: list[np.ndarray]) -> None:
-        try:
-            for start in range(0, self.rows, self._rows_per_call):
-                rows = min(self._rows_per_call, self.rows - start)
-                self._frame.bind(arrays if rows == self.rows else _some_rows(arrays, self.rows, start, rows), rows)
-                if status := self._frame.run():
-                    raise _bad_index(self._program, status)
-        finally:
-            self._frame.bind(self._buffers, self.rows)  # which also lets go of the caller's arrays
+        for start in range(0, self.rows, self._rows_per_call):
+            rows = min(self._rows_per_call, self.rows - start)
+            part = arrays if rows == self.rows else _some_rows(arrays, self.rows, start, rows)
+            if status := self._frame.run_on(part, rows):
+                raise _bad_index(self._program, status)
 
 
 class _Staged(Workspace):

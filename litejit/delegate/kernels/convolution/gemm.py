@@ -14,8 +14,9 @@ from litejit.delegate.kernels.convolution.cells import cells
 from litejit.delegate.kernels.convolution.finish import Finish, Writer
 from litejit.delegate.kernels.convolution.layouts import Interleaved
 from litejit.delegate.kernels.convolution.staging import pad_plane
-from litejit.delegate.plan import Kernel
+from litejit.delegate.plan import LINE, Kernel
 from litejit.delegate.prefetch import Prefetcher
+from litejit.graph.sizes import ceil_div
 
 Walk = tuple[tuple[int, int], ...]  # nested loops over one pixel's inputs, outermost first, as counts and byte strides
 UNROLLED_STEPS = 3  # an innermost loop this short is written out
@@ -38,11 +39,11 @@ class Gemm(Kernel):
     width: int | None
     line_stride: int  # and of neighbouring lines
     has_extras: bool
-    prefetches: bool
+    prefetches: int  # lines in each round of the innermost loop
     finish: Finish
 
     def emit(self, k: Function, isa: Isa) -> None:
-        prefetcher = Prefetcher(k) if self.prefetches else None
+        prefetcher = Prefetcher(k, self.prefetches) if self.prefetches else None
         x, table, blocks, count = k.pointer(), k.pointer(), k.integer(), k.integer()
         writer = Writer(k, isa, self.finish, len(self.counts))
         layout, lanes = self.finish.layout, isa.lanes
@@ -96,6 +97,12 @@ class Gemm(Kernel):
         """How often each tile prefetches."""
         count = self.walk[-1][0]
         return self._steps // count * (count // self._unrolled) if self.prefetches else 0
+
+    def lines_to_keep_up(self, pixels: int) -> int:
+        """How many lines a round must prefetch for a block to arrive while the one before it serves `pixels`."""
+        return ceil_div(
+            len(self.counts) * self._unrolled * self.dot.step_size(self.counts[0]), LINE * ceil_div(pixels, self.pixels)
+        )
 
     def _sum(
         self, k: Function, block: Block, source: Ptr, pixels: int, sums: Sums, prefetcher: Prefetcher | None

@@ -24,6 +24,7 @@ from litejit.graph.sizes import ceil_div, power_below, share
 CHUNK_SIZE = 256 * 1024  # bytes of input and output that stay in cache while every block of channels passes over them
 CHUNK_PIXELS = 96  # but enough pixels to pay for reading the weights again
 PREFETCHED = 8 * 1024  # bytes of weights from which a layer prefetches
+STREAMED = 512 * 1024  # and from which they will not have arrived before it starts
 FAR = 2 * 1024 * 1024  # bytes from which a tensor is worth prefetching too
 LEAD = 16 * 1024  # and how far ahead, where it is passed over only once
 
@@ -82,9 +83,11 @@ class GemmStep(LayerStep):
             width=None if self._is_run else width,
             line_stride=0 if self._is_run else line_stride,
             has_extras=self.packed.has_extras,
-            prefetches=self.packed.size >= PREFETCHED,
+            prefetches=int(self.packed.size >= PREFETCHED),
             finish=output.finish(self.packed),
         )
+        if self.packed.size >= STREAMED:
+            self._kernel = replace(self._kernel, prefetches=self._kernel.lines_to_keep_up(layer.pixels))
         self.columns, self.weight_size = self.packed.count, self.packed.size
         self.least_rows = ceil_div(min(CHUNK_PIXELS, max(2 * tile.pixels, self.packed.size // 512)), width)
         self.cycles = layer.pixels * (
@@ -130,7 +133,8 @@ class GemmStep(LayerStep):
             start = offset + (chunk.start - rows.start) * self.target.layout.row
             output = self.output.arguments(at(self.target.tensor), start, at)
             operands = self._operands(image, chunk.start, columns, at)
-            stream = self.packed.stream(columns, slots)._replace(spare=self._coming(operands[0], output[0], len(chunk)))
+            spare = self._coming(operands[0], output[0], len(chunk))
+            stream = self.packed.stream(columns, slots)._replace(lines=kernel.prefetches, spare=spare)
             yield Call(kernel, (*operands, count, *output), stream)
 
     def _coming(self, x: Address, y: Address, rows: int) -> tuple[Address, int] | None:

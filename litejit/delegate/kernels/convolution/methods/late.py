@@ -68,7 +68,7 @@ class _LateGemmStep(GemmStep):
     def __init__(self, count: int, source: Rows, output: Output, target: Rows, dot: Dot, isa: Isa) -> None:
         """It reads `count` sets of weights: one for all images, or one for each."""
         super().__init__(source, output, target, dot, isa)
-        self._kernel, self._dot = replace(self._kernel, prefetches=False), dot
+        self._kernel, self._dot = replace(self._kernel, prefetches=0), dot
         self._width = len(self._kernel.counts) * isa.lanes  # of a block, in channels
         self.weights = Tensor("packed", dot.weights.dtype, (count, self.packed.size // dot.weights.size))
         self.inputs += (self.weights,)
