@@ -6,6 +6,7 @@ import ctypes
 import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -71,7 +72,7 @@ class Frame:
         finally:
             self._io[:] = self._bound
 
-    def _describe(self, arrays: Sequence[np.ndarray], repeat: int) -> list[int]:
+    def _describe(self, arrays: Sequence[np.ndarray], repeat: int) -> list[Any]:
         words = [repeat, 0]
         for array, size in zip(arrays, self._program.io_sizes, strict=True):
             if array.nbytes != size * repeat or not array.flags.c_contiguous:
