@@ -29,7 +29,7 @@ def copy(array: np.ndarray) -> np.ndarray:
 def address(array: np.ndarray) -> int:
     """Of a contiguous array. NumPy's own way takes four times as long, but is the only one for a read-only array."""
     if array.flags.writeable and array.size:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     return array.ctypes.data
 
 
