@@ -10,6 +10,7 @@ import numpy as np
 
 from litejit import ops
 from litejit.graph import Node
+from litejit.graph.sizes import ceil_div
 from litejit.ops.dtypes import FLOAT32, UINT8
 from litejit.quant.chains import Chain, find_chains
 from litejit.quant.histogram import Distribution
@@ -65,7 +66,7 @@ class _State:
             if self.dtype == UINT8:
                 yield _Cost(2 * weights.max(axis=1).reshape(1, -1), noise.sum(axis=1).ravel(), -1)
             elif len(weights) == 1:  # in a depthwise layer, each channel's own scale takes the gain
-                stride = -(-weights.shape[1] // _ROWS)
+                stride = ceil_div(weights.shape[1], _ROWS)
                 shares = noise[0].sum(axis=1, keepdims=True) / (noise.sum() or 1)
                 yield _Cost(2 * (weights[0] * np.sqrt(stride * shares))[::stride], noise[0].sum(axis=0), -1)
 
