@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from litejit.format import metadata
+from litejit.format.files import ARRAY_DAMAGE, reason
 from litejit.graph import Shape
 from litejit.runtime import images
 from litejit.runtime.arguments import as_input, in_order
@@ -54,8 +54,8 @@ def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
             loaded = np.load(file)
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror or error}") from error
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(f"cannot read {path}: {reason(error)}") from error
+    except ARRAY_DAMAGE as error:
         raise ValueError(f"cannot read {path}: it is not a whole .npy or .npz file of numbers") from error
 
 

@@ -1,11 +1,22 @@
-"""Saving a file so that it is either whole or as it was."""
+"""Saving a file so that it is either whole or as it was, and saying why one cannot be read or written."""
 
 from __future__ import annotations
 
 import os
 import shutil
+import tokenize
 import uuid
+import zipfile
+import zlib
 from pathlib import Path
+
+# What NumPy and zipfile raise for a damaged .npy or .npz.
+ARRAY_DAMAGE = (ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
+
+
+def reason(error: Exception) -> str:
+    """An error's words, without the number and the path that an OSError adds."""
+    return getattr(error, "strerror", None) or str(error)
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
@@ -22,7 +33,7 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
         else:
             _replace(target.resolve(), content)
     except OSError as error:
-        raise ValueError(f"cannot write {os.fspath(path)}: {error.strerror or error}") from error
+        raise ValueError(f"cannot write {os.fspath(path)}: {reason(error)}") from error
 
 
 def _replace(target: Path, content: bytes) -> None:

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from litejit.format import attachments, metadata
+from litejit.format.files import reason
 from litejit.graph import Module
 
 _NUMBERED_ROW = re.compile(r"(\d{1,6})[:\s]\s*(.+)")
@@ -18,7 +19,7 @@ def read(path: str | os.PathLike[str], classes: int | None = None) -> list[str]:
     try:
         return _parse(Path(path).read_bytes(), classes)
     except (OSError, ValueError) as error:
-        raise ValueError(f"cannot read labels from {path}: {getattr(error, 'strerror', None) or error}") from error
+        raise ValueError(f"cannot read labels from {path}: {reason(error)}") from error
 
 
 def packed(module: Module, output: int = 0) -> list[str] | None:

@@ -15,6 +15,7 @@ from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
 from litejit.format import metadata
+from litejit.format.files import ARRAY_DAMAGE, reason
 from litejit.graph import Module, Shape, Tensor
 from litejit.ops.dtypes import FLOAT32, FLOATS
 from litejit.runtime import images
@@ -100,8 +101,8 @@ class Stream:
                 else:
                     files = {"": stack.enter_context(path.open("rb"))}
                 yield from self._columns({name.removesuffix(".npy"): _stacked(file) for name, file in files.items()})
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+        except (OSError, *ARRAY_DAMAGE) as error:
+            raise ValueError(f"cannot read {path}: {reason(error)}") from error
 
     def _columns(self, columns: Mapping[str, tuple[int, Iterable[Any]]]) -> Iterator[Any]:
         """Items from a stack of values for each input, by name. A lone stack needs no name."""

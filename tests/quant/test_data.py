@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from litejit import ops, quantize
+from litejit.cli.inputs import read_arrays
 from litejit.format import read
 from litejit.quant.data import Stream
 from tests.quant import networks
@@ -100,3 +101,14 @@ FAULTS = {
 def test_faults(make, message):
     with pytest.raises(ValueError, match=message):
         quantize(networks.batch_norm(), make())
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.npz"])
+def test_damage_to_a_header_or_to_compressed_data(folder, name):
+    with open(saved(name, X), "r+b") as file:
+        file.seek(62)
+        file.write(b"\xff" * 28)
+    with pytest.raises(ValueError, match=f"cannot read {name}"):
+        quantize(networks.batch_norm(), name)
+    with pytest.raises(ValueError, match=r"not a whole \.npy"):
+        read_arrays(folder / name)
