@@ -7,17 +7,17 @@ from pathlib import Path
 import click
 
 from litejit import models
-from litejit.cli.common import printable
+from litejit.cli.common import FILE, weights_option, wrote
 from litejit.cli.progress import progress_bar
 from litejit.format.files import check_writable, write_atomically
 
 
 @click.command()
 @click.argument("name")
-@click.option("-o", "--output", type=click.Path(dir_okay=False), help="The file to write; NAME.tflite by default.")
+@click.option("-o", "--output", type=FILE, help="The file to write; NAME.tflite by default.")
 @click.option("--pretrained", is_flag=True, help="Use timm's ImageNet weights, from the Hugging Face hub.")
-@click.option("--weights", type=Path, metavar="FOLDER", help="Use timm's model.safetensors and config.json from here.")
-def command(name: str, output: str | None, pretrained: bool, weights: Path | None) -> None:
+@weights_option
+def command(name: str, output: Path | None, pretrained: bool, weights: Path | None) -> None:
     """Write the MobileNet called NAME as a .tflite file, with seeded random weights unless told otherwise.
 
     \b
@@ -25,7 +25,7 @@ def command(name: str, output: str | None, pretrained: bool, weights: Path | Non
       FAMILY  mobilenet_v1, mobilenet_v2, mobilenet_v3_large or mobilenet_v3_small
       TYPE    fp32, fp16, qs8 or qu8
     """
-    path = output or f"{name}.tflite"
+    path = output or Path(f"{name}.tflite")
     check_writable(path)
     if pretrained or weights:
         with progress_bar() as progress:
@@ -33,9 +33,7 @@ def command(name: str, output: str | None, pretrained: bool, weights: Path | Non
         mean, std = (", ".join(map(str, values)) for values in (preprocessing.mean, preprocessing.std))
         note = f"It takes RGB as (pixel / 255 - mean) / std, with mean {mean} and std {std}."
     else:
-        content, note = (
-            models.build(name),
-            "Its weights are random, for timing and tests; --pretrained gives trained ones.",
-        )
+        content = models.build(name)
+        note = "Its weights are random, for timing and tests; --pretrained gives trained ones."
     write_atomically(path, content)
-    click.echo(f"Wrote {printable(path)} ({len(content) / 1e6:.2f} MB). {note}")
+    click.echo(f"{wrote(path, content)} {note}")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from litejit.cli.common import console, printable
+from litejit.cli.common import FILE, console, printable, weights_option
 from litejit.cli.progress import progress_bar
 from litejit.format.files import check_writable, write_atomically
 from litejit.models.classifier import DEFAULT_MODEL, Classifier, Guess
@@ -18,16 +18,14 @@ from litejit.runtime.images import find_images
 
 Outcomes = Sequence[tuple[Path, list[Guess] | ValueError]]
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
 
 @click.command()
 @click.argument("sources", metavar="PHOTOS...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--model", "name", default=DEFAULT_MODEL, show_default=True, help="A name as for `litejit build`.")
 @click.option("--top", type=click.IntRange(1), default=5, show_default=True, help="How many classes for each photo.")
-@click.option("-o", "--output", type=_FILE, help="Write the results to a .csv or .json file instead.")
-@click.option("--weights", type=Path, metavar="FOLDER", help="Use timm's model.safetensors and config.json from here.")
-@click.option("--labels", type=_FILE, help="Class names, one a row, in place of the downloaded ones.")
+@click.option("-o", "--output", type=FILE, help="Write the results to a .csv or .json file instead.")
+@weights_option
+@click.option("--labels", type=FILE, help="Class names, one a row, in place of the downloaded ones.")
 @click.option("--threads", type=int, default=-1, help="Every core by default.")
 def command(
     sources: tuple[Path, ...],

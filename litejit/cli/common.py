@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from rich import filesize
 from rich.console import Console
 from rich.table import Column, Table
 
@@ -19,7 +21,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Control characters, line separators, overrides of the writing direction, and the surrogates of undecodable names.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
+FILE = click.Path(dir_okay=False, path_type=Path)
 
+weights_option = click.option(
+    "--weights", type=Path, metavar="FOLDER", help="Use timm's model.safetensors and config.json from here."
+)
 signature_option = click.option("--signature", metavar="KEY", help="The entry point, where the model has several.")
 precision_option = click.option(
     "--precision", type=click.Choice(PRECISIONS), default="float32", help="Of float arithmetic."
@@ -77,6 +83,10 @@ def table(*headings: str, figures: int = 0) -> Table:
         Column(text, justify="left" if at < words else "right", overflow="fold") for at, text in enumerate(headings)
     )
     return Table(*columns, box=None, pad_edge=False)
+
+
+def wrote(path: Path, content: bytes) -> str:
+    return f"Wrote {printable(str(path))} ({filesize.decimal(len(content), precision=2)})."
 
 
 def printable(text: str) -> str:

@@ -7,14 +7,13 @@ from typing import Any
 
 import click
 
-from litejit.cli.common import console, model_source, parse_numbers, printable, table
+from litejit.cli.common import FILE, console, model_source, parse_numbers, printable, table, wrote
 from litejit.cli.progress import progress_bar
 from litejit.format.files import check_writable, write_atomically
 from litejit.quant import Report, page, quantize
 from litejit.quant.quantizer import WIDER_TYPES
 from litejit.quant.scales import SCHEMES
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
 _BAR = 10  # characters, for the noisiest layer
 _LONGEST_CELL = 24  # converters join the names of all that they fuse; the page has them whole
 
@@ -22,31 +21,34 @@ _LONGEST_CELL = 24  # converters join the names of all that they fuse; the page 
 @click.command()
 @click.argument("name", metavar="MODEL")
 @click.option("--calibration", required=True, metavar="DATA", help="A folder of photos, an .npy or an .npz.")
-@click.option("-o", "--output", required=True, type=_FILE, help="The .tflite file to write.")
+@click.option("-o", "--output", required=True, type=FILE, help="The .tflite file to write.")
 @click.option("--scheme", type=click.Choice(list(SCHEMES), case_sensitive=False), default="qs8", show_default=True)
 @click.option("--float-io", is_flag=True, help="Keep the inputs and outputs in float32.")
 @click.option("--mean", callback=parse_numbers, metavar="M[,M,M]", help="A photo becomes (pixel - mean) / std.")
 @click.option("--std", callback=parse_numbers, metavar="S[,S,S]", help="For pixels from 0 to 255, as is the mean.")
 @click.option("--min-snr", type=float, metavar="DB", help="Widen the fewest layers that reach this signal to noise.")
 @click.option("--widen-to", type=click.Choice(list(WIDER_TYPES)), default="float32", show_default=True)
-@click.option("--report", "report_file", type=_FILE, help="Also write the report as an HTML page.")
+@click.option("--report", "report_file", type=FILE, help="Also write the report as an HTML page.")
 @click.option("--top", type=click.IntRange(0), default=10, show_default=True, help="How many layers to print.")
 def command(name: str, calibration: str, output: Path, report_file: Path | None, top: int, **options: Any) -> None:
     """Turn MODEL, a float32 or float16 .tflite file, into an 8-bit one, and report on its accuracy.
 
     DATA are typical inputs: photos, or arrays stacked along the first axis, in an .npz one for each input by name.
     """
-    if report_file and report_file.resolve() in (output.resolve(), Path(name).resolve()):
-        raise click.BadParameter("the page would overwrite a model", param_hint="--report")
-    for path in filter(None, (output, report_file)):
-        check_writable(path)
+    taken = {Path(name).resolve(): "the float model", Path(calibration).resolve(): "the calibration data"}
+    for option, path in ("--output", output), ("--report", report_file):
+        if path:
+            if path.resolve() in taken:
+                raise click.BadParameter(f"it would overwrite {taken[path.resolve()]}", param_hint=option)
+            check_writable(path)
+            taken[path.resolve()] = "the quantized model"
     with progress_bar() as progress:
         result = quantize(model_source(name), calibration, progress=progress, **options)
     result.save(output)
     if report_file:
         write_atomically(report_file, page(result.report, f"Quantization of {printable(Path(name).name)}").encode())
     _print_report(result.report, top)
-    click.echo(f"Wrote {printable(str(output))} ({len(result.content) / 1e6:.2f} MB).")
+    click.echo(wrote(output, result.content))
 
 
 def _shortened(text: str) -> str:

@@ -76,6 +76,8 @@ class Classifier:
             return ValueError(str(error))  # without the traceback, which holds the picture
 
     def _guesses(self, pictures: list[np.ndarray], top: int) -> list[list[Guess]]:
+        if top < 1:
+            raise ValueError(f"top must be at least 1, not {top}")
         if not pictures:
             return []
         logits = ops.dequantize(self._model(np.stack(pictures)), self._model.outputs[0])

@@ -41,8 +41,25 @@ def test_quantize_writes_a_model_and_a_report():
     )
     [x] = read(Path("out.tflite").read_bytes()).main.inputs
     assert (x.dtype, x.quant.scale, x.quant.zero_point) == (np.uint8, pytest.approx(1 / 255), 0)
+    assert "Wrote out.tflite (" in said and " kB)." in said
     for text in said, Path("r.html").read_text():
         assert "top-1 agreement" in text and "CONV_2D" in text and "2 of 2 layers are 8-bit" in text
+
+
+@pytest.mark.parametrize(
+    ("options", "victim"),
+    [
+        ("-o ./float.tflite", "the float model"),
+        ("-o x.npy", "the calibration data"),
+        ("-o out.tflite --report float.tflite", "the float model"),
+        ("-o out.tflite --report x.npy", "the calibration data"),
+        ("-o out.tflite --report out.tflite", "the quantized model"),
+    ],
+)
+def test_quantize_overwrites_none_of_its_own_files(options, victim):
+    np.save("x.npy", networks.inputs(2))
+    assert f"would overwrite {victim}" in says(f"quantize float.tflite --calibration x.npy {options}", status=2)
+    assert Path("float.tflite").read_bytes() == networks.batch_norm() and len(np.load("x.npy")) == 2
 
 
 def test_a_failure_leaves_the_old_output(monkeypatch):
@@ -67,6 +84,13 @@ def test_build():
     assert Path(f"{name}.tflite").read_bytes() == models.build(name)
     assert "mean 0.5, 0.5, 0.5" in says(f"build {name} --weights . -o trained.tflite")
     assert Path("trained.tflite").read_bytes() == models.build_pretrained(name, ".")[0]
+
+
+@pytest.mark.parametrize("top", [0, -1])
+def test_a_classifier_names_at_least_one_class(top):
+    classifier = models.Classifier(f"{checkpoints.NAME}_fp32", weights=".", labels="labels.txt")
+    with pytest.raises(ValueError, match="top must be at least 1"):
+        classifier("photos/00.png", top)
 
 
 def test_classify_gives_the_same_in_every_form_and_goes_on_past_a_bad_photo():
