@@ -14,7 +14,7 @@ from litejit.quant.data import Inputs, Stream
 from litejit.quant.histogram import Histogram
 from litejit.quant.observed import Observed
 from litejit.quant.prepare import float_graph
-from litejit.quant.rules import reals
+from litejit.quant.rules import reals, whole_numbers
 from litejit.quant.running import Tracer
 from litejit.quant.sensitivity import sensitivities
 
@@ -93,6 +93,8 @@ def calibrate(module: Module, stream: Stream, progress: Progress, twin: Module |
     seen = {tensor: histogram.distribution() for tensor, histogram in histograms.items() if histogram.finite}
     if not results or not seen.keys() >= set(results):
         raise ValueError("the float model's outputs are not finite numbers on the calibration data")
+    for tensor in whole_numbers(graph).difference(results):  # with no range it stays float; a scale would change it
+        seen.pop(tensor, None)
     found = sensitivities(graph, results, map(trace, spread_over(sample.items, _GRADIENTS)), seen)
 
     def examples(reservoir: _Reservoir) -> list[Example]:

@@ -164,9 +164,11 @@ class _Job:
 
         best = fewest(len(order), attempt, lambda result: result.accuracy.snr >= min_snr)
         if best.accuracy.snr < min_snr:
-            hint = "widen to float32" if dtype == INT16 else "keep the inputs and outputs in float"
+            hints = ["Ask for less"]
+            hints += ["widen to float32"] if dtype == INT16 else []
+            hints += [] if start.recipe.float_io else ["keep the inputs and outputs in float"]
             raise ValueError(
                 f"{min_snr:g} dB is out of reach: with every layer in {dtype}, the model has "
-                f"{best.accuracy.snr:.1f} dB. Ask for less, or {hint}"
+                f"{best.accuracy.snr:.1f} dB. {', or '.join(hints)}"
             )
         return best

@@ -51,6 +51,16 @@ def has_form(node: Node, dtype: np.dtype) -> bool:
     return all(np.isfinite(tensor.value).all() for tensor in tensors if tensor.constant)
 
 
+def whole_numbers(graph: Graph) -> set[Tensor]:
+    """The float tensors that are only on their way to becoming integers, as the words fed to a Keras embedding are."""
+    found: set[Tensor] = set()
+    for node in reversed(graph.nodes):
+        cast = node.op.name == "CAST" and node.output.dtype.kind in "iu"
+        if cast or (node.op.name in SHARING and not found.isdisjoint(node.outputs)):
+            found.update(reals(node.inputs))
+    return found
+
+
 def fixed_quantization(node: Node, dtype: np.dtype) -> Quantization:
     low, high = FIXED[node.op.name]
     scale = (high - low) / 256

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import litejit
 from litejit import ops
 from litejit.delegate import partition
-from litejit.format import read, write
+from litejit.format import Builder, read, write
 from litejit.graph import Module
 from litejit.quant.half import halve_weights
 from litejit.quant.running import stored
@@ -101,6 +101,20 @@ def test_operator_without_an_integer_form_stays_float():
     assert "Left in float for want of an integer form: SIN." in result.report.notes()
 
 
+@pytest.mark.parametrize("scheme", ["qs8", "qu8"])
+def test_indices_given_as_floats_are_not_rounded(scheme):
+    net = Builder()
+    words = net.apply(ops.Reshape(), net.input((1, 6)), np.int32([6]))
+    rng = np.random.default_rng(0)
+    table, weights = rng.standard_normal((1000, 8), np.float32), rng.standard_normal((3, 8), np.float32)
+    rows = net.apply(ops.Gather(), table, net.apply(ops.Cast(), words, dtype=np.int32))
+    source = write(net.graph(net.apply(ops.FullyConnected(), rows, weights)))
+    result = litejit.quantize(source, np.float32(rng.integers(0, 1000, (24, 6))), scheme=scheme)
+    assert result.report.held_out.snr > 30
+    assert read(result.content).main.inputs[0].dtype == np.float32
+    assert operators(result) == ["RESHAPE", "CAST", "GATHER", "FULLY_CONNECTED"]
+
+
 def test_batch_norm_is_folded():
     assert operators(quantized("batch_norm")) == ["CONV_2D", "CONV_2D"]
 
@@ -149,6 +163,8 @@ def test_min_snr_widens_only_the_noisy_layers(wider):
 def test_min_snr_out_of_reach():
     with pytest.raises(ValueError, match=r"90 dB is out of reach.*inputs and outputs in float"):
         quantized("batch_norm", min_snr=90)
+    with pytest.raises(ValueError, match=r"200 dB is out of reach.*Ask for less$"):
+        quantized("batch_norm", min_snr=200, float_io=True)
 
 
 OTHERS = {
