@@ -53,7 +53,7 @@ def export(
     if threads < 1:
         raise ValueError(f"threads must be a positive integer, since the device's cores are unknown, not {threads}")
     chosen, stem = choose_target(target, isa, precision), Path(output)
-    if stem.is_dir():
+    if stem.is_dir() or not os.path.basename(output):
         raise ValueError(f"{os.fspath(output)!r} is a folder; give the files' name too, as in {str(stem / 'model')!r}")
     stem = stem.with_suffix("") if stem.suffix in (".o", ".h") else stem
     name = identifier(stem.name) if name is None else name

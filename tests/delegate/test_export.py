@@ -265,6 +265,7 @@ REFUSALS = {
     "empty batch": (["--shapes", "0,6,6,16"], "must be positive"),
     "unknown signature": (["--signature", "other"], "no signature 'other'"),
     "folder": (["-o", "."], "is a folder"),
+    "folder yet to be made": (["-o", "absent/"], "is a folder"),
     "missing folder": (["-o", "absent/model"], "absent"),
 }
 
