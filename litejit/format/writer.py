@@ -30,7 +30,7 @@ class _Writer:
         self._codes: dict[tuple[str, int], int] = {}
 
     def module(self, module: Module) -> bytes:
-        places = [_place_tensors(graph) for graph in module.graphs]
+        places = [place_tensors(graph) for graph in module.graphs]
         graphs = [self._graph(graph, place) for graph, place in zip(module.graphs, places, strict=True)]
         signatures = [
             self._signature(key, signature, module.graphs[signature.graph], places[signature.graph])
@@ -137,7 +137,7 @@ class _Writer:
         )
 
 
-def _place_tensors(graph: Graph) -> dict[Tensor, int]:
+def place_tensors(graph: Graph) -> dict[Tensor, int]:
     """Each tensor's index in the file: the graph's own table first, then the others as they are used."""
     used = [tensor for node in graph.nodes for tensor in (*node.inputs, *node.intermediates, *node.outputs) if tensor]
     tensors = dict.fromkeys([*graph.tensors, *graph.inputs, *used, *graph.outputs])

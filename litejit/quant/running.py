@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from litejit import ops
+from litejit.format.writer import place_tensors
 from litejit.graph import Graph, Module, Node, Tensor
 from litejit.quant.prepare import substitute
 from litejit.runtime.model import Model, load
@@ -18,9 +19,7 @@ Values = dict[Tensor, np.ndarray]
 def compile_nodes(module: Module, nodes: Iterable[Node], inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> Model:
     """A model from `inputs` to `outputs`. The nodes may call the module's other graphs."""
     graph = Graph(tuple(nodes), tuple(inputs), tuple(outputs))
-    used = [tensor for node in graph.nodes for tensor in (*node.inputs, *node.intermediates, *node.outputs) if tensor]
-    table = dict.fromkeys([*graph.inputs, *used, *graph.outputs])
-    numbered = {tensor: replace(tensor, index=index, signature=None) for index, tensor in enumerate(table)}
+    numbered = {tensor: replace(tensor, index=index, signature=None) for tensor, index in place_tensors(graph).items()}
     graph = replace(substitute(graph, numbered), tensors=tuple(numbered.values()))
     return load(Module((graph, *module.graphs[1:])))
 

@@ -24,13 +24,10 @@ class Range(NamedTuple):
     def of(cls, values: np.ndarray) -> Range:
         return cls(float(values.min(initial=0)), float(values.max(initial=0)))
 
-    def union(self, other: Range) -> Range:
-        return Range(min(self.low, other.low), max(self.high, other.high))
-
 
 def covering(span: Range, dtype: np.dtype, least_scale: float = 0) -> Quantization:
     """The finest quantization that holds `span` and zero. TFLite's 16-bit tensors are symmetric."""
-    low, high = span.union(Range(0, 0))
+    low, high = min(span.low, 0), max(span.high, 0)
     if low == high:
         high = 1
     limits, least_scale = np.iinfo(dtype), max(least_scale, _SMALLEST_SCALE)
