@@ -58,12 +58,12 @@ class _State:
             x = self.seen[tensor]
             yield _Cost(self.original[tensor].reach * x.gains, self.sensitivity[tensor] * _activity(x), 1)
         for node in filter(self.measured, chain.makers):
-            if self.dtype == UINT8:
+            if not Layer.of(node).per_channel(self.dtype):
                 weights, noise = self.weights(node)
                 yield _Cost(2 * weights.max(axis=2).reshape(1, -1), noise.sum(axis=2).ravel(), 1)
         for node in filter(self.measured, chain.readers):
             weights, noise = self.weights(node)
-            if self.dtype == UINT8:
+            if not Layer.of(node).per_channel(self.dtype):
                 yield _Cost(2 * weights.max(axis=1).reshape(1, -1), noise.sum(axis=1).ravel(), -1)
             elif len(weights) == 1:  # in a depthwise layer, each channel's own scale takes the gain
                 stride = ceil_div(weights.shape[1], _ROWS)

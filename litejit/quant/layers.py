@@ -51,10 +51,15 @@ class Layer:
         groups = self.depth // inputs
         return rows.reshape(groups, len(rows) // groups, -1, inputs)
 
+    def per_channel(self, dtype: np.dtype) -> bool:
+        """Whether each row has its own scale. tflite-runtime's results are then wrong if they keep a rank above 2."""
+        keeps_rank = isinstance(self.node.op, ops.FullyConnected) and len(self.node.output.shape) > 2
+        return dtype != UINT8 and not keeps_rank
+
     def grid(self, x: Tensor) -> Quantization:
         """The quantization of the weights for the integer input `x`, coarse enough for the bias to fit."""
         least = np.abs(self.bias) / float(x.quant.scale) / _BIAS_STEPS
-        return for_weights(self.rows, x.dtype, least, self.node.op.channel_axis)
+        return for_weights(self.rows, x.dtype, least, self.node.op.channel_axis if self.per_channel(x.dtype) else None)
 
     def float_node(self) -> Node:
         """The float node with these weights."""

@@ -37,11 +37,13 @@ def covering(span: Range, dtype: np.dtype, least_scale: float = 0) -> Quantizati
     return Quantization.of(scale, limits.min + round(-low / scale))
 
 
-def for_weights(rows: np.ndarray, dtype: np.dtype, least_scales: np.ndarray, axis: int) -> Quantization:
-    """The quantization of weights with one row per output channel: per row and symmetric, unless they are uint8."""
+def for_weights(rows: np.ndarray, dtype: np.dtype, least_scales: np.ndarray, axis: int | None) -> Quantization:
+    """The quantization of weights with one row per output channel: symmetric unless uint8, per row given an axis."""
     if dtype == UINT8:
         return covering(Range.of(rows), dtype, least_scales.max())
     scales = np.abs(rows).max(axis=1) / 127
+    if axis is None:
+        return Quantization.of(max(scales.max() or 1, least_scales.max(), _SMALLEST_SCALE))
     # A row of zeros takes any scale, so it takes one that is like the others.
     scales = np.where(scales > 0, scales, scales.max() or 1)
     return Quantization.of(np.maximum(scales, np.maximum(least_scales, _SMALLEST_SCALE)), 0, axis)

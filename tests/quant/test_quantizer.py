@@ -160,6 +160,24 @@ def test_min_snr_widens_only_the_noisy_layers(wider):
     assert_runs_in_peers(result.content)
 
 
+@pytest.mark.parametrize("options", [{}, {"min_snr": 42, "widen_to": "int16"}], ids=["int8", "int16"])
+def test_dense_layers_that_keep_their_rank_have_weights_that_every_runtime_reads(options):
+    net = networks.Network()
+    x = net.apply(
+        ops.FullyConnected(fused_activation_function=networks.RELU, keep_num_dims=True),
+        net.x,
+        net.draw(8, 3),
+        net.draw(8),
+    )
+    source = net.file(net.apply(ops.FullyConnected(keep_num_dims=True), x, net.draw(4, 8), net.draw(4)))
+    result = litejit.quantize(source, inputs(), float_io=True, **options)
+    assert options.get("widen_to", "int8") in {layer.dtype for layer in result.report.layers}
+    layers = [node for node in read(result.content).main.nodes if isinstance(node.op, ops.FullyConnected)]
+    assert [node.input(1).quant.per_channel for node in layers] == [False, False]
+    assert snr(source, result.content) > 30
+    assert_runs_in_peers(result.content)
+
+
 def test_min_snr_out_of_reach():
     with pytest.raises(ValueError, match=r"90 dB is out of reach.*inputs and outputs in float"):
         quantized("batch_norm", min_snr=90)
