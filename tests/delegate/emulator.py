@@ -12,6 +12,7 @@ import struct
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -131,11 +132,12 @@ class _Process:
 
     def calls(self, *calls):
         """The result of each call, which is a function and its arguments. One argument may be a string."""
-        for call in calls:
-            text = "".join(item for item in call if isinstance(item, str))
-            words = [_TEXT if isinstance(item, str) else item for item in call]
-            self.child.stdin.write(_REQUEST.pack(*words, *[0] * (1 + _ARGUMENTS - len(words)), text.encode()))
-        self.child.stdin.flush()
+        with suppress(BrokenPipeError):  # it can die on one call while later ones are still being sent
+            for call in calls:
+                text = "".join(item for item in call if isinstance(item, str))
+                words = [_TEXT if isinstance(item, str) else item for item in call]
+                self.child.stdin.write(_REQUEST.pack(*words, *[0] * (1 + _ARGUMENTS - len(words)), text.encode()))
+            self.child.stdin.flush()
         answers = self.child.stdout.read(8 * len(calls))
         assert len(answers) == 8 * len(calls), f"the emulated process died with status {self.child.wait()}"
         return struct.unpack(f"{len(calls)}q", answers)
