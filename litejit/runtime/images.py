@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from litejit.format.files import reason
 from litejit.graph import Tensor
 from litejit.ops import quantize
 
@@ -35,7 +36,7 @@ def read_image(file: str | os.PathLike[str] | BinaryIO) -> Image.Image:
     except UnidentifiedImageError:
         raise ValueError(f"cannot read {name}: it is not an image in a format that Pillow knows") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ValueError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
+        raise ValueError(f"cannot read {name}: {reason(error)}") from error
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
