@@ -7,32 +7,32 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from litejit.api.aliases import install as install
+    from litejit.api.compat import Delegate as Delegate
+    from litejit.api.compat import Interpreter as Interpreter
+    from litejit.api.compat import InterpreterWithCustomOps as InterpreterWithCustomOps
+    from litejit.api.compat import OpResolverType as OpResolverType
+    from litejit.api.compat import SignatureRunner as SignatureRunner
+    from litejit.api.compat import load_delegate as load_delegate
+    from litejit.api.export import export as export
+    from litejit.api.model import Model as Model
+    from litejit.api.model import load as load
     from litejit.ops import register_operator as register_operator
     from litejit.quant import quantize as quantize
-    from litejit.runtime.aliases import install as install
-    from litejit.runtime.compat import Delegate as Delegate
-    from litejit.runtime.compat import Interpreter as Interpreter
-    from litejit.runtime.compat import InterpreterWithCustomOps as InterpreterWithCustomOps
-    from litejit.runtime.compat import OpResolverType as OpResolverType
-    from litejit.runtime.compat import SignatureRunner as SignatureRunner
-    from litejit.runtime.compat import load_delegate as load_delegate
-    from litejit.runtime.export import export as export
-    from litejit.runtime.model import Model as Model
-    from litejit.runtime.model import load as load
 
 _HOMES = {
-    "load": "runtime.model",
-    "Model": "runtime.model",
-    "export": "runtime.export",
-    "Delegate": "runtime.compat",
-    "Interpreter": "runtime.compat",
-    "InterpreterWithCustomOps": "runtime.compat",
-    "OpResolverType": "runtime.compat",
-    "SignatureRunner": "runtime.compat",
-    "load_delegate": "runtime.compat",
+    "load": "api.model",
+    "Model": "api.model",
+    "export": "api.export",
+    "Delegate": "api.compat",
+    "Interpreter": "api.compat",
+    "InterpreterWithCustomOps": "api.compat",
+    "OpResolverType": "api.compat",
+    "SignatureRunner": "api.compat",
+    "load_delegate": "api.compat",
     "register_operator": "ops",
     "quantize": "quant",
-    "install": "runtime.aliases",
+    "install": "api.aliases",
 }
 
 __all__ = list(_HOMES)

@@ -15,10 +15,11 @@ from typing import NamedTuple
 import click
 from harness import arguments, report
 
-from litejit import ops
-from litejit.delegate import compiler, isa, partition
+from litejit.codegen import isa
+from litejit.delegate.cpu import compiler
 from litejit.format import read
 from litejit.graph import Graph
+from litejit.passes.specialize import specialize
 
 CORES = {
     "neon": ["cortex-a72"],
@@ -47,7 +48,7 @@ class Loop(NamedTuple):
 def inner_loops(graph: Graph, target: isa.Isa) -> dict[str, list[Loop]]:
     """The loop with the most multiplies in each layer's main kernel."""
     loops = defaultdict(list)
-    for part in (part for part in partition.split(graph) if isinstance(part, Graph)):
+    for part in (part for part in compiler.split(graph) if isinstance(part, Graph)):
         steps, schedule = compiler.plan(part, target, 1, "float32")
         kernels = list(schedule.kernels)
         for step in steps:
@@ -85,7 +86,7 @@ def share_of_peak(loop: Loop, core: str) -> float:
 @click.argument("model", type=arguments.Model(), default="mobilenet_v2_qs8")
 @click.option("--quick", is_flag=True, help="Only neon-dotprod, on the Neoverse N1.")
 def main(model, quick):
-    graph, failed = ops.specialize(read(arguments.content(model))), False
+    graph, failed = specialize(read(arguments.content(model))), False
     report.header("ISA", "core", "loops", "layers", "spills", "share of peak", "worst layer")
     for name, cores in ({"neon-dotprod": ["neoverse-n1"]} if quick else CORES).items():
         for kind, loops in sorted(inner_loops(graph, isa.named(name)).items()):

@@ -15,9 +15,7 @@ import click
 sys.path.insert(0, str(Path(__file__).parents[1]))  # the seeds and mutations are those of the quick test
 
 # The kernels' generators are left out: their branches follow the shapes, and counting them only slows the run.
-with atheris.instrument_imports(include=["litejit"], exclude=["litejit.delegate.dsl", "litejit.delegate.kernels"]):
-    import litejit.delegate.compiler
-    import litejit.runtime.model  # noqa: F401
+with atheris.instrument_imports(include=["litejit"], exclude=["litejit.codegen.dsl", "litejit.delegate.cpu.kernels"]):
     from tests.format import mutations, seeds
 
 _HANG_SECONDS = 120

@@ -14,9 +14,10 @@ from pathlib import Path
 import numpy as np
 
 from litejit import ops
-from litejit.delegate import partition
+from litejit.delegate.cpu import lowering
 from litejit.format import Builder
 from litejit.graph import Node, Tensor
+from litejit.passes.specialize import specialize
 from tests.cases import CASES
 
 PAGE = Path(__file__).parents[1] / "docs/operators.md"
@@ -50,7 +51,7 @@ def examples() -> dict[str, dict[str, list[Node]]]:
     weights, bias = np.ones((8, 2, 2, 8), np.float32), np.ones(8, np.float32)
     builder.apply(ops.Convolution2DTransposeBias(stride_h=2, stride_w=2), image, weights, bias)
     found = defaultdict(lambda: defaultdict(list))
-    for graph in builder.graph([]), *(ops.specialize(case.module) for case in CASES.values()):
+    for graph in builder.graph([]), *(specialize(case.module) for case in CASES.values()):
         for node in graph.nodes:
             hybrid = isinstance(node.op, ops.Weighted | ops.BatchMatmul) and node.op.hybrid(node)
             found[node.op.name][HYBRID if hybrid else node.input(node.op.data_input).dtype.name].append(node)
@@ -78,7 +79,7 @@ def mark(operator: type[ops.Operator], kind: str, known: dict[str, list[Node]]) 
     if operator in AT_LOAD:
         return "load"
     nodes = known[kind] or [node for like in ("float32", "int8") for node in retyped(known[like], like, kind)]
-    claimed = {partition.refusal(node) is None for node in nodes if not node.op.late(node)}
+    claimed = {lowering.refusal(node) is None for node in nodes if not node.op.late(node)}
     return "ref" if True not in claimed else "JIT" if False not in claimed else "part"
 
 

@@ -22,12 +22,13 @@ from PIL import ImageOps
 
 import litejit
 from litejit import models, ops
-from litejit.delegate import partition
+from litejit.delegate.cpu import compiler
 from litejit.format import read
+from litejit.media.images import find_images, read_image
 from litejit.models.pretrained import IMAGENET
+from litejit.passes.specialize import specialize
 from litejit.quant.measure import compare
 from litejit.quant.running import stored
-from litejit.runtime.images import find_images, read_image
 
 JUDGED = {"astronaut", "chelsea", "coffee", "rocket"}
 NAMED = "parrot.jpg", "cat_720p.jpg", "hot_dog.jpg", "dragonfly.bmp"
@@ -68,7 +69,7 @@ def quality(family: str, shared: Path, scheme: str) -> bool:
     snr = {name: compare(exact, logits(content, judged)).snr for name, content in files.items()}
     calls = {name: measure.litejit_call(x, measure.random_inputs(x), measure.Setup()) for name, x in files.items()}
     times = measure.time_calls(calls, measure.Pace())
-    parts = len(partition.split(ops.specialize(read(ours))))
+    parts = len(compiler.split(specialize(read(ours))))
     figures = *(f"{x:.1f} dB" for x in snr.values()), f"{seconds:.1f} s", f"{used:.1f} s"
     report.row(family, *figures, parts, report.times(times["ours"] / times["theirs"]))
     return parts == 1 and (scheme != "qs8" or snr["ours"] >= LEAST_SNR[family])

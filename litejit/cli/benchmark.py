@@ -10,12 +10,12 @@ from typing import Any
 
 import click
 
+from litejit.api.model import load
 from litejit.cli import benchmark_flags, timing, verify
 from litejit.cli.benchmark_flags import switch
 from litejit.cli.common import console, engine_options, model_source, parse_shapes, printable
 from litejit.cli.timing import Schedule, Timing
 from litejit.format.files import check_writable, write_atomically
-from litejit.runtime.model import load
 from litejit.runtime.profile import Profile
 
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)

@@ -9,12 +9,12 @@ from typing import Any
 import click
 import numpy as np
 
+from litejit.api.arguments import as_input
+from litejit.api.model import Model
 from litejit.cli.common import Function
 from litejit.cli.inputs import read_arrays
 from litejit.graph import Shape, Tensor
-from litejit.runtime.arguments import as_input
-from litejit.runtime.model import Model
-from litejit.runtime.samples import random_input
+from litejit.media.samples import random_input
 
 
 class Command(click.Command):

@@ -2,7 +2,7 @@
 
 import click
 
-from litejit.delegate import cache
+from litejit.runtime import cache
 
 
 @click.command()

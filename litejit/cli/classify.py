@@ -13,8 +13,8 @@ import click
 from litejit.cli.common import FILE, console, printable, weights_option
 from litejit.cli.progress import progress_bar
 from litejit.format.files import check_writable, write_atomically
+from litejit.media.images import find_images
 from litejit.models.classifier import DEFAULT_MODEL, Classifier, Guess
-from litejit.runtime.images import find_images
 
 Outcomes = Sequence[tuple[Path, list[Guess] | ValueError]]
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
+from litejit.api.export import export
 from litejit.cli.common import model_source, parse_shapes, precision_option, printable, signature_option
 from litejit.delegate.export.targets import SYSTEMS
 from litejit.graph import Shape
-from litejit.runtime.export import export
 
 
 @click.command()

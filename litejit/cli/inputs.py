@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from litejit.api.arguments import as_input, in_order
+from litejit.api.model import Model
 from litejit.format import metadata
 from litejit.format.files import ARRAY_DAMAGE, reason
 from litejit.graph import Shape
-from litejit.runtime import images
-from litejit.runtime.arguments import as_input, in_order
-from litejit.runtime.model import Model
-from litejit.runtime.samples import random_input
+from litejit.media import images
+from litejit.media.samples import random_input
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 

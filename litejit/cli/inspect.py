@@ -8,10 +8,11 @@ from typing import Any
 
 import click
 
+from litejit.api.model import Model, load
 from litejit.cli.common import console, engine_options, model_source, parse_shapes, printable, table
 from litejit.cli.inputs import shapes_of
+from litejit.delegate.cpu import compiler
 from litejit.graph import Graph, Shape, Tensor
-from litejit.runtime.model import Model, load
 from litejit.runtime.plan import Compiled, Plan
 from litejit.runtime.profile import fused, plan_steps, ranges
 
@@ -100,11 +101,11 @@ def _print_assembly(model: Model, plan: Plan, shapes: Sequence[Shape], chosen: i
 
 
 def _assembly(model: Model, shapes: Sequence[Shape]) -> dict[str, str]:
-    from litejit.delegate import compiler, isa, partition
+    from litejit.codegen import isa
 
     engine, code = model.engine, {}
     request, _ = engine.request(model.graph_index, tuple(shapes), None)
-    for part in partition.split(engine.specialize(request)):
+    for part in compiler.split(engine.specialize(request)):
         if isinstance(part, Graph) and (target := engine.target):
             code.update(compiler.assembly(part, isa.select(target.isa), target.threads, target.precision))
     return code

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from litejit.runtime import aliases
+from litejit.api import aliases
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})

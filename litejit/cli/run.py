@@ -11,12 +11,12 @@ import click
 import numpy as np
 
 from litejit import ops
+from litejit.api.model import Model, load
 from litejit.cli import inputs
 from litejit.cli.common import engine_options, model_source, parse_numbers, printable
-from litejit.format import labels
 from litejit.format.files import write_atomically
 from litejit.graph import Tensor
-from litejit.runtime.model import Model, load
+from litejit.media import labels
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from litejit.api.model import Model, load
 from litejit.cli.isolated import in_new_process
-from litejit.runtime.model import Model, load
 from litejit.runtime.profile import Profile, plan_steps
 
 

@@ -12,12 +12,12 @@ from typing import Any
 import click
 import numpy as np
 
+from litejit.api.model import Model, load
 from litejit.cli import inputs
 from litejit.cli.common import engine_options, model_source, parse_shapes, printable
 from litejit.cli.isolated import in_new_process
 from litejit.format import write
 from litejit.graph import Module, Shape, Tensor
-from litejit.runtime.model import Model, load
 from litejit.runtime.verify import Values, Verifier
 
 # In the order of preference: litejit equals the first, from which the others have drifted in a few last bits.

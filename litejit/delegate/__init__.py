@@ -1,1 +1,1 @@
-"""The compiler: it claims nodes, fuses and schedules them, and generates and loads their machine code."""
+"""The back ends, which claim nodes, compile them and run them. `backend` is the interface that they share."""

@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from litejit.delegate.plan import LINE
 from litejit.graph import Shape
+
+LINE = 64  # bytes in a cache line: buffers start on one, and those in the arena have a spare one after them
 
 
 def empty(shape: Shape, dtype: np.dtype) -> np.ndarray:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from litejit.delegate.kernels import RULES
 from litejit.graph import Graph, Node, Tensor
 
 
@@ -17,24 +17,12 @@ class Unclaimed:
     reason: str
 
 
-def refusal(node: Node) -> str | None:
-    """Why the delegate leaves a specialized node, or None if it claims it."""
-    rule = RULES.get(type(node.op))
-    if rule is None:
-        return f"{node.op.name} has no kernel"
-    if late := node.op.late(node):
-        return f"input {late[0]} is known only at run time"
-    if any(tensor is not None and tensor.size == 0 for tensor in (*node.inputs, *node.outputs)):
-        return "it has an empty tensor"
-    return rule.refusal(node)
-
-
 def is_stateful(node: Node) -> bool:
     """Such nodes keep their order among themselves."""
     return not node.op.pure or any(tensor.variable for tensor in node.operands)
 
 
-def split(graph: Graph) -> list[Graph | Unclaimed]:
+def split(graph: Graph, refusal: Callable[[Node], str | None]) -> list[Graph | Unclaimed]:
     """Partitions and unclaimed nodes, in an order in which they can run.
 
     Claimed and unclaimed rounds alternate, and each node runs in the first round of its kind that its inputs allow,

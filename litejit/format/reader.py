@@ -1,6 +1,6 @@
 """Reading a .tflite file into a module. Whatever the bytes, the result is well-formed or a ValueError says why not.
 
-What depends on an operator's meaning (its types, shapes and options) is checked later, by `ops.specialize`.
+What depends on an operator's meaning (its types, shapes and options) is checked later, by `passes.specialize`.
 """
 
 from __future__ import annotations

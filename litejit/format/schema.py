@@ -12,6 +12,8 @@ import numpy as np
 import tflite
 from flatbuffers import number_types
 
+from litejit.graph import RESOURCE
+
 IDENTIFIER = b"TFL3"
 VERSION = 3
 OFFSET = "UOffsetTRelative"
@@ -91,7 +93,7 @@ _PLAIN_TYPES = (
     *("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"),
 )
 DTYPES = {numbers("TensorType")[name]: np.dtype(name.lower()) for name in _PLAIN_TYPES}
-DTYPES[tflite.TensorType.RESOURCE] = np.dtype(object)
+DTYPES[tflite.TensorType.RESOURCE] = RESOURCE
 TENSOR_TYPES = {dtype: number for number, dtype in DTYPES.items()}
 DTYPES[tflite.TensorType.INT4] = np.dtype(np.int8)  # widened on reading
 

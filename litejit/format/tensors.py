@@ -10,7 +10,7 @@ import tflite
 from litejit.format import schema
 from litejit.format.sparse import densify
 from litejit.format.table import Table
-from litejit.graph import Quantization, Shape, Tensor, limits
+from litejit.graph import RESOURCE, Quantization, Shape, Tensor, limits
 
 _STORED_RANGES = {dtype: np.iinfo(dtype) for dtype in schema.DTYPES.values() if dtype.kind in "iu"}
 
@@ -50,7 +50,7 @@ class TensorReader:
         sparsity = table.table("sparsity", "SparsityParameters")
         if not buffer and sparsity is None:
             return None
-        if dtype.hasobject:
+        if dtype == RESOURCE:
             raise ValueError("a resource cannot be a constant")
         size, packed = math.prod(shape), table.scalar("type") == tflite.TensorType.INT4
         if sparsity is not None:

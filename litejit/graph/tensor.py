@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike
 
 Shape = tuple[int, ...]
 
+RESOURCE = np.dtype("V4")  # a handle that names a variable or a table, and has no value of its own
+STRING = np.dtype(object)  # each element is a `bytes`
+
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
@@ -86,3 +89,12 @@ def initial_value(variable: Tensor) -> np.ndarray:
         return variable.data.copy()
     quant = variable.quantization if variable.dtype == np.int8 else None
     return np.full(variable.shape, quant.zero_point if quant else 0, variable.dtype)
+
+
+def is_8_bit(tensor: Tensor) -> bool:
+    return tensor.dtype in (np.int8, np.uint8)
+
+
+def scale_of(tensor: Tensor) -> tuple[float, int] | None:
+    """Its scale and zero point, in a form that compares and hashes by value."""
+    return None if tensor.quantization is None else (float(tensor.quant.scale), tensor.quant.zero_point)

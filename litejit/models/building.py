@@ -7,7 +7,6 @@ import base64
 import numpy as np
 import xxhash
 
-from litejit.delegate import cache
 from litejit.format import read, write
 from litejit.graph import Graph, Module
 from litejit.models.names import Variant, parse
@@ -20,6 +19,7 @@ from litejit.quant.data import Stream
 from litejit.quant.half import halve_weights
 from litejit.quant.quantizer import quantize_calibrated
 from litejit.quant.scales import SCHEMES
+from litejit.runtime import cache
 
 _PICTURES, _TWIN_PICTURES = 24, 8
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from litejit import ops
-from litejit.format import labels as label_files
+from litejit.api.model import load
+from litejit.media import labels as label_files
+from litejit.media.images import read_image
 from litejit.models.building import build_pretrained
 from litejit.models.network import CLASSES
 from litejit.models.pretrained import Folder, class_names
 from litejit.quant.calibrate import Progress, quietly
 from litejit.quant.running import stored
-from litejit.runtime.images import read_image
-from litejit.runtime.model import load
 
 File = str | os.PathLike[str]
 

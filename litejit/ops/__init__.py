@@ -2,7 +2,7 @@
 
 from litejit.ops import dtypes, fixed_point
 from litejit.ops.activations import Elu, Gelu, HardSwish, LeakyRelu, Logistic, Relu, Relu0To1, Relu6, ReluN1To1, Tanh
-from litejit.ops.base import OPERATORS, Context, Operator, Unknown, evaluate, operator
+from litejit.ops.base import OPERATORS, Operator, Runner, Unknown, evaluate, operator
 from litejit.ops.binary import (
     Add,
     Additive,
@@ -76,6 +76,7 @@ from litejit.ops.matmul import BatchMatmul, FullyConnected
 from litejit.ops.normalization import L2Normalization, LogSoftmax, Softmax
 from litejit.ops.padding import BatchToSpaceNd, MirrorMode, MirrorPad, Pad, PadV2, SpaceToBatchNd
 from litejit.ops.pooling import AveragePool2D, MaxPool2D, Pool
+from litejit.ops.quantization import Bounds, dequantize, quantize
 from litejit.ops.reduction import (
     ArgExtreme,
     ArgMax,
@@ -91,7 +92,6 @@ from litejit.ops.reduction import (
     Sum,
     TopkV2,
 )
-from litejit.ops.reference import Reference
 from litejit.ops.reshaping import (
     BroadcastTo,
     Densify,
@@ -109,9 +109,7 @@ from litejit.ops.reshaping import (
 )
 from litejit.ops.resize import Resize, ResizeBilinear, ResizeNearestNeighbor
 from litejit.ops.slicing import Slice, Slicing, Split, Splitting, SplitV, StridedSlice, Unpack
-from litejit.ops.specialize import specialize
 from litejit.ops.spectral import Rfft2D
-from litejit.ops.stored import Bounds, dequantize, quantize
 from litejit.ops.unary import Unary
 from litejit.ops.weighted import Weighted
 from litejit.ops.windows import Padding, Window
@@ -142,7 +140,6 @@ __all__ = [
     "Comparison",
     "ComplexAbs",
     "Concatenation",
-    "Context",
     "ControlFlow",
     "Conv2D",
     "Convolution",
@@ -219,7 +216,6 @@ __all__ = [
     "ReduceMin",
     "ReduceProd",
     "Reduction",
-    "Reference",
     "Relu",
     "Relu0To1",
     "Relu6",
@@ -233,6 +229,7 @@ __all__ = [
     "Rfft2D",
     "Round",
     "Rsqrt",
+    "Runner",
     "Select",
     "SelectV2",
     "ShapeOf",
@@ -276,5 +273,4 @@ __all__ = [
     "quantize",
     "register_operator",
     "run_graph",
-    "specialize",
 ]

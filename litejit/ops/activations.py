@@ -25,7 +25,7 @@ from litejit.ops.fixed_point import (
 )
 from litejit.ops.fused import RANGES, Activation, stored_bounds
 from litejit.ops.lookup import c_function
-from litejit.ops.stored import Bounds, centre, store
+from litejit.ops.quantization import Bounds, centre, store
 from litejit.ops.unary import Unary
 
 

@@ -29,7 +29,7 @@ def blame(node: Node) -> Iterator[None]:
         raise ValueError(f"{node}: {error}") from error
 
 
-class Context(Protocol):
+class Runner(Protocol):
     """What IF, WHILE and CALL_ONCE need from whoever runs the graph."""
 
     def call(self, graph_index: int, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -84,7 +84,7 @@ class Operator(Operation):
         """The reference of an operator with one output. float16 operands arrive as float32."""
         raise NotImplementedError
 
-    def run(self, node: Node, arrays: Arrays, context: Context | None) -> Sequence[np.ndarray]:
+    def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
         """The reference in full, for an operator with several outputs, state or subgraphs to override."""
         widened = [x.astype(FLOAT32) if x is not None and x.dtype == FLOAT16 else x for x in arrays]
         left_out = 0 if self.arity[1] == MANY else self.arity[1] - len(arrays)
@@ -124,12 +124,12 @@ def operator(name: str) -> Callable[[OperatorType], OperatorType]:
     return declare
 
 
-def evaluate(node: Node, arrays: Arrays, context: Context | None = None) -> list[np.ndarray]:
+def evaluate(node: Node, arrays: Arrays, runner: Runner | None = None) -> list[np.ndarray]:
     """Run a specialized node on its reference. The results are C-contiguous and share no memory with `arrays`."""
     if node.op.late(node):
         node = _settle(node, arrays)
     with blame(node), np.errstate(all="ignore"):
-        results = node.op.run(node, arrays, context)
+        results = node.op.run(node, arrays, runner)
         outputs = [np.array(y, tensor.dtype, order="C") for y, tensor in zip(results, node.outputs, strict=True)]
         _check_declared(node, [y.shape for y in outputs])
     return outputs

@@ -31,7 +31,7 @@ from litejit.ops.fixed_point import (
     truncating_divide,
 )
 from litejit.ops.fused import Fused
-from litejit.ops.stored import Bounds, centre, store
+from litejit.ops.quantization import Bounds, centre, store
 from litejit.ops.transcendental import reciprocal
 
 

@@ -12,7 +12,7 @@ from litejit.ops.binary import Binary
 from litejit.ops.checks import broadcast, check_quantized, check_same_type, check_shape, check_type
 from litejit.ops.dtypes import BOOL, BYTES, FLOATS, INDICES
 from litejit.ops.fixed_point import Multiplier, rescale, split
-from litejit.ops.stored import centre
+from litejit.ops.quantization import centre
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit.graph import Graph, Node, Shape, Tensor
-from litejit.ops.base import MANY, Arrays, Context, Operator, operator
+from litejit.ops.base import MANY, Arrays, Operator, Runner, operator
 from litejit.ops.checks import check_same_type, check_type, require
 from litejit.ops.dtypes import BOOL
 
@@ -57,7 +57,7 @@ class ReadVariable(Operator):
         check_same_type(node.input(), *node.outputs)
         return [node.input().shape]
 
-    def run(self, node: Node, arrays: Arrays, context: Context | None) -> Sequence[np.ndarray]:
+    def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
         return arrays
 
 
@@ -73,7 +73,7 @@ class AssignVariable(Operator):
         require(variable.shape == value.shape, f"variable {variable!r} cannot change its shape to {list(value.shape)}")
         return []
 
-    def run(self, node: Node, arrays: Arrays, context: Context | None) -> Sequence[np.ndarray]:
+    def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
         arrays[0][...] = arrays[1]
         return []
 
@@ -111,10 +111,10 @@ def _check_alike(first: Sequence[Tensor], second: Sequence[Tensor], rule: str) -
     )
 
 
-def _present(context: Context | None) -> Context:
-    if context is None:
+def _present(runner: Runner | None) -> Runner:
+    if runner is None:
         raise ValueError("control flow cannot run here")
-    return context
+    return runner
 
 
 @operator("IF")
@@ -135,9 +135,9 @@ class If(ControlFlow):
         _check_alike(first.outputs, second.outputs, "its branches must give the same types and shapes")
         return first.outputs
 
-    def run(self, node: Node, arrays: Arrays, context: Context | None) -> Sequence[np.ndarray]:
+    def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
         branch = self.then_subgraph_index if arrays[0].item() else self.else_subgraph_index
-        return _present(context).call(branch, arrays[1 : 1 + len(self.arguments(node))])
+        return _present(runner).call(branch, arrays[1 : 1 + len(self.arguments(node))])
 
 
 @operator("WHILE")
@@ -153,8 +153,8 @@ class While(ControlFlow):
         _check_alike(second.inputs, second.outputs, "its values must keep their types and shapes from turn to turn")
         return second.outputs
 
-    def run(self, node: Node, arrays: Arrays, context: Context | None) -> Sequence[np.ndarray]:
-        call, values = _present(context).call, arrays[: len(node.outputs)]
+    def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
+        call, values = _present(runner).call, arrays[: len(node.outputs)]
         for _ in range(MAX_ITERATIONS + 1):
             if not call(self.cond_subgraph_index, values)[0].item():
                 return values

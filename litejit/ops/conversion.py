@@ -9,7 +9,7 @@ from litejit.ops.base import Arrays, Operator, operator
 from litejit.ops.checks import check_channel_quantized, check_quantized, check_type
 from litejit.ops.dtypes import ANY, FLOATS, INT32, QUANTIZED, REALS, limits
 from litejit.ops.fixed_point import Multiplier, rescale, split
-from litejit.ops.stored import centre, dequantize, quantize, store
+from litejit.ops.quantization import centre, dequantize, quantize, store
 from litejit.ops.unary import Unary
 
 

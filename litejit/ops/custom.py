@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from litejit.graph import Node, Shape
-from litejit.ops.base import MANY, OPERATORS, Arrays, Context, Operator, Unknown
+from litejit.ops.base import MANY, OPERATORS, Arrays, Operator, Runner, Unknown
 from litejit.ops.checks import require
 
 Function = Callable[..., np.ndarray | Sequence[np.ndarray]]
@@ -45,7 +45,7 @@ class Custom(Unknown):
         given = [None if tensor is None else tensor.shape for tensor in node.inputs]
         return [tuple(map(int, shape)) for shape in self.shape_function(*given, options=self.custom_options)]
 
-    def run(self, node: Node, arrays: Arrays, context: Context | None) -> Sequence[np.ndarray]:
+    def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
         read_only = [None if x is None else np.broadcast_to(x, x.shape) for x in arrays]
         returned = self.function(*read_only, options=self.custom_options)
         results = list(returned) if isinstance(returned, Sequence) else [returned]

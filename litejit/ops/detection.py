@@ -10,10 +10,10 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.ops import checks
-from litejit.ops.base import Arrays, Context, Operator, operator
+from litejit.ops.base import Arrays, Operator, Runner, operator
 from litejit.ops.checks import require
 from litejit.ops.dtypes import BYTES, FLOAT32, FLOAT64
-from litejit.ops.stored import dequantize
+from litejit.ops.quantization import dequantize
 
 Decode = Callable[[np.ndarray], np.ndarray]  # from the indices of anchors to their boxes
 Detections = tuple[np.ndarray, np.ndarray, np.ndarray]  # for each: its anchor, its box and a row of classes
@@ -62,7 +62,7 @@ class DetectionPostProcess(Operator):
         slots = self.max_detections * self.max_classes_per_detection
         return [(batch, slots, 4), (batch, slots), (batch, slots), (batch,)]
 
-    def run(self, node: Node, arrays: Arrays, context: Context | None) -> Sequence[np.ndarray]:
+    def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
         boxes, classes, scores, counts = outputs = [np.zeros(tensor.shape, FLOAT32) for tensor in node.outputs]
         detect = self._detect_by_class if self.use_regular_nms else self._detect_by_best_score
         for image, (encodings, stored) in enumerate(zip(arrays[0], arrays[1], strict=True)):

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from litejit.graph import Graph, Tensor, initial_value
-from litejit.ops.base import Context, evaluate
+from litejit.ops.base import Runner, evaluate
 
 State = dict[Tensor, np.ndarray]  # `specialize` keeps the identity of variable tensors, so they serve as keys
 
 
 def run_graph(
-    graph: Graph, arrays: Sequence[np.ndarray], state: State, context: Context | None = None
+    graph: Graph, arrays: Sequence[np.ndarray], state: State, runner: Runner | None = None
 ) -> list[np.ndarray]:
     """The graph's outputs. Each intermediate is freed after its last use."""
     values = dict(zip(graph.inputs, arrays, strict=True))
@@ -25,7 +25,7 @@ def run_graph(
         return state[tensor] if tensor.variable else tensor.value if tensor.constant else values[tensor]
 
     for node in graph.nodes:
-        results = evaluate(node, [tensor and value(tensor) for tensor in node.inputs], context)
+        results = evaluate(node, [tensor and value(tensor) for tensor in node.inputs], runner)
         values.update(zip(node.outputs, results, strict=True))
         for tensor in node.operands:
             if graph.consumers[tensor][-1] is node and tensor not in kept:

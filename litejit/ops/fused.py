@@ -11,7 +11,7 @@ import numpy as np
 from litejit.graph import Node, Tensor
 from litejit.ops.base import Operator
 from litejit.ops.dtypes import QUANTIZED, limits
-from litejit.ops.stored import Bounds, quantize
+from litejit.ops.quantization import Bounds, quantize
 
 
 class Activation(IntEnum):

@@ -12,8 +12,8 @@ from litejit.ops.base import MANY, Arrays, operator
 from litejit.ops.checks import check_quantized, check_same_type, check_shape, positive_axis, require
 from litejit.ops.dtypes import FLOAT32, QUANTIZED, UINT8
 from litejit.ops.fused import Activation
+from litejit.ops.quantization import store_rounded
 from litejit.ops.reshaping import Movement
-from litejit.ops.stored import store_rounded
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from litejit.graph import Node, Shape, Tensor
 from litejit.ops.activations import Logistic
-from litejit.ops.base import Arrays, Context, Operator, operator
+from litejit.ops.base import Arrays, Operator, Runner, operator
 from litejit.ops.checks import check_quantized, check_type, require
 from litejit.ops.dtypes import BYTES, FLOAT32, FLOAT64, INT8
 from litejit.ops.fused import RANGES, Activation
@@ -50,7 +50,7 @@ class UnidirectionalSequenceLstm(Operator):
             _check_float_types(node, parts)
         return [(*parts.x.shape[:2], parts.outputs)]
 
-    def run(self, node: Node, arrays: Arrays, context: Context | None) -> Sequence[np.ndarray]:
+    def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
         given, y = Parts.of(arrays), np.empty(node.output.shape, node.output.dtype)
         step = self.integer_cell(node).step if y.dtype == INT8 else partial(self._step, self.parts(node))
         output, cell = given.output_state.reshape(-1, given.outputs), given.cell_state.reshape(-1, given.cells)

@@ -21,7 +21,7 @@ from litejit.ops.fixed_point import (
     truncating_divide,
 )
 from litejit.ops.lstm_parts import CELL, FORGET, INPUT, OUTPUT, Gate, Parts
-from litejit.ops.stored import centre
+from litejit.ops.quantization import centre
 from litejit.ops.transcendental import inverse_sqrt, logistic16, tanh16
 
 GATE_INTEGER_BITS = 3  # a gate's input has scale 2^-12, and its output 2^-15

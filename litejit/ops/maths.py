@@ -14,7 +14,7 @@ from litejit.ops.checks import check_type
 from litejit.ops.dtypes import BOOL, COMPLEX64, FLOAT32, FLOATS, INDICES, INT8, INT16, INT32
 from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, Multiplier, rescale, split
 from litejit.ops.lookup import c_function
-from litejit.ops.stored import centre, dequantize, store, store_rounded
+from litejit.ops.quantization import centre, dequantize, store, store_rounded
 from litejit.ops.transcendental import inverse_sqrt
 from litejit.ops.unary import Unary
 

@@ -11,7 +11,7 @@ from litejit.ops.base import Arrays, Operator, operator
 from litejit.ops.dtypes import FLOAT32, FLOAT64, FLOATS, INT8, INT16, INT32, INT64
 from litejit.ops.fixed_point import Multiplier, rescale, rescale_wide, split
 from litejit.ops.hybrid import quantize_rows
-from litejit.ops.stored import centre, store
+from litejit.ops.quantization import centre, store
 from litejit.ops.weighted import Finish, Weighted
 
 

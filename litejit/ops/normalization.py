@@ -23,7 +23,7 @@ from litejit.ops.fixed_point import (
     split,
 )
 from litejit.ops.fused import Activation
-from litejit.ops.stored import centre
+from litejit.ops.quantization import centre
 from litejit.ops.transcendental import exp_negative, inverse_sqrt, reciprocal
 
 

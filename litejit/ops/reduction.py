@@ -13,11 +13,11 @@ import numpy as np
 from litejit.graph import Node, Shape
 from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks
-from litejit.ops.base import Arrays, Context, Operator, operator
+from litejit.ops.base import Arrays, Operator, Runner, operator
 from litejit.ops.checks import axis_of, integers, positive_axis
 from litejit.ops.dtypes import BOOL, FLOATS, INDICES, INT8, INT16, INT32, NUMBERS, QUANTIZED, limits
 from litejit.ops.fixed_point import Multiplier, rescale, rescale_wide, saturate, split, truncating_divide
-from litejit.ops.stored import centre, store
+from litejit.ops.quantization import centre, store
 
 
 @dataclass(frozen=True)
@@ -225,7 +225,7 @@ class TopkV2(Operator):
         checks.check_type(node.outputs[-1], (INT16, *INDICES))
         return [(*x.shape[:-1], count)] * 2
 
-    def run(self, node: Node, arrays: Arrays, context: Context | None) -> Sequence[np.ndarray]:
+    def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
         x = arrays[0]
         indices = np.argsort(-x if x.dtype in FLOATS else ~x, kind="stable")[..., : node.output.shape[-1]]
         return [np.take_along_axis(x, indices, -1), indices]

@@ -10,7 +10,7 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.graph.sizes import with_size
-from litejit.ops.base import Arrays, Context, Operator, operator
+from litejit.ops.base import Arrays, Operator, Runner, operator
 from litejit.ops.checks import axis_of, check_same_type, integers, positive_axis, require
 from litejit.ops.reshaping import Movement
 
@@ -113,7 +113,7 @@ class Splitting(Operator):
         require(sum(sizes) == x.shape[axis], f"axis {axis} of {x!r} does not split into {len(sizes)} such parts")
         return [with_size(x.shape, axis, size) for size in sizes]
 
-    def run(self, node: Node, arrays: Arrays, context: Context | None) -> Sequence[np.ndarray]:
+    def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
         axis, sizes = self.cut(node)
         parts = np.split(arrays[self.data_input], list(accumulate(sizes[:-1])), axis)
         return [part.reshape(tensor.shape) for part, tensor in zip(parts, node.outputs, strict=True)]

@@ -12,7 +12,7 @@ from litejit.ops import lookup
 from litejit.ops.base import Arrays, Operator
 from litejit.ops.checks import check_like_type, check_quantized
 from litejit.ops.dtypes import BYTES, FLOATS, INT16, QUANTIZED, UINT8
-from litejit.ops.stored import centre, dequantize, store_rounded
+from litejit.ops.quantization import centre, dequantize, store_rounded
 
 
 @dataclass(frozen=True)

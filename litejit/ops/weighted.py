@@ -15,7 +15,7 @@ from litejit.ops.dtypes import BYTES, FLOAT32, FLOAT64, FLOATS, INDICES, INT8, I
 from litejit.ops.fixed_point import MAX_EXPONENT, Multiplier, check_multiplier, rescale, rescale_wide, split
 from litejit.ops.fused import Fused
 from litejit.ops.hybrid import quantize_rows
-from litejit.ops.stored import store
+from litejit.ops.quantization import store
 
 Finish = Callable[[np.ndarray, slice], np.ndarray]  # from the sums of some batch rows to their outputs
 

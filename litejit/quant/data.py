@@ -14,12 +14,12 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
+from litejit.api.arguments import as_input, in_order
 from litejit.format import metadata
 from litejit.format.files import ARRAY_DAMAGE, reason
 from litejit.graph import Module, Shape, Tensor
+from litejit.media import images
 from litejit.ops.dtypes import FLOAT32, FLOATS
-from litejit.runtime import images
-from litejit.runtime.arguments import as_input, in_order
 
 Data = str | os.PathLike[str] | Iterable[Any]
 Inputs = list[np.ndarray]  # one array for each of the model's inputs

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from litejit import ops
-from litejit.delegate.rewrites.folding import fold_into_producers
 from litejit.graph import Graph, Module, Node, Shape, Tensor
 from litejit.ops.dtypes import FLOAT16, FLOAT32, QUANTIZED
+from litejit.passes.folding import fold_into_producers
+from litejit.passes.specialize import specialize
 
 
 def check_float(module: Module) -> None:
@@ -26,7 +27,7 @@ def float_graph(module: Module, input_shapes: Sequence[Shape]) -> Graph:
 
     Arithmetic on shapes is kept rather than folded, so that the quantized model can be resized as this one can.
     """
-    special = ops.specialize(module, 0, input_shapes).tensors
+    special = specialize(module, 0, input_shapes).tensors
     tensors = {tensor: _widened(replace(tensor, shape=special[tensor.index].shape)) for tensor in module.main.tensors}
     nodes = []
     for node in module.main.nodes:

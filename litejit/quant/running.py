@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from litejit import ops
+from litejit.api.model import Model, load
 from litejit.format.writer import place_tensors
 from litejit.graph import Graph, Module, Node, Tensor
 from litejit.quant.prepare import substitute
-from litejit.runtime.model import Model, load
 
 Values = dict[Tensor, np.ndarray]
 

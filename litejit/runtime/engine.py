@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from litejit.delegate import cache, isa, pool
+from litejit.codegen import isa
+from litejit.delegate.cpu import pool
 from litejit.graph import Graph, Shape
 from litejit.graph.sizes import first_long_axis
+from litejit.runtime import cache
 from litejit.runtime.locks import PLANNING
 from litejit.runtime.options import Options
 from litejit.runtime.plan import Plan, Reference, Request, Target

@@ -9,6 +9,7 @@ from litejit.delegate import aligned
 from litejit.graph import Module
 from litejit.graph.limits import check_shape
 from litejit.graph.sizes import with_size
+from litejit.passes.specialize import specialize
 from litejit.runtime.locks import PLANNING
 from litejit.runtime.sliding import Sliding
 from litejit.runtime.workspace import Repeated, Workspace
@@ -49,7 +50,7 @@ class Headed(Workspace):
         super().__init__(body.plan, body.rows)
         self._body = body
         with PLANNING:
-            self._head = ops.specialize(head, 0, [array.shape for array in body.outputs])
+            self._head = specialize(head, 0, [array.shape for array in body.outputs])
         self.inputs, self.outputs = body.inputs, [aligned.zeros(y.shape, y.dtype) for y in self._head.outputs]
 
     def run(self) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from litejit.delegate.executable import Executable
-from litejit.delegate.program import Program
+from litejit.delegate.cpu.executable import Executable
+from litejit.delegate.cpu.program import Program
 from litejit.graph import Graph, Node, Shape, Tensor
 
 

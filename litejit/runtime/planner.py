@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from litejit.delegate import compiler, isa, partition
-from litejit.delegate.executable import Executable
+from litejit.codegen import isa
+from litejit.delegate.cpu import compiler
+from litejit.delegate.cpu.executable import Executable
 from litejit.graph import Graph
 from litejit.graph.limits import check_arena
 from litejit.runtime.plan import Compiled, Plan, Reference, Stage, Target
@@ -19,7 +20,7 @@ def make_plan(graph: Graph, declared: Graph, target: Target | None) -> Plan:
 
 def _delegated(graph: Graph, target: Target) -> Iterator[Stage]:
     arenas = 0
-    for part in partition.split(graph):
+    for part in compiler.split(graph):
         if isinstance(part, Graph):
             program = compiler.compile_graph(part, isa.select(target.isa), target.threads, target.precision)
             arenas += program.arena_size

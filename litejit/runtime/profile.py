@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from litejit.delegate.program import StepInfo
+from litejit.delegate.cpu.program import StepInfo
 from litejit.runtime.locks import PLANNING
 from litejit.runtime.plan import Plan, Reference, Target
 from litejit.runtime.workspace import Workspace
@@ -147,7 +147,8 @@ def fused(operators: Sequence[str]) -> str:
 
 @cache
 def _ceiling(isa_name: str, integer: bool) -> float:
-    from litejit.delegate import ceiling, isa
+    from litejit.codegen import isa
+    from litejit.delegate.cpu import ceiling
 
     with PLANNING:
         return ceiling.measure(isa.select(isa_name), integer)

@@ -12,7 +12,7 @@ import numpy as np
 from litejit.delegate import aligned
 from litejit.graph import Shape, Tensor, initial_value
 from litejit.runtime.engine import Engine
-from litejit.runtime.recent import Recent
+from litejit.runtime.lru import Recent
 from litejit.runtime.workspace import Workspace, new_workspace
 
 # The graph, the tensor's index and the row of the batch. A resource variable is for all graphs, and goes by its name.

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from litejit import ops
-from litejit.graph import Graph, Module, Node, Tensor
+from litejit.graph import RESOURCE, Graph, Module, Node, Tensor
 from litejit.graph.limits import check_arena
+from litejit.passes import specialize as specializing
 from litejit.runtime.plan import Request
 
 
 def specialize(module: Module, request: Request) -> Graph:
-    graph = ops.specialize(module, request.graph, request.shapes)
+    graph = specializing.specialize(module, request.graph, request.shapes)
     if request.batch != 1:
         graph = _widen(graph, request.batch)
     if request.outputs is not None:
@@ -40,12 +41,12 @@ def _widen(graph: Graph, batch: int) -> Graph:
         return replace(node, inputs=(node.input(), Tensor("shape", sizes.dtype, sizes.shape, data=sizes)))
 
     module = Module((replace(graph, nodes=tuple(map(widen, graph.nodes))),))
-    return ops.specialize(module, 0, [(batch, *tensor.shape[1:]) for tensor in graph.inputs])
+    return specializing.specialize(module, 0, [(batch, *tensor.shape[1:]) for tensor in graph.inputs])
 
 
 def _check_ends(graph: Graph) -> None:
     for tensor in graph.inputs + graph.outputs:
-        if tensor.dtype == object:
+        if tensor.dtype == RESOURCE:
             raise ValueError(f"tensor {tensor.index} ({tensor.name!r}) is a variable's handle, which no array can hold")
     for tensor in graph.outputs:
         if not (tensor in graph.producers or tensor.constant or tensor.variable or tensor in graph.inputs):

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import xxhash
 
-from litejit.graph import Graph, Module
+from litejit.graph import RESOURCE, Graph, Module
 from litejit.runtime.locks import PLANNING
-from litejit.runtime.recent import Recent
+from litejit.runtime.lru import Recent
 
 if TYPE_CHECKING:
     from litejit.runtime.batching import Batching
@@ -54,7 +54,7 @@ class Source:
     @property
     def has_variables(self) -> bool:
         return any(
-            tensor.variable or tensor.dtype == object for graph in self.module.graphs for tensor in graph.tensors
+            tensor.variable or tensor.dtype == RESOURCE for graph in self.module.graphs for tensor in graph.tensors
         )
 
     def private(self) -> Source:

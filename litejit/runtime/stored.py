@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from litejit.delegate.cache import Entry
-from litejit.delegate.executable import Executable
+from litejit.delegate.cpu.executable import Executable
 from litejit.graph import Graph, Quantization, Tensor
+from litejit.runtime.cache import Entry
 from litejit.runtime.plan import Compiled, Plan, Reference, Stage
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from litejit.graph import Graph, Node, Tensor
+from litejit.graph import RESOURCE, Graph, Node, Tensor
 from litejit.runtime.engine import Engine
 from litejit.runtime.session import Session
 
@@ -44,7 +44,7 @@ class Verifier:
         self._engine, self._index, self._inputs = engine, graph_index, inputs
         request, _ = engine.request(graph_index, tuple(array.shape for array in inputs), None)
         self._graph = engine.specialize(request)
-        self.tensors = [y for y in self._graph.producers if y.index >= 0 and y.dtype != object]
+        self.tensors = [y for y in self._graph.producers if y.index >= 0 and y.dtype != RESOURCE]
         self.tolerances = _tolerances(self._graph, ROUNDED if engine.options.precision == "half" else FLOAT)
 
     def reference(self) -> Values:

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from litejit.delegate import aligned
-from litejit.delegate.program import Program
+from litejit.delegate.cpu.program import Program
 from litejit.graph import Shape, Tensor
 from litejit.graph.limits import MAX_ARENA_BYTES
 from litejit.runtime.plan import Compiled, Plan, Reference
 
 if TYPE_CHECKING:
-    from litejit.ops import Context
+    from litejit.ops import Runner
 
 # Up to this many bytes of inputs and outputs, copying them is quicker than binding the caller's arrays.
 _COPY_LIMIT = 1 << 17
@@ -77,7 +77,7 @@ def _some_rows(batches: Sequence[np.ndarray], rows: int, start: int, count: int 
     return [batch.reshape(rows, batch.size // rows)[start : start + count] for batch in batches]
 
 
-def new_workspace(plan: Plan, rows: int, variable: Callable[[Tensor, int], np.ndarray], context: Context) -> Workspace:
+def new_workspace(plan: Plan, rows: int, variable: Callable[[Tensor, int], np.ndarray], context: Runner) -> Workspace:
     """`variable` gives the array that holds a variable tensor for one row of a batch."""
     if rows and (stage := plan.native):
         return _Native(plan, rows, stage)
@@ -151,7 +151,7 @@ class _Native(Workspace):
 class _Staged(Workspace):
     """Any plan. Tensors that compiled code touches have fixed buffers; the others live only until their last use."""
 
-    def __init__(self, plan: Plan, variable: Callable[[Tensor], np.ndarray], context: Context) -> None:
+    def __init__(self, plan: Plan, variable: Callable[[Tensor], np.ndarray], context: Runner) -> None:
         super().__init__(plan, 1)
         fixed = {*plan.inputs, *plan.outputs, *(x for stage in plan.compiled for x in (*stage.inputs, *stage.outputs))}
         fixed.update(tensor for stage in plan.stages for tensor in stage.inputs if tensor.variable)
@@ -193,11 +193,11 @@ class _Node:
         values: dict[Tensor, np.ndarray],
         fixed: set[Tensor],
         spent: set[Tensor],
-        context: Context,
+        context: Runner,
     ) -> None:
         from litejit.ops import evaluate
 
-        self._evaluate: Callable[[list[Any]], list[np.ndarray]] = partial(evaluate, stage.node, context=context)
+        self._evaluate: Callable[[list[Any]], list[np.ndarray]] = partial(evaluate, stage.node, runner=context)
         self._node, self._values, self._fixed, self._spent = stage.node, values, fixed, spent
 
     def run(self) -> None:
@@ -243,7 +243,7 @@ class Repeated(Workspace):
 class _RowByRow(Repeated):
     """Each row is a stream with its own state, which is lent to the plan for its turn."""
 
-    def __init__(self, plan: Plan, rows: int, variable: Callable[[Tensor, int], np.ndarray], context: Context) -> None:
+    def __init__(self, plan: Plan, rows: int, variable: Callable[[Tensor, int], np.ndarray], context: Runner) -> None:
         lent = {tensor: _buffer(tensor) for tensor in plan.tensors if tensor.variable}
         super().__init__(_Staged(plan, lent.__getitem__, context), rows)
         self.inputs, self.outputs = self._allocate(plan.inputs), self._allocate(plan.outputs)

@@ -18,9 +18,9 @@ from pathlib import Path
 
 import numpy as np
 
-from litejit.delegate import isa as isas
-from litejit.delegate.driver import Io
-from litejit.delegate.dsl import Function, Ptr, i64
+from litejit.codegen import isa as isas
+from litejit.codegen.dsl import Function, Ptr, i64
+from litejit.delegate.cpu.driver import Io
 
 # The oldest core that has each instruction set, so that a newer instruction is caught.
 CPUS = {"neon": "cortex-a53", "neon-dotprod": "cortex-a76", "neon-i8mm": "max"}

@@ -14,14 +14,15 @@ from unittest import mock
 import numpy as np
 from llvmlite.binding import ObjectFileRef
 
-from litejit import ops
-from litejit.delegate import chains, compiler, partition
-from litejit.delegate.executable import Executable
-from litejit.delegate.isa import host_features
+from litejit.codegen.isa import host_features
+from litejit.delegate import partition
+from litejit.delegate.cpu import chains, compiler, lowering
+from litejit.delegate.cpu.executable import Executable
 from litejit.graph import Graph, Module, initial_value
-from litejit.ops.reference import Reference
+from litejit.passes import specialize as specializing
 from tests.cases.case import assert_matches
 from tests.delegate import emulator
+from tests.reference import Reference
 
 _NOISE = np.random.default_rng(0).integers(0, 256, 65537, np.uint8)
 _mprotect = ctypes.CDLL(None).mprotect
@@ -54,12 +55,12 @@ def random_inputs(model, seed=0):
 
 
 def specialize(model, inputs=None):
-    return ops.specialize(_module(model), 0, inputs and tuple(x.shape for x in inputs))
+    return specializing.specialize(_module(model), 0, inputs and tuple(x.shape for x in inputs))
 
 
 def refusals(model, inputs=None):
     """The delegate's reason for each node that it leaves."""
-    return [reason for node in specialize(model, inputs).nodes if (reason := partition.refusal(node))]
+    return [reason for node in specialize(model, inputs).nodes if (reason := lowering.refusal(node))]
 
 
 def run(model, isa, inputs, threads=1, precision="float32", state=None):
@@ -68,7 +69,7 @@ def run(model, isa, inputs, threads=1, precision="float32", state=None):
     A kernel that reports a bad run-time index raises IndexError.
     """
     graph = specialize(model, inputs)
-    parts = partition.split(graph)
+    parts = compiler.split(graph)
     assert not (left := [f"{p.node}: {p.reason}" for p in parts if isinstance(p, partition.Unclaimed)]), left
     state = {} if state is None else state
     values = dict(zip(graph.inputs, inputs, strict=True))

@@ -5,8 +5,8 @@ from unittest import mock
 import numpy as np
 
 from litejit import ops
-from litejit.delegate import bands, chains
-from litejit.delegate.kernels.movement import step
+from litejit.delegate.cpu import bands, chains
+from litejit.delegate.cpu.kernels.movement import step
 from litejit.graph import Tensor
 from tests.cases.case import Maker
 from tests.delegate import harness

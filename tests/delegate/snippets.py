@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from litejit.delegate import compiler
-from litejit.delegate.context import Context
-from litejit.delegate.dsl import Function
-from litejit.delegate.plan import Call, Step
-from litejit.delegate.schedule import Schedule
+from litejit.codegen.dsl import Function
+from litejit.delegate.cpu import compiler
+from litejit.delegate.cpu.context import Context
+from litejit.delegate.cpu.schedule import Schedule
+from litejit.delegate.cpu.steps import Call, Step
 from litejit.graph import Graph, Tensor
 from tests.delegate import harness
 

@@ -3,8 +3,8 @@
 import os
 from dataclasses import replace
 
-from litejit.delegate import isa as isas
-from litejit.delegate.isa import arm, x86
+from litejit.codegen import isa as isas
+from litejit.codegen.isa import arm, x86
 from tests.delegate import emulator
 
 

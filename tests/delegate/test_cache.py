@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from litejit.delegate import cache
-from litejit.delegate.program import Program, StepInfo
+from litejit.delegate.cpu.program import Program, StepInfo
+from litejit.runtime import cache
 
 PROGRAM = Program(
     isa="portable",

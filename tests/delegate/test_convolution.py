@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from litejit import ops
-from litejit.delegate import bands, chains, compiler, partition, prefetch
-from litejit.delegate import isa as isas
+from litejit.codegen import isa as isas
+from litejit.delegate.cpu import bands, chains, compiler, prefetch
 from tests.delegate import harness
 from tests.delegate.networks import DTYPES, Network
 
@@ -80,7 +80,7 @@ def eager(monkeypatch):
 
 
 def program(graph, threads=1):
-    (part,) = partition.split(harness.specialize(graph))
+    (part,) = compiler.split(harness.specialize(graph))
     return compiler.compile_graph(part, isas.select(), threads)
 
 

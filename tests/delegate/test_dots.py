@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from litejit import ops
-from litejit.delegate.isa import arm, x86
-from litejit.delegate.kernels.convolution.dots import integer_dot
-from litejit.delegate.kernels.convolution.layer import Layer
+from litejit.codegen.isa import arm, x86
+from litejit.delegate.cpu.kernels.convolution.dots import integer_dot
+from litejit.delegate.cpu.kernels.convolution.layer import Layer
 from litejit.format import Builder
 from litejit.graph import Quantization
 from tests.delegate import harness

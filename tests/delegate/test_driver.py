@@ -10,11 +10,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from litejit import ops
-from litejit.delegate import compiler, driver, pool, system
-from litejit.delegate.dsl import i32
-from litejit.delegate.executable import Executable
-from litejit.delegate.kernels.rules import RULES, Rule
-from litejit.delegate.plan import Call, Kernel, Step
+from litejit.codegen.dsl import i32
+from litejit.delegate.cpu import compiler, driver, pool, system
+from litejit.delegate.cpu.executable import Executable
+from litejit.delegate.cpu.kernels.rules import RULES, Rule
+from litejit.delegate.cpu.steps import Call, Kernel, Step
 from litejit.format import Builder
 from tests.delegate.targets import BEST
 

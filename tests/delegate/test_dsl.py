@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from litejit.delegate.dsl import Function, Var, concat, f32, i8, i16, i32, i64, maximum, minimum, type_of, u8
-from litejit.delegate.isa import PORTABLE
+from litejit.codegen.dsl import Function, Var, concat, f32, i8, i16, i32, i64, maximum, minimum, type_of, u8
+from litejit.codegen.isa import PORTABLE
 from tests.delegate import snippets
 
 # Each is the DSL's function, with NumPy's if that is another.

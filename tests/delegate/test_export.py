@@ -12,15 +12,15 @@ from llvmlite.binding import ObjectFileRef
 import litejit
 from litejit import models, ops
 from litejit.cli import main
-from litejit.delegate.dsl.machine import architecture, host_triple
+from litejit.codegen.dsl.machine import architecture, host_triple
 from litejit.delegate.export import choose_target, identifier
 from litejit.format import Builder, read, write
 from litejit.graph import Module, Quantization
-from litejit.ops.reference import Reference
 from tests import oracle
 from tests.cases import CASES
 from tests.cases.case import assert_matches
 from tests.delegate import emulator, harness
+from tests.reference import Reference
 
 DOCS_CALLER = re.search(r"```c\n(.*?)```", (Path(__file__).parents[2] / "docs/export.md").read_text(), re.DOTALL)[1]
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-O1", "-pthread"]

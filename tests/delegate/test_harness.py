@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from litejit.delegate.dsl import f64, u8
-from litejit.delegate.isa import PORTABLE, named
+from litejit.codegen.dsl import f64, u8
+from litejit.codegen.isa import PORTABLE, named
 from tests.delegate import emulator, snippets
 
 

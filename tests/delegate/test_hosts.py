@@ -12,9 +12,9 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from litejit.delegate import driver
-from litejit.delegate import isa as isas
-from litejit.delegate.dsl import Function, f32, machine
+from litejit.codegen import isa as isas
+from litejit.codegen.dsl import Function, f32, machine
+from litejit.delegate.cpu import driver
 from tests.delegate import harness
 from tests.delegate.targets import BEST, CHOSEN
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from litejit.delegate import ceiling, system
-from litejit.delegate import isa as isas
-from litejit.delegate.dsl import Function, f16, f32, i32, u8
-from litejit.delegate.isa import x86
+from litejit.codegen import isa as isas
+from litejit.codegen.dsl import Function, f16, f32, i32, u8
+from litejit.codegen.isa import arm_host, x86
+from litejit.delegate.cpu import ceiling
 from tests.delegate import harness, snippets
 
 pytestmark = pytest.mark.every_isa
@@ -63,7 +63,7 @@ def test_what_the_cpu_lacks_is_refused(host, name, message):
 
 def test_arm_features_are_those_that_the_isas_name():
     named = {name for isa in isas.ISAS.values() if isa.architecture == "aarch64" for name in (*isa.needs, *isa.options)}
-    assert named == {"neon", *system.ARM_FEATURES}
+    assert named == {"neon", *arm_host.ARM_FEATURES}
 
 
 def lanewise(isa, function, result_dtype, *operands):

@@ -1,9 +1,9 @@
 import pytest
 
-from litejit.ops.reference import Reference
 from tests.cases import select
 from tests.cases.case import assert_matches
 from tests.delegate import harness
+from tests.reference import Reference
 
 CASES = select("lstm/float32/projection", "lstm/int8/projection", "lstm/int8/time major")
 

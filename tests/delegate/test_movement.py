@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from litejit import ops
-from litejit.delegate import compiler, partition
-from litejit.delegate.isa import ISAS
-from litejit.delegate.kernels.movement.views import Move, View
+from litejit.codegen.isa import ISAS
+from litejit.delegate.cpu import compiler
+from litejit.delegate.cpu.kernels.movement.views import Move, View
 from litejit.format import Builder
 from litejit.graph import Quantization, Tensor
 from tests.delegate import harness, sandwich
@@ -85,7 +85,7 @@ def test_clipping_keeps_exactly_the_bytes_in_range(seed):
 def test_layouts_are_transposed_in_registers(shape, order, tile, dtype, target):
     builder = Builder()
     graph = builder.graph([builder.apply(ops.Transpose(), builder.input(shape, dtype), order)])
-    (step,), _ = compiler.plan(*partition.split(harness.specialize(graph)), target, 1, "float32")
+    (step,), _ = compiler.plan(*compiler.split(harness.specialize(graph)), target, 1, "float32")
     assert step.label == f"copy {tile}"
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from litejit import ops
-from litejit.delegate import partition
+from litejit.delegate.cpu import compiler
 from litejit.format import Builder
 from litejit.graph import Graph
 from tests.delegate import harness
@@ -19,7 +19,7 @@ def test_independent_branches_merge_around_unclaimed_nodes():
     builder = Builder()
     x = builder.input((8,))
     branches = [builder.apply(ops.Relu(), unclaimed(builder, builder.apply(ops.Abs(), x))) for _ in range(2)]
-    parts = partition.split(harness.specialize(builder.graph(builder.apply(ops.Add(), *branches))))
+    parts = compiler.split(harness.specialize(builder.graph(builder.apply(ops.Add(), *branches))))
     assert names(parts) == [[0, 3], 1, 4, [2, 5, 6]]
     assert parts[1].reason == "CUMSUM has no kernel"
     assert [(len(part.inputs), len(part.outputs)) for part in (parts[0], parts[3])] == [(1, 2), (2, 1)]
@@ -29,7 +29,7 @@ def test_a_tensor_read_inside_and_outside_is_an_output():
     builder = Builder()
     inner = builder.apply(ops.Abs(), builder.input((8,)))
     graph = builder.graph([builder.apply(ops.Neg(), inner), unclaimed(builder, inner)])
-    first, _ = partition.split(harness.specialize(graph))
+    first, _ = compiler.split(harness.specialize(graph))
     assert [tensor.index for tensor in first.outputs] == [inner.index, graph.outputs[0].index]
 
 

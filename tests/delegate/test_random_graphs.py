@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from litejit import ops
-from litejit.delegate import bands
+from litejit.delegate.cpu import bands
 from tests.delegate import harness
 from tests.delegate.networks import DTYPES, Network
 from tests.delegate.targets import CHOSEN

@@ -12,8 +12,10 @@ import numpy as np
 
 import litejit
 from litejit import ops
-from litejit.format import labels, read, write
+from litejit.format import read, write
 from litejit.graph import Graph, Module, Node, Quantization, Tensor
+from litejit.media import labels
+from litejit.passes.specialize import specialize
 
 _INTEGERS = (-(2**31), -65, -2, -1, 0, 0, 1, 1, 2, 2, 3, 4, 5, 7, 16, 17, 64, 255, 256, 65536, 2**30, 2**31 - 1)
 _REALS = (0.0, -1.0, 1e-45, 1e-30, 1e-12, 1e-6, 1 / 256, 0.5, 1.0, 300.0, 1e12, 3e38, float("inf"), float("nan"))
@@ -28,7 +30,7 @@ def exercise(content: bytes) -> bool:
     try:
         module = read(content)
         labels.packed(module)
-        graph = ops.specialize(module)
+        graph = specialize(module)
         tensors = [*graph.inputs, *(tensor for node in graph.nodes for tensor in (*node.operands, *node.outputs))]
         model = litejit.load(content, cache=False)
         if any(tensor.nbytes > _RUN_BYTES for tensor in tensors):

@@ -8,7 +8,7 @@ import numpy as np
 
 from litejit import ops
 from litejit.format import Builder, write
-from litejit.graph import Module, Signature, Tensor
+from litejit.graph import RESOURCE, Module, Signature, Tensor
 from tests.cases import CASES
 from tests.format import editing
 from tools.harness.layers import RELU6, Layers
@@ -63,9 +63,7 @@ def _branches():
 def _variable():
     main, setup = Builder(), Builder()
     main.node(ops.CallOnce(init_subgraph_index=1), [], [])
-    handles = [
-        graph.node(ops.VarHandle(shared_name="sum"), [], [Tensor("", np.dtype(object), ())]) for graph in (main, setup)
-    ]
+    handles = [graph.node(ops.VarHandle(shared_name="sum"), [], [Tensor("", RESOURCE, ())]) for graph in (main, setup)]
     setup.node(ops.AssignVariable(), [*handles[1], np.ones(4, np.float32)], [], infer=False)
     total = main.apply(
         ops.Add(), main.input((4,)), main.apply(ops.ReadVariable(), *handles[0], dtype=np.float32, shape=(4,))

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from litejit.format import labels, metadata, read
+from litejit.format import metadata, read
 from litejit.graph import limits
+from litejit.media import labels
 
 CLEAN = ["cat", "hot dog", "café"]
 

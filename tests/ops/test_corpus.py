@@ -7,8 +7,10 @@ import pytest
 import tflite
 
 from litejit import format, ops
+from litejit.passes.specialize import specialize
 from tests import oracle
 from tests.cases.case import Maker, assert_matches
+from tests.reference import Reference
 
 FOLDER = Path(os.environ.get("LITEJIT_SHARED", "unset"))
 MODELS = [*sorted(FOLDER.glob("corpus/models/*.tflite")), *sorted(FOLDER.glob("mobilenets/*_q[su]8.tflite"))]
@@ -33,7 +35,7 @@ def with_bias_axes_mended(model):
 def test_model_matches_oracle(shared, name):
     path = shared / name
     module, maker = format.read(path.read_bytes()), Maker(0)
-    graph = ops.specialize(module)
+    graph = specialize(module)
 
     def draw(tensor):
         return maker.values(
@@ -46,6 +48,6 @@ def test_model_matches_oracle(shared, name):
     wanted = [tensor.index for tensor in graph.outputs] + logits
 
     model = oracle.with_outputs(path.read_bytes(), wanted)
-    reference = ops.Reference(format.read(model))
+    reference = Reference(format.read(model))
     for inputs, expected in zip(calls, oracle.run_calls(with_bias_axes_mended(model), calls), strict=True):
         assert_matches(reference(*inputs), expected, TOLERANCES.get(path.stem, 1e-3))

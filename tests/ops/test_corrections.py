@@ -12,10 +12,11 @@ from tests.cases import CASES
 from tests.cases.case import Maker
 from tests.cases.elementwise import every_value
 from tests.cases.weighted import Layer, weighted
+from tests.reference import Reference
 
 
 def run(maker, outputs):
-    return ops.Reference(Module((maker.builder.graph(outputs),)))(*maker.arrays)[0]
+    return Reference(Module((maker.builder.graph(outputs),)))(*maker.arrays)[0]
 
 
 def assert_within_a_step(maker, op, inputs, output, function):
@@ -85,7 +86,7 @@ def test_integer_lstm_with_peepholes_and_a_narrowing_projection():
         tensors[18] = replace(tensors[18], shape=(2, outputs))
         return format.write(replace(case.graph, nodes=(replace(node, inputs=tuple(tensors)),), tensors=()))
 
-    (narrow,) = ops.Reference(format.read(model_with(width)))(*case.inputs)
+    (narrow,) = Reference(format.read(model_with(width)))(*case.inputs)
     np.testing.assert_array_equal(narrow, oracle.run(model_with(16), *case.inputs)[0][..., :width])
 
 
@@ -99,4 +100,4 @@ def test_an_int16_product_past_32_bits_saturates():
     maker = Maker(0)
     x = maker.feed(np.full((1, 1, 3), 30000, np.int16), scale=1)
     graph = maker.builder.graph(maker.node(ops.BatchMatmul(adj_y=True), [x, x], maker.output("int16", 1)))
-    assert ops.Reference(Module((graph,)))(*maker.arrays)[0].item() == 32767
+    assert Reference(Module((graph,)))(*maker.arrays)[0].item() == 32767

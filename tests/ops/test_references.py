@@ -11,11 +11,12 @@ from litejit.graph import Module, Quantization
 from tests import oracle
 from tests.cases import CASES, select
 from tests.cases.case import assert_matches
+from tests.reference import Reference
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_reference_matches_oracle(case):
-    case.check(ops.Reference(case.module)(*case.inputs))
+    case.check(Reference(case.module)(*case.inputs))
 
 
 def test_every_operator_has_a_case():
@@ -28,7 +29,7 @@ def test_every_operator_has_a_case():
 @pytest.mark.parametrize("case", select("lstm/*").values(), ids=select("lstm/*"))
 def test_state_carries_over(case):
     calls = [[np.roll(case.inputs[0], shift)] for shift in range(3)]
-    reference = ops.Reference(case.module)
+    reference = Reference(case.module)
     for inputs, expected in zip(calls, oracle.run_calls(case.model, calls), strict=True):
         assert_matches(reference(*inputs), expected)
 
@@ -45,7 +46,7 @@ def test_nan_and_infinities_behave_as_in_the_oracle(case):
     inputs, random = [x.copy() for x in case.inputs], np.random.default_rng(0)
     for x in inputs:
         x.flat[random.integers(x.size, size=9)] = [np.nan, np.inf, -np.inf] * 3
-    assert_matches(ops.Reference(case.module)(*inputs), oracle.run(case.model, *inputs))
+    assert_matches(Reference(case.module)(*inputs), oracle.run(case.model, *inputs))
 
 
 def pack_weights_as_int4(model):
@@ -72,7 +73,7 @@ def test_int4_weights(op, shape):
     bias = builder.constant(random.integers(-99, 99, 8, "int32"), Quantization.of(0.003))
     model = pack_weights_as_int4(format.write(builder.graph(builder.apply(op, x, weights, bias))))
     values = random.integers(-128, 128, x.shape, "int8")
-    assert_matches(ops.Reference(format.read(model))(values), oracle.run(model, values))
+    assert_matches(Reference(format.read(model))(values), oracle.run(model, values))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -89,7 +90,7 @@ def test_rank_12_and_float16_which_the_oracle_lacks(op, function, dtype):
     random, builder = np.random.default_rng(0), format.Builder()
     a, b = (random.uniform(1, 4, shape).astype(dtype) for shape in ((2, 1) * 6, (1, 2) * 5))
     graph = builder.graph(builder.apply(op, builder.input(a.shape, dtype), builder.input(b.shape, dtype)))
-    assert_matches(ops.Reference(Module((graph,)))(a, b), [function(np.float32(a), np.float32(b)).astype(dtype)], 0)
+    assert_matches(Reference(Module((graph,)))(a, b), [function(np.float32(a), np.float32(b)).astype(dtype)], 0)
 
 
 @pytest.mark.parametrize("padding", ops.Padding)
@@ -101,4 +102,4 @@ def test_transpose_bias_matches_oracle(padding, kernel):
     )
     op = ops.Convolution2DTransposeBias(padding, 2, 2)
     graph = builder.graph(builder.apply(op, builder.input(x.shape), weights, bias))
-    assert_matches(ops.Reference(Module((graph,)))(x), oracle.run(format.write(graph), x))
+    assert_matches(Reference(Module((graph,)))(x), oracle.run(format.write(graph), x))

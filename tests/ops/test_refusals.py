@@ -11,6 +11,7 @@ from litejit import ops
 from litejit.graph import Quantization
 from litejit.ops import Activation, dtypes
 from tests.cases import CASES
+from tests.reference import Reference
 
 CONV, POOL, ADD = "conv/int8/valid", "max_pool/uint8/global", "add/int8/same shape"
 
@@ -85,13 +86,13 @@ def test_malformed_node_is_refused(name, change, cause):
 def test_index_out_of_range_at_run_time(name, index):
     case = CASES[name]
     with pytest.raises(ValueError, match=f"node 0 .* index {index} is out of range"):
-        ops.Reference(case.module)(*case.inputs[:-1], np.full_like(case.inputs[-1], index))
+        Reference(case.module)(*case.inputs[:-1], np.full_like(case.inputs[-1], index))
 
 
 def test_integer_division_by_zero():
     case = CASES["div/int32/same shape"]
     with pytest.raises(ValueError, match="division by zero"):
-        ops.Reference(case.module)(case.inputs[0], 0 * case.inputs[1])
+        Reference(case.module)(case.inputs[0], 0 * case.inputs[1])
 
 
 RUN_TIME_CAUSES = ("is out of range", "division by zero", "negative integer powers", "do not broadcast")

@@ -7,6 +7,7 @@ from litejit.format import Builder, read, write
 from litejit.graph import Module, Signature, Tensor
 from litejit.quant.measure import compare
 from litejit.quant.running import stored
+from tests.reference import Reference
 
 SHAPE = (1, 12, 12, 3)
 RELU, RELU6, NONE = ops.Activation.RELU, ops.Activation.RELU6, ops.Activation.NONE
@@ -124,7 +125,7 @@ def inputs(count=24, seed=1):
 def results(content, x):
     """A model's real outputs for real inputs, on the reference."""
     module = read(content)
-    run = ops.Reference(module)
+    run = Reference(module)
     columns = zip(*(run(stored(row[None], module.main.inputs[0])) for row in x), strict=True)
     return [ops.dequantize(np.stack(column), y) for column, y in zip(columns, module.main.outputs, strict=True)]
 

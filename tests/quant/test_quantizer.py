@@ -11,9 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import litejit
 from litejit import ops
-from litejit.delegate import partition
+from litejit.delegate.cpu import compiler
 from litejit.format import Builder, read, write
 from litejit.graph import Module
+from litejit.passes.specialize import specialize
 from litejit.quant.half import halve_weights
 from litejit.quant.running import stored
 from tests import oracle
@@ -60,7 +61,7 @@ def test_result_is_a_standard_file_close_to_the_float_model(name, scheme):
 
 def test_classifier_is_one_partition_and_equals_the_oracle():
     content = quantized("classifier").content
-    assert len(partition.split(ops.specialize(read(content)))) == 1
+    assert len(compiler.split(specialize(read(content)))) == 1
     assert not {"QUANTIZE", "DEQUANTIZE"} & set(operators(quantized("classifier")))
     model = litejit.load(content)
     x = stored(inputs(1), model.inputs[0])

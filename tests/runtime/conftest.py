@@ -3,7 +3,7 @@ import gc
 import pytest
 
 import litejit
-from litejit.delegate import compiler
+from litejit.delegate.cpu import compiler
 
 
 @pytest.fixture

@@ -7,10 +7,8 @@ import numpy as np
 
 from litejit import ops
 from litejit.format import Builder, write
-from litejit.graph import Module, Quantization, Signature, Tensor
-from litejit.runtime.samples import random_input
-
-RESOURCE = np.dtype(object)
+from litejit.graph import RESOURCE, Module, Quantization, Signature, Tensor
+from litejit.media.samples import random_input
 
 
 def weights(*shape, seed=0):

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import litejit
-from litejit.runtime import compat
+from litejit.api import compat
 
 PROGRAM = """
 import multiprocessing, sys

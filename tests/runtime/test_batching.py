@@ -11,6 +11,7 @@ from litejit.graph import Module
 from litejit.runtime import workspace
 from litejit.runtime.batching import Batching, choose_batching
 from litejit.runtime.plan import Request
+from tests.reference import Reference
 from tests.runtime import graphs
 from tests.runtime.graphs import chain, inputs_for
 
@@ -87,7 +88,7 @@ AS_WRITTEN = {
 def test_rows_that_meet_run_as_the_file_says(make):
     model = litejit.load(make())
     (x,) = inputs_for(model, 3)
-    assert_allclose(model(x), ops.Reference(read(make()))(x)[0], atol=1e-6)
+    assert_allclose(model(x), Reference(read(make()))(x)[0], atol=1e-6)
     assert not np.allclose(model(x)[:1], model(x[:1]))
 
 

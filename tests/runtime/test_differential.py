@@ -6,7 +6,7 @@ import importlib.util
 import numpy as np
 import pytest
 
-from litejit.runtime import compat
+from litejit.api import compat
 from tests.runtime import graphs
 
 PACKAGES = [name for name in ("tflite_runtime", "ai_edge_litert") if importlib.util.find_spec(name)]

@@ -11,8 +11,9 @@ from numpy.testing import assert_array_equal
 import litejit
 from litejit import models, ops
 from litejit.format import read, write
-from litejit.runtime import images
-from litejit.runtime.samples import random_input
+from litejit.graph import RESOURCE
+from litejit.media import images
+from litejit.media.samples import random_input
 from tests import oracle
 
 FILES = sorted(Path(os.environ.get("LITEJIT_SHARED", "unset")).glob("**/*.tflite"))
@@ -80,7 +81,7 @@ def sample(tensor, shape, photo, seed):
 def test_real_models_equal_the_oracle(path, shared):
     content, kind = path.read_bytes(), path.stem.rpartition("_")[2]
     module, photo = read(content), images.read_image(shared / "corpus/photos/grace_hopper.bmp")
-    stateful = any(tensor.variable or tensor.dtype == object for tensor in module.main.tensors)
+    stateful = any(tensor.variable or tensor.dtype == RESOURCE for tensor in module.main.tensors)
     calls = [
         [sample(tensor, SMALLER.get(path.stem, tensor.shape), photo, seed) for tensor in module.main.inputs]
         for seed in range(CALLS_WITH_STATE if stateful else 1)

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import litejit
 from litejit import ops
-from litejit.delegate import cache
+from litejit.runtime import cache
 from tests.runtime import graphs
 from tests.runtime.graphs import inputs_for
 
@@ -84,7 +84,7 @@ interpreter.allocate_tensors()
 interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
 interpreter.invoke()
 print(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]).tolist())
-print([name for name in ("litejit.format", "litejit.ops", "litejit.delegate.kernels") if name in sys.modules])
+print([name for name in ("litejit.format", "litejit.ops", "litejit.delegate.cpu.kernels") if name in sys.modules])
 """
 
 

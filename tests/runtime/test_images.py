@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image
 
 from litejit.graph import Quantization, Tensor
-from litejit.runtime.images import read_image, to_input
+from litejit.media.images import read_image, to_input
 
 GREY = np.uint8([[0, 51, 102], [153, 204, 255]])
 RGB = np.stack([GREY, 255 - GREY, GREY // 3], -1)

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import litejit
 from litejit import ops
-from litejit.delegate import pool
+from litejit.delegate.cpu import pool
 from tests.runtime import graphs
 
 

@@ -7,12 +7,14 @@ from numpy.testing import assert_array_equal
 import litejit
 from litejit import ops
 from litejit.format import Builder, read
+from litejit.graph import RESOURCE
+from tests.reference import Reference
 from tests.runtime import graphs
 from tests.runtime.graphs import inputs_for
 
 
 def reference(content, *arrays):
-    return ops.Reference(read(content))(*arrays)[0]
+    return Reference(read(content))(*arrays)[0]
 
 
 SOURCES = {
@@ -155,7 +157,7 @@ def test_an_open_length_is_compiled_at_the_first_call():
 
 def test_a_variables_handle_cannot_be_an_input_or_output():
     builder = Builder()
-    handle = builder.input((), object)
+    handle = builder.input((), RESOURCE)
     for source, outputs in (builder.graph(handle), None), (graphs.accumulator(), ["handle"]):
         with pytest.raises(ValueError, match="a variable's handle"):
             litejit.load(source, outputs=outputs)

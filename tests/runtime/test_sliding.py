@@ -82,7 +82,7 @@ def test_pieces_equal_the_whole(steps, monkeypatch):
     inner = [tensor.index for tensor in read(content).main.producers]
     expected = litejit.load(content, outputs=inner, reference=True)
     # On the reference too, so that the many lengths compile nothing.
-    monkeypatch.setattr("litejit.delegate.partition.refusal", lambda node: "left for the test")
+    monkeypatch.setattr("litejit.delegate.cpu.compiler.refusal", lambda node: "left for the test")
     pieces = litejit.load(content, outputs=inner, cache=False)
     for length in *range(700, 709), 1500, 2049:
         x = whole_numbers(1, 1, length, CHANNELS)

@@ -19,7 +19,7 @@ import numpy as np
 
 import litejit
 from litejit.format import read
-from litejit.runtime.samples import random_input
+from litejit.media.samples import random_input
 
 Call = Callable[[], object]
 

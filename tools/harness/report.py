@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from litejit.cli.common import printable
-from litejit.delegate import isa
+from litejit.codegen import isa
 
 from .measure import OURS, Comparison, Setup, others
 

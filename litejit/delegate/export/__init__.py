@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from litejit.delegate import compiler, driver, partition
-from litejit.delegate.dsl import Function
-from litejit.delegate.dsl.machine import Constant
+from litejit.codegen.dsl import Function
+from litejit.codegen.dsl.machine import Constant
+from litejit.delegate import partition
+from litejit.delegate.cpu import compiler, driver
 from litejit.delegate.export.entry import Entry
 from litejit.delegate.export.header import header
 from litejit.delegate.export.targets import Target, choose_target
@@ -61,7 +62,7 @@ def _is_prefix(name: str) -> bool:
 
 def _whole(graph: Graph) -> Graph:
     """The one partition that holds every node."""
-    parts = partition.split(graph)
+    parts = compiler.split(graph)
     if left := [f"{part.node}: {part.reason}" for part in parts if isinstance(part, partition.Unclaimed)]:
         raise ValueError("\n  ".join(["cannot export a model with nodes that only Python can run:", *left]))
     return next((part for part in parts if isinstance(part, Graph)), Graph((), (), ()))

@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate
 
-from litejit.delegate import driver
-from litejit.delegate.dsl import Function, Ptr, u8
-from litejit.delegate.dsl.machine import Constant
-from litejit.delegate.isa import Isa
-from litejit.delegate.plan import LINE
+from litejit.codegen.dsl import Function, Ptr, u8
+from litejit.codegen.dsl.machine import Constant
+from litejit.codegen.isa import Isa
+from litejit.delegate.aligned import LINE
+from litejit.delegate.cpu import driver
 from litejit.graph import Graph, Tensor, initial_value
 from litejit.graph.sizes import round_up
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from litejit.delegate import driver
-from litejit.delegate.driver import Pool, Worker
+from litejit.codegen.isa.arm_host import ARM_FEATURES
+from litejit.delegate.aligned import LINE
+from litejit.delegate.cpu import driver
+from litejit.delegate.cpu.driver import Pool, Worker
 from litejit.delegate.export.targets import Target
-from litejit.delegate.plan import LINE
-from litejit.delegate.system import ARM_FEATURES
 from litejit.graph import Graph, Tensor
 from litejit.graph.limits import MAX_RANK
 

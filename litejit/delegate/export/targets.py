@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from litejit.delegate import isa as isas
-from litejit.delegate.dsl.machine import architecture, host_triple
-from litejit.delegate.isa import Isa
+from litejit.codegen import isa as isas
+from litejit.codegen.dsl.machine import architecture, host_triple
+from litejit.codegen.isa import Isa
 
 
 class System(NamedTuple):

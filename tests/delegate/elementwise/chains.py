@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from litejit.delegate import compiler
+from litejit.delegate.cpu import compiler
 from litejit.format import Builder
 from litejit.graph import Quantization
 from tests.delegate import harness

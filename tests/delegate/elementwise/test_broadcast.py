@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from litejit import ops
-from litejit.delegate import compiler
-from litejit.delegate import isa as isas
-from litejit.delegate.kernels.elementwise.broadcast import Layout, positions
-from litejit.delegate.kernels.elementwise.loops import Broadcast, Elementwise
+from litejit.codegen import isa as isas
+from litejit.delegate.cpu import compiler
+from litejit.delegate.cpu.kernels.elementwise.broadcast import Layout, positions
+from litejit.delegate.cpu.kernels.elementwise.loops import Broadcast, Elementwise
 from litejit.format import Builder
 from tests.delegate import harness
 from tests.delegate.elementwise.chains import kernels, single

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from litejit import ops
-from litejit.delegate import isa as isas
+from litejit.codegen import isa as isas
 from litejit.format import Builder
 from litejit.graph import Quantization
 from tests.delegate import harness

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 
 from litejit import ops
-from litejit.delegate import compiler
-from litejit.delegate import isa as isas
-from litejit.delegate.executable import Executable
-from litejit.delegate.kernels.elementwise import real
+from litejit.codegen import isa as isas
+from litejit.delegate.cpu import compiler
+from litejit.delegate.cpu.executable import Executable
+from litejit.delegate.cpu.kernels.elementwise import real
 from litejit.format import Builder
 from litejit.graph import Module
-from litejit.ops.reference import Reference
 from tests.delegate import harness
 from tests.delegate.elementwise.chains import kernels, single
+from tests.reference import Reference
 
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, -0.5, 2, -2.5, 3, -3, 88.6, 89, -90, 1e30, -1e30])
 FLOAT_OPERATORS = [kind() for kind in real.OPERATORS if np.dtype("float32") in kind.types]

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from litejit.delegate.dsl import bf16, f32, fma, u32
-from litejit.delegate.isa import Dot
+from litejit.codegen.dsl import bf16, f32, fma, u32
+from litejit.codegen.isa import Dot
 from tests.delegate.targets import BEST
 
 

@@ -1,6 +1,6 @@
 """One-layer cases beyond the shared ones, and what the tests ask about their plans."""
 
-from litejit.delegate import compiler, partition
+from litejit.delegate.cpu import compiler
 from tests import oracle
 from tests.cases.case import TOLERANCE, Case
 from tests.cases.weighted import weighted
@@ -18,5 +18,5 @@ def check(case, isa):
 
 
 def labels(graph, isa, precision="float32"):
-    (part,) = partition.split(harness.specialize(graph))
+    (part,) = compiler.split(harness.specialize(graph))
     return " / ".join(step.label for step in compiler.plan(part, isa, 1, precision)[0])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from litejit import ops
-from litejit.delegate import compiler, partition
+from litejit.delegate.cpu import compiler
 from litejit.ops import Activation
 from tests.cases.weighted import Layer
 from tests.delegate import harness
@@ -36,7 +36,7 @@ def _dense(weights, rows):
 
 
 def _weight_size(graph, isa):
-    (part,) = partition.split(harness.specialize(graph))
+    (part,) = compiler.split(harness.specialize(graph))
     return compiler.compile_graph(part, isa).weights.size
 
 

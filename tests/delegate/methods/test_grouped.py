@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from litejit import ops
-from litejit.delegate.isa import x86
+from litejit.codegen.isa import x86
 from litejit.format import Builder
 from tests.cases.weighted import Layer
 from tests.delegate import harness

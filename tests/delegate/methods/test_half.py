@@ -5,8 +5,8 @@ import pytest
 
 import litejit
 from litejit import ops
-from litejit.delegate import compiler, partition
-from litejit.delegate.isa import x86
+from litejit.codegen.isa import x86
+from litejit.delegate.cpu import compiler
 from tests.delegate import emulator, harness
 from tests.delegate.methods.bfloat import EMULATED
 from tests.delegate.networks import Network
@@ -52,7 +52,7 @@ def test_bfloat16_operands_round_to_the_nearest_with_ties_to_even():
 
 def test_the_real_instructions_are_emitted():
     isa = x86.AVX512_VNNI.using(frozenset(x86.AVX512_VNNI.options))
-    (part,) = partition.split(harness.specialize(_block()))
+    (part,) = compiler.split(harness.specialize(_block()))
     text = "".join(compiler.assembly(part, isa, precision="half").values())
     assert "vdpbf16ps" in text
     assert "vcvtneps2bf16" in text

@@ -9,6 +9,7 @@ from tests.delegate import harness
 from tests.delegate.methods.layers import check, labels, layer_case
 from tests.delegate.networks import Network
 from tests.delegate.targets import BEST
+from tests.reference import Reference
 
 LAYERS = {
     "whole tiles": Layer(size=(8, 12), depth=48, channels=64, activation=ops.Activation.RELU6),
@@ -38,7 +39,7 @@ def test_a_wild_input_reaches_only_its_own_windows(value):
     assert "Winograd" in labels(graph, BEST)
     (x,) = harness.random_inputs(graph)
     x[0, 5, 13, 7] = value
-    (actual,), (expected,) = harness.run(graph, BEST, [x]), ops.Reference(harness.Module((graph,)))(x)
+    (actual,), (expected,) = harness.run(graph, BEST, [x]), Reference(harness.Module((graph,)))(x)
     np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-3)
 
 

@@ -1,0 +1,186 @@
+"""`load`, and the callable model that it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy import ndarray
+from numpy.typing import ArrayLike
+
+from litejit.api.arguments import as_input, find_signature, find_tensor, in_order
+from litejit.graph import Module, Shape, Tensor
+from litejit.runtime.engine import Engine
+from litejit.runtime.locks import Locked
+from litejit.runtime.options import Options
+from litejit.runtime.session import Session, Variables
+from litejit.runtime.source import ModelLike, open_source
+from litejit.runtime.workspace import Workspace
+
+if TYPE_CHECKING:
+    from litejit.runtime.profile import Profile
+
+
+def load(
+    model: ModelLike,
+    *,
+    threads: int = 1,
+    precision: str = "float32",
+    signature: str | None = None,
+    outputs: Sequence[int | str] | int | str | None = None,
+    isa: str | None = None,
+    reference: bool = False,
+    strict: bool = False,
+    cache: bool = True,
+) -> Model:
+    """Load a .tflite model from a path, bytes or a binary file, and compile it.
+
+    Args:
+        threads: how many threads one call may use; 0 or -1 for every core.
+        precision: "half" lets float operators use the CPU's 16-bit arithmetic.
+        signature: the entry point to run, where the file has several.
+        outputs: tensors to give instead of the model's outputs, by index or name.
+        isa: the instruction set, in place of the best one or LITEJIT_ISA's.
+        reference: run every node on its NumPy reference, and compile nothing.
+        strict: refuse a model if any of its nodes would run on the reference.
+        cache: whether to use the disk cache.
+    """
+    source = open_source(model)
+    graph = 0 if signature is None else find_signature(source.module, signature).graph
+    outputs = [outputs] if isinstance(outputs, int | str) else outputs
+    chosen = None if outputs is None else tuple(find_tensor(source.module.graphs[graph], key).index for key in outputs)
+    return Model(Engine(source, Options(threads, precision, isa, reference, strict, cache)), graph, chosen)
+
+
+class Model(Locked):
+    """Arrays in, arrays out. Any number of threads may call it at once; a model with state takes them in turn."""
+
+    def __init__(
+        self, engine: Engine, graph: int = 0, outputs: tuple[int, ...] | None = None, variables: Variables | None = None
+    ) -> None:
+        self.engine = engine
+        self.graph_index, self._chosen = graph, outputs
+        self._stateful = engine.stateful(graph)
+        self._new_lock()
+        self._idle = [self._new_caller(variables)]
+        self.inputs: tuple[Tensor, ...] = engine.declared(graph).inputs
+        self.outputs: tuple[Tensor, ...] = (
+            engine.declared(graph).outputs
+            if outputs is None
+            else tuple(self.module.graphs[graph].tensors[index] for index in outputs)
+        )
+        # An open length or size is stored as 1, at which the model may not make sense; its first call compiles it.
+        if not any(-1 in (tensor.signature or ())[1:] for tensor in self.inputs):
+            self.outputs = self._idle[0].select([tensor.shape for tensor in self.inputs]).plan.outputs
+
+    @property
+    def module(self) -> Module:
+        """The file's graphs, signatures and metadata."""
+        return self.engine.source.module
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """The names that a call takes as keywords: the signature's, or else the tensors' own."""
+        return self._names(self.inputs, "inputs")
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self._names(self.outputs, "outputs")
+
+    def __call__(self, /, *inputs: ArrayLike, **named: ArrayLike) -> Any:
+        """The model's output, or a tuple of them if it has several."""
+        if named:
+            inputs = tuple(in_order(self.input_names, inputs, named))
+        if self._stateful:
+            with self._lock:
+                return self._idle[0].call(inputs)
+        try:
+            caller = self._idle.pop()
+        except IndexError:
+            caller = self._new_caller()
+        try:
+            return caller.call(inputs)
+        finally:
+            self._idle.append(caller)
+
+    def run(self, inputs: Sequence[ArrayLike]) -> list[np.ndarray]:
+        """A list of outputs from a list of inputs, however many there are of each."""
+        results = self(*inputs)
+        return list(results) if isinstance(results, tuple) else [results]
+
+    def profile(self, /, *inputs: ArrayLike, runs: int = 20, **named: ArrayLike) -> Profile:
+        """The median time of each step over `runs` calls, which leave the model's state as it was."""
+        from litejit.runtime.profile import measure
+
+        arrays = _as_inputs(in_order(self.input_names, inputs, named), self.inputs)
+        session = Session(self.engine, self._state())
+        workspace = session.whole(self.graph_index, [array.shape for array in arrays], self._chosen)
+        workspace.fill(arrays)
+        return measure(workspace, self.engine.target, runs)
+
+    def reset(self) -> None:
+        """Forget the state that earlier calls left, such as an LSTM's."""
+        if self._stateful:
+            with self._lock:
+                self._idle = [self._new_caller()]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.engine, self.graph_index, self._chosen, self._state())
+
+    def __repr__(self) -> str:
+        return f"<litejit.Model {list(self.inputs)} -> {list(self.outputs)}>"
+
+    def _state(self) -> Variables:
+        if not self._stateful:
+            return {}
+        with self._lock:
+            return self._idle[0].session.snapshot()
+
+    def _new_caller(self, variables: Variables | None = None) -> _Caller:
+        return _Caller(Session(self.engine, variables), self.graph_index, self._chosen)
+
+    def _names(self, tensors: Sequence[Tensor], end: str) -> tuple[str, ...]:
+        signatures = [signature for signature in self.module.signatures.values() if signature.graph == self.graph_index]
+        names = {index: name for signature in signatures for name, index in getattr(signature, end).items()}
+        return tuple(names.get(tensor.index, tensor.name) for tensor in tensors)
+
+
+class _Caller:
+    """A session, and the workspace of its last call, which the next is likely to fit."""
+
+    def __init__(self, session: Session, graph: int, outputs: tuple[int, ...] | None) -> None:
+        self.session, self._graph, self._outputs = session, graph, outputs
+        self._workspace: Workspace | None = None
+        self._forms: list[tuple[Shape, np.dtype]] = []
+        self._single: tuple[np.ndarray, Shape, np.dtype, Callable[[], None], Callable[[], np.ndarray]] | None = None
+
+    def select(self, shapes: Sequence[Shape]) -> Workspace:
+        workspace = self.session.workspace(self._graph, shapes, self._outputs)
+        inputs, outputs = workspace.inputs, workspace.outputs
+        forms, single = [(x.shape, x.dtype) for x in inputs], None
+        if workspace.copies and len(inputs) == 1 == len(outputs):
+            single = inputs[0], *forms[0], workspace.run, outputs[0].copy
+        self._workspace, self._forms, self._single = workspace, forms, single
+        return workspace
+
+    def call(self, inputs: Sequence[Any]) -> Any:
+        # A tiny model takes less time than a few Python calls do, so the usual case is `Workspace.call` written out.
+        if self._single and len(inputs) == 1:
+            buffer, shape, dtype, run, result = self._single
+            array = inputs[0]
+            if type(array) is ndarray and array.shape == shape and array.dtype is dtype:
+                buffer[...] = array
+                run()
+                return result()
+        workspace = self._workspace
+        if workspace is None or [type(x) is ndarray and (x.shape, x.dtype) for x in inputs] != self._forms:
+            inputs = _as_inputs(inputs, self.session.engine.declared(self._graph).inputs)
+            workspace = self.select([array.shape for array in inputs])
+        results = workspace.call(inputs)
+        return results[0] if len(results) == 1 else tuple(results)
+
+
+def _as_inputs(values: Sequence[ArrayLike], tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    values = in_order([tensor.name for tensor in tensors], values, {})
+    return [as_input(value, tensor) for value, tensor in zip(values, tensors, strict=True)]

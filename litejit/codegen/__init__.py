@@ -1,0 +1,1 @@
+"""Machine code: a vector language over LLVM, and the instruction sets. Only this folder imports llvmlite."""

@@ -1,0 +1,157 @@
+"""A function under construction: constants, variables, control flow and calls.
+
+It writes LLVM's text form directly, which is what llvmlite parses in any case; going through `llvmlite.ir` objects
+first would add more time than the rest of the front end takes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count
+
+from litejit.codegen.dsl.memory import Ptr
+from litejit.codegen.dsl.types import Type, i32, i64
+from litejit.codegen.dsl.values import Vec
+
+
+class Var:
+    """A value that changes across branches and loops. It ends up in a register."""
+
+    def __init__(self, initial: Vec) -> None:
+        self._first, self.lanes = initial, len(initial)
+        self._slot = initial.k.allocate(initial.spelling)
+        self.value = initial
+
+    @property
+    def value(self) -> Vec:
+        first = self._first
+        return first.k.value(first.type, first.lanes, f"load {first.spelling}, ptr {self._slot}")
+
+    @value.setter
+    def value(self, value: Vec | float) -> None:
+        self._first.k.emit(f"store {self._first.like(value)}, ptr {self._slot}")
+
+
+class Function:
+    """`int32 name(void *, ...)`, which returns 0 unless it leaves earlier."""
+
+    def __init__(self, name: str, parameters: int = 1, masks: bool = False) -> None:
+        self.name = name
+        self.masks = masks  # whether the target can mask loads and stores by the byte
+        self.parameters = [Ptr(self, f"%p{index}") for index in range(parameters)]
+        self.declarations: dict[str, str] = {}
+        self._slots: list[str] = []
+        self._lines: list[str] = []
+        self._numbers = count()
+        self._arguments = count(0, 8)
+
+    # A kernel's one parameter points at its arguments, which it takes in the order of its `Call`.
+
+    def pointer(self) -> Ptr:
+        return (self.parameters[0] + next(self._arguments)).pointer()
+
+    def integer(self) -> Vec:
+        return (self.parameters[0] + next(self._arguments)).load(i64)
+
+    def constant(self, type: Type, number: float, lanes: int | None = None) -> Vec:
+        literal = type.literal(number)
+        return Vec(self, type, lanes, literal if lanes is None else f"splat ({type.llvm} {literal})")
+
+    def vector(self, type: Type, numbers: Iterable[float]) -> Vec:
+        elements = [f"{type.llvm} {type.literal(number)}" for number in numbers]
+        return Vec(self, type, len(elements), f"<{', '.join(elements)}>")
+
+    def index(self, number: int | Vec) -> Vec:
+        return number.to(i64) if isinstance(number, Vec) else self.constant(i64, number)
+
+    def stack(self, size: int) -> Ptr:
+        """A few vectors' worth of private memory; anything larger belongs in the arena."""
+        return Ptr(self, self.allocate(f"[{size} x i8], align 16"))
+
+    @contextmanager
+    def loop(self, stop: int | Vec, start: int | Vec = 0, step: int | Vec = 1) -> Iterator[Vec]:
+        """Run the body for each index of `range(start, stop, step)`, with a positive step; yields the index."""
+        entered = isinstance(stop, int) and isinstance(start, int) and start < stop
+        if entered and isinstance(step, int) and stop <= start + step:
+            yield self.index(start)
+            return
+        body, done = self._label(), self._label()
+        counter = Var(self.index(start))
+        if entered:
+            self.emit(f"br label %{body}\n{body}:")
+        else:
+            self._branch(self.index(start) < self.index(stop), body, done)
+        index = counter.value
+        yield index
+        counter.value = following = index + step
+        self.emit(f"br {following < self.index(stop)}, label %{body}, label %{done}\n{done}:")
+
+    @contextmanager
+    def forever(self) -> Iterator[Callable[[Vec], None]]:
+        """Repeat the body; yields a function that leaves the loop if its condition holds."""
+        body, done = self._label(), self._label()
+
+        def leave_if(condition: Vec) -> None:
+            self._branch(~condition, self._label(), done)
+
+        self.emit(f"br label %{body}\n{body}:")
+        yield leave_if
+        self.emit(f"br label %{body}\n{done}:")
+
+    @contextmanager
+    def when(self, condition: Vec) -> Iterator[None]:
+        done = self._label()
+        self._branch(condition, self._label(), done)
+        yield
+        self.emit(f"br label %{done}\n{done}:")
+
+    def leave(self, status: int | Vec = 0) -> None:
+        self.emit(f"ret {self.index(status).to(i32)}\n{self._label()}:")
+
+    def call(self, function: Ptr | str, *arguments: Vec | Ptr) -> Vec:
+        """Call a function that returns an int32, by address or, if it is in this object, by name."""
+        target = f"@{function}" if isinstance(function, str) else str(function).removeprefix("ptr ")
+        return self.value(i32, None, f"call i32 {target}({', '.join(map(str, arguments))})")
+
+    def intrinsic(self, name: str, type: Type, lanes: int | None, *arguments: Vec | Ptr) -> Vec:
+        return self.value(type, lanes, self._invocation(name, type.spell(lanes), arguments))
+
+    def procedure(self, name: str, *arguments: Vec | Ptr) -> None:
+        """An intrinsic with no result."""
+        self.emit(self._invocation(name, "void", arguments))
+
+    def _invocation(self, name: str, result: str, arguments: tuple[Vec | Ptr, ...]) -> str:
+        if name not in self.declarations:
+            types = ", ".join(argument.spelling if isinstance(argument, Vec) else "ptr" for argument in arguments)
+            self.declarations[name] = f"declare {result} @{name}({types})"
+        return f"call {result} @{name}({', '.join(map(str, arguments))})"
+
+    def _label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def _branch(self, condition: Vec, onward: str, otherwise: str) -> None:
+        self.emit(f"br {condition}, label %{onward}, label %{otherwise}\n{onward}:")
+
+    # The rest serves the DSL's own modules.
+
+    def emit(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def assign(self, instruction: str) -> str:
+        name = f"%v{next(self._numbers)}"
+        self._lines.append(f"{name} = {instruction}")
+        return name
+
+    def value(self, type: Type, lanes: int | None, instruction: str) -> Vec:
+        return Vec(self, type, lanes, self.assign(instruction))
+
+    def allocate(self, spelling: str) -> str:
+        name = f"%s{next(self._numbers)}"
+        self._slots.append(f"{name} = alloca {spelling}")
+        return name
+
+    def text(self, linkage: str = "") -> str:
+        parameters = ", ".join(map(str, self.parameters))
+        head = f"define {linkage} i32 @{self.name}({parameters}) #0 {{"
+        return "\n".join([head, *self._slots, *self._lines, "ret i32 0", "}"])

@@ -1,0 +1,125 @@
+"""From functions to an object file, and from an object file to code in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from litejit.codegen.dsl.function import Function
+
+LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
+
+# Full-width vectors stay whole, and nothing turns into a call to the C library.
+_ATTRIBUTES = 'attributes #0 = { nounwind "no-builtins" "prefer-vector-width"="512" "min-legal-vector-width"="512" }'
+
+
+@cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def architecture(triple: str) -> str:
+    name = triple.split("-")[0]
+    return "aarch64" if name == "arm64" else name
+
+
+def host_triple(wanted: str = "") -> str:
+    """What this process can load; for another architecture than its own, Linux on that."""
+    triple = llvm.get_process_triple()
+    if wanted and wanted != architecture(triple):
+        return f"{wanted}-linux-gnu"
+    return f"{triple}-elf" if "windows" in triple else triple  # LLVM's loader is reliable there only for ELF
+
+
+@cache
+def host_features() -> frozenset[str]:
+    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+
+
+@dataclass(frozen=True)
+class Constant:
+    """Read-only data that starts on a cache line: bytes, or the addresses of the things with these names."""
+
+    name: str
+    content: bytes | Sequence[str]
+
+    def text(self, linkage: str) -> str:
+        if isinstance(self.content, bytes):
+            escaped = "\\" + self.content.hex("\\") if self.content else ""
+            value = f'[{len(self.content)} x i8] c"{escaped}"'
+        else:
+            value = f"[{len(self.content)} x ptr] [{', '.join(f'ptr @{name}' for name in self.content)}]"
+        return f"@{self.name} = {linkage} constant {value}, align 64"
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What code is generated for."""
+
+    triple: str
+    features: frozenset[str] = frozenset()
+
+    def object(self, functions: Sequence[Function], private: Sequence[Function | Constant] = ()) -> bytes:
+        """An object file that defines `functions` for others, and `private` for their use only."""
+        with self._module(functions, private) as (target, module):
+            return target.emit_object(module)
+
+    def assembly(self, functions: Sequence[Function]) -> str:
+        with self._module(functions, ()) as (target, module):
+            return target.emit_assembly(module)
+
+    @contextmanager
+    def _module(
+        self, functions: Sequence[Function], private: Sequence[Function | Constant]
+    ) -> Iterator[tuple[llvm.TargetMachine, llvm.ModuleRef]]:
+        # dso_local spares calls within the object a table of addresses, which the loader would have to make.
+        parts = [*(part.text("dso_local") for part in functions), *(part.text("internal") for part in private)]
+        bodies = [part for part in (*functions, *private) if isinstance(part, Function)]
+        parts += {line: None for function in bodies for line in function.declarations.values()}
+        with (
+            llvm.create_context() as context,
+            self._target() as target,
+            llvm.parse_assembly("\n".join([*parts, _ATTRIBUTES]), context) as module,
+        ):
+            _prepare(module, target)
+            yield target, module
+
+    def _target(self) -> llvm.TargetMachine:
+        _initialize()
+        features = ",".join(f"+{feature}" for feature in sorted(self.features))
+        target = llvm.Target.from_triple(self.triple)
+        # On Windows a large frame calls the system's stack probe, which may lie anywhere. A near call would need a
+        # table of addresses, for which llvmlite reserves no memory.
+        reloc, model = ("static", "large") if "windows" in self.triple else ("pic", "small")
+        return target.create_target_machine("", features, opt=1, reloc=reloc, codemodel=model)
+
+
+def _prepare(module: llvm.ModuleRef, target: llvm.TargetMachine) -> None:
+    """Kernels arrive tiled, unrolled and vectorized, so the only pass is the one that puts variables in registers."""
+    module.triple, module.data_layout = target.triple, str(target.target_data)
+    module.verify()
+    with llvm.create_new_module_pass_manager() as passes, llvm.create_pipeline_tuning_options() as options:
+        passes.add_sroa_pass()
+        with llvm.create_pass_builder(target, options) as builder:
+            passes.run(module, builder)
+
+
+class Library:
+    """An object file loaded into this process, for as long as this lives."""
+
+    def __init__(self, code: bytes) -> None:
+        target = Machine(host_triple())._target()
+        # llvmlite's memory manager keeps an object's code and constants together, within reach of near addressing.
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target, use_lmm=True)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        self._code = code  # LLVM keeps pointing into it
+
+    def address(self, symbol: str) -> int:
+        """0 where this library does not define the symbol."""
+        return self._engine.get_function_address(symbol)

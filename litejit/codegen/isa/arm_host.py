@@ -1,0 +1,41 @@
+"""Asking the operating system which optional instructions a 64-bit Arm CPU has."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from typing import NamedTuple
+
+
+class ArmFeature(NamedTuple):
+    """How each system is asked about it."""
+
+    linux_word: int  # for getauxval
+    linux_bit: int
+    apple: str  # for sysctlbyname
+    windows: int  # for IsProcessorFeaturePresent
+
+
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+ARM_FEATURES = {
+    "fullfp16": ArmFeature(_AT_HWCAP, 10, "hw.optional.arm.FEAT_FP16", 67),
+    "dotprod": ArmFeature(_AT_HWCAP, 20, "hw.optional.arm.FEAT_DotProd", 43),
+    "i8mm": ArmFeature(_AT_HWCAP2, 13, "hw.optional.arm.FEAT_I8MM", 66),
+}
+
+
+def arm_features() -> frozenset[str]:
+    """What this 64-bit Arm CPU has, by LLVM's names."""
+    return frozenset({"neon", *(name for name, feature in ARM_FEATURES.items() if _has(feature))})
+
+
+def _has(feature: ArmFeature) -> bool:
+    if sys.platform == "win32":
+        return bool(ctypes.windll.kernel32.IsProcessorFeaturePresent(feature.windows))
+    libc = ctypes.CDLL(None)
+    if sys.platform == "darwin":
+        value, size = ctypes.c_int(0), ctypes.c_size_t(4)
+        libc.sysctlbyname(feature.apple.encode(), ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0))
+        return bool(value.value)
+    getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", libc))
+    return bool(getauxval(feature.linux_word) >> feature.linux_bit & 1)

@@ -1,0 +1,92 @@
+"""What kernels may ask of an instruction set. The defaults make `portable`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, bf16, f16, f32, i8, i16, i32, u8
+from litejit.codegen.dsl.machine import Machine, host_triple
+from litejit.codegen.isa import portable
+from litejit.codegen.isa.dot import Dot
+
+FLOAT_DOT = Dot(f32, f32, f32, 1, portable.multiply_add)
+_PAIRWISE_DOT = Dot(i16, i16, i32, 2, portable.pairwise_dot, cycles=0.7, temporaries=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Isa:
+    name: str
+    architecture: str = ""  # as in LLVM's triples; empty for any
+    needs: frozenset[str] = frozenset()  # LLVM's names of the CPU features
+    # Further features that it uses where the CPU has them, each with the fields that it changes.
+    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    vector_size: int = 16  # bytes
+    registers: int = 16
+    masks: bool = False  # loads and stores can be masked by the byte
+    loads_early: bool = False  # LLVM orders code for in-order cores, so a step's inputs all take registers at once
+    fma: bool = False  # float multiply-adds round once
+    converts_halves: bool = False  # there are instructions between float16 and float32
+    dot: Dot = _PAIRWISE_DOT  # on 8-bit values, exact for all of them
+    quick_dot: Dot | None = None  # a faster one for convolutions, which may have a `limit` or several `pixels`
+    float_dot: Dot = FLOAT_DOT
+    half_dot: Dot | None = None  # on 16-bit floats, where the CPU has that arithmetic
+
+    # Four i32 vectors to one of u8, with saturation. Each value is the low half of its lane, as an i16, and the high
+    # half is zero or negative. Also gives, for each byte, which of the lanes, counted through all four, it came from.
+    narrow: Callable[[Sequence[Vec]], tuple[Vec, list[int]]] = portable.narrow
+    # The accumulator, of i32, plus the sum of each two adjacent products of i16 lanes.
+    pair_dot: Callable[[Vec, Vec, Vec], Vec] = portable.pairwise_dot
+    # (a * b + 2^30) >> 31 on i32 lanes, which are never both -2^31.
+    high_multiply: Callable[[Vec, Vec], Vec] = portable.high_multiply
+    # table[index] for a whole vector of u8 indices into 256 bytes.
+    lookup: Callable[[Ptr, Vec], Vec] = portable.lookup
+    # f32 to the nearest bf16.
+    to_bfloat: Callable[[Vec], Vec] = portable.to_bfloat
+    # One step of a spin-wait.
+    pause: Callable[[Function], None] = portable.pause
+    # Inside it, floats round to nearest and denormals cost no time.
+    float_mode: Callable[[Function], AbstractContextManager[None]] = portable.float_mode
+
+    @property
+    def lanes(self) -> int:
+        """32-bit lanes in a vector."""
+        return self.vector_size // 4
+
+    @property
+    def byte(self) -> Type:
+        """The type in which 8-bit tensors lie between kernels, which is the one that `dot` takes as it is."""
+        return i8 if self.dot.inputs is i8 else u8
+
+    def from_half(self, x: Vec) -> Vec:
+        """f16 to f32. Without an instruction for it, `x.to(f32)` would call the C library."""
+        return x.to(f32) if self.converts_halves else portable.from_half(x)
+
+    def to_half(self, x: Vec) -> Vec:
+        """f32 to the nearest f16."""
+        return x.to(f16) if self.converts_halves else portable.to_half(x)
+
+    def convert(self, x: Vec, type: Type) -> Vec:
+        """`x.to(type)`, where either side may be f16, and the result bf16, if the other is f32."""
+        if x.type is type:
+            return x
+        if type is bf16:
+            return self.to_bfloat(x)
+        return self.from_half(x) if x.type is f16 else self.to_half(x) if type is f16 else x.to(type)
+
+    @cache  # noqa: B019 - compiled kernels are kept by the ISA's identity, so each variant must exist once
+    def using(self, features: frozenset[str]) -> Isa:
+        """This ISA with those of its options that are among the features."""
+        chosen = [feature for feature in self.options if feature in features]
+        changes = {name: value for feature in chosen for name, value in self.options[feature].items()}
+        return replace(self, needs=self.needs.union(chosen), **changes) if chosen else self
+
+    def machine(self, triple: str | None = None) -> Machine:
+        return Machine(triple or host_triple(self.architecture), self.needs)
+
+    def __repr__(self) -> str:
+        return self.name

@@ -1,0 +1,145 @@
+"""The multiply-add of a convolution's inner loop, and how a tile of sums is best fed to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from litejit.codegen.dsl import Ptr, Type, Var, Vec, i64
+
+Sums = Sequence[Sequence[Var]]  # by pixel, then by vector of channels
+
+
+@dataclass(frozen=True, repr=False)
+class Dot:
+    """A multiply-add that sums `depth` adjacent products into each lane of an accumulator."""
+
+    inputs: Type
+    weights: Type
+    accumulator: Type
+    depth: int
+    accumulate: Callable[[Vec, Vec, Vec], Vec]  # (accumulator, inputs, weights)
+    cycles: float = 0.5  # for each accumulator, back to back
+    temporaries: int = 0  # registers that `accumulate` needs for itself
+    span: int = 1  # steps that are best taken in one round of a loop
+    # For one that is exact only on some weights: the nearest such ones to an array's, whose last axis is whole lanes.
+    limit: Callable[[np.ndarray], np.ndarray] | None = None
+
+    pixels: ClassVar[int] = 1  # that one instruction serves; with more than one, only `multiply` may be used
+
+    @property
+    def group_size(self) -> int:
+        """Bytes of input that go into one lane."""
+        return self.depth * self.inputs.size
+
+    def step_size(self, lanes: int) -> int:
+        """Bytes of weights for one step of so many channels."""
+        return lanes * self.depth * self.weights.size
+
+    def fit(self, weights: np.ndarray) -> np.ndarray:
+        """As much of each integer weight as one step can take."""
+        limits = np.iinfo(self.weights.dtype)
+        weights = weights.clip(limits.min, limits.max)
+        return self.limit(weights) if self.limit else weights
+
+    def broadcast(self, source: Ptr, lanes: int) -> Vec:
+        """The `depth` inputs at `source`, for every lane."""
+        return source.load(self.accumulator).splat(lanes).view(self.inputs)
+
+    def registers(self, pixels: int, vectors: int, steps: int) -> int:
+        """How many `multiply` needs for a tile of so many steps."""
+        return pixels * vectors + (vectors if pixels > 1 else 1) + 1 + self.temporaries
+
+    def step_cycles(self, pixels: int, vectors: int) -> float:
+        """Of the arithmetic for one step of a tile."""
+        return pixels * vectors * self.cycles
+
+    @contextmanager
+    def arranged(self, sums: Sums) -> Iterator[Sums]:
+        """Yields a tile's sums as `multiply` takes them."""
+        yield sums
+
+    def multiply(self, sums: Sums, inputs: Sequence[Ptr], weights: Ptr, steps: int) -> None:
+        """Add some steps, at most `span` or a very few, to a tile. They follow one another at each pixel's `inputs`."""
+        lanes, across = sums[0][0].lanes, len(sums[0])
+        for step in range(steps):
+            vectors = [self._weights(weights, step * across + vector, lanes) for vector in range(across)]
+            for source, row in zip(inputs, sums, strict=True):
+                x = self.broadcast(source + step * self.group_size, lanes)
+                for sum_, w in zip(row, vectors, strict=True):
+                    sum_.value = self.accumulate(sum_.value, x, w)
+
+    def _weights(self, weights: Ptr, vector: int, lanes: int) -> Vec:
+        return (weights + vector * self.step_size(lanes)).load(self.weights, lanes * self.depth)
+
+    def __repr__(self) -> str:
+        # Kernels are named after their fields, so this must be the same in every process.
+        return f"{type(self).__name__}({self.accumulate.__name__}, {self.inputs} x {self.depth}, {self.span})"
+
+
+def _spare(steps: int) -> int:
+    """A shallow tile has no loop, so LLVM mixes its steps with the output stage, whose values need registers too."""
+    return 8 if steps < 8 else 0
+
+
+class LaneDot(Dot):
+    """An instruction that can take its inputs from any one lane of a register, so that one load serves `span` steps."""
+
+    def registers(self, pixels: int, vectors: int, steps: int) -> int:
+        return pixels * vectors + pixels + 2 + _spare(steps)
+
+    def multiply(self, sums: Sums, inputs: Sequence[Ptr], weights: Ptr, steps: int) -> None:
+        lanes, across = sums[0][0].lanes, len(sums[0])
+        loaded = [source.load(self.accumulator, lanes, steps) for source in inputs]
+        for step in range(steps):
+            picked = [x.shuffle([step] * lanes).view(self.inputs) for x in loaded]
+            for vector in range(across):
+                w = self._weights(weights, step * across + vector, lanes)
+                for x, row in zip(picked, sums, strict=True):
+                    row[vector].value = self.accumulate(row[vector].value, w, x)
+
+
+class MatrixDot(Dot):
+    """An instruction that multiplies two pixels by two channels: its four lanes hold each pixel's two sums in turn."""
+
+    pixels = 2
+
+    def registers(self, pixels: int, vectors: int, steps: int) -> int:
+        pairs = (pixels + 1) // 2
+        return 2 * pairs * vectors + 3 * pairs + 3 + _spare(steps)
+
+    def step_cycles(self, pixels: int, vectors: int) -> float:
+        return (pixels + 1) // 2 * (2 * vectors + 1) * self.cycles  # joining a pair's inputs takes an instruction too
+
+    @contextmanager
+    def arranged(self, sums: Sums) -> Iterator[Sums]:
+        if len(sums) % 2:
+            sums = [*sums, [Var(sum_.value) for sum_ in sums[-1]]]
+        self._transpose(sums)
+        yield sums
+        self._transpose(sums)
+
+    def multiply(self, sums: Sums, inputs: Sequence[Ptr], weights: Ptr, steps: int) -> None:
+        across = len(sums[0])
+        for step in range(steps):
+            if step % 2 == 0:
+                loaded = [(source + step * self.group_size).load(i64, 2, steps - step) for source in inputs]
+                loaded += loaded[-1:] * (len(loaded) % 2)
+            picks = step % 2, step % 2 + 2
+            pairs = [a.shuffle(picks, b).view(self.inputs) for a, b in zip(loaded[::2], loaded[1::2], strict=True)]
+            for half in range(2 * across):
+                w = self._weights(weights, 2 * step * across + half, 2)
+                for x, row in zip(pairs, sums[half % 2 :: 2], strict=True):
+                    row[half // 2].value = self.accumulate(row[half // 2].value, x, w)
+
+    @staticmethod
+    def _transpose(sums: Sums) -> None:
+        """Between two pixels' four channels, and both pixels' first two channels and their last two; either way."""
+        for upper, lower in zip(sums[::2], sums[1::2], strict=True):
+            for first, second in zip(upper, lower, strict=True):
+                a, b = first.value, second.value
+                first.value, second.value = a.shuffle([0, 1, 4, 5], b), a.shuffle([2, 3, 6, 7], b)

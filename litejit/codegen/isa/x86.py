@@ -1,0 +1,187 @@
+"""The x86-64 instruction sets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, bf16, f32, i8, i16, i32, i64, u8, u16
+from litejit.codegen.isa import portable
+from litejit.codegen.isa.base import Isa
+from litejit.codegen.isa.dot import Dot
+
+_BFLOAT = Type("bfloat", "bfloat", 16, floating=True)  # as the instructions that compute on bf16 take it
+
+
+def _bits(vector: Vec) -> int:
+    return len(vector) * vector.type.bits
+
+
+def _vpdpbusd(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    # LLVM picks the VEX or the EVEX encoding by the features.
+    return x.k.intrinsic(f"llvm.x86.avx512.vpdpbusd.{_bits(x)}", i32, len(accumulator), accumulator, x, w)
+
+
+def _vpmaddwd(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[_bits(x)]
+    return accumulator + x.k.intrinsic(f"llvm.x86.{name}", i32, len(accumulator), x, w)
+
+
+def _vpmaddubsw(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    name = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}[_bits(x)]
+    pairs = x.k.intrinsic(f"llvm.x86.{name}", i16, len(x) // 2, x, w)
+    return _vpmaddwd(accumulator, pairs, pairs.like(1))
+
+
+def _unsaturating(weights: np.ndarray) -> np.ndarray:
+    """vpmaddubsw saturates at 32767, which 255 * 128 stays under. So two weights of one sign may add up to 128."""
+    first, result = weights[..., ::2], weights.copy()
+    result[..., 1::2] = weights[..., 1::2].clip(-128 - np.minimum(first, 0), 128 - np.maximum(first, 0))
+    return result
+
+
+def _vcvtneps2bf16(x: Vec) -> Vec:
+    return x.to(_BFLOAT).view(bf16)
+
+
+def _vdpbf16ps(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    x, w = x.view(_BFLOAT), w.view(_BFLOAT)
+    return x.k.intrinsic(f"llvm.x86.avx512bf16.dpbf16ps.{_bits(x)}", f32, len(accumulator), accumulator, x, w)
+
+
+def _packuswb(a: Vec, b: Vec) -> Vec:
+    name = {128: "sse2.packuswb.128", 256: "avx2.packuswb", 512: "avx512.packuswb.512"}[_bits(a)]
+    return a.k.intrinsic(f"llvm.x86.{name}", u8, _bits(a) // 8, a.view(i16), b.view(i16))
+
+
+def _narrow(vectors: Sequence[Vec]) -> tuple[Vec, list[int]]:
+    # The first packs saturate each low half and turn each high half to zero. Packs work within 128-bit blocks.
+    a, b, c, d = vectors
+    lanes = len(a)
+    order = [lanes * vector + block + i for block in range(0, lanes, 4) for vector in range(4) for i in range(4)]
+    return _packuswb(_packuswb(a, b), _packuswb(c, d)), order
+
+
+def _high_multiply(a: Vec, b: Vec) -> Vec:
+    if len(a) % 2:
+        return portable.high_multiply(a, b)
+    # Written so that LLVM picks vpmuldq, once for the even lanes and once for the odd.
+    a, b = a.view(i64), b.view(i64)
+    even = (((a << 32) >> 32) * ((b << 32) >> 32) + (1 << 30)) << 1
+    odd = ((a >> 32) * (b >> 32) + (1 << 30)) << 1
+    lanes = 2 * len(a)
+    return even.view(i32).shuffle([(lane | 1) + lanes * (lane & 1) for lane in range(lanes)], odd.view(i32))
+
+
+def _vpshufb_lookup(table: Ptr, indices: Vec) -> Vec:
+    """The low four bits pick from each row of 16 bytes, and the high four pick among the rows."""
+    k = indices.k
+
+    def row(number: int, picks: Vec) -> Vec:
+        repeated = (table + 16 * number).load(i64, 2).shuffle([0, 1, 0, 1]).view(u8)
+        return k.intrinsic("llvm.x86.avx2.pshuf.b", u8, 32, repeated, picks)
+
+    def among(first: int, bit: int) -> Vec:
+        if bit < 4:  # vpshufb gives zero where the top bit is set
+            return row(first, indices) | row(first + 8, flipped)
+        clear, set_ = among(first, bit - 1), among(first + (1 << bit - 4), bit - 1)
+        return k.intrinsic("llvm.x86.avx2.pblendvb", u8, 32, clear, set_, raised[bit])
+
+    flipped = indices ^ 0x80
+    raised = {bit: (indices.view(u16) << 7 - bit).view(u8) for bit in (4, 5, 6)}
+    return among(0, 6)
+
+
+def _permute_table(table: Ptr, indices: Vec, upper: Vec) -> Vec:
+    """Elements of the lower or upper half of a table that fills four registers."""
+
+    def half(start: int) -> Vec:
+        first, second = ((table + start + offset).load(indices.type, len(indices)) for offset in (0, 64))
+        name = f"llvm.x86.avx512.vpermi2var.{'qi' if indices.type is u8 else 'hi'}.512"
+        return indices.k.intrinsic(name, indices.type, len(indices), first, indices, second)
+
+    return upper.select(half(128), half(0))
+
+
+def _vpermi2b_lookup(table: Ptr, indices: Vec) -> Vec:
+    return _permute_table(table, indices, indices.view(i8) < 0)
+
+
+def _vpermi2w_lookup(table: Ptr, indices: Vec) -> Vec:
+    """Each index fetches the pair of bytes that holds its own."""
+    pairs = indices.view(u16)
+    even = _permute_table(table, pairs >> 1, (pairs & 0x80).differs(0)) >> (pairs << 3 & 8)
+    odd = _permute_table(table, pairs >> 9, pairs.view(i16) < 0) << (~pairs >> 5 & 8)
+    return (even & 0xFF | odd & 0xFF00).view(u8)
+
+
+def _pause(k: Function) -> None:
+    k.procedure("llvm.x86.sse2.pause")
+
+
+@contextmanager
+def _flush_denormals(k: Function) -> Iterator[None]:
+    saved, wanted = k.stack(4), k.stack(4)
+    k.procedure("llvm.x86.sse.stmxcsr", saved)
+    wanted.store(k.constant(i32, 0x9FC0))  # round to nearest, no traps, denormal inputs and results are zero
+    k.procedure("llvm.x86.sse.ldmxcsr", wanted)
+    yield
+    k.procedure("llvm.x86.sse.ldmxcsr", saved)
+
+
+# What `portable` gains on the x86-64 CPUs that lack AVX2, such as Atoms.
+PORTABLE_OPTIONS: dict[str, dict[str, Any]] = {
+    "sse2": {"pause": _pause, "float_mode": _flush_denormals},
+    "sse4.1": {"high_multiply": _high_multiply},
+}
+
+_VNNI_DOT = Dot(u8, i8, i32, 4, _vpdpbusd)
+_BYTE_DOT = Dot(u8, i8, i32, 4, _vpmaddubsw, cycles=1, temporaries=2, limit=_unsaturating)
+
+AVX2 = Isa(
+    "avx2",
+    "x86_64",
+    needs=frozenset({"avx2", "fma", "f16c"}),
+    vector_size=32,
+    fma=True,
+    converts_halves=True,
+    dot=Dot(i16, i16, i32, 2, _vpmaddwd, cycles=0.67, temporaries=1),
+    quick_dot=_BYTE_DOT,
+    narrow=_narrow,
+    pair_dot=_vpmaddwd,
+    high_multiply=_high_multiply,
+    lookup=_vpshufb_lookup,
+    pause=_pause,
+    float_mode=_flush_denormals,
+)
+AVX_VNNI = replace(AVX2, name="avx-vnni", needs=AVX2.needs | {"avxvnni"}, dot=_VNNI_DOT, quick_dot=None)
+AVX512 = replace(
+    AVX2,
+    name="avx512",
+    needs=AVX2.needs | {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
+    options={"avx512vbmi": {"lookup": _vpermi2b_lookup}},
+    vector_size=64,
+    registers=32,
+    masks=True,
+    dot=replace(AVX2.dot, cycles=1),
+    quick_dot=replace(_BYTE_DOT, cycles=1.5),
+    lookup=_vpermi2w_lookup,
+)
+AVX512_VNNI = replace(
+    AVX512,
+    name="avx512-vnni",
+    needs=AVX512.needs | {"avx512vnni"},
+    options={
+        **AVX512.options,
+        "avx512vbmi2": {},
+        "avx512bf16": {"half_dot": Dot(bf16, bf16, f32, 2, _vdpbf16ps), "to_bfloat": _vcvtneps2bf16},
+    },
+    dot=_VNNI_DOT,
+    quick_dot=None,
+)
+
+ISAS = (AVX2, AVX_VNNI, AVX512, AVX512_VNNI)

@@ -1,0 +1,217 @@
+"""The native code that walks a schedule, alone or with the pool's workers.
+
+    int32 run(model, arena, io, pool)
+
+`model` points at the addresses of the schedule, the weights and each kernel. `io` holds how many instances to run,
+the address of the profile's counters or null, and the address of each input and output. `pool` may be null.
+
+A schedule is int64 words: a `Header`, the size of each input and output, the number of tasks up to the end of each
+phase, the position of each task's first call and of the end of the last, and the calls. A call is its kernel, its step
+and the count of its arguments, then each as `offset << REGION_BITS | region`.
+
+A phase ends when its tasks are done, not when every thread has arrived, so a worker that wakes late or never costs
+nothing: the others take its tasks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import TypeVar
+
+from litejit.codegen.dsl import Function, Ptr, Var, Vec, i64, maximum
+from litejit.codegen.isa import Isa
+from litejit.delegate.aligned import LINE
+
+Number = TypeVar("Number", int, Vec)
+
+RUN, SERVE, _WORK = "litejit_run", "litejit_serve", "litejit_work"
+REGION_BITS = 20  # room for a region for each tensor that a file may have
+MAX_ARGUMENTS = 64
+MAX_THREADS = 64
+
+Region = IntEnum("Region", "NUMBER WEIGHTS ARENA SCRATCH IO", start=0)  # IO + i is input or output i
+Header = IntEnum("Header", "THREADS IO_COUNT PHASE_COUNT PHASES TASKS SCRATCH SCRATCH_SIZE", start=0)
+Model = IntEnum("Model", "SCHEDULE WEIGHTS KERNELS", start=0)
+Io = IntEnum("Io", "REPEAT TICKS TENSORS", start=0)
+Pool = IntEnum("Pool", "COUNT WAIT POST YIELD WORKERS", start=0)  # three functions, then the workers' addresses
+Worker = IntEnum("Worker", "STATE SIGNAL POOL", start=0)
+
+# A worker's state is one of these, the address of a job that it is offered, or that address + 1 while it helps.
+# Only an exported pool retires its workers; the process's own last until it exits.
+IDLE, ASLEEP, RETIRED = 0, 2, 4
+
+# The arena begins with the job. Words that threads write while it runs each have a cache line of their own.
+_Job = IntEnum("_Job", "MODEL IO POOL WORK INSTANCE STATUS JOINED", start=0)
+_DONE = LINE
+_CURSORS = 2 * LINE
+
+_SPINS_BEFORE_SLEEP = 8000  # some hundreds of microseconds, enough to bridge calls in a loop
+_SPINS_BEFORE_YIELD = 1000
+
+
+def job_size(threads: int) -> int:
+    return _CURSORS + threads * LINE
+
+
+def regions_size(io_count: int) -> int:
+    """Each thread's scratch memory begins with the addresses of the regions."""
+    return 8 * (Region.IO + io_count)
+
+
+def first_task(count: Number, thread: Number, threads: Number) -> Number:
+    """Where a thread's own share of a phase's `count` tasks begins."""
+    return (count * thread + threads - 1) // threads
+
+
+def _word(table: Ptr, index: int | Vec) -> Vec:
+    return (table + index * 8).load(i64)
+
+
+def _link(table: Ptr, index: int | Vec) -> Ptr:
+    return (table + index * 8).pointer()
+
+
+def _spin_until(k: Function, isa: Isa, pool: Ptr, ready: Callable[[], Vec]) -> None:
+    spins = Var(k.index(0))
+    with k.forever() as leave_if:
+        leave_if(ready())
+        isa.pause(k)
+        spins.value += 1
+        with k.when(spins.value > _SPINS_BEFORE_YIELD):  # whoever we wait for may need this core
+            k.call(_link(pool, Pool.YIELD))
+
+
+class _Thread:
+    """One thread's view of the job."""
+
+    def __init__(self, k: Function, job: Ptr, number: Vec, instance: Vec) -> None:
+        self.k, self.job = k, job
+        self.model, io = _link(job, _Job.MODEL), _link(job, _Job.IO)
+        self.schedule = schedule = _link(self.model, Model.SCHEDULE)
+        self.ticks = _link(io, Io.TICKS)
+        self.regions = job + _word(schedule, Header.SCRATCH) + number * _word(schedule, Header.SCRATCH_SIZE)
+        for region, address in enumerate([k.index(0), _word(self.model, Model.WEIGHTS), job.address]):
+            (self.regions + 8 * region).store(address)
+        (self.regions + 8 * Region.SCRATCH).store(self.regions.address)
+        with k.loop(_word(schedule, Header.IO_COUNT)) as index:
+            start = _word(io, index + Io.TENSORS) + instance * _word(schedule, index + len(Header))
+            (self.regions + (index + Region.IO) * 8).store(start)
+
+    def phase_end(self, phase: Vec) -> Vec:
+        return _word(self.schedule, _word(self.schedule, Header.PHASES) + phase)
+
+    def run_tasks(self, first: Vec, end: Vec) -> None:
+        k, schedule = self.k, self.schedule
+        arguments, tasks = k.stack(8 * MAX_ARGUMENTS), _word(schedule, Header.TASKS)
+        position, stop = Var(_word(schedule, tasks + first)), _word(schedule, tasks + end)
+        profiling = self.ticks.address.differs(0)
+        with k.forever() as leave_if:
+            leave_if(position.value >= stop)
+            call = schedule + position.value * 8
+            kernel, step, count = (_word(call, index) for index in range(3))
+            with k.loop(count) as index:
+                word = _word(call, index + 3)
+                region = _word(self.regions, word & ((1 << REGION_BITS) - 1))
+                (arguments + index * 8).store(region + (word >> REGION_BITS))
+            self._count_ticks(profiling, step, -1)
+            with k.when(k.call(_link(self.model, kernel + Model.KERNELS), arguments).differs(0)):
+                (self.job + 8 * _Job.STATUS).exchange_if(0, step + 1)
+            self._count_ticks(profiling, step, 1)
+            position.value += count + 3
+
+    def _count_ticks(self, profiling: Vec, step: Vec, sign: int) -> None:
+        with self.k.when(profiling):
+            (self.ticks + step * 8).fetch_add(self.k.intrinsic("llvm.readcyclecounter", i64, None) * sign)
+
+
+def _work(isa: Isa) -> Function:
+    """work(job, number): take tasks, one's own share of each phase first, until the last phase is done."""
+    k = Function(_WORK, 2)
+    job, number = k.parameters[0], k.parameters[1].address
+    thread = _Thread(k, job, number, _word(job, _Job.INSTANCE))
+    threads, begin = _word(thread.schedule, Header.THREADS), Var(k.index(0))
+    with isa.float_mode(k), k.loop(_word(thread.schedule, Header.PHASE_COUNT)) as phase:
+        end = thread.phase_end(phase)
+        with k.loop(threads) as turn:
+            owner = (number + turn) % threads
+            first, stop = (begin.value + first_task(end - begin.value, n, threads) for n in (owner, owner + 1))
+            cursor = job + _CURSORS + owner * LINE  # the owner's next task; it only grows
+            with k.forever() as leave_if:
+                seen = cursor.acquire()
+                task = maximum(seen, first)
+                leave_if(task >= stop)
+                with k.when(cursor.exchange_if(seen, task + 1)):
+                    thread.run_tasks(task, task + 1)
+                    (job + _DONE).fetch_add(1)
+        _spin_until(k, isa, _link(job, _Job.POOL), lambda: (job + _DONE).acquire() >= end)
+        begin.value = end
+    return k
+
+
+def _share(k: Function, isa: Isa, job: Ptr, pool: Ptr, threads: Vec, instance: Vec) -> None:
+    """Offer the job to free workers, work on it, and see that all have let go of it."""
+    with k.loop(threads + 1) as line:
+        (job + _DONE + line * LINE).store(k.index(0))
+    (job + 8 * _Job.INSTANCE).store(instance)
+    (job + 8 * _Job.JOINED).store(k.index(0))
+    workers, wanted = (pool + 8 * Pool.COUNT).acquire(), Var(threads - 1)
+    with k.loop(workers) as index, k.when(wanted.value > 0):
+        worker = _link(pool, index + Pool.WORKERS)
+        state = worker.acquire()
+        with k.when(state.equals(IDLE) | state.equals(ASLEEP)), k.when(worker.exchange_if(state, job.address)):
+            wanted.value -= 1
+            with k.when(state.equals(ASLEEP)):
+                k.call(_link(pool, Pool.POST), _link(worker, Worker.SIGNAL))
+    k.call(_WORK, job, Ptr.at(k.index(0)))
+    with k.loop(workers) as index:
+        worker = _link(pool, index + Pool.WORKERS)
+        with k.when(worker.acquire().equals(job.address)):
+            worker.exchange_if(job.address, IDLE)
+        _spin_until(k, isa, pool, lambda: worker.acquire().differs(job.address + 1))
+
+
+def _run(isa: Isa) -> Function:
+    k = Function(RUN, 4)
+    model, job, io, pool = k.parameters
+    for field, value in ((_Job.MODEL, model), (_Job.IO, io), (_Job.POOL, pool), (_Job.WORK, Ptr(k, f"@{_WORK}"))):
+        (job + 8 * field).store(value.address)
+    (job + 8 * _Job.STATUS).store(k.index(0))
+    schedule = _link(model, Model.SCHEDULE)
+    threads = _word(schedule, Header.THREADS)
+    shared = (threads > 1) & pool.address.differs(0)
+    with k.loop(_word(io, Io.REPEAT)) as instance:
+        with k.when(shared):
+            _share(k, isa, job, pool, threads, instance)
+        with k.when(~shared), isa.float_mode(k):
+            thread = _Thread(k, job, k.index(0), instance)
+            thread.run_tasks(k.index(0), thread.phase_end(_word(schedule, Header.PHASE_COUNT) - 1))
+    k.leave(_word(job, _Job.STATUS))
+    return k
+
+
+def _serve(isa: Isa) -> Function:
+    """serve(worker): a worker thread's whole life."""
+    k = Function(SERVE)
+    worker = k.parameters[0]
+    spins = Var(k.index(0))
+    with k.forever() as leave_if:
+        state = worker.acquire()
+        leave_if(state.equals(RETIRED))
+        with k.when(state.differs(IDLE)), k.when(worker.exchange_if(state, state + 1)):
+            job = Ptr.at(state)
+            k.call(_link(job, _Job.WORK), job, Ptr.at((job + 8 * _Job.JOINED).fetch_add(1) + 1))
+            worker.release(IDLE)
+            spins.value = 0
+        isa.pause(k)
+        spins.value += 1
+        with k.when(spins.value > _SPINS_BEFORE_SLEEP), k.when(worker.exchange_if(IDLE, ASLEEP)):
+            # Whoever ends this state posts exactly once.
+            k.call(_link(_link(worker, Worker.POOL), Pool.WAIT), _link(worker, Worker.SIGNAL), k.index(1))
+            spins.value = 0
+    return k
+
+
+def functions(isa: Isa) -> list[Function]:
+    """`RUN`, `SERVE`, and the function that both call."""
+    return [_run(isa), _serve(isa), _work(isa)]

@@ -1,0 +1,73 @@
+"""Where the values of a tile of pixels by channel vectors go in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from litejit.codegen.dsl import Ptr, Type, Vec, boolean, concat
+from litejit.delegate.cpu.kernels.convolution.layouts import Layout
+from litejit.graph.sizes import power_above, round_up
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One vector of channels of one pixel."""
+
+    pixel: int | None  # in the tile; None for the padding that completes a group
+    vector: int
+    offset: int  # of its first lane, in elements
+    count: int  # of lanes that are stored
+
+
+def cells(layout: Layout, width: int, counts: Sequence[int], lanes: int, height: int = 1) -> list[Cell]:
+    """The cells of a tile that starts on a group, in the order of their offsets; `counts` has each vector's lanes."""
+    found = [
+        Cell(row * width + x if x < width else None, vector, row * layout.row + layout.offset(x, vector, lanes), count)
+        for row in range(height)
+        for x in range(round_up(width, layout.group))
+        for vector, count in enumerate(counts)
+    ]
+    return sorted(found, key=lambda cell: cell.offset)
+
+
+class Scatter:
+    """Moves the lanes of a few cells, held in one vector, to and from their places with as few accesses as can be."""
+
+    def __init__(self, group: Sequence[Cell], stride: int, lanes: int, order: Sequence[int]) -> None:
+        """`order` says which lane, counted through the cells, each element is; lanes lie `stride` apart in memory."""
+        elements = sorted(
+            (cell.offset + source % lanes * stride, position, cell.pixel is None)
+            for position, source in enumerate(order)
+            if source // lanes < len(group) and source % lanes < (cell := group[source // lanes]).count
+        )
+        self._size = len(order)
+        self._positions = [position for _, position, _ in elements]
+        self._padding = [padding for _, _, padding in elements]
+        self._runs = []  # (offset, first element, count)
+        for shift, run in groupby(range(len(elements)), key=lambda index: elements[index][0] - index):
+            indices = list(run)
+            self._runs.append((shift + indices[0], indices[0], len(indices)))
+
+    def arrange(self, values: Vec) -> Vec:
+        """The elements in the order of memory, which is the order that the other methods use."""
+        spare = sorted(set(range(self._size)) - set(self._positions))
+        return values.shuffle(self._positions + spare)
+
+    def pad(self, values: Vec, padding: Vec) -> Vec:
+        if not any(self._padding):
+            return values
+        mask = self._padding + [False] * (self._size - len(self._padding))
+        return values.k.vector(boolean, mask).select(padding, values)
+
+    def load(self, base: Ptr, type: Type) -> Vec:
+        parts = [
+            (base + offset * type.size).load(type, power_above(count), count).part(0, count)
+            for offset, _, count in self._runs
+        ]
+        return concat(parts).part(0, self._size)
+
+    def store(self, base: Ptr, values: Vec) -> None:
+        for offset, first, count in self._runs:
+            (base + offset * values.type.size).store(values.part(first, power_above(count)), count)

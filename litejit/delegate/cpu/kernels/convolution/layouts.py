@@ -1,0 +1,87 @@
+"""How the pixels of one row lie in memory. Offsets and sizes count elements."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from litejit.codegen.dsl import Type
+from litejit.graph.sizes import ceil_div
+from litejit.ops import Window
+
+
+@dataclass(frozen=True)
+class Plain:
+    """Pixel after pixel, each with all its channels, as in a tensor. `left` and `right` are pixels of padding."""
+
+    type: Type
+    channels: int
+    width: int
+    left: int = 0
+    right: int = 0
+
+    group: ClassVar[int] = 1
+
+    @classmethod
+    def under(cls, window: Window, type: Type, channels: int) -> Plain:
+        """With the padding that a horizontal window needs."""
+        return cls(type, channels, window.size, window.before, window.after)
+
+    @property
+    def row(self) -> int:
+        return (self.left + self.width + self.right) * self.channels
+
+    def offset(self, pixel: int, vector: int, lanes: int) -> int:
+        """From the first pixel of a block of channels."""
+        return pixel * self.channels + vector * lanes
+
+    def blocks(self, groups: int, vectors: int, lanes: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each block's channels, with -1 for a spare lane, and its offset. A group's last block overlaps the others."""
+        channels, size = self.channels // groups, vectors * lanes
+        starts = np.minimum(np.arange(0, channels, size), max(0, channels - size))
+        starts = (np.arange(groups)[:, None] * channels + starts).ravel()
+        lane = np.arange(size)
+        return np.where(lane < channels, starts[:, None] + lane, -1), starts
+
+
+@dataclass(frozen=True)
+class Interleaved:
+    """What `Depthwise` reads: for each vector of channels a whole padded row, with `group` pixels in each lane.
+
+    A dot instruction then sums neighbouring taps of one channel. The last vector overlaps the one before it, so that
+    no lane is spare unless there are fewer channels than lanes. `left` and the whole row are whole groups.
+    """
+
+    type: Type
+    channels: int
+    width: int
+    left: int
+    right: int
+    lanes: int
+    group: int
+
+    @property
+    def vectors(self) -> int:
+        return ceil_div(self.channels, self.lanes)
+
+    @property
+    def plane(self) -> int:
+        """The part of a row that belongs to one vector of channels."""
+        return (self.left + self.width + self.right) * self.lanes
+
+    @property
+    def row(self) -> int:
+        return self.vectors * self.plane
+
+    def offset(self, pixel: int, vector: int, lanes: int) -> int:
+        return vector * self.plane + pixel // self.group * self.group * lanes + pixel % self.group
+
+    def blocks(self, groups: int, vectors: int, lanes: int) -> tuple[np.ndarray, np.ndarray]:
+        channels = Plain(self.type, self.channels, 1).blocks(groups, 1, lanes)[0]
+        firsts = np.minimum(np.arange(0, self.vectors, vectors), self.vectors - vectors)
+        return channels[firsts[:, None] + np.arange(vectors)].reshape(len(firsts), -1), firsts * self.plane
+
+
+Layout = Plain | Interleaved

@@ -1,0 +1,135 @@
+"""The transforms of Winograd's F(4x4, 3x3), at the points 0, ±1, ±2 and infinity.
+
+A tile of 4x4 outputs is Aᵀ (sum over channels of (G w Gᵀ) * (Bᵀ patch B)) A, with 36 products for each pair of channels
+in place of 144. Between the kernels here, a tile is 36 places, each with all its channels.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import islice, product
+
+import numpy as np
+
+from litejit.codegen.dsl import Function, Ptr, Vec, f32, fma
+from litejit.codegen.isa import Isa, Sums
+from litejit.delegate.cpu.kernels.convolution.blocks import Block
+from litejit.delegate.cpu.kernels.convolution.cells import cells
+from litejit.delegate.cpu.kernels.convolution.finish import Finish, Writer
+from litejit.delegate.cpu.kernels.convolution.layouts import Plain
+from litejit.delegate.cpu.kernels.loops import tiles
+from litejit.delegate.cpu.steps import Kernel
+from litejit.graph.sizes import ceil_div
+
+TILE, TAPS, PATCH = 4, 3, 6
+PLACES = PATCH * PATCH
+
+_G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+
+
+def transform_weights(weights: np.ndarray) -> np.ndarray:
+    """From [channels, 3, 3, depth] to [36, channels, depth]."""
+    taps = weights.transpose(1, 2, 0, 3).reshape(TAPS * TAPS, -1)
+    with np.errstate(all="ignore"):
+        return (np.kron(_G, _G).astype(np.float32) @ taps).reshape(PLACES, len(weights), -1)
+
+
+def _forward(d: Sequence[Vec]) -> list[Vec]:
+    """Bᵀ d."""
+    even, odd, far_even, far_odd = fma(d[2], -4, d[4]), fma(d[1], -4, d[3]), d[4] - d[2], d[3] - d[1]
+    first, last = fma(d[0] - d[2], 4, far_even), fma(far_odd, -4, d[5] - d[3])
+    return [first, even + odd, even - odd, fma(far_odd, 2, far_even), fma(far_odd, -2, far_even), last]
+
+
+def _backward(m: Sequence[Vec]) -> list[Vec]:
+    """Aᵀ m."""
+    even, odd, far_even, far_odd = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
+    return [m[0] + even + far_even, fma(far_odd, 2, odd), fma(far_even, 4, even), fma(far_odd, 8, odd + m[5])]
+
+
+def _both_ways(transform: Callable[[Sequence[Vec]], list[Vec]], load: Callable[[int, int], Vec]) -> Iterator[list[Vec]]:
+    """The rows of the result, each made only when it is wanted, which keeps few values alive."""
+    columns = [transform([load(row, column) for row in range(PATCH)]) for column in range(PATCH)]
+    return map(transform, zip(*columns, strict=True))
+
+
+@dataclass(frozen=True)
+class Patches(Kernel):
+    """`count` rows of tiles from padded rows. Tiles lie `stride` bytes apart."""
+
+    source: Plain
+    stride: int
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        source, target, count = k.pointer(), k.pointer(), k.integer()
+        pixel, line = 4 * self.source.channels, 4 * self.source.row
+        across = line // pixel // TILE
+        with k.loop(count) as row, k.loop(across) as tile, tiles(k, pixel, isa.vector_size) as channel:
+            patch = source + ((row * line + tile * pixel) * TILE + channel)
+            places = target + ((row * across + tile) * self.stride + channel)
+            rows = _both_ways(_forward, lambda y, x: (patch + y * line + x * pixel).load(f32, isa.lanes))
+            for y, values in enumerate(rows):
+                for x, value in enumerate(values):
+                    (places + (y * PATCH + x) * pixel).store(value)
+
+
+@dataclass(frozen=True)
+class Tiles(Kernel):
+    """The outputs of `count` rows of tiles, each `height` pixels high.
+
+    The transforms mix a patch's values, so one that is not finite, or so large that they overflow, spoils outputs
+    whose windows miss it. Such a tile is summed again, directly from the padded rows and the blocks' own weights.
+    """
+
+    source: Plain
+    height: int
+    finish: Finish
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        products, source, table, blocks, count = k.pointer(), k.pointer(), k.pointer(), k.integer(), k.integer()
+        writer, layout = Writer(k, isa, self.finish, 1), self.finish.layout
+        place, across = 4 * layout.channels, ceil_div(layout.width, TILE)
+
+        def tile(row: Vec, column: Vec, width: int) -> None:
+            with k.loop(blocks) as number:
+                block = Block(table, number)
+                places = products + ((row * across + column) * (PLACES * place) + block.input)
+                sums = writer.start(block, self.height * width, f32)
+                bias = sums[0][0].value
+
+                def load(y: int, x: int) -> Vec:
+                    (places + (PLACES + y * PATCH + x) * place).prefetch()
+                    value = (places + (y * PATCH + x) * place).load(f32, isa.lanes)
+                    return value + bias if y == x == 1 else value  # this place counts once in every output
+
+                rows = islice(_both_ways(_backward, load), self.height)
+                values = [value for outputs in rows for value in outputs[:width]]
+                for (sum_,), value in zip(sums, values, strict=True):
+                    sum_.value = value
+                total = reduce(operator.add, values).reduce(operator.add)
+                with k.when((total * 0).differs(0)):  # it is not finite
+                    patch = source + (row * self.source.row + column * self.source.channels) * (4 * TILE)
+                    self._sum_directly(patch, block, bias, sums, width)
+                offset = (row * layout.row + column * layout.channels) * TILE + block.output
+                writer.write(block, sums, cells(layout, width, [isa.lanes], isa.lanes, self.height), offset)
+
+        whole, rest = divmod(layout.width, TILE)
+        with k.loop(count) as row:
+            with k.loop(whole) as column:
+                tile(row, column, TILE)
+            if rest:
+                tile(row, k.index(whole), rest)
+
+    def _sum_directly(self, patch: Ptr, block: Block, bias: Vec, sums: Sums, width: int) -> None:
+        k, lanes, run = patch.k, len(bias), TAPS * self.source.channels
+        for (sum_,) in sums:
+            sum_.value = bias
+        with k.loop(TAPS) as row, k.loop(run) as step:
+            weights = (block.weights + (row * run + step) * (4 * lanes)).load(f32, lanes)
+            inputs = patch + (row * self.source.row + step) * 4
+            for (sum_,), (y, x) in zip(sums, product(range(self.height), range(width)), strict=True):
+                value = (inputs + 4 * (y * self.source.row + x * self.source.channels)).load(f32)
+                sum_.value = fma(weights, value, sum_.value)

@@ -1,0 +1,68 @@
+"""The choice of tiles, from shapes and the ISA."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from litejit.codegen.isa import Dot, Isa
+from litejit.graph.sizes import ceil_div
+
+LATENCY = 4.5  # cycles before a sum can take its next product
+LOADS_PER_CYCLE = 1.1  # two can issue, but tiles that need more than this were measured to be slower
+LOAD_CYCLES = 0.3  # what a load costs even so, since operands come from the second-level cache
+ISSUES_PER_CYCLE = 4
+TILE_CYCLES = 8  # to enter and leave a tile's loops
+LONG_RUN = 840  # pixels; a multiple of every likely tile
+MOST_PIXELS = 16  # more would run out of registers for addresses, for no gain
+
+
+class Tile(NamedTuple):
+    pixels: int
+    vectors: int
+    cycles: float  # for each pixel of all channels
+
+
+def typical_run(height: int, width: int) -> int:
+    """The pixels that a tile should divide: a few rows, as in a band. Long columns all share one kernel."""
+    if width == 1 and height > 2 * MOST_PIXELS:
+        return LONG_RUN
+    return width * (height if height * width < 100 else ceil_div(100, 2 * width) * 2)
+
+
+@lru_cache(maxsize=4096)
+def gemm_tile(isa: Isa, dot: Dot, steps: int, vectors: int, width: int, group: int, overlaps: bool) -> Tile:
+    """The fastest tile for lines of `width` pixels and `vectors` vectors of channels.
+
+    Tiles start on multiples of `group` pixels. With `overlaps` a line ends on a whole tile, else on a smaller one.
+    """
+
+    def cycles(pixels: int, across: int) -> float:
+        sums, loads = pixels * across, pixels + across
+        step = max(
+            dot.step_cycles(pixels, across), LATENCY, loads / LOADS_PER_CYCLE, (sums + loads + 4) / ISSUES_PER_CYCLE
+        )
+        return steps * (step + LOAD_CYCLES * loads + 0.02 * across) + 1.5 * sums + TILE_CYCLES
+
+    def tile(pixels: int, across: int) -> Tile:
+        whole, rest = divmod(width, pixels)
+        line = whole * cycles(pixels, across)
+        if rest:
+            line += cycles(pixels, across) if overlaps else cycles(rest, across) + 0.02 * line  # twice the code
+        return Tile(pixels, across, ceil_div(vectors, across) * line / width)
+
+    candidates = [
+        tile(pixels, across)
+        for across in range(1, min(vectors, 8) + 1)
+        for pixels in range(1, min(width, MOST_PIXELS) + 1)
+        if (pixels % group == 0 or pixels == width) and dot.registers(pixels, across, steps) <= isa.registers
+    ]
+    return min(candidates, key=lambda tile: tile.cycles)
+
+
+def depthwise_tile(isa: Isa, dot: Dot, width: int, stride: int) -> tuple[int, int]:
+    """Rows and pixels. Narrow images take several rows, to have enough sums to cover the dot's latency."""
+    most = isa.registers // (4 if isa.loads_early and stride > dot.depth else 2)
+    if width <= most:
+        return (1 if width > 5 else most * 3 // 4 // width), width
+    return 1, min(range(most, 7, -4), key=lambda pixels: width % pixels > 0)

@@ -1,0 +1,7 @@
+"""Elementwise operators. A chain of them is one expression, run by a step of its own or after a convolution."""
+
+from litejit.delegate.cpu.kernels.elementwise import step
+from litejit.delegate.cpu.kernels.elementwise.expression import Expression
+from litejit.delegate.cpu.kernels.elementwise.fusion import Fused, fuse, refusal
+
+__all__ = ["Expression", "Fused", "fuse", "refusal", "step"]

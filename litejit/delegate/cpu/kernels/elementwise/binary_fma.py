@@ -1,0 +1,151 @@
+"""8-bit ADD, SUB and MUL as one integer product and a float multiply-add or two, proved equal to the reference.
+
+The product lands in the bits of a float and the result in the low bits of another, as `lines` explains. MUL is a
+requantization of a * b, which `lines` proves. A sum is round(slope * (p * a + q * b) + offset): a fraction of 15-bit
+integers gives the ratio of the two scales to some 28 bits, and a candidate is checked on all 65,536 pairs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from litejit import ops
+from litejit.codegen.dsl import Function, Ptr, Vec, f32, fma, i16, i32, u8
+from litejit.codegen.isa import Isa
+from litejit.delegate.cpu.kernels import requantize_fma
+from litejit.delegate.cpu.kernels.elementwise.exact import bounds
+from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, Words
+from litejit.delegate.cpu.kernels.elementwise.tables import pair_table
+from litejit.delegate.cpu.storage import zero_point
+from litejit.graph import Node
+from litejit.ops.fixed_point import Multiplier
+
+_BYTES = np.arange(256, dtype=np.int32)
+_FRACTIONS = 16  # how many of the closest are tried
+_NUDGES = (0, 1, -1, 256)  # of the slope, in its last place; the steepest sends exact ties away from zero
+_NEAR = 2.0**-9  # of a step: only pairs this close to one decide a candidate's offset
+
+
+def _sources(k: Function, isa: Isa) -> list[list[int]]:
+    """For each of the four vectors that `narrow` takes, the bytes that its lanes become."""
+    _, order = isa.narrow([k.constant(i32, 0, isa.lanes)] * 4)
+    return np.argsort(order).reshape(4, -1).tolist()
+
+
+def _widen(x: Vec, picks: Sequence[int]) -> Vec:
+    """Some of its bytes, as i16."""
+    return x.shuffle([index for pick in picks for index in (pick, len(x) + pick)], x.like(0)).view(i16)
+
+
+def _finish(isa: Isa, words: Words, sums: Sequence[Vec], count: int) -> Vec:
+    results = [total.view(f32) for total in sums]
+    for line in range(count):
+        results = [fma(x, words(1 + 2 * line, f32), words(2 + 2 * line, f32)) for x in results]
+    return isa.narrow([x.view(i32) for x in results])[0]
+
+
+@dataclass(frozen=True)
+class Sum(ByteFormula):
+    """Its constants are the start, the slope, the sum, and p and q."""
+
+    cost = 17
+
+    def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        (a, b), words, sources, sums = values, Words(constants, isa.lanes), _sources(constants.k, isa), []
+        for quarters in sources[:2], sources[2:]:
+            half = sorted(quarters[0] + quarters[1])
+            pairs = a.shuffle([index for byte in half for index in (byte, len(a) + byte)], b)
+            for quarter in quarters:
+                wide = _widen(pairs, [2 * half.index(byte) + side for byte in quarter for side in (0, 1)])
+                sums.append(isa.pair_dot(words(0, i32), wide, words(3, i32).view(i16)))
+        return _finish(isa, words, sums, 1)
+
+
+@dataclass(frozen=True)
+class Product(ByteFormula):
+    """Its constants are the start, two slopes with their sums, and each input's zero point twice over."""
+
+    lines: int
+
+    @property
+    def cost(self) -> float:
+        return 19 + 4 * self.lines
+
+    def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        words, sources, sums = Words(constants, isa.lanes), _sources(constants.k, isa), []
+        for quarters in sources[:2], sources[2:]:
+            picks = [byte for pair in zip(*quarters, strict=True) for byte in pair]
+            a, b = (_widen(x, picks) - words(5 + number, i32).view(i16) for number, x in enumerate(values))
+            sums += [isa.pair_dot(words(0, i32), a, (b.view(i32) & half).view(i16)) for half in (0xFFFF, 0xFFFF0000)]
+        return _finish(isa, words, sums, self.lines)
+
+
+Proof = tuple[ByteFormula, bytes]  # a formula that lacks only the clamp to the node's bounds, and its constants
+
+
+def prove_product(node: Node[ops.Binary], multiplier: Multiplier) -> Proof | None:
+    zeros = np.array([zero_point(node.input(0), u8), zero_point(node.input(1), u8)])
+    corners = np.outer(*(np.array([0, 255]) - centre for centre in zeros)).reshape(1, 4)
+    found = requantize_fma.prove(multiplier, corners.min(1), corners.max(1), zero_point(node.output, u8), *bounds(node))
+    count = int(found.count[0])
+    if count not in (1, 2):
+        return None
+    parts = found.start, found.lines[count - 1], found.lines[0], zeros.repeat(2).astype(np.int16)
+    return Product(count), b"".join(part.tobytes() for part in parts)
+
+
+def prove_sum(node: Node[ops.Binary]) -> Proof | None:
+    (first, second, output), (low, high) = map(float, node.op.scales(node)), bounds(node)
+    gains = np.array([first, -second if isinstance(node.op, ops.Sub) else second]) / output
+    offset = zero_point(node.output, u8) - gains @ [zero_point(node.input(0), u8), zero_point(node.input(1), u8)]
+    wanted = pair_table(node)
+    real = (gains[0] * _BYTES + offset)[:, None] + gains[1] * _BYTES
+    a, b = np.nonzero((np.abs(real - np.rint(real)) > 0.5 - _NEAR) & (real > low) & (real < high))
+    levels = wanted[a, b]
+    floors, ceilings = np.where(levels > low, levels - 0.5, -np.inf), np.where(levels < high, levels + 0.5, np.inf)
+
+    for (p, q), slope in _candidates(gains):
+        line = (p * a + q * b) * slope
+        above = (floors - line).max(initial=offset - _NEAR / 2)
+        under = (ceilings - line).min(initial=offset + _NEAR / 2)
+        if above < under:
+            start, sum_ = _place(slope, above, under, (p + q) * 127.5, 127.5 * (abs(p) + abs(q)))
+            if _matches((start + p * _BYTES)[:, None] + q * _BYTES, slope, sum_, wanted, low, high):
+                parts = np.int32(start), np.array([-slope, -sum_], np.float32), np.array([p, q], np.int16)
+                return Sum(), b"".join(part.tobytes() for part in parts)
+    return None
+
+
+def _candidates(gains: np.ndarray) -> Iterator[tuple[list[int], float]]:
+    """Weights and slopes whose products are close to the gains, the most likely first."""
+    larger = np.abs(gains).max()
+    most = int(np.clip(larger * 2**14, 4 * _FRACTIONS, 2**15 - 1))  # so that all steps lie within 2^22 of each other
+    denominators = np.arange(most // 2, most + 1)
+    numerators = denominators * (np.abs(gains).min() / larger)
+    errors = np.abs(numerators - np.rint(numerators))
+    closest = np.argpartition(errors, _FRACTIONS)[:_FRACTIONS]
+    for denominator in denominators[closest[errors[closest].argsort()]]:
+        weights = np.rint(gains * (denominator / larger)).astype(int).tolist()
+        for slope in requantize_fma.nudged(np.full(len(_NUDGES), larger / denominator), np.array(_NUDGES)):
+            yield weights, slope
+
+
+def _place(slope: float, above: float, under: float, middle: float, reach: float) -> tuple[int, float]:
+    """The bits of a start, and a whole sum, that make an offset between the two bounds.
+
+    The products lie within `reach` of `middle`, and those that give the steps must land where floats are the integers.
+    """
+    target = (above + under) / 2
+    start = requantize_fma.CENTRE - round(np.clip((128 - target) / slope, middle - reach, middle + reach))
+    miss, tolerance = np.array([target - start * slope]), np.array([(under - above) / 2])
+    start += int(requantize_fma.shift_onto(miss, np.array([slope]), tolerance).clip(-(2**22), 2**22)[0])
+    return start + requantize_fma.BITS_OF_ZERO, float(np.float32(requantize_fma.CENTRE + round(target - start * slope)))
+
+
+def _matches(bits: np.ndarray, slope: float, sum_: float, wanted: np.ndarray, low: int, high: int) -> bool:
+    # float64 holds the product of two float32 exactly, and the sum too once the centre is taken from it.
+    y = np.rint(bits.astype(np.int32).view(np.float32).astype(np.float64) * slope + (sum_ - requantize_fma.CENTRE))
+    return bool(y.min() >= -(2**15) and y.max() < 2**15 and np.array_equal(y.clip(low, high), wanted))

@@ -1,0 +1,138 @@
+"""An expression is a list of formulas, each applied to its inputs and to the results of earlier ones."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from litejit.codegen.dsl import Ptr, Type, Vec, concat, f16, f32
+from litejit.codegen.isa import Isa
+from litejit.delegate.aligned import LINE
+from litejit.delegate.cpu.storage import restore, shift
+from litejit.graph import Tensor, is_8_bit
+from litejit.graph.sizes import round_up
+
+
+class Formula(ABC):
+    """A frozen dataclass whose fields are all that its code depends on."""
+
+    @property
+    def cost(self) -> float:
+        """Instructions per vector, roughly."""
+        return 1
+
+    @abstractmethod
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        """The result, lane for lane. `constants` are this formula's own."""
+
+
+class ByteFormula(Formula):
+    """A formula that is written for whole vectors of bytes."""
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        lanes, size = len(values[0]), isa.vector_size
+        parts = [[value.part(start, size) for value in values] for start in range(0, lanes, size)]
+        return concat([self.apply_whole(isa, constants, part) for part in parts]).part(0, lanes)
+
+    @abstractmethod
+    def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec: ...
+
+
+class Words:
+    """A formula's 32-bit constants, each loaded where it is used."""
+
+    def __init__(self, constants: Ptr, lanes: int) -> None:
+        self._constants, self._lanes = constants, lanes
+
+    def __call__(self, index: int, type: Type) -> Vec:
+        return (self._constants + 4 * index).load(type).splat(self._lanes)
+
+
+@dataclass(frozen=True)
+class Scalar(Formula):
+    """A constant, in as many lanes as its argument has."""
+
+    type: Type
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        return constants.load(self.type).splat(len(values[0]))
+
+
+@dataclass(frozen=True)
+class Restore(Formula):
+    """A tensor's values in another of the types that can hold them."""
+
+    type: Type
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        if self.type.floating:
+            return isa.to_half(values[0]) if self.type is f16 else isa.from_half(values[0])
+        return restore(values[0], self.type)
+
+
+@dataclass(frozen=True)
+class Stage:
+    formula: Formula
+    arguments: tuple[int, ...]  # positions among the inputs, followed by the results of the stages
+    offset: int  # of its constants
+
+
+@dataclass(frozen=True)
+class Expression:
+    stages: tuple[Stage, ...]
+    result: int  # a position
+
+    @property
+    def cost(self) -> float:
+        """Instructions per vector, roughly."""
+        return sum(stage.formula.cost for stage in self.stages)
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        """The result for the head's elements and each operand's, lane for lane."""
+        known = list(values)
+        for stage in self.stages:
+            known.append(stage.formula.apply(isa, constants + stage.offset, [known[at] for at in stage.arguments]))
+        return known[self.result]
+
+
+class Value(NamedTuple):
+    position: int
+    type: Type
+
+
+def is_scalar(tensor: Tensor) -> bool:
+    return tensor.constant and tensor.size == 1
+
+
+class Recipe:
+    """An expression under construction, with its constants."""
+
+    def __init__(self, isa: Isa, inputs: Mapping[Tensor, Type]) -> None:
+        self.isa = isa
+        self.values = {tensor: Value(position, type) for position, (tensor, type) in enumerate(inputs.items())}
+        self.stages: list[Stage] = []
+        self.constants = bytearray()
+        self._inputs = len(inputs)
+
+    def add(self, formula: Formula, type: Type, arguments: Sequence[Value], constants: bytes = b"") -> Value:
+        """Apply a formula whose result is of `type`."""
+        offset = round_up(len(self.constants), LINE if len(constants) >= LINE else 4) if constants else 0
+        self.constants = self.constants.ljust(offset, b"\0") + constants
+        self.stages.append(Stage(formula, tuple(argument.position for argument in arguments), offset))
+        return Value(self._inputs + len(self.stages) - 1, type)
+
+    def read(self, tensor: Tensor, type: Type) -> Value:
+        """A tensor's values as `type`: either signedness for an 8-bit one, and either width for a float."""
+        if tensor not in self.values:
+            number = tensor.value.astype(np.int64) + shift(tensor, type) if is_8_bit(tensor) else tensor.value
+            return self.add(Scalar(type), type, [Value(0, type)], number.astype(type.dtype).tobytes())
+        value = self.values[tensor]
+        return value if value.type is type else self.add(Restore(type), type, [value])
+
+    def write(self, tensor: Tensor, value: Value) -> None:
+        rounds = tensor.dtype == np.float16 and value.type is f32
+        self.values[tensor] = self.add(Restore(f16), f16, [value]) if rounds else value

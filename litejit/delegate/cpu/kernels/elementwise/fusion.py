@@ -1,0 +1,82 @@
+"""From a chain of elementwise nodes to one expression."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from litejit import ops
+from litejit.codegen.dsl import Type, u8
+from litejit.delegate.cpu.context import Context
+from litejit.delegate.cpu.kernels.elementwise import conversions, division, quantized, real, tables
+from litejit.delegate.cpu.kernels.elementwise.expression import Expression, Recipe, Value, is_scalar
+from litejit.delegate.cpu.steps import Address, constant
+from litejit.graph import Node, Tensor, is_8_bit
+
+OPERATORS = (*real.OPERATORS, *conversions.OPERATORS, *division.OPERATORS)
+MOST_INPUTS = 6
+
+_DTYPES = tuple(map(np.dtype, ("float32", "float16", "uint8", "int8", "int16", "int32", "int64", "bool")))
+_UNSCALED = (ops.Maximum, ops.Minimum, ops.Select, ops.SelectV2)
+
+
+@dataclass(frozen=True)
+class Fused:
+    expression: Expression
+    constants: Address
+    operands: tuple[Tensor, ...]  # what it reads besides the head; constants of one element are not among them
+
+
+def refusal(node: Node) -> str | None:
+    """Why a node cannot be part of an expression, or None if it can."""
+    if type(node.op) not in OPERATORS:
+        return f"{node.op.name} has no elementwise formula"
+    if len(node.inputs) > MOST_INPUTS:
+        return f"it has more than {MOST_INPUTS} inputs"
+    for tensor in filter(None, (*node.inputs, node.output)):
+        if tensor.dtype not in _DTYPES:
+            return f"it works on {tensor.dtype}"
+    if isinstance(node.op, ops.Select) and node.input().size not in (1, node.output.size):
+        return "its condition chooses whole rows"
+    source = node.input()
+    if source.quantization is not None and source.quant.per_channel:
+        return "its input is quantized by channel"
+    if tables.tabulable([node]):
+        return None
+    if isinstance(node.op, conversions.OPERATORS):
+        return conversions.refusal(node)
+    if division.applies(node):
+        return division.refusal(node)
+    if isinstance(node.op, _UNSCALED) or source.dtype.kind == "f" or quantized.rescales(node):
+        return None
+    if source.dtype == np.int16 or isinstance(node.op, ops.Pow):
+        return f"it works on {source.dtype}"
+    return "its input is a constant" if is_8_bit(source) and isinstance(node.op, ops.Unary) else None
+
+
+def fuse(nodes: Sequence[Node], context: Context, head: Tensor, head_type: Type, result_type: Type) -> Fused:
+    """The expression of a chain in which each node is the only reader of the one before it. It may be empty."""
+    made = {head, *(node.output for node in nodes)}
+    inputs = (tensor for node in nodes for tensor in filter(None, node.inputs))
+    operands = {tensor: context.stored(tensor) for tensor in inputs if tensor not in made and not is_scalar(tensor)}
+    recipe = Recipe(context.isa, {head: head_type, **operands})
+    done = 0
+    while done < len(nodes):
+        count = tables.tabulable(nodes[done:])
+        run = nodes[done : done + max(count, 1)]
+        done += len(run)
+        byte = result_type if done == len(nodes) else u8
+        recipe.write(run[-1].output, tables.tabulate(recipe, run, byte) if count else _build(recipe, run[0], byte))
+    result = recipe.read(nodes[-1].output if nodes else head, result_type)
+    constants = constant(np.frombuffer(recipe.constants, np.uint8))
+    return Fused(Expression(tuple(recipe.stages), result.position), constants, tuple(operands))
+
+
+def _build(recipe: Recipe, node: Node, byte: Type) -> Value:
+    if isinstance(node.op, conversions.OPERATORS):
+        return conversions.build(recipe, node, byte)
+    if division.applies(node):
+        return division.build(recipe, node)
+    return quantized.build(recipe, node) if quantized.rescales(node) else real.build(recipe, node)

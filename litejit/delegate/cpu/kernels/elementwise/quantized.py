@@ -1,0 +1,69 @@
+"""8-bit binary operators: the choice of the cheapest formula that equals the reference."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from litejit import ops
+from litejit.codegen.dsl import Ptr, Vec, i32, u8
+from litejit.codegen.isa import Isa
+from litejit.delegate.cpu.kernels.elementwise import binary_fma, exact, tables
+from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, Recipe, Value, Words
+from litejit.delegate.cpu.storage import zero_point
+from litejit.graph import Node, is_8_bit, scale_of
+from litejit.graph.memo import remember
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class BySign(ByteFormula):
+    """The second value where the first has reached its zero point, and the third elsewhere."""
+
+    def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        return (values[0] >= Words(constants, isa.lanes)(0, i32).view(u8)).select(values[1], values[2])
+
+
+def rescales(node: Node) -> bool:
+    """Whether it is an 8-bit binary operator that looks at the scales."""
+    source = node.input()
+    return isinstance(node.op, ops.Binary) and node.op.rescales and is_8_bit(source) and source.quantization is not None
+
+
+def build(recipe: Recipe, node: Node[ops.Binary]) -> Value:
+    values = [recipe.read(node.input(position), u8) for position in (0, 1)]
+    if recipe.isa.fma and (proof := _once(node, _prove)):
+        result = tables.clamp(recipe, recipe.add(proof[0], u8, values, proof[1]), *exact.bounds(node))
+        return _prelu(recipe, node, values[0], result) if isinstance(node.op, ops.Prelu) else result
+    if exact.covers(node):
+        return exact.build(recipe, node, values)
+    return recipe.add(tables.PairTable(), u8, values, _once(node, tables.pair_table).tobytes())
+
+
+def _once(node: Node, work: Callable[[Node], T]) -> T:
+    """`work(node)`, which depends on no shape, kept from one resize to the next."""
+    tensors = filter(None, (*node.inputs, node.output))
+    key = [(t.dtype, scale_of(t)) for t in tensors]
+    return remember(node.input().quant, (work, node.op, *key), lambda: work(node))
+
+
+def _prove(node: Node[ops.Binary]) -> binary_fma.Proof | None:
+    if isinstance(node.op, ops.Add | ops.Sub):
+        return binary_fma.prove_sum(node)
+    if isinstance(node.op, ops.Mul | ops.Prelu):
+        return binary_fma.prove_product(node, node.op.multipliers(node)[-1])
+    return None
+
+
+def _prelu(recipe: Recipe, node: Node, x: Value, below: Value) -> Value:
+    """From its zero point up, PRELU is a function of `x` alone."""
+    above = recipe.add(tables.Table(u8), u8, [x], _once(node, _first_column))
+    return recipe.add(BySign(), u8, [x, above, below], np.full(4, zero_point(node.input(), u8), np.uint8).tobytes())
+
+
+def _first_column(node: Node) -> bytes:
+    return tables.pair_table(node)[:, 0].tobytes()

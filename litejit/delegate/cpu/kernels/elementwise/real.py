@@ -1,0 +1,149 @@
+"""Operators on floats, plain integers and booleans, where the formula is the definition."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from litejit import ops
+from litejit.codegen.dsl import Ptr, Type, Vec, boolean, f32, fma, maximum, minimum, type_of, u8
+from litejit.codegen.isa import Isa
+from litejit.delegate.cpu.kernels import maths
+from litejit.delegate.cpu.kernels.elementwise.expression import Formula, Recipe, Value, is_scalar
+from litejit.graph import Node, Operation, Tensor, is_8_bit
+
+
+def _hard_swish(x: Vec) -> Vec:
+    # Were the minimum last, LLVM would spare the product with 1 by a comparison and a blend, which cost more.
+    return x * maximum(minimum(fma(x, 1 / 6, 0.5), 1), 0)
+
+
+def _sign(x: Vec) -> Vec:
+    return (x > 0).select(x.like(1), (x < 0).select(x.like(-1), x))
+
+
+def _squared_difference(a: Vec, b: Vec) -> Vec:
+    difference = a - b
+    return difference * difference
+
+
+def _select(condition: Vec, yes: Vec, no: Vec) -> Vec:
+    return condition.differs(0).select(yes, no)
+
+
+COMPARISONS: dict[type[Operation], Callable[[Vec, Vec], Vec]] = {
+    ops.Equal: Vec.equals,
+    ops.NotEqual: Vec.differs,
+    ops.Less: operator.lt,
+    ops.LessEqual: operator.le,
+    ops.Greater: operator.gt,
+    ops.GreaterEqual: operator.ge,
+}
+CLAMPS = (ops.Relu, ops.Relu6, ops.ReluN1To1, ops.Relu0To1)
+
+# Each function with its cost. A division or a square root takes as long as about 20 other instructions.
+FUNCTIONS: dict[type[Operation], tuple[Callable[..., Vec], int]] = {
+    ops.Add: (operator.add, 1),
+    ops.Sub: (operator.sub, 1),
+    ops.Mul: (operator.mul, 1),
+    ops.Div: (operator.truediv, 20),
+    ops.AddN: (lambda *terms: reduce(operator.add, terms), 2),
+    ops.SquaredDifference: (_squared_difference, 2),
+    ops.Maximum: (lambda a, b: maximum(b, a), 1),
+    ops.Minimum: (lambda a, b: minimum(b, a), 1),
+    ops.Prelu: (lambda a, b: (a < 0).select(a * b, a), 2),
+    ops.Pow: (maths.power, 60),
+    ops.Neg: (operator.neg, 1),
+    ops.Abs: (abs, 1),
+    ops.Sign: (_sign, 4),
+    ops.Square: (lambda x: x * x, 1),
+    ops.Sqrt: (lambda x: x.apply("sqrt"), 30),
+    ops.Rsqrt: (maths.rsqrt, 50),
+    ops.Round: (maths.rint, 6),
+    ops.Floor: (maths.floor, 8),
+    ops.Ceil: (lambda x: -maths.floor(-x), 10),
+    ops.Exp: (maths.exp, 13),
+    ops.Log: (maths.log, 22),
+    ops.Sin: (maths.sine, 130),
+    ops.Cos: (lambda x: maths.sine(x, 0.25), 130),
+    ops.Logistic: (maths.logistic, 24),
+    ops.Tanh: (maths.tanh, 24),
+    ops.Elu: (lambda x: (x < 0).select(maths.expm1(x), x), 15),
+    ops.Gelu: (maths.gelu, 35),
+    ops.HardSwish: (_hard_swish, 4),
+    ops.LogicalNot: (lambda x: x.equals(0), 2),
+    ops.LogicalAnd: (lambda a, b: a.differs(0) & b.differs(0), 3),
+    ops.LogicalOr: (lambda a, b: (a | b).differs(0), 3),
+    ops.Select: (_select, 2),
+    ops.SelectV2: (_select, 2),
+    **{kind: (compare, 2) for kind, compare in COMPARISONS.items()},
+}
+OPERATORS = (*FUNCTIONS, *CLAMPS, ops.LeakyRelu)
+
+
+@dataclass(frozen=True)
+class Plain(Formula):
+    kind: type[Operation]
+
+    @property
+    def cost(self) -> float:
+        return FUNCTIONS[self.kind][1]
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        result = FUNCTIONS[self.kind][0](*values)
+        return result.to(u8) if result.type is boolean else result
+
+
+@dataclass(frozen=True)
+class Clamp(Formula):
+    low: float
+    high: float
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        return maths.clamp(values[0], self.low, self.high)
+
+
+@dataclass(frozen=True)
+class Leaky(Formula):
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        (x,) = values
+        return (x > 0).select(x, x * constants.load(f32))
+
+
+@dataclass(frozen=True)
+class GeluByTanh(Formula):
+    cost = 26
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        return maths.gelu_by_tanh(values[0])
+
+
+def working_type(tensor: Tensor) -> Type:
+    """The type in which its values are computed with."""
+    return f32 if tensor.dtype.kind == "f" else u8 if is_8_bit(tensor) else type_of(tensor.dtype)
+
+
+def build(recipe: Recipe, node: Node) -> Value:
+    op, result = node.op, working_type(node.output)
+    if isinstance(op, ops.Pow) and is_scalar(node.input(1)) and (exponent := node.input(1).value.item()) in (2, 3):
+        x = recipe.read(node.input(), f32)
+        square = recipe.add(Plain(ops.Square), f32, [x])
+        return square if exponent == 2 else recipe.add(Plain(ops.Mul), f32, [square, x])
+
+    values = [recipe.read(tensor, working_type(tensor)) for tensor in filter(None, node.inputs)]
+    if isinstance(op, CLAMPS):
+        return recipe.add(Clamp(*op.bounds(node)), result, values)
+    if isinstance(op, ops.LeakyRelu):
+        return recipe.add(Leaky(), result, values, f32.dtype.type(op.alpha).tobytes())
+    if isinstance(op, ops.Gelu) and op.approximate:
+        return recipe.add(GeluByTanh(), result, values)
+    return activate(recipe, node, recipe.add(Plain(type(op)), result, values))
+
+
+def activate(recipe: Recipe, node: Node, value: Value) -> Value:
+    """Apply the node's fused activation, if it has one."""
+    if isinstance(node.op, ops.Fused) and node.op.fused_activation_function != ops.Activation.NONE:
+        return recipe.add(Clamp(*node.op.bounds(node)), value.type, [value])
+    return value

@@ -1,0 +1,118 @@
+"""Any run of nodes from one byte to another is a table, which the reference fills in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from litejit import ops
+from litejit.codegen.dsl import Ptr, Type, Vec, i32, maximum, minimum, u8
+from litejit.codegen.isa import Isa
+from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, Recipe, Value, Words, is_scalar
+from litejit.delegate.cpu.storage import shift
+from litejit.graph import Node, Tensor
+
+
+@dataclass(frozen=True)
+class Table(ByteFormula):
+    type: Type
+
+    cost = 8
+
+    def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        return isa.lookup(constants, values[0].view(u8)).view(self.type)
+
+
+@dataclass(frozen=True)
+class Bound(ByteFormula):
+    """One side of a clamp. The bound fills a word, whose broadcast is a plain load."""
+
+    upper: bool
+
+    def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        bound = Words(constants, isa.lanes)(0, i32).view(values[0].type)
+        return (minimum if self.upper else maximum)(values[0], bound)
+
+
+@dataclass(frozen=True)
+class PairTable(ByteFormula):
+    """A function of two bytes, one lane at a time."""
+
+    cost = 200
+
+    def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        k, size = constants.k, isa.vector_size
+        spare = k.stack(2 * size)
+        spare.store(values[0])
+        (spare + size).store(values[1])
+        with k.loop(size) as lane:
+            a, b = ((spare + lane + offset).load(u8).to(i32) for offset in (0, size))
+            (spare + lane).store((constants + (a << 8 | b)).load(u8))
+        return spare.load(u8, size)
+
+
+def clamp(recipe: Recipe, value: Value, low: int, high: int) -> Value:
+    """Hold bytes to bounds, at no cost for one that is their type's own."""
+    least, most = value.type.limits
+    for upper, bound, limit in (False, low, least), (True, high, most):
+        if bound != limit:
+            value = recipe.add(Bound(upper), value.type, [value], np.full(4, bound, value.type.dtype).tobytes())
+    return value
+
+
+def _variables(node: Node) -> set[Tensor]:
+    return {tensor for tensor in node.inputs if tensor is not None and not is_scalar(tensor)}
+
+
+def tabulable(nodes: Sequence[Node]) -> int:
+    """How many of the first nodes make a function from one byte to one byte."""
+    known, count = _variables(nodes[0]), 0
+    if [tensor.dtype.itemsize for tensor in known] != [1]:
+        return 0
+    for number, node in enumerate(nodes, 1):
+        if not _variables(node) <= known or isinstance(node.op, ops.SelectV2):  # whose reference takes no other shape
+            break
+        known.add(node.output)
+        if node.output.dtype.itemsize == 1:
+            count = number
+    return count
+
+
+def _levels(tensor: Tensor, type: Type) -> np.ndarray:
+    """The tensor's value for each byte, when it is held as `type`."""
+    return (np.arange(256, dtype=np.uint8).view(type.dtype).astype(np.int64) - shift(tensor, type)).astype(tensor.dtype)
+
+
+def _run(node: Node[ops.Operator], arrays: Sequence[np.ndarray], type: Type | None = None) -> np.ndarray:
+    """The reference on arrays of any shape; with `type`, its bytes as that holds them."""
+    with np.errstate(all="ignore"):
+        result = np.asarray(node.op.run(node, arrays, None)[0]).astype(node.output.dtype)
+    return result if type is None else (result.astype(np.int16) + shift(node.output, type)).astype(type.dtype)
+
+
+def _arguments(node: Node, known: Mapping[Tensor, np.ndarray]) -> list[np.ndarray]:
+    return [known[tensor] if tensor in known else tensor.value.reshape(1) for tensor in filter(None, node.inputs)]
+
+
+def tabulate(recipe: Recipe, nodes: Sequence[Node], type: Type) -> Value:
+    """The last node's result, as `type` if that costs nothing."""
+    (source,) = _variables(nodes[0])
+    value, result = recipe.values[source], nodes[-1].output
+    known = {source: _levels(source, value.type)}
+    for node in nodes[:-1]:
+        known[node.output] = _run(node, _arguments(node, known))
+    table = _run(nodes[-1], _arguments(nodes[-1], known), type)
+
+    unmoved = table.astype(np.int64) - shift(result, type) + shift(result, value.type)
+    low, high = int(unmoved.min()), int(unmoved.max())
+    identity = np.arange(256, dtype=np.uint8).view(value.type.dtype).astype(np.int64)
+    if result.dtype != bool and np.array_equal(unmoved, identity.clip(low, high)):
+        return clamp(recipe, value, low, high)
+    return recipe.add(Table(type), type, [value], table.tobytes())
+
+
+def pair_table(node: Node) -> np.ndarray:
+    """A binary operator's result for all pairs of bytes, with all three held as u8."""
+    return _run(node, [_levels(node.input(0), u8)[:, None], _levels(node.input(1), u8)], u8)

@@ -1,0 +1,149 @@
+"""Functions of f32 vectors, to a few units in the last place. NaN and infinities come out as the C library's do.
+
+Denormal inputs and results count as zero.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from litejit.codegen.dsl import Vec, f32, f64, fma, i32, maximum, minimum
+
+_LN2_HIGH = 355 / 512  # short enough for its products with an exponent to be exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ERFC_STRETCH = 0.4
+_INVERSE_PI = 0x517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E21C820F  # its first 196 bits after the point
+
+
+@cache
+def _coefficients(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+    """Of the polynomial that meets `function` at Chebyshev's points, highest power first."""
+    points = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1))
+    return np.linalg.solve(np.vander(points), [function(point) for point in points]).tolist()
+
+
+def _approximate(function: Callable[[float], float], x: Vec, low: float, high: float, degree: int) -> Vec:
+    first, *rest = _coefficients(function, low, high, degree)
+    y = x.like(first)
+    for coefficient in rest:
+        y = fma(y, x, coefficient)
+    return y
+
+
+def _exp_slope(r: float) -> float:
+    return 2 * math.expm1(r) / r
+
+
+def _exp_parts(x: Vec) -> tuple[Vec, Vec, Vec]:
+    """(s, r, q) such that exp(x) = s * (2 + r * q), with s a power of two, or zero for the least x."""
+    magic = 1.5 * 2**23 + 126  # leaves the biased exponent of s in the low bits
+    shifted = fma(x, 1 / math.log(2), magic)
+    n = shifted - magic
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    return (shifted.view(i32) << 23).view(f32), r, _approximate(_exp_slope, r, -0.347, 0.348, 4)
+
+
+def exp(x: Vec) -> Vec:
+    scale, r, q = _exp_parts(x.clamp(-87.5, 89))
+    return scale * fma(r, q, 2)
+
+
+def expm1(x: Vec) -> Vec:
+    """exp(x) - 1, for x up to 88."""
+    scale, r, q = _exp_parts(maximum(x, -20))
+    return fma(scale * r, q, fma(scale, 2, -1))
+
+
+def logistic(x: Vec) -> Vec:
+    return 1 / (1 + exp(-x))
+
+
+def tanh(x: Vec) -> Vec:
+    grown = expm1(minimum(x + x, 20))
+    return grown / (grown + 2)
+
+
+def _log_slope(f: float) -> float:
+    return (math.log1p(f) - f) / f**2
+
+
+def log(x: Vec) -> Vec:
+    bits = x.view(i32)
+    exponent = (bits - int(np.float32(math.sqrt(0.5)).view(np.int32))) >> 23
+    f = (bits - (exponent << 23)).view(f32) - 1
+    y = fma(exponent.to(f32), math.log(2), fma(f * f, _approximate(_log_slope, f, -0.293, 0.415, 7), f))
+    unusual = x.equals(0).select(x.like(-math.inf), (x < 0).select(x.like(math.nan), x))
+    return ((x > 0) & (x < math.inf)).select(y, unusual)
+
+
+def power(x: Vec, y: Vec) -> Vec:
+    """Its relative error grows with the logarithm of the result, to 1e-5 at the ends of the range."""
+    magnitude = exp((y.equals(0) | abs(x).equals(1)).select(x.like(0), y * log(abs(x))))
+    whole = rint(y).equals(y)
+    odd = whole & rint(y * 0.5).differs(y * 0.5)
+    undefined = ((x < 0) & (x > -math.inf) & ~whole) | (x.differs(x) & y.differs(0))
+    return undefined.select(x.like(math.nan), odd.select(magnitude.apply("copysign", x), magnitude))
+
+
+def _erfc_factor(t: float) -> float:
+    z = (1 / t - 1) / _ERFC_STRETCH
+    return math.erfc(z) * math.exp(z * z) / t / 2
+
+
+def gelu(x: Vec) -> Vec:
+    """x times the normal distribution's integral up to x."""
+    t = 1 / fma(abs(x), _ERFC_STRETCH * math.sqrt(0.5), 1)
+    tail = exp(x * x * -0.5) * t * _approximate(_erfc_factor, t, 0.2, 1.0, 7)
+    return x * (x < 0).select(tail, 1 - tail)
+
+
+def gelu_by_tanh(x: Vec) -> Vec:
+    slope = -2 * math.sqrt(2 / math.pi)
+    return x / (1 + exp(x * fma(x * x, slope * 0.044715, slope)))
+
+
+def _sine_slope(square: float) -> float:
+    return math.sin(2 * math.pi * math.sqrt(square)) / math.sqrt(square)
+
+
+def sine(x: Vec, phase: float = 0) -> Vec:
+    """sin(x + 2 pi phase), however large x is."""
+    wide = x.to(f64)
+    turns = wide.like(phase)
+    for end in range(28, 197, 28):  # 28 bits of 1 / pi at a time make exact products, whose whole turns are dropped
+        part = wide * math.ldexp((_INVERSE_PI >> (196 - end)) % 2**28, -end - 1)
+        turns = turns + (part - rint(part))
+    turns = turns - rint(turns)
+    near = (abs(turns) > 0.25).select(turns.like(0.5).apply("copysign", turns) - turns, turns).to(f32)
+    return near * _approximate(_sine_slope, near * near, 0, 1 / 16, 5)
+
+
+def clamp(x: Vec, low: float, high: float) -> Vec:
+    """`x.clamp`, with no instruction for a bound that is infinite."""
+    x = maximum(x, low) if low > -math.inf else x
+    return minimum(x, high) if high < math.inf else x
+
+
+def rsqrt(x: Vec) -> Vec:
+    return 1 / x.apply("sqrt")
+
+
+def rint(x: Vec) -> Vec:
+    """The nearest whole number, with ties to even."""
+    whole = 2.0 ** np.finfo(x.type.dtype).nmant  # from here on, floats have no fraction
+    return (abs(x) < whole).select((abs(x) + whole - whole).apply("copysign", x), x)
+
+
+def floor(x: Vec) -> Vec:
+    nearest = rint(x)
+    return (nearest > x).select(nearest - 1, nearest)
+
+
+def round_away(x: Vec) -> Vec:
+    """The nearest i32, which must exist, with ties away from zero. `x` may also be f64."""
+    under_half = float(np.nextafter(*np.array([0.5, 0], x.type.dtype)))  # 0.5 would round up the float just below it
+    return (x + x.like(under_half).apply("copysign", x)).to(i32)

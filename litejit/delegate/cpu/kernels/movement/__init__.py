@@ -1,0 +1,5 @@
+"""Operators that move values without computing on them."""
+
+from litejit.delegate.cpu.kernels.movement import gather, operators
+
+__all__ = ["gather", "operators"]

@@ -1,0 +1,105 @@
+"""Strided views of tensors, and the moves between them, in which all regular data movement is expressed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from litejit.delegate.cpu.kernels.loops import Axis, merge
+from litejit.graph import Shape, Tensor
+from litejit.graph.sizes import ceil_div
+
+
+@dataclass(frozen=True)
+class View:
+    """Some of a tensor's elements, as a NumPy array would describe them. Strides and the offset are in bytes."""
+
+    tensor: Tensor
+    shape: Shape
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def of(cls, tensor: Tensor, shape: Shape | None = None) -> View:
+        """All of a tensor, in its own shape or in another of the same size."""
+        shape = tensor.shape if shape is None else shape
+        strides = (math.prod(shape[axis + 1 :]) * tensor.dtype.itemsize for axis in range(len(shape)))
+        return cls(tensor, shape, tuple(strides))
+
+    def take(self, ranges: Sequence[range]) -> View:
+        """These indices of the first axes."""
+        pairs = list(zip([*ranges, *map(range, self.shape[len(ranges) :])], self.strides, strict=True))
+        offset = self.offset + sum(indices.start * stride for indices, stride in pairs)
+        return View(self.tensor, tuple(len(r) for r, _ in pairs), tuple(r.step * s for r, s in pairs), offset)
+
+    def along(self, axis: int, indices: range) -> View:
+        return self.take([*map(range, self.shape[:axis]), indices])
+
+    def transpose(self, order: Sequence[int]) -> View:
+        return replace(self, shape=tuple(self.shape[a] for a in order), strides=tuple(self.strides[a] for a in order))
+
+    def unfold(self, axis: int, outer: int, inner: int) -> View:
+        """One axis as two."""
+        shape, strides = self.shape, self.strides
+        return replace(
+            self,
+            shape=(*shape[:axis], outer, inner, *shape[axis + 1 :]),
+            strides=(*strides[:axis], inner * strides[axis], *strides[axis:]),
+        )
+
+    def broadcast(self, shape: Shape) -> View:
+        strides = [0] * len(shape) + [s * (size > 1) for size, s in zip(self.shape, self.strides, strict=True)]
+        return replace(self, shape=shape, strides=tuple(strides[len(strides) - len(shape) :]))
+
+
+class Box(NamedTuple):
+    """A walk over bytes from two offsets. Its axes are ordered so that the target's addresses only rise."""
+
+    source: int
+    target: int
+    axes: list[Axis]
+
+    @property
+    def size(self) -> int:
+        return math.prod(axis.count for axis in self.axes)
+
+    @property
+    def sources(self) -> range:
+        """From the first byte that it reads to the last."""
+        reaches = [(axis.count - 1) * axis.source for axis in self.axes]
+        return range(self.source + sum(min(r, 0) for r in reaches), self.source + sum(max(r, 0) for r in reaches) + 1)
+
+    def clip(self, start: int, stop: int) -> Iterator[Box]:
+        """The parts that write these bytes of the target."""
+        end = self.target + sum((axis.count - 1) * axis.target for axis in self.axes) + 1
+        if start <= self.target and end <= stop:
+            yield self
+        elif start < end and self.target < stop:
+            count, _, stride = self.axes[0]
+            extent = end - self.target - (count - 1) * stride
+            first = max(ceil_div(start - self.target, stride), 0)
+            last = min((stop - self.target - extent) // stride, count - 1)
+            if first <= last:
+                yield self._items(first, last + 1)
+            for edge in {first - 1, last + 1} - {-1, count}:
+                yield from self._items(edge, edge + 1).clip(start, stop)
+
+    def _items(self, start: int, stop: int) -> Box:
+        outer, *inner = self.axes
+        axes = [outer._replace(count=stop - start), *inner] if stop - start > 1 else inner
+        return Box(self.source + start * outer.source, self.target + start * outer.target, axes)
+
+
+class Move(NamedTuple):
+    """target[...] = source, which is broadcast. A table maps each stored byte of the source to the target's."""
+
+    source: View
+    target: View
+    table: bytes | None = None
+
+    def box(self) -> Box:
+        source, target = self.source.broadcast(self.target.shape), self.target
+        axes = sorted(map(Axis, target.shape, source.strides, target.strides), key=lambda axis: -axis.target)
+        return Box(source.offset, target.offset, merge([*axes, Axis(target.tensor.dtype.itemsize, 1, 1)]))

@@ -1,0 +1,273 @@
+"""The ways of folding values, and the loop that all reductions and pools share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import ClassVar
+
+from litejit.codegen.dsl import (
+    Function,
+    Ptr,
+    Type,
+    Var,
+    Vec,
+    concat,
+    f32,
+    f64,
+    fma,
+    i16,
+    i32,
+    i64,
+    maximum,
+    minimum,
+    u16,
+)
+from litejit.codegen.isa import Isa
+from litejit.delegate.cpu.kernels.rescale import rescale
+from litejit.delegate.cpu.storage import restore
+from litejit.graph.sizes import ceil_div, power_below
+from litejit.ops.fixed_point import INT32_MAX
+
+CHUNK = 256  # so many bytes sum within 16 bits, and floats summed in chunks keep their precision
+VECTORS = 4  # independent accumulators, which hide the latency of an addition
+
+
+@dataclass(frozen=True)
+class Fold(ABC):
+    """Values are lifted to `partial` and combined in chunks; chunks are combined as `total`, which is then finished."""
+
+    source: Type
+    target: Type
+    parameter_count: ClassVar[int] = 0  # of type `total`, which `finish` takes
+    idempotent: ClassVar[bool] = False  # meeting a value twice does no harm
+
+    @property
+    def partial(self) -> Type:
+        return f32 if self.source.floating else self.source
+
+    @property
+    def total(self) -> Type:
+        return self.partial
+
+    @property
+    def real(self) -> Type:
+        """The type of `finish`'s share."""
+        return f32
+
+    @property
+    @abstractmethod
+    def identity(self) -> float: ...
+
+    @abstractmethod
+    def combine(self, a: Vec, b: Vec) -> Vec: ...
+
+    def lift(self, isa: Isa, place: Ptr, lanes: int, index: Vec | None = None) -> Vec:
+        """The values at `place`, whose positions along the folded axis are `index`, as `partial`."""
+        return isa.convert(place.load(self.source, lanes), self.partial)
+
+    def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
+        """`share` is 1 / the number of values in the total."""
+        return isa.convert(total, self.target)
+
+    def parameters(self, place: Ptr) -> list[Vec]:
+        return [(place + index * self.total.size).load(self.total) for index in range(self.parameter_count)]
+
+    def lanes(self, isa: Isa, count: int) -> int:
+        """Of the vectors that take `count` consecutive values."""
+        return min(isa.vector_size // self.partial.size, power_below(count))
+
+    def block(self, isa: Isa, channels: int) -> int:
+        """How many channels to fold at once."""
+        lanes = self.lanes(isa, channels)
+        return min(channels, lanes * ceil_div(channels, lanes * ceil_div(channels, lanes * VECTORS)))
+
+    def start(self, k: Function, lanes: int, vectors: int) -> list[Var]:
+        return [Var(k.constant(self.total, self.identity, lanes)) for _ in range(vectors)]
+
+    def accumulate(self, k: Function, totals: Sequence[Var], count: Vec, lifted: Callable[[Vec], list[Vec]]) -> None:
+        """Fold `lifted(index)`, one vector for each total, into the totals for each index below `count`."""
+        ways, empty = VECTORS // len(totals), k.constant(self.partial, self.identity, len(totals[0].value))
+
+        def take(partials: Sequence[Var], index: Vec) -> None:
+            for partial, value in zip(partials, lifted(index), strict=True):
+                partial.value = self.combine(partial.value, value)
+
+        with k.loop(count, step=CHUNK) as start:
+            stop = minimum(start + CHUNK, count)
+            groups = [[Var(empty) for _ in totals] for _ in range(ways)]
+            with k.loop(stop - (ways - 1), start, ways) as index:
+                for way, partials in enumerate(groups):
+                    take(partials, index + way)
+            if ways > 1:
+                with k.loop(stop, stop - (stop & (ways - 1))) as index:
+                    take(groups[0], index)
+            for total, *partials in zip(totals, *groups, strict=True):
+                chunk = reduce(self.combine, (partial.value for partial in partials))
+                total.value = self.combine(total.value, chunk.to(self.total))
+
+    def accumulate_run(self, total: Var, count: Vec, short: bool, lifted: Callable[[Vec], Vec]) -> None:
+        """Fold `count` consecutive values into the lanes of `total`; `lifted(start)` gives a vector of them.
+
+        They fill at least one vector, and if they are `short`, less than two.
+        """
+        k, lanes = count.k, len(total.value)
+        if short:
+            total.value = self.combine(total.value, lifted(k.index(0)).to(self.total))
+        else:
+            self.accumulate(k, [total], count >> (lanes.bit_length() - 1), lambda index: [lifted(index * lanes)])
+        if lanes > 1:
+            last = lifted(count - lanes)
+            if not self.idempotent:
+                fresh = k.vector(i32, range(lanes)) >= (lanes - (count & (lanes - 1))).to(i32)
+                last = fresh.select(last, self.identity)
+            total.value = self.combine(total.value, last.to(self.total))
+
+
+@dataclass(frozen=True)
+class Product(Fold):
+    identity = 1
+
+    def combine(self, a: Vec, b: Vec) -> Vec:
+        return a * b
+
+
+@dataclass(frozen=True)
+class Sum(Fold):
+    identity = 0
+
+    @property
+    def partial(self) -> Type:
+        if self.source.size == 1:
+            return i16 if self.source.signed else u16
+        return i32 if self.source is i16 else super().partial
+
+    @property
+    def total(self) -> Type:
+        return i32 if self.source.size == 1 else self.partial
+
+    def combine(self, a: Vec, b: Vec) -> Vec:
+        return a + b
+
+
+@dataclass(frozen=True)
+class RescaledSum(Sum):
+    """Takes what to add to the sum, a multiplier's mantissa and exponent, and the output's stored zero point."""
+
+    parameter_count = 4
+
+    def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
+        offset, mantissa, exponent, zero = parameters
+        low, high = (zero.like(limit) - zero for limit in self.target.limits)
+        parts = (total.part(start, isa.lanes) + offset for start in range(0, len(total), isa.lanes))
+        results = concat([rescale(isa, part, mantissa, exponent).clamp(low, high) + zero for part in parts])
+        return results.part(0, len(total)).to(self.target)
+
+
+@dataclass(frozen=True)
+class Average(Sum):
+    """Takes the least and greatest result, and what storage adds to the inputs and to the outputs."""
+
+    precise: bool = False
+    parameter_count = 4
+
+    @classmethod
+    def of(cls, source: Type, target: Type, count: int) -> Average:
+        return cls(source, target, not source.floating and (source.size > 1 or count > 1024))
+
+    @property
+    def real(self) -> Type:
+        return f64 if self.precise else f32
+
+    def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
+        low, high, source_shift, target_shift = parameters
+        if total.type.floating:
+            return isa.convert((total * share).clamp(low, high), self.target)
+        # The nudge is more than the float error, 1.3 * 2^-14 in an f32, and with it less than the 1 / (2 * count) by
+        # which a mean that is no tie misses one.
+        mean = fma(total.to(self.real), share, -source_shift.to(self.real))
+        half = mean.like(0.5 + (2**-30 if self.precise else 2**-13)).apply("copysign", mean)
+        return ((mean + half).to(i32).clamp(low, high) + target_shift).to(self.target)
+
+
+@dataclass(frozen=True)
+class Extreme(Fold):
+    """The greatest or least value, NaN aside. Takes the least and greatest result, as the source stores them."""
+
+    greatest: bool
+    parameter_count = 2
+    idempotent = True
+
+    @property
+    def identity(self) -> float:
+        return self.partial.limits[not self.greatest]
+
+    def combine(self, a: Vec, b: Vec) -> Vec:
+        return (maximum if self.greatest else minimum)(a, b)
+
+    def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
+        result = total.clamp(*parameters)
+        return isa.convert(result, self.target) if result.type.floating else restore(result, self.target)
+
+
+@dataclass(frozen=True)
+class Position(Fold):
+    """The index of the first greatest or least value.
+
+    Each value becomes a key with its rank above and its index, inverted, below; the greatest key then holds the answer.
+    """
+
+    greatest: bool
+    key: Type
+    leading_nan_wins: bool = True  # elsewhere, NaN loses to every number
+    idempotent = True
+
+    @classmethod
+    def of(cls, source: Type, target: Type, greatest: bool, count: int) -> Position:
+        bits = (32 if source.floating else source.bits) + (count - 1).bit_length()
+        return cls(source, target, greatest, next(key for key in (i16, i32, i64) if key.bits >= bits))
+
+    @property
+    def partial(self) -> Type:
+        return self.key
+
+    @property
+    def identity(self) -> float:
+        return self.key.limits[0]
+
+    @property
+    def _index_bits(self) -> int:
+        return self.key.bits - (32 if self.source.floating else self.source.bits)
+
+    @property
+    def _index_mask(self) -> int:
+        return (1 << self._index_bits) - 1
+
+    def combine(self, a: Vec, b: Vec) -> Vec:
+        return maximum(a, b)
+
+    def lift(self, isa: Isa, place: Ptr, lanes: int, index: Vec | None = None) -> Vec:
+        assert index is not None
+        return self.key_of(isa, place.load(self.source, lanes), index)
+
+    def key_of(self, isa: Isa, value: Vec, index: Vec) -> Vec:
+        if value.type.floating:
+            real = isa.convert(value, f32) if self.greatest else -isa.convert(value, f32)
+            magnitude = real.view(i32) & INT32_MAX
+            signed = (real.view(i32) < 0).select(-magnitude, magnitude)
+            unordered = signed.like(-INT32_MAX)
+            if self.leading_nan_wins:
+                unordered = signed.like(index.to(i32)).equals(0).select(-unordered, unordered)
+            rank = real.equals(real).select(signed, unordered).to(self.key)
+        else:
+            rank = value.to(self.key) - (0 if value.type.signed else 128)
+            rank = rank if self.greatest else ~rank
+        return rank << self._index_bits | (index.to(self.key) ^ self._index_mask)
+
+    def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
+        return self.index(total).to(self.target)
+
+    def index(self, key: Vec) -> Vec:
+        return ~key & self._index_mask

@@ -1,0 +1,242 @@
+"""SOFTMAX, LOG_SOFTMAX and L2_NORMALIZATION: weigh each value of a row, sum the weights, and scale by that sum."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from litejit import ops
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f32, i16, i32, i64, maximum, minimum, u32
+from litejit.codegen.isa import Isa
+from litejit.delegate.cpu.context import Context
+from litejit.delegate.cpu.kernels import maths
+from litejit.delegate.cpu.kernels.loops import tiles
+from litejit.delegate.cpu.kernels.reduction import folds
+from litejit.delegate.cpu.kernels.reduction.inverses import bit_length, inverse_sqrt, reciprocal
+from litejit.delegate.cpu.kernels.rescale import rescale
+from litejit.delegate.cpu.kernels.rules import lowers
+from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
+from litejit.delegate.cpu.storage import zero_point
+from litejit.graph import Node, Tensor
+from litejit.graph.memo import remember
+from litejit.graph.sizes import power_below
+from litejit.ops.dtypes import FLOATS, INT16
+from litejit.ops.fixed_point import high_multiply
+from litejit.ops.lookup import STEPS
+from litejit.ops.normalization import int16_tables
+
+
+@dataclass(frozen=True)
+class _WideSum(folds.Sum):
+    """Of weights below 2^23."""
+
+    @property
+    def total(self) -> Type:
+        return i64
+
+
+@dataclass(frozen=True)
+class Row:
+    """One row of the input, as the code of a `Normalize` sees it."""
+
+    isa: Isa
+    type: Type
+    start: Ptr
+    count: Vec
+    lanes: int
+    short: bool  # it fits in two vectors
+
+    def load(self, index: Vec, lanes: int) -> Vec:
+        value = (self.start + index * self.type.size).load(self.type, lanes)
+        return self.isa.convert(value, f32) if self.type.floating else value
+
+    def peak(self) -> Vec:
+        fold = folds.Extreme(self.type, self.type, greatest=True)
+        return self._fold(fold, self.lanes, lambda index: self.load(index, self.lanes))
+
+    def total(self, weigh: Callable[[Vec, int], Vec], lanes: int) -> Vec:
+        """The sum of `weigh(index, lanes)` over the row: an f32, or for i32 weights an i64."""
+        fold = folds.Sum(f32, f32) if self.type.floating else _WideSum(i32, i64)
+        return self._fold(fold, lanes, lambda index: weigh(index, lanes))
+
+    def _fold(self, fold: folds.Fold, lanes: int, lifted: Callable[[Vec], Vec]) -> Vec:
+        (total,) = fold.start(self.count.k, lanes, 1)
+        fold.accumulate_run(total, self.count, self.short and lanes == self.lanes, lifted)
+        return total.value.reduce(fold.combine)
+
+
+@dataclass(frozen=True)
+class Normalize(Kernel):
+    source: Type
+    target: Type
+    lanes: int
+    short: bool
+    cycles: ClassVar[float] = 1  # for each value
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        source, target, parameters, rows, count = k.pointer(), k.pointer(), k.pointer(), k.integer(), k.integer()
+        with k.loop(rows * count, step=count) as first:
+            row = Row(isa, self.source, source + first * self.source.size, count, self.lanes, self.short)
+            results = self.prepare(row, parameters)
+            with tiles(k, count, self.lanes) as index:
+                (target + (first + index) * self.target.size).store(isa.convert(results(index), self.target))
+
+    @abstractmethod
+    def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
+        """Go over the row, and give the function from an index to the vector of results that starts there."""
+
+
+@dataclass(frozen=True)
+class FloatSoftmax(Normalize):
+    """Takes beta."""
+
+    logarithm: bool
+
+    def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
+        peak, beta = row.peak(), parameters.load(f32)
+
+        def exponent(index: Vec) -> Vec:
+            return (row.load(index, self.lanes) - peak) * beta
+
+        total = row.total(lambda index, _: maths.exp(exponent(index)), self.lanes)
+        if self.logarithm:
+            offset = maths.log(total.splat(self.lanes))
+            return lambda index: exponent(index) - offset
+        inverse = 1 / total
+        return lambda index: maths.exp(exponent(index)) * inverse
+
+
+@dataclass(frozen=True)
+class ByteSoftmax(Normalize):
+    """Takes the 256 exponentials, from the greatest distance below the peak to the least."""
+
+    cycles = 4
+
+    def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
+        table = parameters + (255 - row.peak().to(i64)) * 4
+
+        def power(index: Vec) -> Vec:
+            return (table + (row.start + index).load(self.source).to(i64) * 4).load(u32, 1)
+
+        inverse, length = reciprocal(row.total(lambda index, _: ((power(index) + 2**11) >> 12).view(i32), 1))
+        bits = length + (11 - self.target.bits)
+        half = bits.like(1) << (bits - 1)
+        low, high = self.target.limits
+
+        def results(index: Vec) -> Vec:
+            powers = concat([power(index + lane) for lane in range(self.lanes)]).to(i64)
+            shares = (high_multiply(powers, inverse.to(u32).splat(self.lanes).to(i64)) + half) >> bits
+            return minimum(shares.to(i32) + low, high)
+
+        return results
+
+
+@dataclass(frozen=True)
+class WideSoftmax(Normalize):
+    """For int16, one value at a time. Takes a mantissa and an exponent, then the samples of exp and of 1 / (1 + x)."""
+
+    cycles = 20
+
+    def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
+        peak, exp = row.peak().to(i32), parameters + 8
+
+        def power(index: Vec, lanes: int) -> Vec:
+            distance = (row.load(index, 1).lane(0).to(i32) - peak).splat(row.isa.lanes)
+            scaled = rescale(row.isa, distance, parameters.load(i32), (parameters + 4).load(i32)).lane(0)
+            return _interpolate(exp, scaled.to(i64) + 32767).to(i32).splat(1)
+
+        total = row.total(power, 1)
+        length = bit_length(total)
+        normal = ((total << 17) + (length.like(1) << (length - 1))) >> length
+        inverse = _interpolate(exp + 4 * (STEPS + 1), normal - 3 * 2**15)
+        half = length.like(1) << (length - 2)
+        return lambda index: ((power(index, 1).to(i64) * inverse + half) >> (length - 1)).clamp(0, 32767)
+
+
+def _interpolate(samples: Ptr, x: Vec) -> Vec:
+    """`lookup.interpolate` for one i64, which is first saturated."""
+    x = x.clamp(*i16.limits)
+    place = samples + (x >> 7) * 4 + 4 * (STEPS // 2)
+    below, above = place.load(i32).to(i64), (place + 4).load(i32).to(i64)
+    return below + high_multiply(above - below, x & 127, 7)
+
+
+@dataclass(frozen=True)
+class FloatL2(Normalize):
+    def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
+        inverse = 1 / maximum(row.total(lambda *at: _square(row.load(*at)), self.lanes).apply("sqrt"), 1e-6)
+        return lambda index: row.load(index, self.lanes) * inverse
+
+
+@dataclass(frozen=True)
+class ByteL2(Normalize):
+    """Takes the stored zero point."""
+
+    unsigned: bool  # the tensor's own type, for which the reference shifts before it multiplies
+
+    def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
+        def centred(index: Vec, lanes: int) -> Vec:
+            return row.load(index, lanes).to(i32) - parameters.load(i32)
+
+        squares = row.total(lambda *at: _square(centred(*at)), self.lanes)
+        mantissa, exponent = (part.to(i32) for part in inverse_sqrt(squares))
+        early = 7 * self.unsigned
+
+        def results(index: Vec) -> Vec:
+            values = centred(index, self.lanes).part(0, row.isa.lanes) << early
+            scaled = rescale(row.isa, values, mantissa, exponent + (7 - early)).part(0, self.lanes)
+            return scaled.clamp(-128, 127) + (0 if self.target.signed else 128)
+
+        return results
+
+
+def _square(x: Vec) -> Vec:
+    return x * x
+
+
+class NormalizeStep(NodeStep):
+    banded = True
+
+    def __init__(self, node: Node, kernel: Normalize, parameters: np.ndarray) -> None:
+        super().__init__(node)
+        self._kernel, self._parameters = kernel, constant(parameters)
+        self._count = node.output.shape[-1]
+        self.rows = math.prod(node.output.shape[:-1])
+        self.label = f"normalize x{kernel.lanes}"
+        self.cycles = self.rows * (50 + self._count * kernel.cycles)
+
+    def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
+        places = self.starts((self.node.input(), self.node.output), rows, at)
+        yield Call(self._kernel, (*places, self._parameters, len(rows), self._count))
+
+    def needs(self, tensor: Tensor, rows: range) -> range:
+        return self.part(tensor, rows)
+
+
+@lowers(ops.Softmax, ops.LogSoftmax, ops.L2Normalization)
+def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
+    (node,) = nodes
+    return [NormalizeStep(node, *_choose(node, context))]
+
+
+def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:
+    op, x, count = node.op, node.input(), node.output.shape[-1]
+    lanes = min(context.isa.lanes, power_below(count))
+    source, target = context.stored(x), context.stored(node.output)
+    layout = source, target, lanes, count < 2 * lanes
+    if isinstance(op, ops.L2Normalization):
+        if x.dtype in FLOATS:
+            return FloatL2(*layout), np.zeros(1)
+        return ByteL2(*layout, x.dtype.kind == "u"), np.array(zero_point(x, source), np.int32)
+    if x.dtype in FLOATS:
+        logarithm = isinstance(op, ops.LogSoftmax)
+        return FloatSoftmax(*layout, logarithm), np.array(1 if logarithm else op.beta, np.float32)
+    if x.dtype == INT16:
+        parameters = np.hstack([*op.multiplier(node), *int16_tables()]).astype(np.int32)
+        return WideSoftmax(source, target, lanes=1, short=False), parameters
+    return ByteSoftmax(*layout), remember(x.quant, op, lambda: op.exponentials(node)[::-1].astype(np.int32))

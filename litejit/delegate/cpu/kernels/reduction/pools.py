@@ -1,0 +1,232 @@
+"""MAX_POOL_2D and AVERAGE_POOL_2D."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from litejit import ops
+from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, maximum, minimum
+from litejit.codegen.isa import Isa
+from litejit.delegate.cpu.context import Context
+from litejit.delegate.cpu.kernels.loops import cover, tiles
+from litejit.delegate.cpu.kernels.reduction import folds
+from litejit.delegate.cpu.kernels.reduction.axes import ReduceStep
+from litejit.delegate.cpu.kernels.reduction.folds import Fold
+from litejit.delegate.cpu.kernels.rules import lowers
+from litejit.delegate.cpu.steps import Address, Call, Kernel, Locator, NodeStep, Step, constant
+from litejit.delegate.cpu.storage import shift
+from litejit.graph import Node, Tensor
+from litejit.ops.windows import Window
+
+UNROLLED_TAPS = 9
+
+RowBody = Callable[[Ptr, Vec, Ptr], None]  # takes the first input row of the window, their number, and the output row
+
+
+class _WindowArguments:
+    """A `Window` among the kernel's arguments."""
+
+    def __init__(self, k: Function) -> None:
+        self.size, self.kernel, self.stride, self.before, self.output = (k.integer() for _ in range(5))
+
+    @staticmethod
+    def arguments(window: Window) -> tuple[int, ...]:
+        return window.size, window.kernel, window.stride, window.before, window.output
+
+    def inside(self, output: Vec) -> tuple[Vec, Vec]:
+        """The first input that an output reads, and how many."""
+        start = output * self.stride - self.before
+        first = maximum(start, 0)
+        return first, minimum(start + self.kernel, self.size) - first
+
+
+@dataclass(frozen=True)
+class Pool(Kernel):
+    fold: Fold
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        fold, source, target = self.fold, k.pointer(), k.pointer()
+        parameters, first_row, stop_row, channels = fold.parameters(k.pointer()), k.integer(), k.integer(), k.integer()
+        down, across = _WindowArguments(k), _WindowArguments(k)
+        pitch, output_pitch = across.size * channels * fold.source.size, across.output * channels * fold.target.size
+        body = self.prepare(k, isa, parameters, across, channels, pitch)
+        with k.loop(stop_row, first_row) as row:
+            top, height = down.inside(row % down.output)
+            body(source + (row // down.output * down.size + top) * pitch, height, target + row * output_pitch)
+
+    @abstractmethod
+    def prepare(
+        self, k: Function, isa: Isa, parameters: list[Vec], across: _WindowArguments, channels: Vec, pitch: Vec
+    ) -> RowBody:
+        """Take any arguments of its own, and give what computes one row of the output."""
+
+
+@dataclass(frozen=True)
+class DirectPool(Pool):
+    """A small window, unrolled."""
+
+    channels: int
+    height: int
+    width: int
+    padded: bool  # taps outside the image then meet the nearest value inside again
+
+    def prepare(
+        self, k: Function, isa: Isa, parameters: list[Vec], across: _WindowArguments, channels: Vec, pitch: Vec
+    ) -> RowBody:
+        fold, lanes, size = self.fold, self.fold.lanes(isa, self.channels), self.fold.source.size
+        block, empty = min(self.channels, 2 * lanes), k.constant(fold.partial, fold.identity, lanes)
+        share = k.constant(fold.real, 1 / (self.height * self.width))
+
+        def taps(count: int, inside: Vec) -> list[int | Vec]:
+            return [minimum(inside - 1, tap) if tap and self.padded else tap for tap in range(count)]
+
+        def body(source: Ptr, height: Vec, target: Ptr) -> None:
+            lines = [source + pitch * y for y in taps(self.height, height)]
+            with k.loop(across.output) as column, tiles(k, self.channels, block) as channel:
+                left, width = across.inside(column) if self.padded else (column * across.stride, across.kernel)
+                offsets = [((left + x) * self.channels + channel) * size for x in taps(self.width, width)]
+                result = target + (column * self.channels + channel) * fold.target.size
+                for start in cover(block, lanes):
+                    values = (fold.lift(isa, line + at + start * size, lanes) for line in lines for at in offsets)
+                    total = reduce(fold.combine, values, empty).to(fold.total)
+                    (result + start * fold.target.size).store(fold.finish(isa, total, share, parameters))
+
+        return body
+
+
+@dataclass(frozen=True)
+class SeparablePool(Pool):
+    """Folds the window's rows into one padded line, and then along that line.
+
+    A row is one flat run of values whatever the channels, and at stride 1 so is the output. Its own arguments are the
+    line, 1 / the width inside the image for each value of an output row, and the count and length of that row's runs.
+    """
+
+    line: Type
+    blocks: tuple[int, int]  # values taken at once, in each of the two passes
+
+    def prepare(
+        self, k: Function, isa: Isa, parameters: list[Vec], across: _WindowArguments, channels: Vec, pitch: Vec
+    ) -> RowBody:
+        fold, size = self.fold, self.line.size
+        line, shares, runs, length = k.pointer(), k.pointer(), k.integer(), k.integer()
+        lanes = isa.vector_size // size
+        with k.loop(((across.output - 1) * across.stride + across.kernel) * channels, step=lanes) as at:
+            (line + at * size).store(k.constant(self.line, fold.identity, lanes))
+
+        def body(source: Ptr, height: Vec, target: Ptr) -> None:
+            inside = line + across.before * channels * size
+            for at, total in self._pass(isa, source, fold.source, across.size * channels, height, pitch, 0):
+                (inside + at * size).store(total)
+            share = row_share = 1 / height.to(fold.real)
+            with k.loop(runs) as run:
+                window = line + run * across.stride * channels * size
+                for at, total in self._pass(isa, window, self.line, length, across.kernel, channels * size, 1):
+                    at += run * length
+                    if not fold.idempotent:
+                        share = (shares + at * fold.real.size).load(fold.real, len(total)) * row_share
+                    (target + at * fold.target.size).store(fold.finish(isa, total.to(fold.total), share, parameters))
+
+        return body
+
+    def _pass(
+        self, isa: Isa, source: Ptr, type: Type, length: Vec, taps: Vec, stride: Vec, number: int
+    ) -> Iterator[tuple[Vec, Vec]]:
+        """Each vector of a run, by its position, folded with those that follow it at `stride`."""
+        k, block = source.k, self.blocks[number]
+        lanes = self.fold.lanes(isa, block)
+        starts = cover(block, lanes)
+        with tiles(k, length, block) as at:
+            totals = [Var(k.constant(self.line, self.fold.identity, lanes)) for _ in starts]
+            with k.loop(taps) as tap:
+                for start, total in zip(starts, totals, strict=True):
+                    value = (source + at * type.size + tap * stride + start * type.size).load(type, lanes)
+                    total.value = self.fold.combine(total.value, isa.convert(value, self.line))
+            yield from ((at + start, total.value) for start, total in zip(starts, totals, strict=True))
+
+
+class PoolStep(NodeStep):
+    banded = True
+
+    def __init__(self, node: Node, fold: Fold, parameters: Sequence[float], isa: Isa) -> None:
+        super().__init__(node)
+        self._parameters = constant(np.array(parameters, fold.total.dtype))
+        self._down, self._across = down, across = tuple(map(_trimmed, node.op.windows(node)))
+        batch, _, _, channels = node.output.shape
+        self.rows, taps = batch * down.output, down.kernel * across.kernel
+        padded = down.padded or across.padded
+        self._kernel: Pool
+        self._own: tuple[Address | int, ...] = ()
+        if taps <= UNROLLED_TAPS and across.stride > 1 and (fold.idempotent or not padded):
+            self._kernel = DirectPool(fold, channels, down.kernel, across.kernel, padded)
+        else:
+            self._kernel, taps = self._separable(fold, channels, isa), down.kernel * across.stride + across.kernel
+        self.label = f"pool {type(fold).__name__.lower()} {down.kernel}x{across.kernel}"
+        self.cycles = node.output.size / fold.lanes(isa, channels) * (taps + 3)
+
+    def _separable(self, fold: Fold, channels: int, isa: Isa) -> SeparablePool:
+        across = self._across
+        runs, length = (1, across.output * channels) if across.stride == 1 else (across.output, channels)
+        line = fold.partial if self._down.kernel * across.kernel <= folds.CHUNK else fold.total
+        self.scratch = (Tensor("line", line.dtype, (across.before + across.size + across.after, channels)),)
+        shares = np.zeros(1) if fold.idempotent else np.repeat(1 / across.counts(), channels).astype(fold.real.dtype)
+        self._own = constant(shares), runs, length
+        return SeparablePool(fold, line, (fold.block(isa, across.size * channels), fold.block(isa, length)))
+
+    def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
+        places = at(self.node.input()), at(self.outputs[0]), self._parameters
+        sizes = (
+            self.node.input().shape[3],
+            *_WindowArguments.arguments(self._down),
+            *_WindowArguments.arguments(self._across),
+        )
+        yield Call(self._kernel, (*places, rows.start, rows.stop, *sizes, *map(at, self.scratch), *self._own))
+
+    def needs(self, tensor: Tensor, rows: range) -> range:
+        down, pitch = self._down, tensor.nbytes // tensor.shape[0] // tensor.shape[1]
+
+        def line(row: int, tap: int) -> int:
+            image, y = divmod(row, down.output)
+            return image * down.size + min(max(y * down.stride - down.before + tap, 0), down.size)
+
+        return range(line(rows[0], 0) * pitch, line(rows[-1], down.kernel) * pitch)
+
+
+def _trimmed(window: Window) -> Window:
+    """Without the taps that fall outside the image for every output."""
+    reach = (window.output - 1) * window.stride
+    before, after = min(window.before, reach), min(window.after, reach)
+    return window._replace(before=before, kernel=window.kernel - (window.before - before) - (window.after - after))
+
+
+def _window_size(node: Node) -> int:
+    return math.prod(min(window.kernel, window.size) for window in node.op.windows(node))
+
+
+def _overflows(node: Node) -> str | None:
+    dtype = node.input().dtype
+    summed = isinstance(node.op, ops.AveragePool2D) and dtype.kind != "f"
+    return "its sums may not fit in 32 bits" if summed and _window_size(node) << 8 * dtype.itemsize >= 2**31 else None
+
+
+@lowers(ops.MaxPool2D, ops.AveragePool2D, refusal=_overflows)
+def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
+    (node,) = nodes
+    x, y, (low, high) = node.input(), node.output, node.op.bounds(node)
+    source, target = context.stored(x), context.stored(y)
+    fold: Fold
+    if isinstance(node.op, ops.MaxPool2D):
+        fold, parameters = folds.Extreme(source, target, True), [low + shift(x, source), high + shift(x, source)]
+    else:
+        fold = folds.Average.of(source, target, _window_size(node))
+        parameters = [low, high, shift(x, source), shift(y, target)]
+    if y.shape[1:3] != (1, 1):
+        return [PoolStep(node, fold, parameters, context.isa)]
+    height, width = (_trimmed(window).kernel for window in node.op.windows(node))
+    return [ReduceStep(node, (x.shape[0], height, width, x.shape[3]), (1, 2), fold, parameters, context.isa)]

@@ -1,0 +1,121 @@
+"""The terms in which operators are handed to the scheduler: steps that make calls of kernels on buffers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from litejit.codegen.dsl import Function
+from litejit.codegen.isa import Isa
+from litejit.graph import Node, Tensor
+
+
+class Kernel(ABC):
+    """A frozen dataclass whose fields are all that its code depends on, so that equal kernels compile once.
+
+    Channels, depths, windows and row widths are fields. Whatever follows from the batch, the number of rows or the
+    values of scales and weights is an argument or a constant in memory.
+    """
+
+    @abstractmethod
+    def emit(self, k: Function, isa: Isa) -> None:
+        """Write the body. It takes its arguments with `k.pointer()` and `k.integer()`, in the order of its `Call`.
+
+        A kernel that meets a bad run-time index stays inside its buffers and reports it with `k.leave(1)`.
+        """
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Either the bytes of a constant, or memory that starts `offset` bytes into the driver's region `region`."""
+
+    data: np.ndarray | None = None
+    region: int = -1
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    buffer: Buffer
+    offset: int = 0
+
+    def __add__(self, offset: int) -> Address:
+        return Address(self.buffer, self.offset + offset)
+
+
+def constant(array: np.ndarray) -> Address:
+    """The place of an array among the program's weights."""
+    return Address(Buffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8)))
+
+
+class Stream(NamedTuple):
+    """The weights that a call reads, and how many times it can prefetch.
+
+    A call with slots gets two more arguments, before its own: the address to prefetch, and how far to move it on at
+    each slot.
+    """
+
+    weights: Address
+    size: int
+    slots: int = 0
+    lines: int = 1  # that each slot fetches
+    spare: tuple[Address, int] | None = None  # bytes of a large tensor to prefetch, if no weights need it
+
+
+class Call(NamedTuple):
+    kernel: Kernel
+    arguments: tuple[Address | int, ...]
+    stream: Stream | None = None
+
+
+Locator = Callable[[Tensor], Address]  # where a tensor's first byte is, or would be if all of it were there
+
+
+class Step(ABC):
+    """The work of one or more fused nodes, as a grid of `rows` by `columns` whose parts may run in any order.
+
+    The scheduler deals rows or columns to threads. It may also run neighbouring steps together in bands of rows, so
+    that the tensors between them stay in cache, if they give their `needs` and are `banded`.
+    """
+
+    nodes: tuple[Node, ...]
+    inputs: tuple[Tensor, ...]  # what it reads, constants aside
+    outputs: tuple[Tensor, ...]  # what it writes, with any temporary tensor and any variable that it updates
+    scratch: tuple[Tensor, ...] = ()  # working memory of which each thread has its own, for the length of a call
+    label: str  # the kernel and its schedule, for people
+    cycles: float  # a rough cost of the whole step on one core
+    macs: int = 0
+    weight_size: int = 0  # bytes of constants that every row reads, and that columns divide
+    rows: int = 1
+    columns: int = 1
+    banded: bool = False  # it has one output, and row r writes exactly the r-th of `rows` equal parts of its bytes
+    least_rows: int = 1  # calls for fewer rows than this are inefficient
+
+    @abstractmethod
+    def calls(self, rows: range, columns: range, at: Locator) -> Iterable[Call]:
+        """The calls that compute this part of the grid, which is never empty."""
+
+    def needs(self, tensor: Tensor, rows: range) -> range:
+        """The bytes of an input that these rows read. Both ends may only grow as the rows move on."""
+        return range(tensor.nbytes)
+
+    def part(self, tensor: Tensor, rows: range) -> range:
+        """The bytes of these rows in a tensor that has an equal part for each row."""
+        size = tensor.nbytes // self.rows
+        return range(rows.start * size, rows.stop * size)
+
+    def starts(self, tensors: Iterable[Tensor], rows: range, at: Locator) -> list[Address]:
+        """Where each tensor's `part` begins."""
+        return [at(tensor) + self.part(tensor, rows).start for tensor in tensors]
+
+
+class NodeStep(Step):
+    """All the work of one node."""
+
+    def __init__(self, node: Node) -> None:
+        self.node, self.nodes = node, (node,)
+        self.inputs, self.outputs = tuple(node.operands), node.outputs

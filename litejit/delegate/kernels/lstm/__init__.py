@@ -1,5 +1,0 @@
-"""UNIDIRECTIONAL_SEQUENCE_LSTM."""
-
-from litejit.delegate.kernels.lstm import step
-
-__all__ = ["step"]

@@ -1,0 +1,1 @@
+"""Photos, labels and sample data as a model's inputs."""

@@ -1,0 +1,116 @@
+"""Float batch norms, biases and clamps become part of the node that they follow."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from litejit import ops
+from litejit.graph import Graph, Node, Tensor
+from litejit.graph.memo import remember
+
+_ACTIVATIONS = {
+    ops.Relu: ops.Activation.RELU,
+    ops.Relu6: ops.Activation.RELU6,
+    ops.ReluN1To1: ops.Activation.RELU_N1_TO_1,
+}
+_LARGEST_FACTOR = 2.0**40  # and its inverse the least, so that weights neither overflow nor vanish
+_LONGEST_RUN = 16  # of nodes folded into one
+
+
+def fold_into_producers(graph: Graph) -> Graph:
+    results, folded, nodes = set(graph.outputs), set(), []
+    for node in graph.nodes:
+        if node in folded:
+            continue
+        if isinstance(node.op, ops.Weighted | ops.MaxPool2D | ops.AveragePool2D) and node.output.dtype == np.float32:
+            fold = _Fold(node)
+            while fold.result not in results and len(readers := graph.consumers[fold.result]) == 1:
+                if not fold.take(readers[0]):
+                    break
+            folded.update(fold.taken)
+            node = fold.finish()
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes)) if folded else graph
+
+
+class _Fold:
+    """What the nodes taken so far do to a producer's result y: activation(y * factor + offset), by channel."""
+
+    def __init__(self, producer: Node) -> None:
+        self.taken: list[Node] = []
+        self.result, self._producer = producer.output, producer
+        self._activation = producer.op.fused_activation_function
+        self._factor, self._offset = np.ones(producer.output.shape[-1]), np.zeros(producer.output.shape[-1])
+        self._last_constant: Tensor | None = None
+
+    def take(self, node: Node) -> bool:
+        """Fold in the only reader of the result, if that can be done."""
+        if self._activation != ops.Activation.NONE or len(self.taken) == _LONGEST_RUN:
+            return False
+        if [(tensor.dtype, tensor.shape) for tensor in node.outputs] != [(self.result.dtype, self.result.shape)]:
+            return False
+        if type(node.op) in _ACTIVATIONS:
+            self._activation = _ACTIVATIONS[type(node.op)]
+        elif isinstance(node.op, ops.Add | ops.Sub | ops.Mul | ops.Div) and self._take_line(node):
+            self._activation = node.op.fused_activation_function
+        else:
+            return False
+        self.taken.append(node)
+        self.result = node.output
+        return True
+
+    def _take_line(self, node: Node) -> bool:
+        producer, first = self._producer, node.input(0) is self.result
+        other = node.input(1 if first else 0)
+        if not isinstance(producer.op, ops.Weighted) or producer.op.hybrid(producer) or len(producer.operands) > 1:
+            return False
+        if not other.constant or other.size != (other.shape or (1,))[-1] or (type(node.op) is ops.Div and not first):
+            return False
+        factor, offset, c = self._factor, self._offset, other.value.astype(np.float64).ravel()
+        with np.errstate(all="ignore"):
+            if isinstance(node.op, ops.Mul | ops.Div):
+                factor, offset = (node.op.real(part, c) for part in (factor, offset))
+            elif isinstance(node.op, ops.Sub):
+                factor, offset = (factor, offset - c) if first else (-factor, c - offset)
+            else:
+                offset = offset + c
+        moderate = (factor == 0) | ((np.abs(factor) < _LARGEST_FACTOR) & (np.abs(factor) > 1 / _LARGEST_FACTOR))
+        if not (moderate.all() and np.isfinite(offset).all()):
+            return False
+        self._factor, self._offset, self._last_constant = factor, offset, other
+        return True
+
+    def finish(self) -> Node:
+        node = self._producer
+        if not self.taken:
+            return node
+        return replace(
+            node,
+            op=replace(node.op, fused_activation_function=self._activation),
+            inputs=node.inputs if self._last_constant is None else self._inputs(node, self._last_constant),
+            outputs=(self.result,),
+            absorbed=(*node.absorbed, *(part for taken in self.taken for part in (*taken.absorbed, taken))),
+        )
+
+    def _inputs(self, node: Node[ops.Weighted], owner: Tensor) -> tuple[Tensor | None, ...]:
+        weights, bias, factor = node.input(1), node.op.bias(node), self._factor
+        with np.errstate(all="ignore"):
+            offset = self._offset if bias is None else self._offset + bias.value.ravel() * factor
+
+        def make() -> tuple[Tensor, Tensor]:
+            along = [-1 if axis == node.op.channel_axis else 1 for axis in range(len(weights.shape))]
+            with np.errstate(all="ignore"):
+                if (factor == 1).all():
+                    return weights, _tensor(owner.name, offset)
+                return _tensor(weights.name, weights.value * factor.reshape(along)), _tensor(owner.name, offset)
+
+        inputs = [node.optional(position) for position in range(node.op.bias_input + 1)]
+        key = "folded", weights, node.op.channel_axis, factor.tobytes(), offset.tobytes()
+        inputs[1], inputs[-1] = remember(owner, key, make)
+        return tuple(inputs)
+
+
+def _tensor(name: str, values: np.ndarray) -> Tensor:
+    return Tensor(name, np.dtype(np.float32), values.shape, data=values.astype(np.float32))

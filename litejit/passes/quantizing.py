@@ -1,0 +1,38 @@
+"""A QUANTIZE moves ahead of the nodes that only copy its input about, which then move a quarter of the bytes.
+
+Converters leave DEQUANTIZE, MIRROR_PAD, QUANTIZE where they lacked an 8-bit operator. The two ends then meet, and
+become one table or nothing.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from litejit import ops
+from litejit.graph import Graph, Node, Tensor, is_8_bit
+
+_COPIES = (ops.MirrorPad, ops.ResizeNearestNeighbor, ops.Transpose, ops.DepthToSpace, ops.SpaceToDepth)
+
+
+def quantize_early(graph: Graph) -> Graph:
+    results = set(graph.outputs)
+    moved: dict[Node, list[Node]] = {}
+    for node in graph.nodes:
+        if not (isinstance(node.op, ops.Quantize) and node.input().dtype.kind == "f" and is_8_bit(node.output)):
+            continue
+        source, result, first = node.input(), node.output, node
+        while source not in results and len(graph.consumers[source]) == 1 and (copy := _copier(graph, source)):
+            source = copy.input()
+            early = replace(node.output, shape=source.shape, index=-1)
+            moved[copy] = [replace(copy, inputs=(early, *copy.inputs[1:]), outputs=(result,))]
+            result, first = early, copy
+        if first is not node:
+            moved[first].insert(0, replace(node, inputs=(source,), outputs=(result,)))
+            moved[node] = []
+    return replace(graph, nodes=tuple(new for node in graph.nodes for new in moved.get(node, [node])))
+
+
+def _copier(graph: Graph, tensor: Tensor) -> Node | None:
+    """The node that makes a tensor, if each element is a copy of one of its input's."""
+    node = graph.producers.get(tensor)
+    return node if node and isinstance(node.op, _COPIES) and not node.input().variable else None

@@ -1,3 +1,0 @@
-"""litejit's interpreter, under the name that programs import."""
-
-from litejit.runtime.compat import *  # noqa: F403
