@@ -15,13 +15,14 @@ from litejit.format.mistakes import check_identifier
 from litejit.format.order import check_order
 from litejit.format.table import Source, Table
 from litejit.format.tensors import TensorReader, missing_feature
-from litejit.format.versions import MAX_VERSION
 from litejit.graph import Graph, Module, Node, Signature, Tensor, limits
 from litejit.ops import OPERATORS
 
 Item = TypeVar("Item")
 
 _LEFT_OUT = -1
+# Well past any operator's version today. A node is judged by its types and options, not by this number.
+MAX_VERSION = 32
 
 
 def read(source: bytes | bytearray | memoryview) -> Module:

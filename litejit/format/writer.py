@@ -11,7 +11,6 @@ import tflite
 
 from litejit.format import attachments, options, schema
 from litejit.format.table import Offset, write_bytes, write_table
-from litejit.format.versions import version
 from litejit.graph import Graph, Module, Node, Quantization, Signature, Tensor
 
 _ALIGNMENT = 16  # what the schema asks of a buffer, so that vector code can read it in place
@@ -101,7 +100,7 @@ class _Writer:
         return write_table(
             self._builder,
             "Operator",
-            opcode_index=self._codes.setdefault((node.op.name, version(node)), len(self._codes)),
+            opcode_index=self._codes.setdefault((node.op.name, node.op.version(node)), len(self._codes)),
             inputs=_indices(node.inputs, places),
             outputs=_indices(node.outputs, places),
             intermediates=_indices(node.intermediates, places) or None,

@@ -11,7 +11,7 @@ import numpy as np
 from litejit.graph import Node
 from litejit.ops.base import operator
 from litejit.ops.checks import require
-from litejit.ops.dtypes import BYTES, FLOATS, INT8, INT16, REALS
+from litejit.ops.dtypes import BYTES, FLOATS, INT8, INT16, QUANTIZED, REALS
 from litejit.ops.fixed_point import (
     Multiplier,
     exact_log2,
@@ -57,21 +57,31 @@ class Clamp(Rescaling):
     def quantized(self, node: Node, x: np.ndarray) -> np.ndarray:
         return store(rescale(centre(x, node.input()), *self.multiplier(node)), node.output, self.bounds(node))
 
+    def as_fused(self) -> Activation | None:
+        """The fused activation that clamps floats to the same range."""
+        return next((activation for activation, bounds in RANGES.items() if bounds == self.range), None)
+
 
 @operator("RELU")
 class Relu(Clamp):
     range = RANGES[Activation.RELU]
+    versions = {INT8: 2, INT16: 3}
+    quantizes_to = QUANTIZED
+    homogeneous = True
 
 
 @operator("RELU6")
 class Relu6(Clamp):
     range = RANGES[Activation.RELU6]
+    versions = {INT8: 2, INT16: 3}
+    quantizes_to = QUANTIZED
 
 
 @operator("RELU_N1_TO_1")
 class ReluN1To1(Clamp):
     types = (*FLOATS, *BYTES)
     range = RANGES[Activation.RELU_N1_TO_1]
+    quantizes_to = BYTES
 
 
 @operator("RELU_0_TO_1")
@@ -84,6 +94,9 @@ class Relu0To1(Clamp):
 class LeakyRelu(Rescaling):
     """y = x where x >= 0, otherwise alpha * x."""
 
+    versions = {INT16: 2}
+    quantizes_to = BYTES
+    homogeneous = True
     alpha: float = 0.0
 
     def check_scales(self, node: Node) -> None:
@@ -103,6 +116,7 @@ class HardSwish(Unary):
     """y = x * clamp(x + 3, 0, 6) / 6. Quantized, it is 16-bit fixed point rather than the rounded real function."""
 
     types = (*FLOATS, *BYTES)
+    quantizes_to = BYTES
 
     def multipliers(self, node: Node) -> tuple[Multiplier, Multiplier]:
         """From the input times 128 to the output's scale, and to the gate's, on which 3 is 2^15."""
@@ -129,6 +143,7 @@ class HardSwish(Unary):
 @operator("ELU")
 class Elu(Unary):
     types = (*FLOATS, INT8)
+    quantizes_to = (INT8,)
 
     def real(self, x: np.ndarray) -> np.ndarray:
         return np.where(x < 0, np.expm1(x), x)
@@ -140,6 +155,8 @@ class Elu(Unary):
 @operator("GELU")
 class Gelu(Unary):
     types = (*FLOATS, *BYTES)
+    versions = {INT8: 2}
+    quantizes_to = (INT8,)
     approximate: bool = False
 
     def real(self, x: np.ndarray) -> np.ndarray:
@@ -195,6 +212,9 @@ SIGMOID_TABLE = np.array([round(2**16 / (1 + math.exp(-i / 24))) + (_RAISED >> i
 class Logistic(Sigmoid):
     table_bits = 9
     exact_powers = (0,)
+    versions = {INT8: 2, INT16: 3}
+    quantizes_to = BYTES
+    output_range = (0.0, 1.0)
 
     def real(self, x: np.ndarray) -> np.ndarray:
         return np.float32(1) / (np.float32(1) + np.exp(-x))
@@ -211,6 +231,9 @@ class Logistic(Sigmoid):
 class Tanh(Sigmoid):
     table_bits = 8
     exact_powers = (0, 1)
+    versions = {INT8: 2, INT16: 3}
+    quantizes_to = BYTES
+    output_range = (-1.0, 1.0)
 
     def real(self, x: np.ndarray) -> np.ndarray:
         return np.tanh(x)

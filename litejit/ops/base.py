@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, TypeVar, dataclass_transform
 
 import numpy as np
 
-from litejit.graph import Node, Operation, Shape, limits
+from litejit.graph import Node, Operation, Shape, Tensor, limits
 from litejit.ops.checks import check_type, require
 from litejit.ops.dtypes import ANY, FLOAT16, FLOAT32, Types
 
 Arrays = Sequence[Any]  # one array for each of a node's inputs, or None where that input is left out
+AxisMap = dict[tuple[int, int], int]  # from (an input's position, one of its axes) to an axis of the outputs
+Order = tuple[int, ...]  # of a transposition: axis i of the result is axis order[i] of the source
+Reordered = tuple["Operator", dict[int, tuple]]  # an operator, and new values for its parameters by position
 MANY = sys.maxsize
+ABOVE_RANK_4 = "a tensor of rank 5 or more"  # a key of `Operator.versions`
+NUMPY_CALL = 2000  # what one turn of a Python loop over arrays adds to `Operator.work`
 BAND = 2**15  # outputs that a large reference forms at a time, so that its temporaries stay in cache
 
 
@@ -29,6 +34,34 @@ def blame(node: Node) -> Iterator[None]:
         raise ValueError(f"{node}: {error}") from error
 
 
+def elements(tensors: Iterable[Tensor | None]) -> int:
+    return sum(tensor.size for tensor in tensors if tensor is not None)
+
+
+def same_axes(axes: Iterable[int], position: int = 0) -> AxisMap:
+    """These axes of an input are the same axes of the output."""
+    return {(position, axis): axis for axis in axes}
+
+
+def axes_besides(node: Node, axes: Iterable[int], position: int = 0) -> AxisMap:
+    """All other axes of an input are the output's, in order. The output has or lacks all of the excepted ones."""
+    rank = len(node.input(position).shape)
+    others = sorted(set(range(rank)) - set(axes))
+    if len(node.output.shape) == rank:
+        return same_axes(others, position)
+    return {(position, axis): place for place, axis in enumerate(others)}
+
+
+def broadcast_axes(shapes: Mapping[int, Shape], result: Shape) -> AxisMap:
+    """Inputs, by position, that line up with the result from their last axes. An axis that repeats has no entry."""
+    return {
+        (position, axis): axis + len(result) - len(shape)
+        for position, shape in shapes.items()
+        for axis, size in enumerate(shape)
+        if size == result[axis - len(shape)]
+    }
+
+
 class Runner(Protocol):
     """What IF, WHILE and CALL_ONCE need from whoever runs the graph."""
 
@@ -38,13 +71,27 @@ class Runner(Protocol):
 
 @dataclass(frozen=True)
 class Operator(Operation):
-    """What an operator means. A subclass has its options as fields, and defines `shapes` and `compute`."""
+    """What an operator means. A subclass has its options as fields, and defines `shapes` and `compute`.
+
+    All else is a trait, which lets a pass or the quantizer do more with the operator. Each default promises nothing,
+    so an operator that states no trait is slower to run but never wrong.
+    """
 
     types: ClassVar[Types] = ANY  # of the input that carries the data
     data_input: ClassVar[int] = 0
     arity: ClassVar[tuple[int, int]] = (1, 1)  # the inputs that it needs, and the most that it takes
     parameters: ClassVar[tuple[int, ...]] = ()  # the inputs whose values, not only shapes, `shapes` reads
-    pure: ClassVar[bool] = True  # constant inputs give constant outputs
+    pure: ClassVar[bool] = True  # it has no state and no randomness, so equal inputs give equal outputs
+
+    shape_inputs: ClassVar[tuple[int, ...]] = ()  # the parameters that decide nothing but the output's shape
+    only_copies: ClassVar[bool] = False  # each output element is a copy of an element of the data input
+    quantizes_to: ClassVar[Types] = ()  # the types of TFLite's integer forms, which the quantizer may choose
+    shares_scale: ClassVar[bool] = False  # those forms need one scale and zero point for all inputs and outputs
+    output_range: ClassVar[tuple[float, float] | None] = None  # or that the output's 256 steps span just this range
+    homogeneous: ClassVar[bool] = False  # f(g * x) = g * f(x) for a positive g of each channel that stays in place
+    decides: ClassVar[bool] = False  # it picks among scores or makes them shares, so noise is measured before it
+    # The first version of TFLite's kernel that takes a type of data input, or an option (by name) that is not 0.
+    versions: ClassVar[Mapping[np.dtype | str, int]] = {}
 
     def infer(self, node: Node) -> list[Shape]:
         """Validate the node's types, shapes, options and quantization, and give the shapes of its outputs.
@@ -89,6 +136,60 @@ class Operator(Operation):
         widened = [x.astype(FLOAT32) if x is not None and x.dtype == FLOAT16 else x for x in arrays]
         left_out = 0 if self.arity[1] == MANY else self.arity[1] - len(arrays)
         return [self.compute(node, widened + [None] * left_out)]
+
+    def axis_map(self, node: Node) -> AxisMap:
+        """The axes along which the node can be cut into parts that are computed apart.
+
+        Take an output axis and all the input axes that map to it, and cut each into n equal blocks. Then block i of
+        the outputs is this operator applied to block i of those inputs, and to the whole of every other input.
+        """
+        return {}
+
+    def window_along(self, node: Node, axis: int) -> tuple[int, int] | None:
+        """If it slides a window along this axis of its only operand: the stride, and the most padding at either end."""
+        return None
+
+    def reordered(self, node: Node, order: Order) -> Reordered | None:
+        """The operator that does the same once the output, and each input but its parameters, has this order."""
+        return None
+
+    def updates(self, node: Node) -> list[Tensor]:
+        """The variables that it may write to."""
+        return [] if self.pure else [tensor for tensor in node.operands if tensor.variable]
+
+    def work(self, node: Node) -> int:
+        """An upper bound on the time that the reference takes, in operations on one element."""
+        return elements(node.inputs) * max(elements(node.outputs), NUMPY_CALL)
+
+    def version(self, node: Node) -> int:
+        """The first version of TFLite's kernel that has all that the node uses."""
+        ends = [*filter(None, [node.optional(self.data_input)]), *node.outputs[:1]]
+        used: list[np.dtype | str] = [tensor.dtype for tensor in ends[:1]]
+        used += [option for option, value in vars(self).items() if value]
+        used += [ABOVE_RANK_4 for tensor in ends if len(tensor.shape) > 4]
+        return max((self.versions.get(feature, 1) for feature in used), default=1)
+
+
+@dataclass(frozen=True)
+class OnePass(Operator):
+    """Its reference takes time in proportion to the sizes of its tensors."""
+
+    def work(self, node: Node) -> int:
+        return elements((*node.inputs, *node.outputs))
+
+
+@dataclass(frozen=True)
+class Elementwise(OnePass):
+    """Each output element is a function of the input elements at its place. The inputs broadcast."""
+
+    def axis_map(self, node: Node) -> AxisMap:
+        inputs = dict(enumerate(map(node.input, range(len(node.inputs)))))
+        if any(x.quantization and x.quantization.per_channel for x in (*inputs.values(), *node.outputs)):
+            return {}
+        return broadcast_axes({position: x.shape for position, x in inputs.items()}, node.output.shape)
+
+    def reordered(self, node: Node, order: Order) -> Reordered | None:
+        return (self, {}) if self.axis_map(node) else None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,13 @@ from typing import ClassVar
 import numpy as np
 
 from litejit.graph import Node, Shape
-from litejit.ops.base import MANY, Arrays, Operator, operator
+from litejit.ops.base import (
+    ABOVE_RANK_4,
+    MANY,
+    Arrays,
+    Elementwise,
+    operator,
+)
 from litejit.ops.checks import (
     broadcast,
     check_like_type,
@@ -18,7 +24,7 @@ from litejit.ops.checks import (
     check_shape,
     require,
 )
-from litejit.ops.dtypes import BYTES, FLOATS, INDICES, INT8, INT16, INT32, NUMBERS, QUANTIZED
+from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INDICES, INT8, INT16, INT32, INT64, NUMBERS, QUANTIZED
 from litejit.ops.fixed_point import (
     INT32_MAX,
     Multiplier,
@@ -34,9 +40,11 @@ from litejit.ops.fused import Fused
 from litejit.ops.quantization import Bounds, centre, store
 from litejit.ops.transcendental import reciprocal
 
+Affine = tuple[np.ndarray, np.ndarray]  # the factor and the offset of x * factor + offset
+
 
 @dataclass(frozen=True)
-class Binary(Operator):
+class Binary(Elementwise):
     """y = f(a, b) for each pair of elements. `compute` takes arrays of any shapes that broadcast."""
 
     arity = (2, 2)
@@ -82,6 +90,10 @@ class Arithmetic(Fused, Binary):
 
     types = NUMBERS
 
+    def then(self, factor: np.ndarray, offset: np.ndarray, constant: np.ndarray, position: int) -> Affine | None:
+        """If input `position` is x * factor + offset and the other is `constant`: the output's factor and offset."""
+        return None
+
 
 def _common_scale(scales: tuple[np.float32, ...]) -> tuple[Multiplier, Multiplier, float]:
     """The multipliers that bring both inputs to twice the larger scale, and that scale."""
@@ -125,16 +137,28 @@ class Additive(Arithmetic):
 @operator("ADD")
 class Add(Additive):
     function = np.add
+    versions = {INT8: 2, INT16: 3, INT64: 4}
+    quantizes_to = QUANTIZED
+
+    def then(self, factor: np.ndarray, offset: np.ndarray, constant: np.ndarray, position: int) -> Affine | None:
+        return factor, offset + constant
 
 
 @operator("SUB")
 class Sub(Additive):
     function = np.subtract
+    versions = {INT8: 2, INT64: 4, INT16: 5, ABOVE_RANK_4: 3}
+    quantizes_to = BYTES
+
+    def then(self, factor: np.ndarray, offset: np.ndarray, constant: np.ndarray, position: int) -> Affine | None:
+        return (-factor, constant - offset) if position else (factor, offset - constant)
 
 
 @operator("MUL")
 class Mul(Arithmetic):
     function = np.multiply
+    versions = {INT8: 2, INT16: 4, INT64: 5}
+    quantizes_to = QUANTIZED
 
     def multipliers(self, node: Node) -> tuple[Multiplier, ...]:
         a, b, y = self.scales(node)
@@ -142,6 +166,15 @@ class Mul(Arithmetic):
 
     def quantized(self, node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return rescale(a * b, *self.multipliers(node)[0])
+
+    def then(self, factor: np.ndarray, offset: np.ndarray, constant: np.ndarray, position: int) -> Affine | None:
+        return factor * constant, offset * constant
+
+    def version(self, node: Node) -> int:
+        magnifies = all(tensor and tensor.quantization for tensor in (*node.inputs, *node.outputs)) and (
+            node.input(0).quant.scale * node.input(1).quant.scale >= node.output.quant.scale
+        )
+        return max(super().version(node), 3 if magnifies else 1)
 
 
 def _check_divisor(b: np.ndarray) -> None:
@@ -153,6 +186,7 @@ class Div(Arithmetic):
     """Plain integers divide toward zero. A quantized division by zero saturates, and 0 / 0 is 0."""
 
     types = (*FLOATS, *BYTES, INT32)
+    versions = {ABOVE_RANK_4: 2}
 
     def multipliers(self, node: Node) -> tuple[Multiplier, ...]:
         a, b, y = self.scales(node)
@@ -171,12 +205,17 @@ class Div(Arithmetic):
         y = rounding_shift(quotient, np.clip(length - 1 + headroom - exponent, 0, 62))
         return np.where(b == 0, np.sign(a) * INT32_MAX, y)
 
+    def then(self, factor: np.ndarray, offset: np.ndarray, constant: np.ndarray, position: int) -> Affine | None:
+        return None if position else (factor / constant, offset / constant)
+
 
 @operator("SQUARED_DIFFERENCE")
 class SquaredDifference(Binary):
     """y = rescale((rescale(a << 7) - rescale(b << 7))^2), by the three `multipliers` in that order."""
 
     types = (*FLOATS, INT8, INT32)
+    versions = {INT8: 2}
+    quantizes_to = (INT8,)
 
     def left_shift(self, node: Node) -> int:
         return 7
@@ -198,6 +237,8 @@ class Prelu(Binary):
     """y = a where a >= 0, otherwise a * b; the two `multipliers` serve those two cases."""
 
     types = (*FLOATS, *BYTES)
+    quantizes_to = BYTES
+    homogeneous = True
 
     def multipliers(self, node: Node) -> tuple[Multiplier, ...]:
         a, b, y = self.scales(node)
@@ -217,6 +258,9 @@ class Maximum(Binary):
 
     types = NUMBERS
     rescales = False
+    versions = {INT8: 2, INT16: 4, ABOVE_RANK_4: 3}
+    quantizes_to = BYTES
+    shares_scale = True
 
     def real(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.where(a > b, a, b)
@@ -228,6 +272,9 @@ class Minimum(Binary):
 
     types = NUMBERS
     rescales = False
+    versions = {INT8: 2, INT16: 4, ABOVE_RANK_4: 3}
+    quantizes_to = BYTES
+    shares_scale = True
 
     def real(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.where(a < b, a, b)
@@ -259,6 +306,7 @@ class Flooring(Binary):
 @operator("FLOOR_DIV")
 class FloorDiv(Flooring):
     function = np.floor_divide
+    versions = {FLOAT32: 2, INT8: 3, INT16: 3}
 
     def real(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.floor(np.divide(a, b, dtype=np.float64)) if a.dtype.kind == "f" else super().real(a, b)
@@ -270,7 +318,7 @@ class FloorMod(Flooring):
 
 
 @operator("ADD_N")
-class AddN(Operator):
+class AddN(Elementwise):
     types = (*FLOATS, INT32)
     arity = (1, MANY)
 

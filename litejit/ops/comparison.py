@@ -7,10 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit.graph import Node, Shape
-from litejit.ops.base import Arrays, Operator, operator
+from litejit.ops.base import (
+    Arrays,
+    AxisMap,
+    Elementwise,
+    operator,
+)
 from litejit.ops.binary import Binary
 from litejit.ops.checks import broadcast, check_quantized, check_same_type, check_shape, check_type
-from litejit.ops.dtypes import BOOL, BYTES, FLOATS, INDICES
+from litejit.ops.dtypes import BOOL, BYTES, FLOATS, INDICES, INT8
 from litejit.ops.fixed_point import Multiplier, rescale, split
 from litejit.ops.quantization import centre
 
@@ -46,31 +51,37 @@ class Comparison(Binary):
 @operator("EQUAL")
 class Equal(Comparison):
     function = np.equal
+    versions = {INT8: 2}
 
 
 @operator("NOT_EQUAL")
 class NotEqual(Comparison):
     function = np.not_equal
+    versions = {INT8: 2}
 
 
 @operator("LESS")
 class Less(Comparison):
     function = np.less
+    versions = {INT8: 2}
 
 
 @operator("LESS_EQUAL")
 class LessEqual(Comparison):
     function = np.less_equal
+    versions = {INT8: 2}
 
 
 @operator("GREATER")
 class Greater(Comparison):
     function = np.greater
+    versions = {INT8: 2}
 
 
 @operator("GREATER_EQUAL")
 class GreaterEqual(Comparison):
     function = np.greater_equal
+    versions = {INT8: 2}
 
 
 @operator("LOGICAL_AND")
@@ -86,7 +97,7 @@ class LogicalOr(Binary):
 
 
 @operator("SELECT_V2")
-class SelectV2(Operator):
+class SelectV2(Elementwise):
     """Takes a condition, the values where it holds and those where it does not. All three broadcast."""
 
     arity = (3, 3)
@@ -108,8 +119,14 @@ class SelectV2(Operator):
 class Select(SelectV2):
     """The values have one shape, and a condition that is a vector chooses along their first axis."""
 
+    versions = {INT8: 2}
+
     def condition_shape(self, node: Node) -> Shape:
         condition, values = node.input(0).shape, node.input(1).shape
         if node.input(1).size != 1:
             check_shape(node.input(2), values)
         return condition + (1,) * (len(values) - 1) if len(condition) == 1 else condition
+
+    def axis_map(self, node: Node) -> AxisMap:
+        by_row = self.condition_shape(node) != node.input(0).shape
+        return {} if by_row else super().axis_map(node)

@@ -8,7 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit.graph import Graph, Node, Shape, Tensor
-from litejit.ops.base import MANY, Arrays, Operator, Runner, operator
+from litejit.ops.base import (
+    MANY,
+    Arrays,
+    Operator,
+    Runner,
+    operator,
+)
 from litejit.ops.checks import check_same_type, check_type, require
 from litejit.ops.dtypes import BOOL
 
@@ -60,6 +66,12 @@ class ReadVariable(Operator):
     def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
         return arrays
 
+    def updates(self, node: Node) -> list[Tensor]:
+        return []
+
+    def work(self, node: Node) -> int:
+        return node.output.size
+
 
 @operator("ASSIGN_VARIABLE")
 class AssignVariable(Operator):
@@ -76,6 +88,9 @@ class AssignVariable(Operator):
     def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
         arrays[0][...] = arrays[1]
         return []
+
+    def work(self, node: Node) -> int:
+        return node.input().size
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from litejit.graph import Node, Shape
-from litejit.ops.base import Arrays, Operator, operator
+from litejit.ops.base import (
+    Arrays,
+    Elementwise,
+    operator,
+)
 from litejit.ops.checks import check_channel_quantized, check_quantized, check_type
-from litejit.ops.dtypes import ANY, FLOATS, INT32, QUANTIZED, REALS, limits
+from litejit.ops.dtypes import ANY, FLOAT16, FLOATS, INT8, INT16, INT32, QUANTIZED, REALS, limits
 from litejit.ops.fixed_point import Multiplier, rescale, split
 from litejit.ops.quantization import centre, dequantize, quantize, store
 from litejit.ops.unary import Unary
@@ -37,12 +41,17 @@ class Quantize(Unary):
         x = arrays[0]
         return quantize(x, node.output) if x.dtype in FLOATS else self.quantized(node, x)
 
+    def version(self, node: Node) -> int:
+        quant = node.output.quantization
+        return 3 if quant and quant.per_channel else 2 if quant and node.output.dtype == INT16 else 1
+
 
 @operator("DEQUANTIZE")
 class Dequantize(Unary):
     """From a quantized type, per tensor or per channel, or from float16, to floats."""
 
     types = REALS
+    versions = {INT8: 2, INT16: 3, FLOAT16: 3}
 
     def shapes(self, node: Node) -> list[Shape]:
         x = node.input()
@@ -57,9 +66,13 @@ class Dequantize(Unary):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         return dequantize(arrays[0], node.input())
 
+    def version(self, node: Node) -> int:
+        quant = node.input().quantization
+        return 5 if quant and quant.per_channel else super().version(node)
+
 
 @operator("CAST")
-class Cast(Operator):
+class Cast(Elementwise):
     """Converts stored values as C does. A float beyond an integer type's range saturates, and NaN gives 0."""
 
     def shapes(self, node: Node) -> list[Shape]:

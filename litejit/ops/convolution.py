@@ -8,11 +8,21 @@ from itertools import product
 import numpy as np
 
 from litejit.graph import Node, Shape
-from litejit.ops.base import BAND, operator
+from litejit.ops.base import (
+    BAND,
+    NUMPY_CALL,
+    AxisMap,
+    operator,
+    same_axes,
+)
 from litejit.ops.checks import check_fit, check_rank, check_symmetric, integers, require
-from litejit.ops.dtypes import INT8
+from litejit.ops.dtypes import BYTES, INT8, INT16, QUANTIZED
 from litejit.ops.weighted import Finish, Weighted
 from litejit.ops.windows import Padding, Window
+
+
+def _taps(node: Node) -> int:
+    return node.input(1).shape[1] * node.input(1).shape[2]
 
 
 @dataclass(frozen=True)
@@ -59,10 +69,27 @@ class Convolution(Weighted):
             band[...] = finish(sums, slice(image, image + 1))
         return y
 
+    def axis_map(self, node: Node) -> AxisMap:
+        return same_axes([0])
+
+    def window_along(self, node: Node, axis: int) -> tuple[int, int] | None:
+        if axis not in (1, 2) or self.hybrid(node):  # a hybrid node quantizes by the range of the whole image
+            return None
+        return self.windows(node)[axis - 1].reach(self.padding)
+
+    def work(self, node: Node) -> int:
+        pixels = node.output.size // self.channels(node)
+        bands = node.output.shape[0] + node.output.size // BAND
+        return node.input().size + pixels * node.input(1).size + bands * _taps(node) * NUMPY_CALL
+
 
 @operator("CONV_2D")
 class Conv2D(Convolution):
     """Weights are [output channels, height, width, input channels / groups]."""
+
+    versions = {INT8: 3, INT16: 4}
+    hybrid_versions = (2, 5)
+    quantizes_to = QUANTIZED
 
     def groups(self, node: Node) -> int:
         return node.input(0).shape[3] // node.input(1).shape[3]
@@ -83,12 +110,19 @@ class Conv2D(Convolution):
         sums = pixels.reshape(-1, groups, depth).swapaxes(0, 1) @ weights.reshape(groups, -1, depth).swapaxes(1, 2)
         return sums.swapaxes(0, 1).reshape(*pixels.shape[:2], -1)
 
+    def version(self, node: Node) -> int:
+        grouped = node.input(0).shape[-1:] != node.input(1).shape[-1:]
+        return 6 if grouped else super().version(node)
+
 
 @operator("DEPTHWISE_CONV_2D")
 class DepthwiseConv2D(Convolution):
     """Weights are [1, height, width, output channels]; output channel c reads input channel c // multiplier."""
 
     channel_axis = 3
+    versions = {INT8: 3, INT16: 5}
+    hybrid_versions = (4, 6)
+    quantizes_to = QUANTIZED
     depth_multiplier: int = 1  # TFLite ignores this option; see `multiplier`
 
     def multiplier(self, node: Node) -> int:
@@ -103,6 +137,10 @@ class DepthwiseConv2D(Convolution):
     def tap(self, pixels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         multiplier = weights.size // pixels.shape[2]
         return (pixels if multiplier == 1 else pixels.repeat(multiplier, 2)) * weights
+
+    def version(self, node: Node) -> int:
+        dilated = (self.dilation_h_factor, self.dilation_w_factor) != (1, 1)
+        return max(super().version(node), 2 if dilated else 1)
 
 
 @dataclass(frozen=True)
@@ -143,6 +181,13 @@ class Transposed(Weighted):
             y[image] = finish(sums, slice(image, image + 1))
         return y
 
+    def axis_map(self, node: Node) -> AxisMap:
+        return same_axes([0], self.data_input)
+
+    def work(self, node: Node) -> int:
+        x = node.input(self.data_input)
+        return node.output.size + x.size // x.shape[3] * node.input(1).size + x.shape[0] * _taps(node) * NUMPY_CALL
+
 
 @operator("TRANSPOSE_CONV")
 class TransposeConv(Transposed):
@@ -152,11 +197,17 @@ class TransposeConv(Transposed):
     data_input = 2
     bias_input = 3
     parameters = (0,)
+    versions = {INT8: 2, "fused_activation_function": 4}
+    quantizes_to = BYTES
+    shape_inputs = (0,)
 
     def image_size(self, node: Node) -> tuple[int, int]:
         _, height, width, channels = integers(node.input(0), 4)
         require(channels == self.channels(node), f"weights {node.input(1)!r} do not give {channels} channels")
         return height, width
+
+    def version(self, node: Node) -> int:
+        return max(super().version(node), 3 if self.bias(node) else 1)
 
 
 @operator("Convolution2DTransposeBias")

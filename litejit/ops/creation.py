@@ -8,9 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit.graph import Node, Shape
-from litejit.ops.base import Arrays, Operator, operator
+from litejit.ops.base import (
+    Arrays,
+    AxisMap,
+    OnePass,
+    Operator,
+    elements,
+    operator,
+)
 from litejit.ops.checks import broadcast, check_same_type, check_scalar, check_type, integers, positive_axis, require
-from litejit.ops.dtypes import FLOAT32, INDICES, INT32
+from litejit.ops.dtypes import BOOL, FLOAT32, INDICES, INT8, INT16, INT32
 from litejit.ops.reshaping import Movement
 
 
@@ -23,6 +30,9 @@ def _check_scalars(node: Node, *positions: int) -> None:
 @dataclass(frozen=True)
 class OfShape(Operator):
     """Reads its input's shape and not its values, so `specialize` folds it away."""
+
+    def work(self, node: Node) -> int:
+        return elements(node.outputs)
 
 
 @operator("SHAPE")
@@ -63,6 +73,8 @@ class Fill(Movement):
     arity = (2, 2)
     data_input = 1
     parameters = (0,)
+    versions = {BOOL: 2, INT8: 3, INT16: 3}
+    shape_inputs = (0,)
 
     def output_shape(self, node: Node) -> Shape:
         _check_scalars(node, 1)
@@ -73,7 +85,7 @@ class Fill(Movement):
 
 
 @operator("RANGE")
-class Range(Operator):
+class Range(OnePass):
     """Takes a start, a limit and a step."""
 
     types = (FLOAT32, *INDICES)
@@ -94,7 +106,7 @@ class Range(Operator):
 
 
 @operator("BROADCAST_ARGS")
-class BroadcastArgs(Operator):
+class BroadcastArgs(OnePass):
     """The shape to which two shapes broadcast."""
 
     types = INDICES
@@ -128,3 +140,7 @@ class OneHot(Movement):
         indices, depth, on, off = arrays
         hot = indices[..., None] == np.arange(depth.item(), dtype=INT32)
         return np.moveaxis(np.where(hot, on.reshape(()), off.reshape(())), -1, self.axis)
+
+    def axis_map(self, node: Node) -> AxisMap:
+        rank = len(node.input().shape)
+        return {(0, axis): axis + (axis >= self.axis % (rank + 1)) for axis in range(rank)}

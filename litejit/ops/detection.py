@@ -30,6 +30,7 @@ class DetectionPostProcess(Operator):
 
     types = (FLOAT32, *BYTES)
     arity = (3, 3)
+    decides = True
     max_detections: int = 0
     max_classes_per_detection: int = 1
     detections_per_class: int = 100

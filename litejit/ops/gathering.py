@@ -9,9 +9,15 @@ import numpy as np
 from litejit.graph import Node, Shape
 from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks
-from litejit.ops.base import Arrays, Operator, operator
+from litejit.ops.base import (
+    Arrays,
+    AxisMap,
+    OnePass,
+    operator,
+    same_axes,
+)
 from litejit.ops.checks import check_indices, check_type, positive_axis, require
-from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INDICES, INT8, INT16
+from litejit.ops.dtypes import BOOL, BYTES, FLOAT32, FLOATS, INDICES, INT8, INT16
 from litejit.ops.reshaping import Movement
 
 
@@ -20,6 +26,9 @@ class Gather(Movement):
     """Takes a tensor and indices into one of its axes. Their first `batch_dims` axes go together."""
 
     arity = (2, 2)
+    versions = {INT8: 2, BOOL: 3, INT16: 4, "batch_dims": 5}
+    quantizes_to = BYTES
+    shares_scale = True
     axis: int = 0
     batch_dims: int = 0
 
@@ -46,12 +55,19 @@ class Gather(Movement):
         indices = arrays[1].reshape(len(x), arrays[1].size // max(len(x), 1))
         return x[np.arange(len(x))[:, None], :, indices].swapaxes(1, 2).reshape(node.output.shape)
 
+    def axis_map(self, node: Node) -> AxisMap:
+        (batch, axis), rank, index_rank = self.axes(node), len(node.input().shape), len(node.input(1).shape)
+        indexed = {(1, at): axis + at - batch for at in range(batch, index_rank)}
+        inner = {(0, at): at + index_rank - batch - 1 for at in range(axis + 1, rank)}
+        return same_axes(range(axis)) | same_axes(range(batch), 1) | indexed | inner
+
 
 @operator("GATHER_ND")
 class GatherNd(Movement):
     """The last axis of the indices runs over the first axes of the tensor."""
 
     arity = (2, 2)
+    versions = {INT16: 3}
 
     def output_shape(self, node: Node) -> Shape:
         x, indices = node.input(), node.input(1)
@@ -65,9 +81,12 @@ class GatherNd(Movement):
             check_indices(np.asarray(indices), size)
         return x[coordinates]
 
+    def axis_map(self, node: Node) -> AxisMap:
+        return same_axes(range(len(node.input(1).shape) - 1), 1)
+
 
 @operator("EMBEDDING_LOOKUP")
-class EmbeddingLookup(Operator):
+class EmbeddingLookup(OnePass):
     """Takes indices and a table. A symmetrically quantized table may give float rows."""
 
     types = (FLOAT32, *BYTES)
@@ -91,6 +110,9 @@ class EmbeddingLookup(Operator):
             scales = np.broadcast_to(node.input(1).quant.scales, len(table))[indices]
             return (table[indices].view(INT8).T * scales).T
         return table[indices]
+
+    def axis_map(self, node: Node) -> AxisMap:
+        return same_axes([0])
 
 
 @operator("DYNAMIC_UPDATE_SLICE")

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from litejit.graph import Node, Shape, Tensor
 from litejit.graph.sizes import with_size
-from litejit.ops.base import MANY, Arrays, operator
+from litejit.ops.base import (
+    MANY,
+    Arrays,
+    AxisMap,
+    Order,
+    Reordered,
+    operator,
+)
 from litejit.ops.checks import check_quantized, check_same_type, check_shape, positive_axis, require
-from litejit.ops.dtypes import FLOAT32, QUANTIZED, UINT8
+from litejit.ops.dtypes import BYTES, FLOAT32, INT8, INT16, QUANTIZED, UINT8
 from litejit.ops.fused import Activation
 from litejit.ops.quantization import store_rounded
 from litejit.ops.reshaping import Movement
@@ -28,9 +35,18 @@ class Joining(Movement):
         check_same_type(*parts)
         return parts
 
+    def axis_map(self, node: Node) -> AxisMap:
+        rank = len(node.output.shape)
+        others = [axis for axis in range(rank) if axis != self.axis % rank]
+        sources = others if len(node.input().shape) == rank else range(rank - 1)
+        return {(position, a): b for position in range(len(node.inputs)) for a, b in zip(sources, others, strict=True)}
+
 
 @operator("CONCATENATION")
 class Concatenation(Joining):
+    versions = {INT8: 2, INT16: 3}
+    quantizes_to = BYTES
+    shares_scale = True
     fused_activation_function: Activation = Activation.NONE
 
     def rescales(self, node: Node, part: Tensor) -> bool:
@@ -63,11 +79,17 @@ class Concatenation(Joining):
         parts = [self.requantize(node, part, x) if self.rescales(node, part) else x for part, x in pairs]
         return np.concatenate(parts, self.axis) if parts[0].ndim else np.stack(parts)
 
+    def reordered(self, node: Node, order: Order) -> Reordered | None:
+        return replace(self, axis=order.index(self.axis % len(order))), {}
+
 
 @operator("PACK")
 class Pack(Joining):
     """Stacks inputs of one shape along a new axis."""
 
+    versions = {INT8: 2, INT16: 3}
+    quantizes_to = BYTES
+    shares_scale = True
     values_count: int = 0
 
     def output_shape(self, node: Node) -> Shape:

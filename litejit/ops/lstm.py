@@ -25,6 +25,7 @@ class UnidirectionalSequenceLstm(Operator):
     types = (FLOAT32, INT8)
     arity = (1, INPUTS)
     pure = False
+    versions = {"asymmetric_quantize_inputs": 3}
     fused_activation_function: Activation = Activation.TANH  # of the cell; the integer form always uses tanh
     cell_clip: float = 0.0  # 0 for none, as is `proj_clip`
     proj_clip: float = 0.0
@@ -96,6 +97,11 @@ class UnidirectionalSequenceLstm(Operator):
     def _activate(self, x: np.ndarray) -> np.ndarray:
         activation = self.fused_activation_function
         return np.tanh(x) if activation == Activation.TANH else np.clip(x, *RANGES[activation])
+
+    def version(self, node: Node) -> int:
+        weights = node.optional(2)
+        hybrid = weights and weights.quantization and node.input().dtype == FLOAT32
+        return max(super().version(node), 2 if hybrid else 1)
 
 
 def _clip(x: np.ndarray, limit: float) -> np.ndarray:

@@ -9,9 +9,13 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.ops.activations import Rescaling
-from litejit.ops.base import Arrays, Operator, operator
+from litejit.ops.base import (
+    Arrays,
+    Elementwise,
+    operator,
+)
 from litejit.ops.checks import check_type
-from litejit.ops.dtypes import BOOL, COMPLEX64, FLOAT32, FLOATS, INDICES, INT8, INT16, INT32
+from litejit.ops.dtypes import BOOL, COMPLEX64, FLOAT32, FLOATS, INDICES, INT8, INT16, INT32, UINT8
 from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, Multiplier, rescale, split
 from litejit.ops.lookup import c_function
 from litejit.ops.quantization import centre, dequantize, store, store_rounded
@@ -100,6 +104,7 @@ class Log(Ufunc):
 class Exp(Ufunc):
     types = (*FLOATS, INT8, INT16)
     function = np.exp
+    versions = {INT8: 2, INT16: 2}
 
     def sampled(self, node: Node, x: np.ndarray) -> np.ndarray:
         return c_function("expf")(x)
@@ -108,6 +113,8 @@ class Exp(Ufunc):
 @operator("ABS")
 class Abs(Rescaling):
     types = (*FLOATS, INT8, INT16, INT32)
+    versions = {INT8: 2, UINT8: 2, INT16: 3, INT32: 5}
+    quantizes_to = (INT8,)
 
     def real(self, x: np.ndarray) -> np.ndarray:
         return np.abs(x)
@@ -119,6 +126,7 @@ class Abs(Rescaling):
 @operator("RSQRT")
 class Rsqrt(Unary):
     types = (*FLOATS, INT8, INT16)
+    versions = {INT8: 2}
 
     def multiplier(self, node: Node) -> Multiplier:
         return split(1 / np.float64(np.sqrt(node.input().quant.scale) * node.output.quant.scale))
@@ -142,7 +150,7 @@ class Rsqrt(Unary):
 
 
 @dataclass(frozen=True)
-class ComplexPart(Operator):
+class ComplexPart(Elementwise):
     """A real number from each complex one."""
 
     types = (COMPLEX64,)

@@ -6,9 +6,17 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.graph.limits import MAX_RANK
+from litejit.graph.sizes import first_long_axis
 from litejit.ops import checks
-from litejit.ops.base import Arrays, Operator, operator
-from litejit.ops.dtypes import FLOAT32, FLOAT64, FLOATS, INT8, INT16, INT32, INT64
+from litejit.ops.base import (
+    Arrays,
+    AxisMap,
+    Operator,
+    broadcast_axes,
+    operator,
+    same_axes,
+)
+from litejit.ops.dtypes import FLOAT32, FLOAT64, FLOATS, INT8, INT16, INT32, INT64, QUANTIZED
 from litejit.ops.fixed_point import Multiplier, rescale, rescale_wide, split
 from litejit.ops.hybrid import quantize_rows
 from litejit.ops.quantization import centre, store
@@ -19,6 +27,9 @@ from litejit.ops.weighted import Finish, Weighted
 class FullyConnected(Weighted):
     """Weights are [output channels, depth]; the input is read as rows of that depth."""
 
+    versions = {INT8: 4, INT16: 7, "keep_num_dims": 5, "asymmetric_quantize_inputs": 9}
+    hybrid_versions = (3, 12)
+    quantizes_to = QUANTIZED
     keep_num_dims: bool = False
     asymmetric_quantize_inputs: bool = False
     weights_format: int = 0
@@ -45,6 +56,16 @@ class FullyConnected(Weighted):
     def apply(self, node: Node, x: np.ndarray, weights: np.ndarray, finish: Finish) -> np.ndarray:
         return finish(x @ weights.T, slice(None)).reshape(node.output.shape)
 
+    def axis_map(self, node: Node) -> AxisMap:
+        shape = node.input().shape
+        return same_axes(range(len(shape) - 1)) if self.keep_num_dims else {(0, first_long_axis(shape)): 0}
+
+    def work(self, node: Node) -> int:
+        return node.input().size * self.channels(node)
+
+    def version(self, node: Node) -> int:
+        return max(super().version(node), 6 if len(node.inputs) == 2 else 1)
+
 
 @operator("BATCH_MATMUL")
 class BatchMatmul(Operator):
@@ -52,6 +73,8 @@ class BatchMatmul(Operator):
 
     types = (*FLOATS, INT8, INT16)
     arity = (2, 2)
+    versions = {INT8: 2, INT16: 3, "asymmetric_quantize_inputs": 4}
+    quantizes_to = (INT8,)
     adj_x: bool = False
     adj_y: bool = False
     asymmetric_quantize_inputs: bool = False
@@ -90,3 +113,11 @@ class BatchMatmul(Operator):
         if node.output.dtype == INT32:
             return sums
         return store((rescale_wide if a.dtype == INT16 else rescale)(sums, *self.multiplier(node)), node.output)
+
+    def axis_map(self, node: Node) -> AxisMap:
+        a, b, y = node.input(0).shape, node.input(1).shape, node.output.shape
+        rows = {(0, len(a) - (1 if self.adj_x else 2)): len(y) - 2}
+        return broadcast_axes({0: a[:-2], 1: b[:-2]}, y[:-2]) | rows
+
+    def work(self, node: Node) -> int:
+        return node.output.size * node.input().shape[-2 if self.adj_x else -1]

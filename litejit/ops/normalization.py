@@ -10,7 +10,13 @@ import numpy as np
 from litejit.graph import Node, Quantization, Shape
 from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks, lookup
-from litejit.ops.base import Arrays, Operator, operator
+from litejit.ops.base import (
+    Arrays,
+    AxisMap,
+    OnePass,
+    operator,
+    same_axes,
+)
 from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INT8, INT16, INT64, REALS, UINT8, Types, limits
 from litejit.ops.fixed_point import (
     INT32_MAX,
@@ -28,7 +34,7 @@ from litejit.ops.transcendental import exp_negative, inverse_sqrt, reciprocal
 
 
 @dataclass(frozen=True)
-class Normalization(Operator):
+class Normalization(OnePass):
     """A quantized result has a scale and zero point that the operator fixes."""
 
     def output_types(self, dtype: np.dtype) -> Types:
@@ -49,10 +55,17 @@ class Normalization(Operator):
                 raise ValueError(f"output {y!r} must have scale {fixed.scale} and zero point {fixed.zero_point}")
         return [x.shape]
 
+    def axis_map(self, node: Node) -> AxisMap:
+        return same_axes(range(len(node.output.shape) - 1))
+
 
 @operator("SOFTMAX")
 class Softmax(Normalization):
     types = REALS
+    versions = {INT8: 2, INT16: 3}
+    quantizes_to = BYTES
+    output_range = (0.0, 1.0)
+    decides = True
     beta: float = 1.0
 
     def output_types(self, dtype: np.dtype) -> Types:
@@ -120,6 +133,7 @@ def int16_tables() -> tuple[np.ndarray, np.ndarray]:
 @operator("LOG_SOFTMAX")
 class LogSoftmax(Normalization):
     types = FLOATS
+    versions = {INT8: 2}
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x = arrays[0] - arrays[0].max(-1, keepdims=True)
@@ -129,6 +143,9 @@ class LogSoftmax(Normalization):
 @operator("L2_NORMALIZATION")
 class L2Normalization(Normalization):
     types = (*FLOATS, *BYTES)
+    versions = {INT8: 2}
+    quantizes_to = BYTES
+    output_range = (-1.0, 1.0)
     fused_activation_function: Activation = Activation.NONE
 
     def output_quantization(self, source: np.dtype, result: np.dtype) -> Quantization:

@@ -9,9 +9,17 @@ from enum import IntEnum
 import numpy as np
 
 from litejit.graph import Node, Shape, Tensor, limits
-from litejit.ops.base import Arrays, operator
+from litejit.ops.base import (
+    ABOVE_RANK_4,
+    Arrays,
+    AxisMap,
+    Order,
+    Reordered,
+    operator,
+    same_axes,
+)
 from litejit.ops.checks import check_quantized, check_rank, check_same_type, check_scalar, integers, require
-from litejit.ops.dtypes import QUANTIZED
+from litejit.ops.dtypes import BYTES, INT8, INT16, QUANTIZED
 from litejit.ops.reshaping import Movement
 
 Borders = list[tuple[int, int]]  # before and after, for each axis
@@ -58,12 +66,23 @@ class Bordered(Movement):
     def output_shape(self, node: Node) -> Shape:
         return _padded_shape(node.input().shape, self.paddings(node))
 
+    def axis_map(self, node: Node) -> AxisMap:
+        return same_axes(axis for axis, border in enumerate(self.paddings(node)) if not any(border))
+
+    def reordered(self, node: Node, order: Order) -> Reordered | None:
+        borders = self.paddings(node)
+        return self, {1: tuple(borders[axis] for axis in order)}
+
 
 @operator("PAD")
 class Pad(Bordered):
     """Fills the border with input 2 if there is one, and otherwise with zero."""
 
     arity = (2, 3)
+    versions = {INT8: 2, INT16: 3, ABOVE_RANK_4: 4}
+    quantizes_to = BYTES
+    shares_scale = True
+    homogeneous = True
 
     def fill(self, node: Node) -> float:
         """The stored value of the border. Input 2, if there is one, must be a constant."""
@@ -81,10 +100,13 @@ class Pad(Bordered):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         return _pad(arrays[0], self.paddings(node), self.fill(node) if arrays[2] is None else arrays[2].item())
 
+    def window_along(self, node: Node, axis: int) -> tuple[int, int] | None:
+        return 1, max(self.paddings(node)[axis])
+
 
 @operator("PADV2")
 class PadV2(Pad):
-    pass
+    homogeneous = False  # its border keeps its value
 
 
 class MirrorMode(IntEnum):
@@ -96,6 +118,11 @@ class MirrorMode(IntEnum):
 class MirrorPad(Bordered):
     """REFLECT mirrors about the edge element; SYMMETRIC repeats it."""
 
+    versions = {INT8: 2, INT16: 3}
+    quantizes_to = BYTES
+    shares_scale = True
+    only_copies = True
+    homogeneous = True
     mode: MirrorMode = MirrorMode.REFLECT
 
     def sources(self, node: Node) -> list[np.ndarray]:
@@ -137,10 +164,17 @@ class Blocked(Movement):
         """Takes (batch, rows, block row, columns, block column, channels) to the blocks first."""
         return (2, 4, 0, 1, 3, 5) if len(self.blocks(node)) == 2 else (2, 0, 1, 3)
 
+    def version(self, node: Node) -> int:
+        return 3 if len(node.input().shape) != 4 else super().version(node)
+
 
 @operator("SPACE_TO_BATCH_ND")
 class SpaceToBatchNd(Blocked):
     """Pads, and makes each position in a block an image of its own."""
+
+    versions = {INT8: 2}
+    quantizes_to = BYTES
+    shares_scale = True
 
     def fill(self, node: Node) -> int:
         """The stored value of the border."""
@@ -163,6 +197,10 @@ class SpaceToBatchNd(Blocked):
 @operator("BATCH_TO_SPACE_ND")
 class BatchToSpaceNd(Blocked):
     """The inverse of SPACE_TO_BATCH_ND."""
+
+    versions = {INT8: 2}
+    quantizes_to = BYTES
+    shares_scale = True
 
     def uncropped_shape(self, node: Node) -> Shape:
         blocks = self.blocks(node)

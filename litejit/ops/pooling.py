@@ -7,9 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit.graph import Node, Shape
-from litejit.ops.base import Arrays, operator
+from litejit.ops.base import (
+    NUMPY_CALL,
+    Arrays,
+    AxisMap,
+    operator,
+    same_axes,
+)
 from litejit.ops.checks import check_filled, check_like_type, check_quantized, check_rank
-from litejit.ops.dtypes import FLOAT32, REALS, limits
+from litejit.ops.dtypes import BYTES, FLOAT32, INT8, INT16, REALS, limits
 from litejit.ops.fixed_point import rounding_divide
 from litejit.ops.fused import Fused
 from litejit.ops.windows import Padding, Window
@@ -56,10 +62,26 @@ class Pool(Fused):
             x = y.swapaxes(1, 2)
         return x
 
+    def axis_map(self, node: Node) -> AxisMap:
+        return same_axes([0, 3])
+
+    def window_along(self, node: Node, axis: int) -> tuple[int, int] | None:
+        return self.windows(node)[axis - 1].reach(self.padding) if axis in (1, 2) else None
+
+    def work(self, node: Node) -> int:
+        return (node.input().size + NUMPY_CALL) * sum(
+            min(window.kernel, window.output) for window in self.windows(node)
+        )
+
 
 @operator("MAX_POOL_2D")
 class MaxPool2D(Pool):
     """As in the reference, NaN is passed over."""
+
+    versions = {INT8: 2, INT16: 3}
+    quantizes_to = BYTES
+    shares_scale = True
+    homogeneous = True
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x = arrays[0]
@@ -69,6 +91,11 @@ class MaxPool2D(Pool):
 
 @operator("AVERAGE_POOL_2D")
 class AveragePool2D(Pool):
+    versions = {INT8: 2, INT16: 3}
+    quantizes_to = BYTES
+    shares_scale = True
+    homogeneous = True
+
     def counts(self, node: Node) -> np.ndarray:
         """How many positions of each window are inside the image, as [output rows, output columns]."""
         return np.outer(*(window.counts() for window in self.windows(node)))

@@ -13,15 +13,26 @@ import numpy as np
 from litejit.graph import Node, Shape
 from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks
-from litejit.ops.base import Arrays, Operator, Runner, operator
+from litejit.ops.base import (
+    NUMPY_CALL,
+    Arrays,
+    AxisMap,
+    OnePass,
+    Order,
+    Reordered,
+    Runner,
+    axes_besides,
+    operator,
+    same_axes,
+)
 from litejit.ops.checks import axis_of, integers, positive_axis
-from litejit.ops.dtypes import BOOL, FLOATS, INDICES, INT8, INT16, INT32, NUMBERS, QUANTIZED, limits
+from litejit.ops.dtypes import BOOL, BYTES, FLOATS, INDICES, INT8, INT16, INT32, NUMBERS, QUANTIZED, limits
 from litejit.ops.fixed_point import Multiplier, rescale, rescale_wide, saturate, split, truncating_divide
 from litejit.ops.quantization import centre, store
 
 
 @dataclass(frozen=True)
-class Reduction(Operator):
+class Reduction(OnePass):
     """Folds input 0 over the axes that input 1 lists."""
 
     types = NUMBERS
@@ -48,10 +59,22 @@ class Reduction(Operator):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         return self.function.reduce(arrays[0], self.axes(node), keepdims=self.keep_dims)
 
+    def axis_map(self, node: Node) -> AxisMap:
+        return axes_besides(node, self.axes(node))
+
+    def reordered(self, node: Node, order: Order) -> Reordered | None:
+        if (
+            not self.keep_dims or node.output.dtype not in FLOATS
+        ):  # how a quantized result rounds may depend on its axes
+            return None
+        return self, {1: tuple(map(order.index, self.axes(node)))}
+
 
 @operator("SUM")
 class Sum(Reduction):
     function = np.add
+    versions = {INT8: 2}
+    quantizes_to = (INT8,)
 
     def multiplier(self, node: Node) -> Multiplier:
         """From the sum of the inputs less their zero point to steps of the output."""
@@ -75,6 +98,10 @@ class Sum(Reduction):
 
 @operator("MEAN")
 class Mean(Sum):
+    versions = {INT8: 2, INT16: 3}
+    quantizes_to = QUANTIZED
+    homogeneous = True
+
     def multiplier(self, node: Node) -> Multiplier:
         """The division by the count is folded in, and truncates."""
         (mantissa, exponent), count = super().multiplier(node), max(self.count(node), 1)
@@ -94,6 +121,7 @@ class ReduceProd(Reduction):
 
     types = (*FLOATS, INT8, INT16, *INDICES)
     function = np.multiply
+    versions = {INT8: 2}
 
     def multiplier(self, node: Node) -> Multiplier:
         return split(float(node.input().quant.scale) / float(node.output.quant.scale) ** (1 / self.count(node)))
@@ -114,6 +142,9 @@ class ReduceProd(Reduction):
         product = reduce(lambda so_far, factor: saturate(rescale_wide(so_far * factor, *multiplier)), x)
         return store(rescale_wide(product, *multiplier), node.output).reshape(node.output.shape)
 
+    def work(self, node: Node) -> int:
+        return super().work(node) + (self.count(node) * NUMPY_CALL if node.input().dtype in QUANTIZED else 0)
+
 
 @dataclass(frozen=True)
 class Extreme(Reduction):
@@ -129,11 +160,17 @@ class Extreme(Reduction):
 @operator("REDUCE_MAX")
 class ReduceMax(Extreme):
     function = np.fmax
+    versions = {INT8: 2, INT16: 3}
+    quantizes_to = BYTES
+    shares_scale = True
 
 
 @operator("REDUCE_MIN")
 class ReduceMin(Extreme):
     function = np.fmin
+    versions = {INT8: 2, INT16: 3}
+    quantizes_to = BYTES
+    shares_scale = True
 
 
 @operator("REDUCE_ANY")
@@ -149,7 +186,7 @@ class ReduceAll(Reduction):
 
 
 @dataclass(frozen=True)
-class AlongAxis(Operator):
+class AlongAxis(OnePass):
     """Works along the one axis that input 1 names."""
 
     arity = (2, 2)
@@ -157,6 +194,9 @@ class AlongAxis(Operator):
 
     def axis(self, node: Node) -> int:
         return axis_of(node.input(1), len(node.input().shape))
+
+    def axis_map(self, node: Node) -> AxisMap:
+        return axes_besides(node, [self.axis(node)])
 
 
 @dataclass(frozen=True)
@@ -180,12 +220,17 @@ class ArgExtreme(AlongAxis):
 
 @operator("ARG_MAX")
 class ArgMax(ArgExtreme):
+    versions = {INT8: 2}
+    quantizes_to = BYTES
+
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         return self.candidates(node, arrays[0], -np.inf).argmax(-1)
 
 
 @operator("ARG_MIN")
 class ArgMin(ArgExtreme):
+    versions = {INT8: 2}
+
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         return self.candidates(node, arrays[0], np.inf).argmin(-1)
 
@@ -210,12 +255,14 @@ class Cumsum(AlongAxis):
 
 
 @operator("TOPK_V2")
-class TopkV2(Operator):
+class TopkV2(OnePass):
     """The k greatest values along the last axis, in falling order, and their indices. Ties go to the lower index."""
 
     types = NUMBERS
     arity = (2, 2)
     parameters = (1,)
+    versions = {INT8: 2}
+    decides = True
 
     def shapes(self, node: Node) -> list[Shape]:
         x, (count,) = node.input(), integers(node.input(1), 1)
@@ -229,3 +276,6 @@ class TopkV2(Operator):
         x = arrays[0]
         indices = np.argsort(-x if x.dtype in FLOATS else ~x, kind="stable")[..., : node.output.shape[-1]]
         return [np.take_along_axis(x, indices, -1), indices]
+
+    def axis_map(self, node: Node) -> AxisMap:
+        return same_axes(range(len(node.output.shape) - 1))

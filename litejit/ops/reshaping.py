@@ -9,12 +9,22 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.graph.limits import MAX_RANK
-from litejit.ops.base import Arrays, Operator, operator
+from litejit.ops.base import (
+    ABOVE_RANK_4,
+    Arrays,
+    AxisMap,
+    OnePass,
+    axes_besides,
+    broadcast_axes,
+    operator,
+    same_axes,
+)
 from litejit.ops.checks import axis_of, broadcast, check_rank, check_same_type, integers, positive_axis, require
+from litejit.ops.dtypes import BOOL, BYTES, INT8, INT16
 
 
 @dataclass(frozen=True)
-class Movement(Operator):
+class Movement(OnePass):
     """Copies stored values from place to place, and never rescales."""
 
     def output_shape(self, node: Node) -> Shape:
@@ -29,8 +39,19 @@ class Movement(Operator):
 class Reshaping(Movement):
     """The output has the same bytes as input 0."""
 
+    only_copies = True
+    homogeneous = True
+
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         return arrays[0].reshape(node.output.shape)
+
+    def axis_map(self, node: Node) -> AxisMap:
+        """Two axes are cut alike if the same number of elements spans the axes before each."""
+        before, after = (
+            {math.prod(shape[:axis]): axis for axis, size in enumerate(shape) if size > 1}
+            for shape in (node.input().shape, node.output.shape)
+        )
+        return {(0, axis): after[outer] for outer, axis in before.items() if outer in after}
 
 
 @operator("RESHAPE")
@@ -39,6 +60,9 @@ class Reshape(Reshaping):
 
     arity = (1, 2)
     parameters = (1,)
+    quantizes_to = BYTES
+    shares_scale = True
+    shape_inputs = (1,)
     new_shape: tuple[int, ...] = ()
 
     def output_shape(self, node: Node) -> Shape:
@@ -56,6 +80,8 @@ class Reshape(Reshaping):
 
 @operator("SQUEEZE")
 class Squeeze(Reshaping):
+    quantizes_to = BYTES
+    shares_scale = True
     squeeze_dims: tuple[int, ...] = ()
 
     def output_shape(self, node: Node) -> Shape:
@@ -70,6 +96,8 @@ class Squeeze(Reshaping):
 class ExpandDims(Reshaping):
     arity = (2, 2)
     parameters = (1,)
+    quantizes_to = BYTES
+    shares_scale = True
 
     def output_shape(self, node: Node) -> Shape:
         shape = node.input().shape
@@ -89,6 +117,8 @@ class Densify(Reshaping):
 class Permuting(Movement):
     """The output is the input viewed in some shape, with the axes of that view reordered."""
 
+    only_copies = True
+
     def view(self, node: Node) -> tuple[Shape, tuple[int, ...]]:
         """The shape in which to view the input, and the order of those axes in the output."""
         raise NotImplementedError
@@ -102,6 +132,9 @@ class Permuting(Movement):
 class Transpose(Permuting):
     arity = (2, 2)
     parameters = (1,)
+    versions = {INT8: 2, BOOL: 3, INT16: 5, ABOVE_RANK_4: 4}
+    quantizes_to = BYTES
+    shares_scale = True
 
     def permutation(self, node: Node) -> tuple[int, ...]:
         """Axis i of the output is axis permutation[i] of the input."""
@@ -116,9 +149,15 @@ class Transpose(Permuting):
     def output_shape(self, node: Node) -> Shape:
         return tuple(node.input().shape[axis] for axis in self.permutation(node))
 
+    def axis_map(self, node: Node) -> AxisMap:
+        return {(0, source): axis for axis, source in enumerate(self.permutation(node))}
+
 
 @operator("SPACE_TO_DEPTH")
 class SpaceToDepth(Permuting):
+    versions = {INT8: 2}
+    quantizes_to = BYTES
+    shares_scale = True
     block_size: int = 1
 
     def view(self, node: Node) -> tuple[Shape, tuple[int, ...]]:
@@ -131,9 +170,15 @@ class SpaceToDepth(Permuting):
         require(block > 0 and height % block == width % block == 0, f"blocks of {block} do not tile {node.input()!r}")
         return batch, height // block, width // block, channels * block**2
 
+    def axis_map(self, node: Node) -> AxisMap:
+        return same_axes([0])
+
 
 @operator("DEPTH_TO_SPACE")
 class DepthToSpace(Permuting):
+    versions = {INT8: 2}
+    quantizes_to = BYTES
+    shares_scale = True
     block_size: int = 1
 
     def view(self, node: Node) -> tuple[Shape, tuple[int, ...]]:
@@ -146,11 +191,15 @@ class DepthToSpace(Permuting):
         require(block > 0 and channels % block**2 == 0, f"{channels} channels do not fill blocks of {block}")
         return batch, height * block, width * block, channels // block**2
 
+    def axis_map(self, node: Node) -> AxisMap:
+        return same_axes([0])
+
 
 @operator("REVERSE_V2")
 class ReverseV2(Movement):
     arity = (2, 2)
     parameters = (1,)
+    only_copies = True
 
     def axes(self, node: Node) -> tuple[int, ...]:
         return tuple({positive_axis(axis, len(node.input().shape)) for axis in integers(node.input(1))})
@@ -162,11 +211,18 @@ class ReverseV2(Movement):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         return np.flip(arrays[0], self.axes(node))
 
+    def axis_map(self, node: Node) -> AxisMap:
+        return axes_besides(node, self.axes(node))
+
 
 @operator("TILE")
 class Tile(Movement):
     arity = (2, 2)
     parameters = (1,)
+    versions = {INT8: 3}
+    quantizes_to = BYTES
+    shares_scale = True
+    only_copies = True
 
     def output_shape(self, node: Node) -> Shape:
         shape = node.input().shape
@@ -175,11 +231,17 @@ class Tile(Movement):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         return np.tile(arrays[0], integers(node.input(1))) if arrays[0].size else np.empty(node.output.shape)
 
+    def axis_map(self, node: Node) -> AxisMap:
+        return same_axes(axis for axis, count in enumerate(integers(node.input(1))) if count == 1)
+
 
 @operator("BROADCAST_TO")
 class BroadcastTo(Movement):
     arity = (2, 2)
     parameters = (1,)
+    versions = {INT8: 3, INT16: 3}
+    shape_inputs = (1,)
+    only_copies = True
 
     def output_shape(self, node: Node) -> Shape:
         shape = tuple(integers(node.input(1)))
@@ -188,3 +250,9 @@ class BroadcastTo(Movement):
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         return np.broadcast_to(arrays[0], node.output.shape)
+
+    def axis_map(self, node: Node) -> AxisMap:
+        return broadcast_axes({0: node.input().shape}, node.output.shape)
+
+    def version(self, node: Node) -> int:
+        return max(super().version(node), 2)  # version 1 was withdrawn

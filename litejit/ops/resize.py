@@ -8,9 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from litejit.graph import Node, Shape
-from litejit.ops.base import BAND, Arrays, operator
+from litejit.ops.base import (
+    BAND,
+    Arrays,
+    AxisMap,
+    operator,
+    same_axes,
+)
 from litejit.ops.checks import check_filled, check_rank, integers, require
-from litejit.ops.dtypes import FLOAT32, INT8, INT16, INT64, REALS, UINT8
+from litejit.ops.dtypes import BYTES, FLOAT32, INT8, INT16, INT64, REALS, UINT8
 from litejit.ops.fixed_point import round_away, rounding_shift
 from litejit.ops.reshaping import Movement
 
@@ -22,6 +28,8 @@ class Resize(Movement):
     types = REALS
     arity = (2, 2)
     parameters = (1,)
+    shape_inputs = (1,)
+    homogeneous = True
     align_corners: bool = False
     half_pixel_centers: bool = False
 
@@ -43,6 +51,9 @@ class Resize(Movement):
         indices = np.arange(node.output.shape[axis], dtype=FLOAT32) + np.float32(self.half_pixel_centers / 2)
         return indices * (np.float32(size) / np.float32(output))
 
+    def axis_map(self, node: Node) -> AxisMap:
+        return same_axes([0, 3])
+
 
 class Blend(NamedTuple):
     """For each output index of one axis: input[lower] * (unit - weight) + input[upper] * weight."""
@@ -55,6 +66,10 @@ class Blend(NamedTuple):
 
 @operator("RESIZE_BILINEAR")
 class ResizeBilinear(Resize):
+    versions = {INT8: 2, "half_pixel_centers": 3}
+    quantizes_to = BYTES
+    shares_scale = True
+
     def blends(self, node: Node) -> tuple[Blend, Blend]:
         """For the rows and for the columns."""
         return self._blend(node, 1), self._blend(node, 2)
@@ -87,6 +102,11 @@ class ResizeBilinear(Resize):
 
 @operator("RESIZE_NEAREST_NEIGHBOR")
 class ResizeNearestNeighbor(Resize):
+    versions = {INT8: 2, INT16: 4, "half_pixel_centers": 3, "align_corners": 3}
+    quantizes_to = BYTES
+    shares_scale = True
+    only_copies = True
+
     def sources(self, node: Node) -> list[np.ndarray]:
         """For the rows and for the columns, the input index of each output index."""
         nearest = round_away if self.align_corners else np.floor

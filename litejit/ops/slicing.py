@@ -10,14 +10,25 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.graph.sizes import with_size
-from litejit.ops.base import Arrays, Operator, Runner, operator
+from litejit.ops.base import (
+    ABOVE_RANK_4,
+    Arrays,
+    AxisMap,
+    OnePass,
+    Runner,
+    axes_besides,
+    operator,
+)
 from litejit.ops.checks import axis_of, check_same_type, integers, positive_axis, require
+from litejit.ops.dtypes import BOOL, BYTES, INT8, INT16, INT32, UINT8
 from litejit.ops.reshaping import Movement
 
 
 @dataclass(frozen=True)
 class Slicing(Movement):
     """Takes evenly spaced indices from each axis."""
+
+    only_copies = True
 
     def ranges(self, node: Node) -> list[range]:
         """The indices taken, for each axis of the input."""
@@ -27,6 +38,13 @@ class Slicing(Movement):
         index = [slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in self.ranges(node)]
         return arrays[0][tuple(index)].reshape(node.output.shape)
 
+    def axis_map(self, node: Node) -> AxisMap:
+        """Axes of size 1 may come and go, but the longer ones keep their order."""
+        long = [(axis, taken) for axis, taken in enumerate(self.ranges(node)) if len(taken) != 1]
+        places = [axis for axis, size in enumerate(node.output.shape) if size != 1]
+        pairs = zip(long, places, strict=True)
+        return {(0, axis): place for (axis, taken), place in pairs if taken == range(node.input().shape[axis])}
+
 
 @operator("SLICE")
 class Slice(Slicing):
@@ -34,6 +52,10 @@ class Slice(Slicing):
 
     arity = (3, 3)
     parameters = (1, 2)
+    versions = {INT8: 2, INT16: 4, ABOVE_RANK_4: 5}
+    quantizes_to = BYTES
+    shares_scale = True
+    shape_inputs = (2,)
 
     def ranges(self, node: Node) -> list[range]:
         shape, ranges = node.input().shape, []
@@ -54,6 +76,9 @@ class StridedSlice(Slicing):
 
     arity = (4, 4)
     parameters = (1, 2, 3)
+    versions = {INT8: 2, BOOL: 3, "ellipsis_mask": 6, "new_axis_mask": 6, "offset": 8, ABOVE_RANK_4: 4}
+    quantizes_to = BYTES
+    shares_scale = True
     begin_mask: int = 0
     end_mask: int = 0
     ellipsis_mask: int = 0
@@ -100,8 +125,10 @@ class StridedSlice(Slicing):
 
 
 @dataclass(frozen=True)
-class Splitting(Operator):
+class Splitting(OnePass):
     """Cuts a tensor along one axis into consecutive parts, one for each output."""
+
+    only_copies = True
 
     def cut(self, node: Node) -> tuple[int, list[int]]:
         """The axis, and the size of each part along it."""
@@ -118,6 +145,9 @@ class Splitting(Operator):
         parts = np.split(arrays[self.data_input], list(accumulate(sizes[:-1])), axis)
         return [part.reshape(tensor.shape) for part, tensor in zip(parts, node.outputs, strict=True)]
 
+    def axis_map(self, node: Node) -> AxisMap:
+        return axes_besides(node, [self.cut(node)[0]], self.data_input)
+
 
 @operator("SPLIT")
 class Split(Splitting):
@@ -126,6 +156,9 @@ class Split(Splitting):
     arity = (2, 2)
     data_input = 1
     parameters = (0,)
+    versions = {INT8: 2, INT32: 3, INT16: 4}
+    quantizes_to = BYTES
+    shares_scale = True
     num_splits: int = 1
 
     def cut(self, node: Node) -> tuple[int, list[int]]:
@@ -141,6 +174,9 @@ class SplitV(Splitting):
 
     arity = (3, 3)
     parameters = (1, 2)
+    versions = {INT8: 2, INT16: 3}
+    quantizes_to = BYTES
+    shares_scale = True
     num_splits: int = 1
 
     def cut(self, node: Node) -> tuple[int, list[int]]:
@@ -155,6 +191,9 @@ class SplitV(Splitting):
 class Unpack(Splitting):
     """One output for each index of the axis, without that axis."""
 
+    versions = {INT8: 2, UINT8: 2, BOOL: 3, INT16: 4}
+    quantizes_to = BYTES
+    shares_scale = True
     num: int = 1
     axis: int = 0
 

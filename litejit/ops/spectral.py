@@ -6,7 +6,14 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.graph.limits import MAX_RANK
-from litejit.ops.base import Arrays, Operator, operator
+from litejit.ops.base import (
+    Arrays,
+    AxisMap,
+    Operator,
+    elements,
+    operator,
+    same_axes,
+)
 from litejit.ops.checks import check_filled, check_rank, check_type, integers, require
 from litejit.ops.dtypes import COMPLEX64, FLOAT32, FLOAT64
 
@@ -31,3 +38,9 @@ class Rfft2D(Operator):
         height, width = integers(node.input(1))
         rows = np.fft.rfft(arrays[0][..., :height, :].astype(FLOAT64), width)
         return rows if height == 1 else np.fft.fft(rows, height, -2)
+
+    def axis_map(self, node: Node) -> AxisMap:
+        return same_axes(range(len(node.output.shape) - 2))
+
+    def work(self, node: Node) -> int:
+        return 32 * elements((node.input(), node.output))

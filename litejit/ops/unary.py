@@ -9,14 +9,17 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.ops import lookup
-from litejit.ops.base import Arrays, Operator
+from litejit.ops.base import (
+    Arrays,
+    Elementwise,
+)
 from litejit.ops.checks import check_like_type, check_quantized
 from litejit.ops.dtypes import BYTES, FLOATS, INT16, QUANTIZED, UINT8
 from litejit.ops.quantization import centre, dequantize, store_rounded
 
 
 @dataclass(frozen=True)
-class Unary(Operator):
+class Unary(Elementwise):
     """y = f(x) for each element. `compute` takes an array of any shape."""
 
     types = FLOATS

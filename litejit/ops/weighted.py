@@ -10,7 +10,9 @@ import numpy as np
 
 from litejit.graph import Node, Shape, Tensor
 from litejit.ops import checks
-from litejit.ops.base import Arrays
+from litejit.ops.base import (
+    Arrays,
+)
 from litejit.ops.dtypes import BYTES, FLOAT32, FLOAT64, FLOATS, INDICES, INT8, INT16, INT32, INT64, REALS, UINT8
 from litejit.ops.fixed_point import MAX_EXPONENT, Multiplier, check_multiplier, rescale, rescale_wide, split
 from litejit.ops.fused import Fused
@@ -28,6 +30,7 @@ class Weighted(Fused):
     arity = (2, 3)
     bias_input: ClassVar[int] = 2
     channel_axis: ClassVar[int] = 0  # of the weights
+    hybrid_versions: ClassVar[tuple[int, int]] = (1, 1)  # for a float input, with one weight scale and with several
 
     def output_shape(self, node: Node) -> Shape:
         raise NotImplementedError
@@ -126,3 +129,7 @@ class Weighted(Fused):
         depth = node.input(1).size // self.channels(node)
         small = node.input(self.data_input).dtype != INT16 and depth * 255 * 255 <= 2**24
         return FLOAT32 if small else FLOAT64
+
+    def version(self, node: Node) -> int:
+        quant = node.input(1).quantization if node.input(self.data_input).dtype == FLOAT32 else None
+        return max(super().version(node), self.hybrid_versions[quant.per_channel] if quant else 1)

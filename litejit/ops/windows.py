@@ -83,3 +83,7 @@ class Window(NamedTuple):
             if start < stop:
                 last = (stop - 1) * self.stride + offset
                 yield tap, slice(start, stop), slice(start * self.stride + offset, last + 1, self.stride)
+
+    def reach(self, padding: Padding) -> tuple[int, int]:
+        """The stride, and the most padding that an input of any size gets at either end."""
+        return self.stride, self.span // 2 if padding == Padding.SAME else 0

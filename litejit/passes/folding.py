@@ -10,11 +10,6 @@ from litejit import ops
 from litejit.graph import Graph, Node, Tensor
 from litejit.graph.memo import remember
 
-_ACTIVATIONS = {
-    ops.Relu: ops.Activation.RELU,
-    ops.Relu6: ops.Activation.RELU6,
-    ops.ReluN1To1: ops.Activation.RELU_N1_TO_1,
-}
 _LARGEST_FACTOR = 2.0**40  # and its inverse the least, so that weights neither overflow nor vanish
 _LONGEST_RUN = 16  # of nodes folded into one
 
@@ -24,7 +19,7 @@ def fold_into_producers(graph: Graph) -> Graph:
     for node in graph.nodes:
         if node in folded:
             continue
-        if isinstance(node.op, ops.Weighted | ops.MaxPool2D | ops.AveragePool2D) and node.output.dtype == np.float32:
+        if isinstance(node.op, ops.Weighted | ops.Pool) and node.output.dtype == np.float32:
             fold = _Fold(node)
             while fold.result not in results and len(readers := graph.consumers[fold.result]) == 1:
                 if not fold.take(readers[0]):
@@ -51,9 +46,9 @@ class _Fold:
             return False
         if [(tensor.dtype, tensor.shape) for tensor in node.outputs] != [(self.result.dtype, self.result.shape)]:
             return False
-        if type(node.op) in _ACTIVATIONS:
-            self._activation = _ACTIVATIONS[type(node.op)]
-        elif isinstance(node.op, ops.Add | ops.Sub | ops.Mul | ops.Div) and self._take_line(node):
+        if isinstance(node.op, ops.Clamp) and (fused := node.op.as_fused()):
+            self._activation = fused
+        elif isinstance(node.op, ops.Arithmetic) and self._take_affine(node):
             self._activation = node.op.fused_activation_function
         else:
             return False
@@ -61,21 +56,18 @@ class _Fold:
         self.result = node.output
         return True
 
-    def _take_line(self, node: Node) -> bool:
-        producer, first = self._producer, node.input(0) is self.result
-        other = node.input(1 if first else 0)
+    def _take_affine(self, node: Node[ops.Arithmetic]) -> bool:
+        producer, position = self._producer, node.inputs.index(self.result)
+        other = node.input(1 - position)
         if not isinstance(producer.op, ops.Weighted) or producer.op.hybrid(producer) or len(producer.operands) > 1:
             return False
-        if not other.constant or other.size != (other.shape or (1,))[-1] or (type(node.op) is ops.Div and not first):
+        if not other.constant or other.size != (other.shape or (1,))[-1]:
             return False
-        factor, offset, c = self._factor, self._offset, other.value.astype(np.float64).ravel()
         with np.errstate(all="ignore"):
-            if isinstance(node.op, ops.Mul | ops.Div):
-                factor, offset = (node.op.real(part, c) for part in (factor, offset))
-            elif isinstance(node.op, ops.Sub):
-                factor, offset = (factor, offset - c) if first else (-factor, c - offset)
-            else:
-                offset = offset + c
+            affine = node.op.then(self._factor, self._offset, other.value.astype(np.float64).ravel(), position)
+        if affine is None:
+            return False
+        factor, offset = affine
         moderate = (factor == 0) | ((np.abs(factor) < _LARGEST_FACTOR) & (np.abs(factor) > 1 / _LARGEST_FACTOR))
         if not (moderate.all() and np.isfinite(offset).all()):
             return False

@@ -9,13 +9,11 @@ from litejit.graph import Graph, Node, Tensor, scale_of
 from litejit.graph.memo import remember
 from litejit.passes.padded import with_windows
 
-_CONVOLUTIONS = ops.Conv2D, ops.DepthwiseConv2D
-
 
 def trim_windows(graph: Graph) -> Graph:
     """Taps that only ever meet padding are dropped, as two rows of a 3x3 window are on an image of one row."""
     return replace(
-        graph, nodes=tuple(_trim(node) if isinstance(node.op, _CONVOLUTIONS) else node for node in graph.nodes)
+        graph, nodes=tuple(_trim(node) if isinstance(node.op, ops.Convolution) else node for node in graph.nodes)
     )
 
 
@@ -53,7 +51,7 @@ def fold_padding(graph: Graph) -> Graph:
 
 
 def _convolves(node: Node, image: Tensor) -> bool:
-    return isinstance(node.op, _CONVOLUTIONS) and image not in node.inputs[1:]
+    return isinstance(node.op, ops.Convolution) and image not in node.inputs[1:]
 
 
 def _pads_an_image(node: Node) -> bool:

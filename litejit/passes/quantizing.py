@@ -11,8 +11,6 @@ from dataclasses import replace
 from litejit import ops
 from litejit.graph import Graph, Node, Tensor, is_8_bit
 
-_COPIES = (ops.MirrorPad, ops.ResizeNearestNeighbor, ops.Transpose, ops.DepthToSpace, ops.SpaceToDepth)
-
 
 def quantize_early(graph: Graph) -> Graph:
     results = set(graph.outputs)
@@ -33,6 +31,8 @@ def quantize_early(graph: Graph) -> Graph:
 
 
 def _copier(graph: Graph, tensor: Tensor) -> Node | None:
-    """The node that makes a tensor, if each element is a copy of one of its input's."""
+    """The node that makes a tensor, if it only copies its first input and gives no fewer elements than that has."""
     node = graph.producers.get(tensor)
-    return node if node and isinstance(node.op, _COPIES) and not node.input().variable else None
+    if node is None or not node.op.only_copies or len(node.outputs) > 1 or node.operands != [node.input()]:
+        return None
+    return None if node.input().variable or node.input().size > tensor.size else node

@@ -15,13 +15,9 @@ import numpy as np
 from litejit import ops
 from litejit.graph import Graph, Node, Tensor, scale_of
 from litejit.graph.memo import remember
+from litejit.ops.base import Order
 
 Refusal = Callable[[Node], str | None]  # why a back end leaves a node, or None if it claims it
-Order = tuple[int, ...]  # axis i of the result is axis order[i] of the source
-
-_ELEMENTWISE = (ops.Unary, ops.Binary, ops.Cast, ops.AddN)
-_PADS = (ops.Pad, ops.MirrorPad)
-_REDUCTIONS = (ops.Mean, ops.Sum, ops.ReduceMax, ops.ReduceMin)
 
 
 def order_of(node: Node | None) -> Order | None:
@@ -49,11 +45,10 @@ def reorder_regions(graph: Graph, refusal: Refusal) -> list[Node]:
 
 
 def _is_movable(node: Node) -> bool:
-    if isinstance(node.op, _REDUCTIONS):  # how a quantized mean rounds may depend on its axes
-        suits = node.op.keep_dims and node.output.dtype.kind == "f"
-    else:
-        suits = isinstance(node.op, (*_ELEMENTWISE, *_PADS, ops.Concatenation)) or type(node.op) is ops.SelectV2
-    return suits and all(not t.variable and len(t.shape) == len(node.output.shape) for t in node.operands)
+    if len(node.outputs) != 1 or not (rank := len(node.output.shape)):
+        return False
+    alike = all(not tensor.variable and len(tensor.shape) == rank for tensor in node.operands)
+    return alike and node.op.reordered(node, tuple(range(rank))) is not None
 
 
 def _tensors(region: Sequence[Node]) -> list[Tensor]:
@@ -121,15 +116,11 @@ def _reorder(region: Sequence[Node], order: Order) -> dict[Node, list[Node]]:
 
 
 def _in_order(node: Node, order: Order, twins: dict[Tensor, Tensor]) -> Node:
-    op, data = node.op, node.inputs[:1] if isinstance(node.op, _PADS + _REDUCTIONS) else node.inputs
-    inputs = [tensor and (twins.get(tensor) or _constant_in_order(tensor, order)) for tensor in data]
-    if isinstance(op, _PADS):
-        borders = op.paddings(node)
-        inputs += [_integers(tuple(borders[axis] for axis in order)), *node.inputs[2:]]
-    elif isinstance(op, _REDUCTIONS):
-        inputs.append(_integers(tuple(map(order.index, op.axes(node)))))
-    elif isinstance(op, ops.Concatenation):
-        op = replace(op, axis=order.index(op.axis % len(order)))
+    op, parameters = node.op.reordered(node, order)
+    inputs = [
+        _integers(parameters[at]) if at in parameters else x and (twins.get(x) or _constant_in_order(x, order))
+        for at, x in enumerate(node.inputs)
+    ]
     return replace(node, op=op, inputs=tuple(inputs), outputs=(twins[node.output],))
 
 

@@ -26,9 +26,6 @@ _MOST_SAMPLED = 32
 _SAMPLE_BYTES = 2**28  # of the largest tensor, over the sample
 _GRADIENTS = 8
 
-# These choose among scores or turn them into shares, which hides how noisy the scores are.
-_DECIDING = frozenset({"SOFTMAX", "TOPK_V2", "TFLite_Detection_PostProcess"})
-
 
 def quietly(_stage: str, _done: int, _total: int | None) -> None:
     """The `Progress` that shows nothing."""
@@ -114,7 +111,7 @@ def _results(graph: Graph, output: Tensor) -> Iterator[Tensor]:
     pending, met = [output], {output}
     for tensor in pending:
         node = graph.producers.get(tensor)
-        if node and (tensor.dtype != FLOAT32 or node.op.name in _DECIDING):
+        if node and (tensor.dtype != FLOAT32 or node.op.decides):
             pending += [x for x in node.operands if x not in met]
             met.update(node.operands)
         elif tensor.dtype == FLOAT32 and tensor.size and (node or tensor in graph.inputs):

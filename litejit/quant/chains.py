@@ -11,14 +11,6 @@ from litejit.quant.histogram import channels
 from litejit.quant.layers import Layer
 from litejit.quant.rules import reals
 
-# f(g * x) = g * f(x) for these, with a positive g for each channel, as long as the channels stay in place.
-_TRANSPARENT = frozenset(
-    {
-        *("RELU", "LEAKY_RELU", "PRELU", "PAD", "MIRROR_PAD", "RESHAPE", "SQUEEZE", "EXPAND_DIMS"),
-        *("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "MEAN"),
-    }
-)
-
 
 @dataclass
 class Chain:
@@ -93,7 +85,7 @@ def _linked(node: Node, side: Callable[..., Tensor]) -> list[Tensor]:
         operands = [side(reals(node.inputs), key=lambda tensor: tensor.size)]
     elif isinstance(node.op, ops.Add | ops.Sub):
         operands = reals(node.inputs)
-    elif node.op.name in _TRANSPARENT and _keeps_channels(node):
+    elif node.op.homogeneous and _keeps_channels(node):
         operands = [node.input()]
     else:
         return []

@@ -77,14 +77,14 @@ class _Converter:
     def node(self, node: Node) -> Node:
         dtype = self.dtypes.get(node, FLOAT32)
         quantization = None
-        if dtype != FLOAT32 and node.op.name in rules.WEIGHTED:
+        if dtype != FLOAT32 and isinstance(node.op, ops.Weighted):
             layer = Layer.of(node)
             x = self.view(layer.source, dtype)
             inputs = self.rounding(layer, x, Graph(tuple(self.nodes), self.inputs, (x,))).inputs
         elif isinstance(node.op, ops.ShapeOf | ops.Rank):
             inputs = (self.made(node.input()),)
         else:
-            if dtype != FLOAT32 and node.op.name in rules.SHARING:
+            if dtype != FLOAT32 and node.op.shares_scale:
                 quantization = self.common_quantization(node, dtype)
             inputs = tuple(tensor and self.view(tensor, dtype, quantization) for tensor in node.inputs)
         if dtype != FLOAT32 and quantization is None and rules.reals(node.outputs):
@@ -101,10 +101,10 @@ class _Converter:
         return covering(self.ranges[node.output], dtype)
 
     def result_quantization(self, node: Node, dtype: np.dtype) -> Quantization:
-        if node.op.name in rules.FIXED:
+        if node.op.output_range:
             return rules.fixed_quantization(node, dtype)
         scales = [float(tensor.quant.scales.max()) for tensor in node.inputs if tensor and tensor.quantization]
-        products = node.op.name in {*rules.WEIGHTED, "MUL", "BATCH_MATMUL"}
+        products = isinstance(node.op, ops.Weighted | ops.Mul | ops.BatchMatmul)
         step = scales[0] * scales[1] if products else max(scales)
         return covering(self.ranges[node.output], dtype, step * _FINEST)
 

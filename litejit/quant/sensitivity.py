@@ -17,7 +17,6 @@ from litejit.quant.rules import reals
 from litejit.quant.running import Values
 
 _FEW_POSITIONS = 300
-_REARRANGING = frozenset({"PAD", "MIRROR_PAD", "TRANSPOSE", "CONCATENATION", "PACK", "SLICE", "STRIDED_SLICE"})
 
 
 def sensitivities(
@@ -95,7 +94,7 @@ def _backward(node: Node, gradient: np.ndarray, values: Values) -> Iterator[tupl
             yield x, gradient * values.get(other, other.data)
     elif isinstance(node.op, ops.Sub):
         yield from ((node.input(0), gradient), (node.input(1), -gradient))
-    elif node.op.name in _REARRANGING:
+    elif isinstance(node.op, ops.Bordered | ops.Transpose | ops.Joining | ops.Slicing):
         yield from _traced_back(node, gradient, values)
     elif isinstance(node.op, ops.Reduction) and node.input(1).constant:
         axes, shape = node.op.axes(node), node.input().shape

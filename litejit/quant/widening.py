@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from litejit.graph import Graph, Node
-from litejit.quant.rules import SHARING
 
 Result = TypeVar("Result")
 
@@ -17,7 +16,7 @@ def widening_order(graph: Graph, noise: Mapping[Node, float]) -> list[Node]:
     for noisy in sorted(noise, key=noise.__getitem__, reverse=True):
         group = [noisy]
         for node in group:
-            if node is noisy or node.op.name in SHARING:
+            if node is noisy or node.op.shares_scale:
                 readers = dict.fromkeys(reader for y in node.outputs for reader in graph.consumers[y])
                 group += [reader for reader in readers if reader in noise and reader not in group]
         order += group

@@ -8,7 +8,6 @@ from numpy.testing import assert_array_equal
 
 from litejit import ops
 from litejit.format import Builder, attachments, options, read, schema, write
-from litejit.format.versions import version
 from litejit.graph import Module, Signature
 from tests import oracle
 from tests.format import seeds
@@ -71,7 +70,7 @@ def test_versions_are_those_of_the_converter(shared):
         content = path.read_bytes()
         model = unpack(content)
         declared = [model.operatorCodes[operator.opcodeIndex].version for operator in model.subgraphs[0].operators]
-        assert [version(node) for node in read(content).main.nodes] == declared
+        assert [node.op.version(node) for node in read(content).main.nodes] == declared
 
 
 def test_a_signature_follows_its_tensors_to_their_new_places():
