@@ -1,5 +1,8 @@
 """What each operator means, once: its options, shapes, integer parameters and NumPy reference."""
 
+import importlib
+import pkgutil
+
 from litejit.ops import dtypes, fixed_point
 from litejit.ops.activations import (
     Clamp,
@@ -125,3 +128,7 @@ from litejit.ops.spectral import Rfft2D
 from litejit.ops.unary import Unary
 from litejit.ops.weighted import Weighted
 from litejit.ops.windows import Padding, Window
+
+# An operator joins `OPERATORS` when its module is imported, whether or not it is named above.
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

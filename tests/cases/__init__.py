@@ -5,18 +5,29 @@
         case.check(litejit.load(case.model)(*case.inputs))
 
 Names start with the family and the type, as in "conv/int8/dilated", and `select` picks by pattern.
+
+Each module of this folder may define:
+
+    recipes()       yields a name, a recipe and its arguments for each case
+    not_compiled()  yields the patterns of its cases that the delegate may leave to the references
+    seeds()         yields a name and a .tflite file for each sound model that is no case, for the mutation test
 """
 
+import importlib
+import pkgutil
 from fnmatch import fnmatchcase
 
-from tests.cases import elementwise, movement, reductions, sequences, weighted
 from tests.cases.case import Case
 
-CASES = {
-    name: Case(name, *recipe)
-    for table in (weighted, reductions, elementwise, movement, sequences)
-    for name, *recipe in table.recipes()
-}
+_TABLES = [importlib.import_module(module.name) for module in pkgutil.iter_modules(__path__, f"{__name__}.")]
+
+
+def gather(function):
+    """All that the functions of this name yield, over the modules that have one."""
+    return [item for table in _TABLES for item in getattr(table, function, tuple)()]
+
+
+CASES = {name: Case(name, *recipe) for name, *recipe in gather("recipes")}
 
 
 def select(*patterns):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests import oracle
-from tests.cases import CASES, select
+from tests.cases import CASES, gather, select
 from tests.cases.case import TOLERANCE
 from tests.delegate import harness
 
@@ -13,6 +13,7 @@ MAY_BE_LEFT = select(
     *("transpose_conv/hybrid/*", "batch_matmul/hybrid/*", "lstm/*norm*", "lstm/*/everything", "select/*", "rfft2d/*"),
     *("atan2/*", "cumsum/*", "dynamic_update_slice/*", "embedding_lookup/*", "floor_*", "one_hot/*"),
     "reduce_prod/int8/*",
+    *gather("not_compiled"),
 )
 CLAIMED = {name: case for name, case in CASES.items() if name not in MAY_BE_LEFT or not harness.refusals(case.graph)}
 

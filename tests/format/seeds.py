@@ -9,7 +9,7 @@ import numpy as np
 from litejit import ops
 from litejit.format import Builder, write
 from litejit.graph import RESOURCE, Module, Signature, Tensor
-from tests.cases import CASES
+from tests.cases import CASES, gather
 from tests.format import editing
 from tools.harness.layers import RELU6, Layers
 
@@ -21,7 +21,7 @@ def one_node_models():
     smallest = {}
     for case in sorted(CASES.values(), key=lambda case: -sum(tensor.nbytes for tensor in case.graph.tensors)):
         node = case.graph.nodes[-1]
-        smallest[f"{node.op.name}_{node.input(node.op.data_input).dtype}"] = case
+        smallest[f"{node.op.name}_{(node.optional(node.op.data_input) or node.output).dtype}"] = case
     return {name: case.model for name, case in sorted(smallest.items()) if len(case.model) <= LONGEST}
 
 
@@ -29,6 +29,7 @@ def one_node_models():
 def models():
     """Files by name."""
     files = one_node_models() | {f"block_{kind}": _block(kind) for kind in ("fp32", "fp16", "qs8", "qu8")}
+    files |= dict(gather("seeds"))
     files |= {f"weights_{name}": editing.edited(**changes) for name, changes in editing.PACKED_WEIGHTS.items()}
     return files | {make.__name__[1:]: make() for make in (_upsampling, _branches, _variable, _described)}
 
