@@ -30,6 +30,7 @@ class Node(Generic[Op]):
     index: int = -1  # its place among the file's operators
     intermediates: tuple[Tensor, ...] = ()  # hold no data, only the quantization of an operator's inner values
     absorbed: tuple[Node, ...] = ()  # the nodes that a rewrite folded into this one
+    subgraphs: tuple[Graph, ...] = ()  # those that an IF or a WHILE runs, once specialized for its inputs
 
     def input(self, position: int = 0) -> Tensor:
         """An input that must be there."""

@@ -82,6 +82,7 @@ class Operator(Operation):
     arity: ClassVar[tuple[int, int]] = (1, 1)  # the inputs that it needs, and the most that it takes
     parameters: ClassVar[tuple[int, ...]] = ()  # the inputs whose values, not only shapes, `shapes` reads
     pure: ClassVar[bool] = True  # it has no state and no randomness, so equal inputs give equal outputs
+    options_table: ClassVar[str] = ""  # the schema's table of its options, if that is not named after it
 
     shape_inputs: ClassVar[tuple[int, ...]] = ()  # the parameters that decide nothing but the output's shape
     only_copies: ClassVar[bool] = False  # each output element is a copy of an element of the data input
@@ -152,6 +153,10 @@ class Operator(Operation):
     def reordered(self, node: Node, order: Order) -> Reordered | None:
         """The operator that does the same once the output, and each input but its parameters, has this order."""
         return None
+
+    def stateful(self, node: Node) -> bool:
+        """Such nodes keep their order among themselves."""
+        return not self.pure or any(tensor.variable for tensor in node.operands)
 
     def updates(self, node: Node) -> list[Tensor]:
         """The variables that it may write to."""

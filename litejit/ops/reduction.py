@@ -26,7 +26,7 @@ from litejit.ops.base import (
     same_axes,
 )
 from litejit.ops.checks import axis_of, integers, positive_axis
-from litejit.ops.dtypes import BOOL, BYTES, FLOATS, INDICES, INT8, INT16, INT32, NUMBERS, QUANTIZED, limits
+from litejit.ops.dtypes import BOOL, BYTES, FLOATS, INDICES, INT8, INT16, INT32, NUMBERS, QUANTIZED, Types, limits
 from litejit.ops.fixed_point import Multiplier, rescale, rescale_wide, saturate, split, truncating_divide
 from litejit.ops.quantization import centre, store
 
@@ -63,9 +63,7 @@ class Reduction(OnePass):
         return axes_besides(node, self.axes(node))
 
     def reordered(self, node: Node, order: Order) -> Reordered | None:
-        if (
-            not self.keep_dims or node.output.dtype not in FLOATS
-        ):  # how a quantized result rounds may depend on its axes
+        if not self.keep_dims or node.output.dtype not in FLOATS:  # quantized rounding may depend on the axes
             return None
         return self, {1: tuple(map(order.index, self.axes(node)))}
 
@@ -74,7 +72,7 @@ class Reduction(OnePass):
 class Sum(Reduction):
     function = np.add
     versions = {INT8: 2}
-    quantizes_to = (INT8,)
+    quantizes_to: ClassVar[Types] = (INT8,)
 
     def multiplier(self, node: Node) -> Multiplier:
         """From the sum of the inputs less their zero point to steps of the output."""

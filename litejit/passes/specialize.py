@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,6 +18,8 @@ from litejit.ops.custom import resolve
 from litejit.ops.execution import State, run_graph
 from litejit.passes.variables import Variables, find_variables, handles
 
+MODULE_PASSES: tuple[Callable[[Module], Module], ...] = ()  # applied in order, once, before any shape is known
+
 MAX_NESTING = 32
 # Folding may make this many bytes, and this many more for each byte of the file's constants. Past that a node is left
 # to run time, where its memory is planned and reused.
@@ -27,6 +30,7 @@ FOLDING_ALLOWANCE, FOLDING_GROWTH = 2**24, 16
 class _Shared:
     """What every specialization of one module has in common."""
 
+    graphs: tuple[Graph, ...]  # after `MODULE_PASSES`
     variables: Variables
     folded: dict[Node, tuple[Tensor, ...]] = field(default_factory=dict)  # those that no shape bears on
 
@@ -41,9 +45,10 @@ def specialize(module: Module, graph_index: int = 0, input_shapes: Sequence[Shap
     variable is one tensor in all graphs, with the value that CALL_ONCE gives it as its `data`.
     """
     if module not in _SHARED:
-        _check_known(module)
-        _SHARED.setdefault(module, _Shared(_initialized_variables(module)))
-    return _Specializer(module, _SHARED[module]).graph(graph_index, input_shapes)
+        prepared = reduce(lambda so_far, apply: apply(so_far), MODULE_PASSES, module)
+        _check_known(prepared)
+        _SHARED.setdefault(module, _Shared(prepared.graphs, _initialized_variables(prepared)))
+    return _Specializer(_SHARED[module]).graph(graph_index, input_shapes)
 
 
 def _check_known(module: Module) -> None:
@@ -58,7 +63,7 @@ def _check_known(module: Module) -> None:
 
 def _initialized_variables(module: Module) -> Variables:
     variables = find_variables(module)
-    specializer = _Specializer(module, _Shared(variables))
+    specializer = _Specializer(_Shared(module.graphs, variables))
     calls = {node.op: node for graph in module.graphs for node in graph.nodes if isinstance(node.op, CallOnce)}
     state: State = {}
     for op, node in calls.items():
@@ -77,8 +82,8 @@ def _with_data(tensor: Tensor, data: np.ndarray) -> Tensor:
 class _Specializer:
     """One call of `specialize`, with the subgraphs that it reaches."""
 
-    def __init__(self, module: Module, shared: _Shared) -> None:
-        self.module, self.shared = module, shared
+    def __init__(self, shared: _Shared) -> None:
+        self.shared = shared
         self.done: dict[tuple[int, tuple[Shape, ...]], Graph] = {}
         self.open: list[int] = []
         self.from_shapes: set[Tensor] = set()  # constants that hold only for these input shapes
@@ -86,10 +91,10 @@ class _Specializer:
         self.allowance = FOLDING_ALLOWANCE
 
     def graph(self, index: int, input_shapes: Sequence[Shape] | None) -> Graph:
-        require(0 <= index < len(self.module.graphs), f"the model has no graph {index}")
+        require(0 <= index < len(self.shared.graphs), f"the model has no graph {index}")
         require(index not in self.open, f"graph {index} calls itself")
         require(len(self.open) < MAX_NESTING, f"control flow is nested more than {MAX_NESTING} deep")
-        source = self.module.graphs[index]
+        source = self.shared.graphs[index]
         given = [tensor.shape for tensor in source.inputs] if input_shapes is None else input_shapes
         shapes = tuple(tuple(map(int, shape)) for shape in given)
         require(len(shapes) == len(source.inputs), f"graph {index} has {len(source.inputs)} inputs, not {len(shapes)}")
@@ -158,7 +163,9 @@ class _Specializer:
             for pair in zip(ours, theirs, strict=True):
                 check_same_type(*pair)
         used = dict.fromkeys(tensor for graph in graphs for tensor in graph.consumers if is_resource(tensor))
-        return replace(node, inputs=(*node.inputs, *used)), [tensor.shape for tensor in results]
+        return replace(node, inputs=(*node.inputs, *used), subgraphs=tuple(graphs)), [
+            tensor.shape for tensor in results
+        ]
 
     def _fold(self, original: Node, node: Node) -> tuple[Tensor, ...] | None:
         """The node's outputs as constants, if they can be computed now."""
