@@ -3,33 +3,34 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import struct
 import typing
 from enum import Enum
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import flatbuffers
 import numpy as np
+import tflite
 from flatbuffers import flexbuffers
 
 from litejit import ops
 from litejit.format import schema
 from litejit.format.table import Table, write_table
 
-# An operator's table is named after it (HARD_SWISH has HardSwishOptions), but for these.
 _SHARED_TABLES = {
     **dict.fromkeys(("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D"), "Pool2DOptions"),
     **dict.fromkeys(("MEAN", "SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN"), "ReducerOptions"),
     **dict.fromkeys(("REDUCE_ANY", "REDUCE_ALL"), "ReducerOptions"),
     **dict.fromkeys(("MAXIMUM", "MINIMUM"), "MaximumMinimumOptions"),
     "L2_NORMALIZATION": "L2NormOptions",
-    "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNNOptions",
 }
+_STRUCTS = {"Convolution2DTransposeBias": ("padding", "stride_w", "stride_h")}
 
-# MediaPipe stores this operator's options as a C struct, with the padding numbered from 1.
-_TRANSPOSE_BIAS = "Convolution2DTransposeBias"
-_TRANSPOSE_BIAS_STRUCT = struct.Struct("<3i")
+# The schema's two unions of option tables, and the field of an Operator that holds each.
+_UNIONS = {"BuiltinOptions": "builtin_options", "BuiltinOptions2": "builtin_options2"}
 
 # FlexBuffers are read unchecked, so damage shows as any of these.
 _FLEXBUFFER_DAMAGE = (IndexError, KeyError, OverflowError, TypeError, ValueError, struct.error)
@@ -37,46 +38,76 @@ _FLEXBUFFER_DAMAGE = (IndexError, KeyError, OverflowError, TypeError, ValueError
 
 @cache
 def table_name(operator: str) -> str | None:
-    """The table that holds a built-in operator's options, if it has one."""
-    wanted = _SHARED_TABLES.get(operator, f"{operator.replace('_', '')}Options").lower()
-    return next((name for name in schema.numbers("BuiltinOptions") if name.lower() == wanted), None)
+    """The table that holds a built-in operator's options, if it has one: HardSwishOptions for HARD_SWISH."""
+    stated = getattr(ops.OPERATORS.get(operator), "options_table", "") or _SHARED_TABLES.get(operator)
+    wanted = (stated or f"{operator.replace('_', '')}Options").lower()
+    return next((name for union in _UNIONS for name in schema.numbers(union) if name.lower() == wanted), None)
+
+
+@cache
+def _union_member(kind: str) -> tuple[str, int]:
+    """The field of an Operator that holds a table of this kind, and the number that says so."""
+    union = next(union for union in _UNIONS if kind in schema.numbers(union))
+    return _UNIONS[union], schema.numbers(union)[kind]
 
 
 @cache
 def _field_types(cls: type) -> dict[str, Any]:
     hints = typing.get_type_hints(cls)
-    return {field.name: typing.get_origin(hints[field.name]) or hints[field.name] for field in dataclasses.fields(cls)}
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+
+
+def _element_type(hint: Any) -> type | None:
+    """int for `tuple[int, ...]`; None for a field that is no vector."""
+    return typing.get_args(hint)[0] if typing.get_origin(hint) is tuple else None
+
+
+@cache
+def _vector_type(kind: str, field: str, hint: Any) -> np.dtype:
+    """The schema package tells an element's size to the builder that starts the vector. Newer tables have 4 bytes."""
+    size = 4
+    if hasattr(tflite, kind):
+        start = getattr(importlib.import_module(f"tflite.{kind}"), f"Start{field.title().replace('_', '')}Vector")
+        size = start(SimpleNamespace(StartVector=lambda size, *_: size), 0)
+    return np.dtype(f"<{np.dtype(_element_type(hint)).kind}{size}")
 
 
 def read(name: str, operator: Table) -> ops.Operator:
-    cls: type | None = ops.OPERATORS.get(name)
+    cls: type[Any] | None = ops.OPERATORS.get(name)
     if cls is None:
         return ops.Unknown(name, _custom_bytes(operator))
     types = _field_types(cls)
     if name in schema.numbers("BuiltinOperator"):
-        values = _builtin_values(name, operator, types)
+        values = _builtin_values(cls, operator)
     else:
-        values = _custom_values(name, _custom_bytes(operator), types)
+        values = _custom_values(cls, _custom_bytes(operator))
     return cls(**{field: _from_stored(field, value, types[field]) for field, value in values.items()})
 
 
-def _builtin_values(name: str, operator: Table, types: dict[str, Any]) -> dict[str, Any]:
-    kind, stored_kind = table_name(name), operator.scalar("builtin_options_type")
-    if kind is None or not types or not stored_kind:
+def _builtin_values(cls: type[Any], operator: Table) -> dict[str, Any]:
+    kind, types = table_name(cls.name), _field_types(cls)
+    if kind is None or not types:
         return {}
-    if stored_kind != schema.numbers("BuiltinOptions")[kind]:
-        raise ValueError(f"its options are {schema.names('BuiltinOptions').get(stored_kind, stored_kind)}, not {kind}")
-    table = operator.table("builtin_options", kind)
+    holder, number = _union_member(kind)
+    table = operator.table(holder, kind) if operator.scalar(f"{holder}_type") == number else None
     if table is None:
-        return {}
+        # TFLite ignores a table of another kind, and gives its kernel a struct of zeros, not the schema's defaults.
+        return {field: _zero(hint) for field, hint in types.items()} | dict(getattr(cls, "without_options", {}))
     if "quant_spec" in table and table.view("quant_spec"):
         raise ValueError("the option quant_spec is not supported")
-    fields = schema.layout(kind)
-    getters = {str: table.text, tuple: table.integers}
-    return {
-        field: (getters[hint] if fields[field].kind == schema.OFFSET else table.scalar)(field)
-        for field, hint in types.items()
-    }
+    return {field: _table_value(table, field, hint) for field, hint in types.items()}
+
+
+def _zero(hint: Any) -> Any:
+    return () if _element_type(hint) else hint() if hint in (str, bytes, bool, float) else 0
+
+
+def _table_value(table: Table, field: str, hint: Any) -> Any:
+    if _element_type(hint):
+        return tuple(table.array(field, _vector_type(table.kind, field, hint)).tolist())
+    if hint is bytes:
+        return table.array(field, np.uint8).tobytes()
+    return table.text(field) if hint is str else table.scalar(field)
 
 
 def _custom_bytes(operator: Table) -> bytes:
@@ -86,16 +117,22 @@ def _custom_bytes(operator: Table) -> bytes:
     return bytes(data)
 
 
-def _custom_values(name: str, data: bytes, types: dict[str, Any]) -> dict[str, Any]:
+def _struct_fields(cls: type[Any]) -> dict[str, int]:
+    """The members of a custom operator's C struct, each with what C adds to the schema's number for it."""
+    fields = getattr(cls, "options_struct", ()) or _STRUCTS.get(cls.name, ())
+    return {field: int(_field_types(cls)[field] is ops.Padding) for field in fields}  # C's 0 is "unknown padding"
+
+
+def _custom_values(cls: type[Any], data: bytes) -> dict[str, Any]:
     if not data:
         return {}
     try:
-        if name == _TRANSPOSE_BIAS:
-            padding, stride_w, stride_h = _TRANSPOSE_BIAS_STRUCT.unpack_from(data)
-            return {"padding": padding - 1, "stride_w": stride_w, "stride_h": stride_h}
-        stored = flexbuffers.GetRoot(data).AsMap
-        entries = {field: _entry(stored, field) for field in types}
-        return {field: types[field](entry.AsFloat) for field, entry in entries.items() if entry is not None}
+        if members := _struct_fields(cls):
+            stored = struct.unpack_from(f"<{len(members)}i", data)
+            return {field: value - first for (field, first), value in zip(members.items(), stored, strict=True)}
+        root, types = flexbuffers.GetRoot(data).AsMap, _field_types(cls)
+        entries = {field: _entry(root, field) for field in types}
+        return {field: _entry_value(entry, types[field]) for field, entry in entries.items() if entry is not None}
     except _FLEXBUFFER_DAMAGE:
         raise ValueError("its custom options are damaged") from None
 
@@ -105,6 +142,13 @@ def _entry(stored: flexbuffers.Map, key: str) -> flexbuffers.Ref | None:
         return stored[key]
     except KeyError:
         return None
+
+
+def _entry_value(entry: flexbuffers.Ref, hint: Any) -> Any:
+    if element := _element_type(hint):
+        vector = entry.AsTypedVector if entry.IsTypedVector else entry.AsVector
+        return tuple(element(vector[place].AsFloat) for place in range(len(vector)))
+    return entry.AsString if hint is str else hint(entry.AsFloat)
 
 
 def _from_stored(field: str, value: Any, hint: Any) -> Any:
@@ -123,28 +167,30 @@ def write(builder: flatbuffers.Builder, op: ops.Operator) -> dict[str, Any]:
         if op.name in schema.numbers("BuiltinOperator") and table_name(op.name):
             raise ValueError(f"cannot write {op.name}: litejit does not have this operator, so its options are lost")
         return {"custom_options": op.custom_options or None}
-    cls: type = type(op)
-    values = {field: _to_stored(getattr(op, field), hint) for field, hint in _field_types(cls).items()}
+    cls: type[Any] = type(op)
+    types = _field_types(cls)
+    values = {field: _to_stored(getattr(op, field), hint) for field, hint in types.items()}
     if op.name not in schema.numbers("BuiltinOperator"):
-        return {"custom_options": _write_custom(op.name, values)}
+        return {"custom_options": _write_custom(cls, values)}
     kind = table_name(op.name)
     if kind is None:
         return {}
-    return {
-        "builtin_options_type": schema.numbers("BuiltinOptions")[kind],
-        "builtin_options": write_table(builder, kind, **values),
-    }
+    for field, hint in types.items():
+        if _element_type(hint):
+            values[field] = np.array(values[field], _vector_type(kind, field, hint)) if values[field] else None
+    holder, number = _union_member(kind)
+    return {f"{holder}_type": number, holder: write_table(builder, kind, **values)}
 
 
-def _write_custom(name: str, values: dict[str, Any]) -> bytes:
-    if name == _TRANSPOSE_BIAS:
-        return _TRANSPOSE_BIAS_STRUCT.pack(values["padding"] + 1, values["stride_w"], values["stride_h"])
+def _write_custom(cls: type[Any], values: dict[str, Any]) -> bytes:
+    if members := _struct_fields(cls):
+        return struct.pack(f"<{len(members)}i", *(values[field] + first for field, first in members.items()))
     return bytes(flexbuffers.Dumps(values))
 
 
 def _to_stored(value: Any, hint: Any) -> Any:
     if hint is np.dtype:
         return schema.TENSOR_TYPES[np.dtype(value)]
-    if hint is tuple:
-        return tuple(value) or None
+    if element := _element_type(hint):
+        return list(map(element, value))
     return value.item() if isinstance(value, np.generic) else value
