@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from litejit import ops
-from litejit.graph import Graph, Node, Quantization, Shape, Tensor
+from litejit.graph import STRING, Graph, Node, Quantization, Shape, Tensor
 
 Operand = Tensor | np.ndarray | None  # an array becomes a constant; None leaves an optional input out
 
@@ -35,25 +35,33 @@ class Builder:
         quantization: Quantization | None = None,
         name: str = "",
         signature: Shape | None = None,
+        bits: int | None = None,
     ) -> Tensor:
         name = name or f"input_{len(self._inputs)}"
-        self._inputs.append(self._add(Tensor(name, np.dtype(dtype), _shape(shape), quantization, signature=signature)))
+        tensor = Tensor(name, _dtype(dtype), _shape(shape), quantization, signature=signature, bits=bits)
+        self._inputs.append(self._add(tensor))
         return self._inputs[-1]
 
-    def constant(self, value: ArrayLike, quantization: Quantization | None = None, name: str = "") -> Tensor:
-        """A tensor with a copy of `value`. Python's floats and integers become float32 and int32."""
+    def constant(
+        self, value: ArrayLike, quantization: Quantization | None = None, name: str = "", bits: int | None = None
+    ) -> Tensor:
+        """A tensor with a copy of `value`. Python's floats and integers become float32 and int32, and text UTF-8."""
         data = np.array(value, order="C")
-        if not isinstance(value, np.ndarray | np.generic):
+        if _dtype(data.dtype) == STRING:
+            texts = np.array(value, STRING).flat  # NumPy's own string types drop trailing zero bytes
+            data = np.array([s.encode() if isinstance(s, str) else bytes(s) for s in texts], STRING).reshape(data.shape)
+        elif not isinstance(value, np.ndarray | np.generic):
             data = data.astype({"f": np.float32, "i": np.int32}.get(data.dtype.kind, data.dtype))
         data.flags.writeable = False
-        return self._add(Tensor(name or f"constant_{len(self._tensors)}", data.dtype, data.shape, quantization, data))
+        name = name or f"constant_{len(self._tensors)}"
+        return self._add(Tensor(name, data.dtype, data.shape, quantization, data, bits=bits))
 
     def variable(
         self, shape: Sequence[int], dtype: DTypeLike = np.float32, quantization: Quantization | None = None
     ) -> Tensor:
         """State that outlives a call, such as an LSTM's."""
         name = f"variable_{len(self._tensors)}"
-        return self._add(Tensor(name, np.dtype(dtype), _shape(shape), quantization, variable=True))
+        return self._add(Tensor(name, _dtype(dtype), _shape(shape), quantization, variable=True))
 
     def apply(
         self,
@@ -63,6 +71,7 @@ class Builder:
         quantization: Quantization | None = None,
         name: str = "",
         shape: Sequence[int] | None = None,
+        bits: int | None = None,
     ) -> Tensor:
         """Add a node with one output, which by default has the first input's type and quantization.
 
@@ -71,10 +80,10 @@ class Builder:
         """
         operands = self._operands(inputs)
         first = next(filter(None, operands), None)
-        dtype = first.dtype if dtype is None and first else np.dtype(dtype)
+        dtype, bits = (first.dtype, bits or first.bits) if dtype is None and first else (_dtype(dtype), bits)
         if quantization is None and first and first.dtype == dtype:
             quantization = first.quantization
-        output = Tensor(name, dtype, _shape(shape or ()), quantization)
+        output = Tensor(name, dtype, _shape(shape or ()), quantization, bits=bits)
         return self.node(op, operands, [output], infer=shape is None)[0]
 
     def node(
@@ -124,6 +133,10 @@ class Builder:
     def _add(self, tensor: Tensor) -> Tensor:
         self._tensors.append(replace(tensor, index=len(self._tensors)))
         return self._tensors[-1]
+
+
+def _dtype(dtype: DTypeLike | None) -> np.dtype:
+    return STRING if np.dtype(dtype).kind in "SU" else np.dtype(dtype)
 
 
 def _shape(sizes: Sequence[int]) -> Shape:

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 import tflite
 from flatbuffers import number_types
 
-from litejit.graph import RESOURCE
+from litejit.graph import RESOURCE, STRING
 
 IDENTIFIER = b"TFL3"
 VERSION = 3
@@ -92,10 +93,19 @@ _PLAIN_TYPES = (
     *("FLOAT16", "FLOAT32", "FLOAT64", "COMPLEX64", "COMPLEX128", "BOOL"),
     *("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"),
 )
+_SHORT_FLOATS = ("BFLOAT16", "FLOAT8_E4M3FN", "FLOAT8_E5M2")
 DTYPES = {numbers("TensorType")[name]: np.dtype(name.lower()) for name in _PLAIN_TYPES}
-DTYPES[tflite.TensorType.RESOURCE] = RESOURCE
+DTYPES |= {numbers("TensorType")[name]: np.dtype(getattr(ml_dtypes, name.lower())) for name in _SHORT_FLOATS}
+DTYPES |= {tflite.TensorType.RESOURCE: RESOURCE, tflite.TensorType.STRING: STRING}
 TENSOR_TYPES = {dtype: number for number, dtype in DTYPES.items()}
-DTYPES[tflite.TensorType.INT4] = np.dtype(np.int8)  # widened on reading
+
+# The types that a file packs several to a byte, by the dtype that holds one of them and their number of bits.
+PACKED_TYPES = {
+    (np.dtype(dtype), bits): numbers("TensorType")[name]
+    for name, dtype, bits in [("INT4", np.int8, 4), ("UINT4", np.uint8, 4), ("INT2", np.int8, 2)]
+}
+DTYPES |= {number: dtype for (dtype, _), number in PACKED_TYPES.items()}
+BITS = {number: bits for (_, bits), number in PACKED_TYPES.items()}
 
 
 def dtype_of(tensor_type: int) -> np.dtype:

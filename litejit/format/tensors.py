@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 import numpy as np
-import tflite
 
-from litejit.format import schema
+from litejit.format import encoding, schema
 from litejit.format.sparse import densify
 from litejit.format.table import Table
-from litejit.graph import RESOURCE, Quantization, Shape, Tensor, limits
+from litejit.graph import RESOURCE, STRING, Quantization, Shape, Tensor, limits
+from litejit.graph.sizes import ceil_div
 
 _STORED_RANGES = {dtype: np.iinfo(dtype) for dtype in schema.DTYPES.values() if dtype.kind in "iu"}
 
@@ -34,35 +34,38 @@ class TensorReader:
         return table.view("data")
 
     def read(self, table: Table, index: int) -> Tensor:
-        name = table.text("name")
+        name, tensor_type = table.text("name"), table.scalar("type")
         try:
-            dtype, shape = schema.dtype_of(table.scalar("type")), table.integers("shape")
+            dtype, bits, shape = schema.dtype_of(tensor_type), schema.BITS.get(tensor_type), table.integers("shape")
             limits.check_shape(shape, dtype, "it")
-            data = self._data(table, dtype, shape)
+            data = self._data(table, dtype, bits, shape)
             quantization = _quantization(table.table("quantization", "QuantizationParameters"), dtype, shape, data)
             signature = _signature(table.integers("shape_signature"), shape)
         except ValueError as error:
             raise ValueError(f"tensor {index} ({name!r}): {error}") from None
-        return Tensor(name, dtype, shape, quantization, data, index, signature, table.scalar("is_variable"))
+        return Tensor(name, dtype, shape, quantization, data, index, signature, table.scalar("is_variable"), bits)
 
-    def _data(self, table: Table, dtype: np.dtype, shape: Shape) -> np.ndarray | None:
+    def _data(self, table: Table, dtype: np.dtype, bits: int | None, shape: Shape) -> np.ndarray | None:
         buffer = self.buffer(table.scalar("buffer"))
         sparsity = table.table("sparsity", "SparsityParameters")
         if not buffer and sparsity is None:
             return None
         if dtype == RESOURCE:
             raise ValueError("a resource cannot be a constant")
-        size, packed = math.prod(shape), table.scalar("type") == tflite.TensorType.INT4
-        if sparsity is not None:
-            if packed:
+        size = math.prod(shape)
+        if dtype == STRING:
+            table.source.spend(len(buffer))
+            data = encoding.decode_strings(buffer, shape)
+        elif sparsity is not None:
+            if bits:
                 raise ValueError("sparse INT4 constants are not supported")
             self._reserve(size * dtype.itemsize)
             data = densify(np.frombuffer(buffer, dtype, len(buffer) // dtype.itemsize), shape, sparsity)
-        elif len(buffer) != (needed := (size + 1) // 2 if packed else size * dtype.itemsize):
+        elif len(buffer) != (needed := ceil_div(size * bits, 8) if bits else size * dtype.itemsize):
             raise ValueError(f"{dtype}{list(shape)} needs {needed:,} bytes, but its buffer has {len(buffer):,}")
-        elif packed:
+        elif bits:
             self._reserve(size)
-            data = _widen_int4(np.frombuffer(buffer, np.int8))[:size].reshape(shape)
+            data = encoding.unpack(np.frombuffer(buffer, dtype), bits)[:size].reshape(shape)
         else:
             return np.ndarray(shape, dtype, buffer)
         data.flags.writeable = False
@@ -72,11 +75,6 @@ class TensorReader:
         self._unpacked_bytes += size
         if self._unpacked_bytes > limits.MAX_UNPACKED_BYTES:
             raise ValueError(f"sparse and 4-bit constants unfold past the limit of {limits.MAX_UNPACKED_BYTES:,} bytes")
-
-
-def _widen_int4(pairs: np.ndarray) -> np.ndarray:
-    """Each byte holds two signed values, the low half first."""
-    return np.stack([(pairs << 4) >> 4, pairs >> 4], axis=1).reshape(-1)
 
 
 def _signature(signature: Shape, shape: Shape) -> Shape | None:

@@ -9,9 +9,9 @@ import flatbuffers
 import numpy as np
 import tflite
 
-from litejit.format import attachments, options, schema
+from litejit.format import attachments, encoding, options, schema
 from litejit.format.table import Offset, write_bytes, write_table
-from litejit.graph import Graph, Module, Node, Quantization, Signature, Tensor
+from litejit.graph import STRING, Graph, Module, Node, Quantization, Signature, Tensor
 
 _ALIGNMENT = 16  # what the schema asks of a buffer, so that vector code can read it in place
 
@@ -68,17 +68,19 @@ class _Writer:
         )
 
     def _tensor(self, tensor: Tensor) -> Offset:
-        if tensor.dtype not in schema.TENSOR_TYPES:
+        packed_type = schema.PACKED_TYPES.get((tensor.dtype, tensor.bits or 0))
+        tensor_type = packed_type if tensor.bits else schema.TENSOR_TYPES.get(tensor.dtype)
+        if tensor_type is None:
             raise ValueError(f"tensor {tensor!r} has a type that a .tflite file cannot hold")
         return write_table(
             self._builder,
             "Tensor",
             name=tensor.name,
-            type=schema.TENSOR_TYPES[tensor.dtype],
+            type=tensor_type,
             shape=tuple(tensor.shape),
             shape_signature=tensor.signature,
             has_rank=True,
-            buffer=self._buffer(tensor.value.tobytes()) if tensor.constant else 0,
+            buffer=self._buffer(_contents(tensor)) if tensor.constant else 0,
             quantization=tensor.quantization and self._quantization(tensor.quantization),
             is_variable=tensor.variable,
         )
@@ -134,6 +136,17 @@ class _Writer:
             inputs=entries(signature.inputs, graph.inputs),
             outputs=entries(signature.outputs, graph.outputs),
         )
+
+
+def _contents(constant: Tensor) -> bytes:
+    if constant.dtype == STRING:
+        return encoding.encode_strings(constant.value)
+    if not constant.bits:
+        return constant.value.tobytes()
+    low, high = constant.limits
+    if not low <= constant.value.min(initial=0) <= constant.value.max(initial=0) <= high:
+        raise ValueError(f"tensor {constant!r} has values outside [{low}, {high}]")
+    return encoding.pack(constant.value, constant.bits)
 
 
 def place_tensors(graph: Graph) -> dict[Tensor, int]:

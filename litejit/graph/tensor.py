@@ -52,6 +52,7 @@ class Tensor:
     index: int = -1  # its place among the file's tensors, or -1 for one that a pass made
     signature: Shape | None = None  # the shape with -1 for each open dimension, if the file has one
     variable: bool = False  # state that outlives a call; the nodes that take it as an input update it in place
+    bits: int | None = None  # 4 or 2 for integers that the file packs; in memory each has a whole int8 or uint8
 
     @property
     def size(self) -> int:
@@ -60,6 +61,18 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of a tensor of integers."""
+        count = 1 << (self.bits or 8 * self.dtype.itemsize)
+        return (-count // 2, count // 2 - 1) if self.dtype.kind == "i" else (0, count - 1)
+
+    @property
+    def type_name(self) -> str:
+        if self.bits:
+            return self.dtype.name.replace("8", str(self.bits))
+        return {RESOURCE: "resource", STRING: "string"}.get(self.dtype, self.dtype.name)
 
     @property
     def constant(self) -> bool:
@@ -76,17 +89,19 @@ class Tensor:
     def quant(self) -> Quantization:
         """The quantization of a tensor that must have one."""
         if self.quantization is None:
-            raise ValueError(f"tensor {self.name!r} is {self.dtype} but has no scale and zero point")
+            raise ValueError(f"tensor {self.name!r} is {self.type_name} but has no scale and zero point")
         return self.quantization
 
     def __repr__(self) -> str:
-        return f"{self.name!r} {self.dtype}{list(self.shape)}"
+        return f"{self.name!r} {self.type_name}{list(self.shape)}"
 
 
 def initial_value(variable: Tensor) -> np.ndarray:
     """A new array for a variable tensor: its data if it has any, and otherwise zeros."""
     if variable.data is not None:
         return variable.data.copy()
+    if variable.dtype == STRING:
+        return np.full(variable.shape, b"", STRING)
     quant = variable.quantization if variable.dtype == np.int8 else None
     return np.full(variable.shape, quant.zero_point if quant else 0, variable.dtype)
 

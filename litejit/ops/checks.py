@@ -18,8 +18,8 @@ def require(condition: object, cause: str) -> None:
 
 def check_type(tensor: Tensor, allowed: Sequence[np.dtype]) -> None:
     if tensor.dtype not in allowed:
-        expected = " or ".join(map(str, allowed))
-        raise ValueError(f"tensor {tensor.name!r} is {tensor.dtype}, but must be {expected}")
+        expected = " or ".join(Tensor("", np.dtype(dtype), ()).type_name for dtype in allowed)
+        raise ValueError(f"tensor {tensor.name!r} is {tensor.type_name}, but must be {expected}")
 
 
 def check_same_type(first: Tensor, *others: Tensor) -> None:

@@ -41,6 +41,10 @@ def custom(name):
     return {"builtinCode": 32, "deprecatedBuiltinCode": 32, "customCode": name}
 
 
+def strings(words):
+    return {"weights": {"type": 5, "shape": [2]}, "weights_buffer": {"data": np.int32(words).view(np.uint8)}}
+
+
 REFUSED = {
     "another schema": ({"model": {"version": 4}}, "schema version 4"),
     "no graph": ({"model": {"subgraphs": []}}, "no graph"),
@@ -88,11 +92,15 @@ REFUSED = {
     ),
     "external buffer": ({"weights": {"externalBuffer": 1}}, "not support: external buffers"),
     "blockwise": ({"weights_scales": {"detailsType": 2}}, "not support: blockwise quantization"),
-    "type newer than the schema package": ({"weights": {"type": 19}}, "tensors of type INT2"),
+    "variant": ({"x": {"type": 14}}, "tensors of type VARIANT"),
+    "too few strings": (strings([1, 12, 12]), "does not hold the 2 strings"),
+    "another count of strings": (strings([3, 16, 16, 16]), "does not hold the 2 strings"),
+    "string past the end": (strings([2, 16, 16, 17]), "lie outside its buffer"),
+    "string of negative length": (strings([2, 16, 12, 16]), "out of order"),
     "no such type": ({"weights": {"type": 99}}, "tensors of type 99"),
     "all that is lacking at once": (
-        {"x": {"type": 5}, "weights": {"externalBuffer": 1}, "code": custom("Mine")},
-        "external buffers, tensors of type STRING, the operator Mine",
+        {"x": {"type": 14}, "weights": {"externalBuffer": 1}, "code": custom("Mine")},
+        "external buffers, tensors of type VARIANT, the operator Mine",
     ),
     "sparse order": (sparse(NONZERO, [0, 0], ROWS), "traversal order"),
     "sparse values": (sparse(NONZERO[:4], [0, 1], ROWS), "name 5 values, but its buffer has 4"),
