@@ -126,6 +126,7 @@ from litejit.ops.resize import Resize, ResizeBilinear, ResizeNearestNeighbor
 from litejit.ops.slicing import Slice, Slicing, Split, Splitting, SplitV, StridedSlice, Unpack
 from litejit.ops.spectral import Rfft2D
 from litejit.ops.unary import Unary
+from litejit.ops.volumes import Conv3D, Conv3DTranspose, Volumetric
 from litejit.ops.weighted import Weighted
 from litejit.ops.windows import Padding, Window
 
