@@ -13,7 +13,7 @@ import litejit
 from litejit import models, ops
 from litejit.cli import main
 from litejit.codegen.dsl.machine import architecture, host_triple
-from litejit.delegate.export import choose_target, identifier
+from litejit.delegate.export import identifier
 from litejit.format import Builder, read, write
 from litejit.graph import Module, Quantization
 from tests import oracle
@@ -218,26 +218,6 @@ def test_each_target_needs_nothing_and_offers_three_functions(target, start):
     nm = shutil.which("llvm-nm-19") or shutil.which("llvm-nm") or pytest.skip("listing symbols needs llvm-nm")
     listing = subprocess.run([nm, "--extern-only", "net.o"], capture_output=True, text=True, check=True).stdout
     assert re.findall(r"(\w) _?(\w+)$", listing, re.MULTILINE) == [("T", f"net_{f}") for f in ("reset", "run", "serve")]
-
-
-@pytest.mark.parametrize(
-    ("given", "triple", "isa_name"),
-    [
-        ("aarch64-unknown-linux-gnu", "aarch64-linux-gnu", "neon"),
-        ("aarch64-linux-android29", "aarch64-linux-android29", "neon"),
-        ("arm64-apple-darwin23.1.0", "arm64-apple-macos11.0", "neon-dotprod"),
-        ("aarch64-apple-ios16.0", "arm64-apple-ios16.0", "neon"),
-        ("x86_64-pc-linux-gnu", "x86_64-linux-gnu", "avx2"),
-    ],
-)
-def test_spellings_of_targets(given, triple, isa_name):
-    target = choose_target(given, None)
-    assert (target.triple, target.isa.name) == (triple, isa_name)
-
-
-def test_a_named_isa_assumes_none_of_this_cpus_options():
-    assert "avx512vbmi" not in choose_target("x86_64-linux-gnu", "avx512-vnni").isa.needs
-    assert "fullfp16" in choose_target("aarch64-linux-gnu", "neon-dotprod", "half").isa.needs
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ from litejit.codegen.isa import Isa
 
 
 class System(NamedTuple):
+    # LLVM reads a triple's parts by position. Without the vendor it misses the system, and so its reserved registers.
+    triple: str
     spellings: str  # a pattern of the triples that name it; its group is the oldest version of the system to run on
     version: str  # where the triple gives none
     isa: str  # the default, which nearly all its CPUs have
@@ -18,11 +20,19 @@ class System(NamedTuple):
 
 _ARM, _VERSION = "(?:aarch64|arm64)", r"([\d.]*)"
 SYSTEMS = {
-    "aarch64-linux-gnu": System(rf"{_ARM}(?:-unknown)?-linux(?:-gnu|-musl)?()", "", "neon"),
-    "aarch64-linux-android": System(rf"{_ARM}(?:-unknown|-none)?-linux-android{_VERSION}", "21", "neon"),
-    "arm64-apple-macos": System(rf"{_ARM}-apple-(?:darwin[\d.]*|macosx?){_VERSION}", "11.0", "neon-dotprod"),
-    "arm64-apple-ios": System(rf"{_ARM}-apple-ios{_VERSION}", "14.0", "neon"),
-    "x86_64-linux-gnu": System(r"x86_64(?:-unknown|-pc|-conda)?-linux(?:-gnu|-musl)?()", "", "avx2"),
+    "aarch64-linux-gnu": System(
+        "aarch64-unknown-linux-gnu", rf"{_ARM}(?:-unknown)?-linux(?:-gnu|-musl)?()", "", "neon"
+    ),
+    "aarch64-linux-android": System(
+        "aarch64-unknown-linux-android", rf"{_ARM}(?:-unknown|-none)?-linux-android{_VERSION}", "21", "neon"
+    ),
+    "arm64-apple-macos": System(
+        "arm64-apple-macos", rf"{_ARM}-apple-(?:darwin[\d.]*|macosx?){_VERSION}", "11.0", "neon-dotprod"
+    ),
+    "arm64-apple-ios": System("arm64-apple-ios", rf"{_ARM}-apple-ios{_VERSION}", "14.0", "neon"),
+    "x86_64-linux-gnu": System(
+        "x86_64-unknown-linux-gnu", r"x86_64(?:-unknown|-pc|-conda)?-linux(?:-gnu|-musl)?()", "", "avx2"
+    ),
 }
 
 
@@ -45,7 +55,7 @@ def choose_target(triple: str | None, isa_name: str | None, precision: str = "fl
         raise ValueError(f"{isa} is not an instruction set of {name}; name another target, or {', '.join(fitting)}")
     if precision == "half" and isa.half_dot is None:
         raise ValueError(f"{isa} has no 16-bit float arithmetic here; use the precision float32")
-    return Target(name + version, isa)
+    return Target(SYSTEMS[name].triple + version, isa)
 
 
 def _find_system(triple: str) -> tuple[str, str]:
