@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -20,6 +23,15 @@ COMMANDS = {
     "cache": "Show or clear the cache of compiled models.",
 }
 
+_IN_ASCII = {"µ": "u", "±": "+-"}
+
+
+def _respell(error: UnicodeError) -> tuple[str, int]:
+    """A codec's error handler: what an output's encoding lacks is written in ASCII, or else as an escape."""
+    assert isinstance(error, UnicodeEncodeError)
+    character = error.object[error.start]
+    return _IN_ASCII.get(character) or ascii(character)[1:-1], error.start + 1
+
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -33,6 +45,9 @@ class _LazyGroup(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
+        codecs.register_error(__name__, _respell)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors=__name__)
         try:
             return super().invoke(ctx)
         except (click.exceptions.Exit, click.Abort, BrokenPipeError):  # click's own, though of the types below

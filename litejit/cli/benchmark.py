@@ -15,7 +15,7 @@ from litejit.cli import benchmark_flags, timing, verify
 from litejit.cli.benchmark_flags import switch
 from litejit.cli.common import console, engine_options, model_source, parse_shapes, printable
 from litejit.cli.timing import Schedule, Timing
-from litejit.format.files import check_writable, write_atomically
+from litejit.format.files import CSV, JSON, check_outputs, write_atomically
 from litejit.runtime.profile import Profile
 
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
@@ -76,8 +76,8 @@ def command(names: tuple[str, ...], graph: str | None, **flags: Any) -> None:
     chosen = (*names, graph) if graph else names or _built_in_names()
     if len(chosen) > 1 and any(flags[name] for name in _PROFILE_FILES):
         raise click.UsageError("a profile file holds one model; name one")
-    for path in filter(None, (flags[name] for name in ("result_json", *_PROFILE_FILES))):
-        check_writable(path)
+    outputs = ((flags[name], CSV if "csv" in name else JSON) for name in ("result_json", *_PROFILE_FILES))
+    check_outputs(*outputs, inputs=chosen)
     if flags["verbose"]:
         click.echo("".join(f"--{name}={value}\n" for name, value in flags.items()))
     results = []

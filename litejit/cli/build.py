@@ -9,7 +9,7 @@ import click
 from litejit import models
 from litejit.cli.common import FILE, weights_option, wrote
 from litejit.cli.progress import progress_bar
-from litejit.format.files import check_writable, write_atomically
+from litejit.format.files import TFLITE, check_outputs, write_atomically
 
 
 @click.command()
@@ -26,7 +26,7 @@ def command(name: str, output: Path | None, pretrained: bool, weights: Path | No
       TYPE    fp32, fp16, qs8 or qu8
     """
     path = output or Path(f"{name}.tflite")
-    check_writable(path)
+    check_outputs((path, TFLITE))
     if pretrained or weights:
         with progress_bar() as progress:
             content, preprocessing = models.build_pretrained(name, weights, progress)

@@ -12,9 +12,10 @@ import click
 
 from litejit.cli.common import FILE, console, printable, weights_option
 from litejit.cli.progress import progress_bar
-from litejit.format.files import check_writable, write_atomically
+from litejit.format.files import CSV, JSON, check_outputs, write_atomically
 from litejit.media.images import find_images
 from litejit.models.classifier import DEFAULT_MODEL, Classifier, Guess
+from litejit.models.pretrained import checkpoint_files
 
 Outcomes = Sequence[tuple[Path, list[Guess] | ValueError]]
 
@@ -41,11 +42,12 @@ def command(
     The first use of a model downloads its weights from the Hugging Face hub and quantizes it. A photo that cannot be
     read is reported and the others go on; the exit status is then 1.
     """
+    paths = [path for source in sources for path in (find_images(source) if source.is_dir() else [source])]
     if output:
         if output.suffix.lower() not in _FORMATS:
             raise click.BadParameter("give a .csv or a .json file", param_hint="--output")
-        check_writable(output)
-    paths = [path for source in sources for path in (find_images(source) if source.is_dir() else [source])]
+        kind, render = _FORMATS[output.suffix.lower()]
+        check_outputs((output, kind), inputs=[*paths, labels, *(checkpoint_files(weights) if weights else ())])
     outcomes = []
     with progress_bar() as progress:
         classifier = Classifier(name, weights=weights, labels=labels, threads=threads, progress=progress)
@@ -53,7 +55,7 @@ def command(
             outcomes.append(pair)
             progress("Classifying", len(outcomes), len(paths))
     if output:
-        write_atomically(output, _FORMATS[output.suffix.lower()](outcomes).encode())
+        write_atomically(output, render(outcomes).encode())
     else:
         for line in _lines(outcomes, titled=paths != list(sources[:1])):
             click.echo(printable(line))
@@ -97,4 +99,4 @@ def _json(outcomes: Outcomes) -> str:
     return json.dumps([{"file": str(path), **entry(guesses)} for path, guesses in outcomes], indent=2) + "\n"
 
 
-_FORMATS = {".csv": _csv, ".json": _json}
+_FORMATS = {".csv": (CSV, _csv), ".json": (JSON, _json)}

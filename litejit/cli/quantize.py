@@ -9,7 +9,7 @@ import click
 
 from litejit.cli.common import FILE, console, model_source, parse_numbers, printable, table, wrote
 from litejit.cli.progress import progress_bar
-from litejit.format.files import check_writable, write_atomically
+from litejit.format.files import HTML, TFLITE, check_outputs, write_atomically
 from litejit.quant import Report, page, quantize
 from litejit.quant.quantizer import WIDER_TYPES
 from litejit.quant.scales import SCHEMES
@@ -35,13 +35,7 @@ def command(name: str, calibration: str, output: Path, report_file: Path | None,
 
     DATA are typical inputs: photos, or arrays stacked along the first axis, in an .npz one for each input by name.
     """
-    taken = {Path(name).resolve(): "the float model", Path(calibration).resolve(): "the calibration data"}
-    for option, path in ("--output", output), ("--report", report_file):
-        if path:
-            if path.resolve() in taken:
-                raise click.BadParameter(f"it would overwrite {taken[path.resolve()]}", param_hint=option)
-            check_writable(path)
-            taken[path.resolve()] = "the quantized model"
+    check_outputs((output, TFLITE), (report_file, HTML), inputs=[name, calibration])
     with progress_bar() as progress:
         result = quantize(model_source(name), calibration, progress=progress, **options)
     result.save(output)

@@ -13,19 +13,17 @@ import numpy as np
 from litejit import ops
 from litejit.api.model import Model, load
 from litejit.cli import inputs
-from litejit.cli.common import engine_options, model_source, parse_numbers, printable
-from litejit.format.files import write_atomically
+from litejit.cli.common import FILE, engine_options, model_source, parse_numbers, printable
+from litejit.format.files import NPY, NPZ, check_outputs, write_atomically
 from litejit.graph import Tensor
 from litejit.media import labels
-
-_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
 @click.argument("name", metavar="MODEL")
-@click.argument("files", nargs=-1, required=True, type=_FILE)
-@click.option("-o", "--output", type=_FILE, help="Save the outputs: one as .npy, or any number as .npz.")
-@click.option("--labels", "label_file", type=_FILE, help="Class names, one a row, in place of the model's own.")
+@click.argument("files", nargs=-1, required=True, type=FILE)
+@click.option("-o", "--output", type=FILE, help="Save the outputs: one as .npy, or any number as .npz.")
+@click.option("--labels", "label_file", type=FILE, help="Class names, one a row, in place of the model's own.")
 @click.option("--top", type=click.IntRange(1), default=5, show_default=True, help="How many results to print.")
 @click.option("--mean", callback=parse_numbers, metavar="M[,M,M]", help="A photo becomes (pixel - mean) / std.")
 @click.option("--std", callback=parse_numbers, metavar="S[,S,S]", help="For pixels from 0 to 255, as is the mean.")
@@ -48,6 +46,8 @@ def command(
     model = load(model_source(name), **options)
     if output and output.suffix not in (inputs.ARRAY_SUFFIXES if len(model.outputs) == 1 else [".npz"]):
         raise click.BadParameter("give an .npz file, or for a model with one output an .npy", param_hint="--output")
+    if output:
+        check_outputs((output, NPY if output.suffix == ".npy" else NPZ), inputs=[name, *files, label_file])
     results = model.run(inputs.from_files(model, files, mean, std))
     if output:
         _save(output, model.output_names, results)
@@ -62,10 +62,20 @@ def command(
         names = None
         if _holds_scores(tensor, result):
             names = labels.read(label_file, result.shape[-1]) if label_file else labels.packed(model.module, position)
-        if names or (photo and len(results) == 1 and _holds_scores(tensor, result)):
-            _print_classes(ops.dequantize(result, tensor), names or [], top)
-        else:
+        if not (names or (photo and len(results) == 1 and _holds_scores(tensor, result))):
             click.echo(np.array2string(result, max_line_width=120, threshold=200))
+        elif _has_random_weights(model):
+            click.echo(
+                "This model's weights are random, so it has no top classes. `litejit classify` has trained ones."
+            )
+        else:
+            _print_classes(ops.dequantize(result, tensor), names or [], top)
+
+
+def _has_random_weights(model: Model) -> bool:
+    from litejit.models.building import is_seeded  # slow to import
+
+    return is_seeded(model.module)
 
 
 def _save(path: Path, names: Sequence[str], results: Sequence[np.ndarray]) -> None:

@@ -33,6 +33,11 @@ def build(name: str) -> bytes:
     return _file(variant, graph, "seeded")
 
 
+def is_seeded(module: Module) -> bool:
+    """Whether `build` made this file, whose results then mean nothing."""
+    return module.description.endswith(" with seeded weights")
+
+
 def build_pretrained(
     name: str, weights: Folder | None = None, progress: Progress = quietly
 ) -> tuple[bytes, Preprocessing]:

@@ -121,6 +121,10 @@ def class_names() -> list[str]:
     return [names[str(index)].split(",")[0] for index in range(CLASSES)]
 
 
+def checkpoint_files(folder: Folder) -> list[Path]:
+    return [Path(folder, name) for name in (_WEIGHTS, _CONFIG)]
+
+
 def _locate(variant: Variant, folder: Folder | None, name: str) -> Path:
     advice = f"put timm's {_WEIGHTS} and {_CONFIG} in a folder, and name it with --weights (weights= in Python)"
     if folder is None:

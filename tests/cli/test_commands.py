@@ -109,6 +109,60 @@ def test_an_error_is_a_message_that_names_the_cause(line, cause):
     assert "Error: " in output and cause in output
 
 
+OVERWRITES = {
+    "run classifier.tflite x.npy -o ./x.npy": "also an input",
+    "run classifier.tflite x.npy -o link.npy": "also an input",
+    "run calculator.tflite named.npz -o named.npz": "also an input",
+    "benchmark classifier.tflite --result_json classifier.tflite": "also an input",
+    "benchmark classifier.tflite --result_json calculator.tflite": "is not a JSON file",
+    "benchmark classifier.tflite --profiling_output_csv_file photo.png": "is not a CSV file",
+    "benchmark classifier.tflite --result_json a.json --profiling_output_trace_file a.json": "two outputs",
+    "build mobilenet_v2_qs8 -o labels.txt": "is not a .tflite model",
+    "classify photo.png --weights . -o config.json": "also an input",
+    "quantize calculator.tflite --calibration named.npz -o photo.png": "is not a .tflite model",
+    "quantize calculator.tflite --calibration named.npz -o q.tflite --report two.txt": "is not an HTML page",
+}
+
+
+@pytest.mark.parametrize(("line", "cause"), OVERWRITES.items(), ids=OVERWRITES)
+def test_no_command_destroys_an_input_or_a_file_of_another_type(line, cause, folder):
+    (folder / "link.npy").symlink_to("x.npy")
+    (folder / "config.json").write_text("{}")
+    (folder / "own.h").write_text("int own(void);")
+    (folder / "compiled.o").write_bytes(b"\x7fELF litejit_pool_start")
+    (folder / "disguised.o").write_bytes(graphs.classifier())
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    assert cause in litejit_says(line, status=1)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run classifier.tflite x.npy -o y.npz",
+        "build mobilenet_v1_0.25_32_fp32 -o model.bin",
+        "export classifier.tflite",
+        "export classifier.tflite --target arm64-apple-ios",
+    ],
+)
+def test_a_command_replaces_its_own_earlier_output(line):
+    assert litejit_says(line) == litejit_says(line)
+
+
+def test_run_names_no_classes_for_random_weights():
+    litejit_says("build mobilenet_v1_0.25_32_qs8 -o built.tflite")
+    for model in "mobilenet_v1_0.25_32_qs8", "built.tflite":
+        _, only = litejit_says(f"run {model} photo.png --reference").splitlines()
+        assert "weights are random" in only
+
+
+@pytest.mark.parametrize(("encoding", "printed"), [("cp1252", "µ \\u732b"), ("cp932", "u 猫"), ("utf-8", "µ 猫")])
+def test_what_the_outputs_encoding_lacks_is_respelled(encoding, printed, folder):
+    (folder / "labels.txt").write_text("µ 猫\n" * 5, "utf-8")
+    line = ["run", "classifier.tflite", "photo.png", "--labels", "labels.txt"]
+    assert CliRunner(encoding).invoke(cli.main, line, catch_exceptions=False).output.endswith(f"  {printed}\n")
+
+
 def test_inspect_shows_the_ends_the_partitions_and_the_reasons(folder):
     litejit.register_operator("Left", lambda x, options: x)
     (folder / "left.tflite").write_bytes(graphs.with_custom("Left"))

@@ -47,18 +47,18 @@ def test_quantize_writes_a_model_and_a_report():
 
 
 @pytest.mark.parametrize(
-    ("options", "victim"),
+    ("options", "cause"),
     [
-        ("-o ./float.tflite", "the float model"),
-        ("-o x.npy", "the calibration data"),
-        ("-o out.tflite --report float.tflite", "the float model"),
-        ("-o out.tflite --report x.npy", "the calibration data"),
-        ("-o out.tflite --report out.tflite", "the quantized model"),
+        ("-o ./float.tflite", "also an input"),
+        ("-o x.npy", "also an input"),
+        ("-o out.tflite --report float.tflite", "also an input"),
+        ("-o out.tflite --report x.npy", "also an input"),
+        ("-o out.tflite --report out.tflite", "two outputs"),
     ],
 )
-def test_quantize_overwrites_none_of_its_own_files(options, victim):
+def test_quantize_overwrites_none_of_its_own_files(options, cause):
     np.save("x.npy", networks.inputs(2))
-    assert f"would overwrite {victim}" in says(f"quantize float.tflite --calibration x.npy {options}", status=2)
+    assert cause in says(f"quantize float.tflite --calibration x.npy {options}", status=1)
     assert Path("float.tflite").read_bytes() == networks.batch_norm() and len(np.load("x.npy")) == 2
 
 
