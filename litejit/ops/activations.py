@@ -133,7 +133,7 @@ class HardSwish(Unary):
         output, (mantissa, exponent) = self.multipliers(node)
         fine = centre(x, node.input()) << 7
         if exponent > 0:
-            gate = saturate(2 * high_multiply(saturate(fine << (exponent - 1), 16), narrow(mantissa), 15), 16)
+            gate = saturate(2 * high_multiply(saturate(fine << min(exponent - 1, 16), 16), narrow(mantissa), 15), 16)
         else:
             gate = rounding_shift(high_multiply(fine, narrow(mantissa), 15), -exponent)
         product = ((gate + 2**15) >> 1) * high_multiply(fine, narrow(output.mantissa), 15)

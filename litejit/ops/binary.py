@@ -130,7 +130,7 @@ class Additive(Arithmetic):
         (first, second, output), shift = self.multipliers(node), self.left_shift(node)
         total = self.function(rescale(a << shift, *first), rescale(b << shift, *second))
         if output.exponent > 0:  # the reference aborts here, so there is no wrapping of its to follow
-            return high_multiply(total, output.mantissa, 31 - output.exponent)
+            return high_multiply(total, output.mantissa, max(31 - output.exponent, 1))
         return rescale(total, *output)
 
 
@@ -258,6 +258,7 @@ class Maximum(Binary):
 
     types = NUMBERS
     rescales = False
+    options_table = "MaximumMinimumOptions"
     versions = {INT8: 2, INT16: 4, ABOVE_RANK_4: 3}
     quantizes_to = BYTES
     shares_scale = True
@@ -272,6 +273,7 @@ class Minimum(Binary):
 
     types = NUMBERS
     rescales = False
+    options_table = "MaximumMinimumOptions"
     versions = {INT8: 2, INT16: 4, ABOVE_RANK_4: 3}
     quantizes_to = BYTES
     shares_scale = True

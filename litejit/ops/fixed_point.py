@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 Integers = Any  # an int64 array or scalar, or a Python int
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
-MAX_EXPONENT = 30  # a larger left shift is undefined in the reference
+MAX_EXPONENT = 30  # TFLite's left shift is undefined past this
+_HUGE = 2.0**200  # stands for any larger multiplier, infinity included
 
 
 class Multiplier(NamedTuple):
@@ -39,9 +40,10 @@ def check_multiplier(size: float, max_exponent: int = MAX_EXPONENT) -> None:
 
 def split(real: ArrayLike) -> Multiplier:
     """Write a real multiplier with a mantissa in [2^30, 2^31), or as zero if it is below 2^-32."""
-    real = np.asarray(real, np.float64)
+    real = np.clip(np.asarray(real, np.float64), -_HUGE, _HUGE)
+    if np.isnan(real).any():
+        raise ValueError("its multiplier is NaN")
     fraction, exponent = np.frexp(real)
-    check_multiplier(np.abs(real).max())
     mantissa = round_away(fraction * 2.0**31).astype(np.int64)
     carry = (mantissa == 2**31).astype(np.int64)
     mantissa, exponent = mantissa >> carry, exponent + carry
@@ -79,8 +81,14 @@ def bit_length(a: Integers) -> Integers:
 
 
 def rescale(a: ArrayLike, mantissa: Integers, exponent: Integers) -> np.ndarray:
-    """a * mantissa * 2^(exponent - 31), rounded twice. As in the reference, the shifted `a` wraps to 32 bits."""
-    shifted = (np.asarray(a, np.int64) << np.maximum(exponent, 0)).astype(np.int32).astype(np.int64)
+    """a * mantissa * 2^(exponent - 31), rounded twice. As in TFLite, the shifted `a` wraps to 32 bits.
+
+    Past `MAX_EXPONENT`, every `a` but 0 gives a magnitude of at least 2^29, which the caller's clamp saturates.
+    """
+    a = np.asarray(a, np.int64)
+    if np.any(huge := exponent > MAX_EXPONENT):
+        a, exponent = np.where(huge, np.sign(a), a), np.minimum(exponent, MAX_EXPONENT)
+    shifted = (a << np.maximum(exponent, 0)).astype(np.int32).astype(np.int64)
     return rounding_shift(high_multiply(shifted, mantissa), np.maximum(-exponent, 0))
 
 
@@ -89,7 +97,15 @@ def narrow(mantissa: Integers) -> Integers:
     return np.minimum((mantissa + 2**15) >> 16, 2**15 - 1)
 
 
-def rescale_wide(a: np.ndarray, mantissa: Integers, exponent: Integers) -> np.ndarray:
+def factor_and_shift(mantissa: Integers, exponent: Integers) -> tuple[Integers, Integers]:
+    """The multiplier as factor / 2^shift, for `rescale_int64`. It stops at 2^16 or so, which saturates any int16."""
+    return narrow(mantissa) << np.clip(exponent - 14, 0, 3), np.maximum(15 - exponent, 1)
+
+
+def rescale_int64(a: np.ndarray, mantissa: Integers, exponent: Integers) -> np.ndarray:
     """The rescale of the 64-bit sums of int16 operators: a 16-bit mantissa and one rounding, ties toward +infinity."""
-    bits = 15 - exponent
-    return (a * narrow(mantissa) + (np.int64(1) << (bits - 1))) >> bits
+    factor, shift = factor_and_shift(mantissa, exponent)
+    return (a * factor + (np.int64(1) << (shift - 1))) >> shift
+
+
+rescale_wide = rescale_int64

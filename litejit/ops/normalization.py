@@ -78,8 +78,7 @@ class Softmax(Normalization):
     def exponentials(self, node: Node) -> np.ndarray:
         """For 8-bit inputs, exp(beta * scale * -d) with 31 fraction bits, for each distance d below a row's maximum."""
         real = min(float(np.float32(self.beta)) * float(node.input().quant.scale) * 2**26, INT32_MAX)
-        mantissa, exponent = split(real / 4)  # a quarter, since `split` stops at 2^30
-        exponent, distance = exponent + 2, np.arange(256, dtype=INT64)
+        (mantissa, exponent), distance = split(real), np.arange(256, dtype=INT64)
         reach = (31 << 26) >> max(exponent, 0)
         scaled = rescale(-np.minimum(distance, reach), mantissa, exponent)
         return np.where(distance <= reach, exp_negative(scaled, 5), 0)
@@ -142,6 +141,7 @@ class LogSoftmax(Normalization):
 
 @operator("L2_NORMALIZATION")
 class L2Normalization(Normalization):
+    options_table = "L2NormOptions"
     types = (*FLOATS, *BYTES)
     versions = {INT8: 2}
     quantizes_to = BYTES

@@ -123,6 +123,7 @@ class MirrorPad(Bordered):
     shares_scale = True
     only_copies = True
     homogeneous = True
+    without_options = {"mode": MirrorMode.SYMMETRIC}
     mode: MirrorMode = MirrorMode.REFLECT
 
     def sources(self, node: Node) -> list[np.ndarray]:

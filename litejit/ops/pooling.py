@@ -26,6 +26,7 @@ class Pool(Fused):
     """Works on the stored values inside the image, and never rescales."""
 
     types = REALS
+    options_table = "Pool2DOptions"
     padding: Padding = Padding.SAME
     stride_h: int = 1
     stride_w: int = 1

@@ -27,8 +27,10 @@ from litejit.ops.base import (
 )
 from litejit.ops.checks import axis_of, integers, positive_axis
 from litejit.ops.dtypes import BOOL, BYTES, FLOATS, INDICES, INT8, INT16, INT32, NUMBERS, QUANTIZED, Types, limits
-from litejit.ops.fixed_point import Multiplier, rescale, rescale_wide, saturate, split, truncating_divide
+from litejit.ops.fixed_point import Multiplier, rescale, rescale_int64, saturate, split, truncating_divide
 from litejit.ops.quantization import centre, store
+
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Reduction(OnePass):
     types = NUMBERS
     arity = (2, 2)
     parameters = (1,)
+    options_table = "ReducerOptions"
     function: ClassVar[np.ufunc]
     keep_dims: bool = False
 
@@ -129,7 +132,6 @@ class ReduceProd(Reduction):
         if node.input().dtype in QUANTIZED:
             checks.check_filled(node.input())
             checks.check_quantized(node.input(), node.output)
-            checks.require(self.multiplier(node).exponent < 15, "its output scale is too small for its input scale")
         return shapes
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
@@ -137,8 +139,8 @@ class ReduceProd(Reduction):
             return super().compute(node, arrays)
         axes, multiplier = self.axes(node), self.multiplier(node)
         x = np.moveaxis(centre(arrays[0], node.input()), axes, range(len(axes))).reshape(self.count(node), -1)
-        product = reduce(lambda so_far, factor: saturate(rescale_wide(so_far * factor, *multiplier)), x)
-        return store(rescale_wide(product, *multiplier), node.output).reshape(node.output.shape)
+        product = reduce(lambda so_far, factor: saturate(rescale_int64(so_far * factor, *multiplier)), x)
+        return store(rescale_int64(product, *multiplier), node.output).reshape(node.output.shape)
 
     def work(self, node: Node) -> int:
         return super().work(node) + (self.count(node) * NUMPY_CALL if node.input().dtype in QUANTIZED else 0)
@@ -146,12 +148,25 @@ class ReduceProd(Reduction):
 
 @dataclass(frozen=True)
 class Extreme(Reduction):
-    """The least or greatest stored value. As in the reference, NaN is passed over."""
+    """The least or greatest stored value. As in TFLite, a value replaces the result so far only if it beats it.
+
+    So NaN never enters. If every axis is reduced, the result starts as the first element, which stays if it is NaN.
+    Otherwise it starts as `initial`, which is finite.
+    """
+
+    def starts_from_first(self, node: Node) -> bool:
+        return len(self.axes(node)) == len(node.input().shape) and node.input().size > 0
+
+    def initial(self, node: Node) -> float:
+        dtype = node.input().dtype
+        low, high = (-_LARGEST_FLOAT, _LARGEST_FLOAT) if dtype in FLOATS else (0, 1) if dtype == BOOL else limits(dtype)
+        return low if self.function is np.fmax else high
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x = arrays[0]
-        low, high = (-np.inf, np.inf) if x.dtype in FLOATS else limits(x.dtype)
-        initial = low if self.function is np.fmax else high
+        initial = x.flat[0] if self.starts_from_first(node) else self.initial(node)
+        if np.isnan(initial):
+            return np.full(node.output.shape, initial)
         return self.function.reduce(x, self.axes(node), keepdims=self.keep_dims, initial=initial)
 
 

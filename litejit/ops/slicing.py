@@ -84,7 +84,7 @@ class StridedSlice(Slicing):
     ellipsis_mask: int = 0
     new_axis_mask: int = 0
     shrink_axis_mask: int = 0
-    offset: bool = False  # the ends count from the begins
+    offset: bool = False  # each end is a distance from where its axis starts, after any mask and wrapping
 
     def ranges(self, node: Node) -> list[range]:
         return self._resolve(node)[0]
@@ -116,9 +116,11 @@ class StridedSlice(Slicing):
                 ranges.append(range(begin % rest[0], begin % rest[0] + 1))
             else:
                 require(stride, "it has a stride of 0")
-                start = None if self.begin_mask & bit else begin
-                stop = None if self.end_mask & bit else end + (begin if self.offset else 0)
-                ranges.append(range(rest[0])[start:stop:stride])
+                taken = range(rest[0])[None if self.begin_mask & bit else begin :: stride]
+                if not self.end_mask & bit:
+                    stop = taken.start + end if self.offset else end + rest[0] * (end < 0)
+                    taken = taken[: len(range(taken.start, stop, stride))]
+                ranges.append(taken)
                 shape.append(len(ranges[-1]))
         rest = x.shape[len(ranges) :]
         return [*ranges, *map(range, rest)], (*shape, *rest)

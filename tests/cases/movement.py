@@ -29,6 +29,7 @@ SINGLE = {
     "backwards": (ops.StridedSlice(2, 4), IMAGE, [1, 0, 5, -1], [-9, 1, 0, 2], [-1, -2, -1, -3]),
     "shrunk": (ops.StridedSlice(1, 1, shrink_axis_mask=2), IMAGE, [0, -1], [0, 0], [1, 1]),
     "ellipsis and new axis": (ops.StridedSlice(0, 0, 2, 4), (3, 4, 5), [1, 0, 0, 2], [3, 0, 0, 4], [1, 1, 1, 1]),
+    "offsets": (ops.StridedSlice(2, offset=True), IMAGE, [1, 3, -2, 9], [1, 2, 2, -5], [1, 1, 1, -2]),
     "blocks of 2": (ops.SpaceToDepth(2), IMAGE),
     "to blocks of 2": (ops.DepthToSpace(2), IMAGE),
     "padded": (ops.SpaceToBatchNd(), IMAGE, [3, 2], [[1, 2], [0, 2]]),

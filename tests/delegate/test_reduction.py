@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from litejit import ops
-from litejit.format import Builder
+from litejit.format import Builder, write
 from litejit.graph import Quantization, Tensor
+from tests import oracle
 from tests.delegate import harness, sandwich
 
 SAME, VALID = ops.Padding.SAME, ops.Padding.VALID
@@ -76,6 +77,7 @@ def unusual_floats(shape):
         (ops.ArgMax(), [3], "int32"),
         (ops.ArgMin(), [3], "int32"),
         (ops.ReduceMax(), [[3]], None),
+        (ops.ReduceMin(), [[3]], None),
         (ops.MaxPool2D(SAME, 1, 1, 2, 1), [], None),
         (ops.Softmax(), [], None),
     ],
@@ -84,6 +86,19 @@ def unusual_floats(shape):
 def test_nan_and_infinities_follow_the_reference(op, constants, output_type, isa):
     values = unusual_floats((1, 9, 20, 3))
     sandwich.check(isa, op, [values.shape], "float32", *constants, output_type=output_type, values=[values])
+
+
+@pytest.mark.skipif(not oracle.HAS_TFLITE_RUNTIME, reason="LiteRT treats NaN differently")
+@pytest.mark.parametrize("op", [ops.ReduceMax(), ops.ReduceMin()], ids=["REDUCE_MAX", "REDUCE_MIN"])
+@pytest.mark.parametrize("axes", [[0, 1], [1]], ids=["whole", "partial"])
+def test_nan_and_infinities_in_an_extreme(op, axes, isa):
+    builder = Builder()
+    graph = builder.graph(builder.apply(op, builder.input((1, 37)), np.int32(axes)))
+    for pattern in [np.nan, 1, 2], [1, np.nan, 2], [np.nan], [np.inf], [-np.inf]:
+        x = np.resize(np.float32(pattern), (1, 37))
+        expected = oracle.run(write(graph), x)
+        np.testing.assert_array_equal(ops.evaluate(graph.nodes[0], [x, np.int32(axes)]), expected)
+        harness.check(graph, isa, [x], expected, threads=1, tolerance=0)
 
 
 @pytest.mark.parametrize("count", [1, 6, 41])

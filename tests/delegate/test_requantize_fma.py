@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
 
+from litejit import format, ops
 from litejit.delegate.cpu.kernels import requantize_fma
+from litejit.graph import Quantization
 from litejit.ops.fixed_point import rescale, split
+from tests import oracle
+from tests.delegate import harness
 
 CHANNELS = 96
 RANGES = {"relu": (0, 0, 255), "relu6": (20, 20, 201), "both signs": (120, 0, 255), "negative only": (255, 0, 255)}
@@ -11,15 +15,15 @@ RANGES = {"relu": (0, 0, 255), "relu6": (20, 20, 201), "both signs": (120, 0, 25
 def run(found, channel, sums):
     """What the kernels compute. A float64 holds each product exactly, and the sum to far more than 24 bits."""
     x = (sums + found.start[channel]).astype(np.int32).view(np.float32)
-    for slope, sum_ in found.lines[::-1, :, channel]:
-        x = (x.astype(np.float64) * float(slope) + float(sum_)).astype(np.float32)
+    for slope, addend in found.fmas[::-1, :, channel]:
+        x = (x.astype(np.float64) * float(slope) + float(addend)).astype(np.float32)
     assert (x < 0).all()
     return x.view(np.int32).astype(np.int16)
 
 
 @pytest.mark.parametrize("exponent", [0, -2, -6, -9, -11, -12, -15, -24])
 @pytest.mark.parametrize(("zero", "low", "high"), RANGES.values(), ids=RANGES)
-def test_lines_equal_the_rescale_on_every_sum(exponent, zero, low, high):
+def test_fmas_equal_the_rescale_on_every_sum(exponent, zero, low, high):
     random = np.random.default_rng(-exponent)
     multiplier = split(2.0**exponent * np.append([1, 0.75], random.uniform(0.5, 1, CHANNELS - 2)))
     reach = min(int(2.0**-exponent) * 300, 600_000)
@@ -37,6 +41,38 @@ def test_lines_equal_the_rescale_on_every_sum(exponent, zero, low, high):
 @pytest.mark.parametrize(
     ("real", "reach"), [(0.5, 100_000), (300.0, 10_000_000), (1e-3, 2**31)], ids=["past 16 bits", "wraps", "past int32"]
 )
-def test_a_range_that_lines_cannot_hold_is_not_proved(real, reach):
+def test_a_range_that_fmas_cannot_hold_is_not_proved(real, reach):
     found = requantize_fma.prove(split([real]), np.array([-reach]), np.array([reach]), 0, 0, 255)
     assert found.count.tolist() == [0]
+
+
+EXTREME_MULTIPLIERS = [0, 1e-20, 1e-10, 2.0**-32, 3e-10, 2.0**-31, 1e-9, 3e-8, 1e-7, 1e-6, 0.3, 1, 77, 1e6, 2.0**28]
+EXTREME_SUMS = [0, 1, -1, 2**24, *(sign * size for sign in (1, -1) for size in (2**29, 2**30, 3 * 2**29, 2**31 - 300))]
+
+
+@pytest.mark.parametrize("reach", [0, 290, 10**7, 2**29])
+@pytest.mark.parametrize(("zero", "low", "high"), RANGES.values(), ids=RANGES)
+def test_extreme_multipliers_and_sums(reach, zero, low, high):
+    reals, centres = (part.ravel() for part in np.meshgrid([*EXTREME_MULTIPLIERS, 1e35], np.int64(EXTREME_SUMS)))
+    multiplier = split(reals)
+    found = requantize_fma.prove(multiplier, centres - reach, centres + reach, zero, low, high)
+    assert found.count.any()
+    offsets = np.concatenate([np.linspace(-reach, reach, 2001).astype(np.int64), np.arange(-9, 9).clip(-reach, reach)])
+    for channel in np.flatnonzero(found.count):
+        sums = centres[channel] + offsets
+        expected = rescale(sums, *(part[channel] for part in multiplier)) + zero
+        np.testing.assert_array_equal(run(found, channel, sums).clip(low, high), expected.clip(low, high))
+
+
+@pytest.mark.every_isa
+@pytest.mark.parametrize("op", [ops.Conv2D(), ops.DepthwiseConv2D()], ids=["dense", "depthwise"])
+def test_nearly_dead_filters_with_extreme_biases(isa, op):
+    """Each multiplier fills whole vectors, since one channel with no proof sends its vector to the fixed-point form."""
+    biases, reals = (part.ravel() for part in np.meshgrid(np.resize(EXTREME_SUMS, 16), EXTREME_MULTIPLIERS))
+    builder, count, depthwise = format.Builder(), len(reals), isinstance(op, ops.DepthwiseConv2D)
+    x = builder.input((1, 2, 4, count if depthwise else 1), "int8", Quantization.of(1, 3))
+    values = np.resize(np.int8([0, 0, 1, -1, 0]), (1, 1, 1, count) if depthwise else (count, 1, 1, 1))
+    weights = builder.constant(values, Quantization.of(reals, 0, op.channel_axis))
+    graph = builder.graph(builder.apply(op, x, weights, builder.constant(np.int32(biases), Quantization.of(reals))))
+    inputs = harness.random_inputs(graph)
+    harness.check(graph, isa, inputs, oracle.run(format.write(graph), *inputs), threads=1)

@@ -52,7 +52,6 @@ REFUSALS = [
     (CONV, operand(1, quantization=Quantization.of([0.1] * 3)), "has 3 scales"),
     (CONV, operand(1, quantization=Quantization.of([np.nan] * 20)), "non-finite scale"),
     (CONV, operand(2, shape=(19,)), "must hold 20 values"),
-    (CONV, result(quantization=Quantization.of(1e-30)), "multiplier"),
     (CONV, result(dtype=dtypes.UINT8), "is uint8, but must be int8"),
     (ADD, operand(1, shape=(3,)), "do not broadcast"),
     (ADD, operand(1, quantization=None), "no scale"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from litejit.codegen.dsl import Vec, maximum, u32
 from litejit.codegen.isa import Isa
+from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, MAX_EXPONENT
 
 
 def rounding_shift(a: Vec, bits: Vec | int) -> Vec:
@@ -17,4 +18,6 @@ def rounding_shift(a: Vec, bits: Vec | int) -> Vec:
 def rescale(isa: Isa, a: Vec, mantissa: Vec, exponent: Vec) -> Vec:
     """`fixed_point.rescale` on i32 lanes; the multiplier is a pair of scalars or of vectors."""
     mantissa, exponent = a.like(mantissa), a.like(exponent)
-    return rounding_shift(isa.high_multiply(a << maximum(exponent, 0), mantissa), maximum(-exponent, 0))
+    huge = exponent > MAX_EXPONENT
+    held = a.clamp(huge.select(a.like(-1), INT32_MIN), huge.select(a.like(1), INT32_MAX))
+    return rounding_shift(isa.high_multiply(held << exponent.clamp(0, MAX_EXPONENT), mantissa), maximum(-exponent, 0))

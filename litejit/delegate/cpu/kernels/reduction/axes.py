@@ -43,6 +43,8 @@ class Reduce(Kernel):
         lanes, size = self.lanes, fold.source.size
         with results.walk(source, target) as (source, target):
             totals = fold.start(k, lanes, len(starts))
+            if isinstance(fold, folds.Extreme) and fold.starts_from_first:
+                totals[0].value = fold.lift(isa, source, 1).lane(0).splat(lanes)
             with values.walk(source, target) as (source, _):
 
                 def channels(index: Vec) -> list[Vec]:
@@ -132,7 +134,10 @@ def _fold(node: Node, context: Context) -> tuple[Fold, Sequence[float]]:
     if isinstance(op, ops.ReduceProd):
         return folds.Product(source, target), ()
     if not isinstance(op, ops.Sum):
-        return folds.Extreme(source, target, isinstance(op, ops.ReduceMax | ops.ReduceAny)), source.limits
+        greatest = isinstance(op, ops.ReduceMax | ops.ReduceAny)
+        if not source.floating or op.starts_from_first(node):
+            return folds.Extreme(source, target, greatest, source.floating), source.limits
+        return folds.Extreme(source, target, greatest), sorted([op.initial(node), np.inf if greatest else -np.inf])
     if x.dtype in QUANTIZED:
         offset = (2**31 - op.count(node) * (zero_point(x, source))) % 2**32 - 2**31  # sums wrap too
         return folds.RescaledSum(source, target), (offset, *op.multiplier(node), zero_point(y, target))

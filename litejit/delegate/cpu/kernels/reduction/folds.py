@@ -197,6 +197,7 @@ class Extreme(Fold):
     """The greatest or least value, NaN aside. Takes the least and greatest result, as the source stores them."""
 
     greatest: bool
+    starts_from_first: bool = False  # for a single result, which is then NaN if the first value is
     parameter_count = 2
     idempotent = True
 
