@@ -36,6 +36,7 @@ from litejit.ops.binary import (
     SquaredDifference,
     Sub,
 )
+from litejit.ops.bits import Bitcast, BitwiseXor, RightShift
 from litejit.ops.comparison import (
     Comparison,
     Equal,
@@ -67,6 +68,7 @@ from litejit.ops.fixed_point import Multiplier
 from litejit.ops.fused import Activation, Fused
 from litejit.ops.gathering import DynamicUpdateSlice, EmbeddingLookup, Gather, GatherNd
 from litejit.ops.joining import Concatenation, Joining, Pack
+from litejit.ops.local_response import LocalResponseNormalization
 from litejit.ops.lstm import UnidirectionalSequenceLstm
 from litejit.ops.maths import (
     Abs,
@@ -92,6 +94,7 @@ from litejit.ops.normalization import L2Normalization, LogSoftmax, Softmax
 from litejit.ops.padding import BatchToSpaceNd, Bordered, MirrorMode, MirrorPad, Pad, PadV2, SpaceToBatchNd
 from litejit.ops.pooling import AveragePool2D, MaxPool2D, Pool
 from litejit.ops.quantization import Bounds, dequantize, quantize
+from litejit.ops.rearranging import MatrixDiag, MatrixSetDiag, ReverseSequence
 from litejit.ops.reduction import (
     ArgExtreme,
     ArgMax,
@@ -123,8 +126,23 @@ from litejit.ops.reshaping import (
     Transpose,
 )
 from litejit.ops.resize import Resize, ResizeBilinear, ResizeNearestNeighbor
+from litejit.ops.scattering import (
+    Combiner,
+    EmbeddingLookupSparse,
+    ScatterNd,
+    SegmentSum,
+    SparseToDense,
+    UnsortedSegmentMax,
+    UnsortedSegmentMin,
+    UnsortedSegmentProd,
+    UnsortedSegmentSum,
+)
+from litejit.ops.searching import Bucketize, HashtableLookup, Unique, Where
+from litejit.ops.simulation import FakeQuant, NumericVerify
 from litejit.ops.slicing import Slice, Slicing, Split, Splitting, SplitV, StridedSlice, Unpack
 from litejit.ops.spectral import Rfft2D
+from litejit.ops.suppression import NonMaxSuppressionV4, NonMaxSuppressionV5
+from litejit.ops.text import LshProjection, ProjectionType, SkipGram
 from litejit.ops.unary import Unary
 from litejit.ops.volumes import Conv3D, Conv3DTranspose, Volumetric
 from litejit.ops.weighted import Weighted

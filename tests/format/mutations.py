@@ -13,7 +13,7 @@ import numpy as np
 import litejit
 from litejit import ops
 from litejit.format import read, write
-from litejit.graph import Graph, Module, Node, Quantization, Tensor
+from litejit.graph import STRING, Graph, Module, Node, Quantization, Tensor
 from litejit.media import labels
 from litejit.passes.specialize import specialize
 
@@ -36,13 +36,18 @@ def exercise(content: bytes) -> bool:
         if any(tensor.nbytes > _RUN_BYTES for tensor in tensors):
             return False
         rng = np.random.default_rng(0)
-        inputs = [rng.integers(-1, 4, tensor.shape).astype(tensor.dtype) for tensor in graph.inputs]
-        model.run(inputs)
+        model.run([_small_values(tensor, rng) for tensor in graph.inputs])
     except (ValueError, RuntimeError) as error:
         if not _deliberate(error):
             raise
         return False
     return True
+
+
+def _small_values(tensor: Tensor, rng: np.random.Generator) -> np.ndarray:
+    if tensor.dtype == STRING:
+        return np.array(rng.choice(np.array([b"", b"a", b"b a c d"], STRING), tensor.shape), STRING)
+    return rng.integers(-1, 4, tensor.shape).astype(tensor.dtype)
 
 
 def _deliberate(error: Exception) -> bool:
