@@ -86,7 +86,7 @@ class DetectionPostProcess(Operator):
         return np.concatenate([centres - halves, centres + halves], 1)
 
     def _detect_by_best_score(self, node: Node, stored: np.ndarray, decode: Decode) -> Detections:
-        # NumPy folds short rows slowly, so with few classes it pays to transpose first.
+        # NumPy reduces short rows slowly, so with few classes it pays to transpose first.
         best = dequantize(stored.T.copy().max(0) if self.num_classes < 32 else stored.max(1), node.input(1))
         anchors, boxes = self._suppress(best, len(stored), self.max_detections, decode)
         ranked = np.argsort(-stored[anchors].astype(FLOAT32), kind="stable")
@@ -105,7 +105,7 @@ class DetectionPostProcess(Operator):
             earlier = len(kept)
             kept, boxes = np.concatenate([kept, block]), np.concatenate([boxes, decode(block % anchors)])
             labels = kept // anchors
-            overlapping = _overlaps(boxes[earlier:], boxes) > np.float32(self.nms_iou_threshold)
+            overlapping = overlaps(boxes[earlier:], boxes) > np.float32(self.nms_iou_threshold)
             clashes = overlapping & (labels[earlier:, None] == labels)
             suppressed, keep = clashes[:, :earlier].any(1), list(range(earlier))
             for position, label in enumerate(labels[earlier:].tolist()):
@@ -132,7 +132,7 @@ def _best_first(scores: np.ndarray, threshold: np.float32) -> Iterator[np.ndarra
         waiting, count = waiting[~best], 8 * count
 
 
-def _overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union for each pair. Where a box is empty it is 0 or NaN, which exceed no threshold."""
     a, b = first.T[:, :, None], np.ascontiguousarray(second.T)[:, None]
     height, width = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)

@@ -50,7 +50,7 @@ class Pool(Fused):
         return [(x.shape[0], rows.output, columns.output, x.shape[3])]
 
     def reduce(self, node: Node, x: np.ndarray, function: np.ufunc, initial: np.generic) -> np.ndarray:
-        """Fold each window, down the rows and then along them, in the type of `initial`."""
+        """Reduce each window, down the rows and then along them, in the type of `initial`."""
         for window in self.windows(node):
             y = np.full((len(x), window.output, *x.shape[2:]), initial)
             if window.kernel > window.output:  # loop over whichever are fewer

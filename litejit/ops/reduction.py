@@ -1,4 +1,4 @@
-"""Operators that fold, scan or rank a tensor along its axes."""
+"""Operators that reduce, scan or rank a tensor along its axes."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 @dataclass(frozen=True)
 class Reduction(OnePass):
-    """Folds input 0 over the axes that input 1 lists."""
+    """Reduces input 0 over the axes that input 1 lists."""
 
     types = NUMBERS
     arity = (2, 2)

@@ -25,7 +25,11 @@ def kernels(graph, isa, threads=1):
 def formulas(graph, isa):
     """The names of the formulas in the graph's one kernel, changes of signedness aside."""
     (kernel,) = kernels(graph, isa)
-    return [name for stage in kernel.expression.stages if (name := type(stage.formula).__name__) != "Restore"]
+    return [
+        name
+        for instruction in kernel.expression.instructions
+        if (name := type(instruction.formula).__name__) != "Restore"
+    ]
 
 
 def every_pair(dtype):

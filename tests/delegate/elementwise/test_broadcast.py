@@ -7,8 +7,8 @@ import pytest
 from litejit import ops
 from litejit.codegen import isa as isas
 from litejit.delegate.cpu import compiler
-from litejit.delegate.cpu.kernels.elementwise.broadcast import Layout, positions
-from litejit.delegate.cpu.kernels.elementwise.loops import Broadcast, Elementwise
+from litejit.delegate.cpu.kernels.elementwise.broadcast import Broadcasting, positions
+from litejit.delegate.cpu.kernels.elementwise.loops import BroadcastLoop, FlatLoop
 from litejit.format import Builder
 from tests.delegate import harness
 from tests.delegate.elementwise.chains import kernels, single
@@ -41,9 +41,9 @@ def test_every_pattern_gets_one_kernel_of_full_vectors(rank, dtype):
         (kernel,) = kernels(graph, BEST)
         assert kernel.lanes * np.dtype(dtype).itemsize == BEST.vector_size
         if math.prod(shapes[1]) in (1, 8**rank):
-            assert type(kernel) is Elementwise
+            assert type(kernel) is FlatLoop
         else:
-            assert type(kernel) is Broadcast
+            assert type(kernel) is BroadcastLoop
             assert math.prod(kernel.tile) % kernel.lanes == 0
 
 
@@ -52,10 +52,10 @@ def test_layout_of_every_pattern_with_either_operand_broadcast(rank):
     output = (2, 3, 4, 3, 2)[:rank]
     for roles in itertools.product(range(3), repeat=rank):
         shapes = [tuple(1 if role == own else size for role, size in zip(roles, output, strict=True)) for own in (0, 1)]
-        layout = Layout.of(output, shapes)
-        for shape, pattern in zip(shapes, layout.patterns, strict=True):
+        broadcasting = Broadcasting.of(output, shapes)
+        for shape, pattern in zip(shapes, broadcasting.patterns, strict=True):
             wanted = np.broadcast_to(np.arange(math.prod(shape)).reshape(shape), output)
-            assert positions(layout.sizes, pattern).tolist() == wanted.ravel().tolist()
+            assert positions(broadcasting.sizes, pattern).tolist() == wanted.ravel().tolist()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])

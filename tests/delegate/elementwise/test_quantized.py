@@ -18,11 +18,11 @@ PAIRS = {
     "equal scales": (ops.Add(), [(0.05, 7)] * 3, ["Sum"]),
     "every other sum is a tie": (ops.Add(), [(0.05, 120), (0.05, 110), (0.1, 100)], ["Sum"]),
     "clamped sum": (ops.Add(**RELU6), [(0.03, 100), (0.04, 90), (0.051, 5)], ["Sum", "Bound", "Bound"]),
-    "sum beyond 16 bits": (ops.Add(), [(1.3, 100), (0.9, 90), (0.001, 5)], ["Exact"]),
+    "sum beyond 16 bits": (ops.Add(), [(1.3, 100), (0.9, 90), (0.001, 5)], ["FixedPoint"]),
     "sum beyond 32 bits": (ops.Sub(), [(1.3, 100), (0.9, 90), (1e-7, 5)], ["PairTable"]),
     "gate": (ops.Mul(), [(0.043, 9), (1 / 255, 0), (0.021, 20)], ["Product"]),
     "product of both signs": (ops.Mul(), [(0.043, 127), (0.011, 90), (0.061, 120)], ["Product"]),
-    "product beyond 16 bits": (ops.Mul(), [(1.5, 127), (1.1, 90), (0.061, 120)], ["Exact"]),
+    "product beyond 16 bits": (ops.Mul(), [(1.5, 127), (1.1, 90), (0.061, 120)], ["FixedPoint"]),
     "prelu": (ops.Prelu(), [(0.043, 117), (0.004, 90), (0.031, 60)], ["Product", "Table", "BySign"]),
     "quotient": (ops.Div(), [(0.043, 117), (0.02, 90), (0.031, 60)], ["PairTable"]),
 }
@@ -46,7 +46,7 @@ def test_random_scales_are_exact_and_nearly_always_proved(op):
         scales = list(zip((a, b, output), random.integers(0, 256, 3), strict=True))
         graph = single(op, (65536,), (65536,), dtype="uint8", scales=scales)
         harness.check(graph, isa, every_pair("uint8"), threads=1)
-        proved += formulas(graph, WITH_FMA) != ["Exact"]
+        proved += formulas(graph, WITH_FMA) != ["FixedPoint"]
     assert proved >= 36
 
 
@@ -85,10 +85,10 @@ TABLES = {
 }
 
 
-@pytest.mark.parametrize(("recipe", "expected"), TABLES.values(), ids=TABLES)
-def test_a_chain_from_one_byte_is_one_table_or_less(recipe, expected, isa):
+@pytest.mark.parametrize(("builder", "expected"), TABLES.values(), ids=TABLES)
+def test_a_chain_from_one_byte_is_one_table_or_less(builder, expected, isa):
     builder = Builder()
-    graph = builder.graph(recipe(builder, builder.input((256,), "int8", Quantization.of(0.06, 5))))
+    graph = builder.graph(builder(builder, builder.input((256,), "int8", Quantization.of(0.06, 5))))
     harness.check(graph, isa, [np.arange(-128, 128, dtype="int8")], threads=1)
     assert formulas(graph, isa) == expected
 

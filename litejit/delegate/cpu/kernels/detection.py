@@ -15,7 +15,7 @@ from litejit.codegen.dsl import Function, Type, Var, Vec, concat, f32, f64, i64,
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels.heap import HIGHEST, LOWEST, Heap
-from litejit.delegate.cpu.kernels.reduction import folds
+from litejit.delegate.cpu.kernels.reduction import reducers
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.cpu.storage import zero_point
@@ -27,11 +27,11 @@ MOST_CLASSES_PER_DETECTION = 16  # each takes a pass over all classes
 _Input = IntEnum("_Input", "ENCODINGS SCORES ANCHORS", start=0)
 # The parameters are float32: each input's stored zero point and scale, and then these.
 _Parameter = IntEnum("_Parameter", "SCORE_THRESHOLD IOU_THRESHOLD BOX_SCALES", start=2 * len(_Input))
-_KEYS = folds.Position(f32, i64, True, i64, leading_nan_wins=False)
+_KEYS = reducers.ArgExtreme(f32, i64, True, i64, leading_nan_wins=False)
 
 
 @dataclass(frozen=True)
-class _Greatest(folds.Extreme):
+class _Greatest(reducers.Extreme):
     """A NaN among an anchor's scores rules it out."""
 
     def combine(self, a: Vec, b: Vec) -> Vec:
@@ -49,7 +49,7 @@ class Detect(Kernel):
     labels: int  # slots for each detection
 
     def emit(self, k: Function, isa: Isa) -> None:
-        image = _Image(self, k, isa)
+        image = _Emitter(self, k, isa)
         image.clear()
         heap = image.candidates()
         kept = Var(k.index(0))
@@ -65,11 +65,11 @@ class Detect(Kernel):
         image.count.store(kept.value.to(f32))
 
 
-class _Image:
-    """The arguments of a `Detect`, and the parts of its code."""
+class _Emitter:
+    """Holds the arguments of a `Detect`, and writes the parts of its code."""
 
-    def __init__(self, form: Detect, k: Function, isa: Isa) -> None:
-        self.form, self.k, self.isa = form, k, isa
+    def __init__(self, kernel: Detect, k: Function, isa: Isa) -> None:
+        self.kernel, self.k, self.isa = kernel, k, isa
         self.inputs = [k.pointer() for _ in _Input]
         self.boxes, self.classes, self.scores, self.count, self.keys, self.parameters = (k.pointer() for _ in range(6))
         self.anchors, self.most, self.quota, self.slots = (k.integer() for _ in range(4))
@@ -83,25 +83,25 @@ class _Image:
         return (stored.to(f32) - self.parameter(2 * which)) * self.parameter(2 * which + 1)
 
     def load(self, which: _Input, index: Vec, lanes: int | None = None) -> Vec:
-        type = self.form.types[which]
+        type = self.kernel.types[which]
         return (self.inputs[which] + index * type.size).load(type, lanes)
 
     def stored_score(self, anchor: Vec, label: int | Vec, lanes: int | None = None) -> Vec:
         """A first column, for the background, is passed over."""
-        return self.load(_Input.SCORES, (anchor + 1) * self.form.widths[1] - self.form.classes + label, lanes)
+        return self.load(_Input.SCORES, (anchor + 1) * self.kernel.widths[1] - self.kernel.classes + label, lanes)
 
     def score(self, anchor: Vec, label: Vec) -> Vec:
         return self.real(_Input.SCORES, self.stored_score(anchor, label))
 
     def best_score(self, anchor: Vec) -> Vec:
-        type, classes = self.form.types[_Input.SCORES], self.form.classes
-        fold = _Greatest(type, type, True)
-        lanes = fold.lanes(self.isa, classes)
-        (best,) = fold.start(self.k, lanes, 1)
-        fold.accumulate_run(
+        type, classes = self.kernel.types[_Input.SCORES], self.kernel.classes
+        reducer = _Greatest(type, type, True)
+        lanes = reducer.lanes(self.isa, classes)
+        (best,) = reducer.start(self.k, lanes, 1)
+        reducer.accumulate_run(
             best, self.k.index(classes), classes < 2 * lanes, lambda label: self.stored_score(anchor, label, lanes)
         )
-        return self.real(_Input.SCORES, best.value.reduce(fold.combine))
+        return self.real(_Input.SCORES, best.value.reduce(reducer.combine))
 
     def clear(self) -> None:
         with self.k.loop(self.slots) as slot:
@@ -110,9 +110,9 @@ class _Image:
 
     def candidates(self) -> Heap:
         """Those that reach the threshold. They are numbered by anchor, within classes from the last to the first."""
-        k, form, size = self.k, self.form, Var(self.k.index(0))
-        with k.loop(self.anchors) as anchor, k.loop(form.classes if form.regular else 1) as group:
-            score = self.score(anchor, form.classes - 1 - group) if form.regular else self.best_score(anchor)
+        k, kernel, size = self.k, self.kernel, Var(self.k.index(0))
+        with k.loop(self.anchors) as anchor, k.loop(kernel.classes if kernel.regular else 1) as group:
+            score = self.score(anchor, kernel.classes - 1 - group) if kernel.regular else self.best_score(anchor)
             with k.when(score >= self.parameter(_Parameter.SCORE_THRESHOLD)):
                 size.value += 1
                 (self.keys + size.value * 8).store(~_KEYS.key_of(self.isa, score, group * self.anchors + anchor))
@@ -122,7 +122,7 @@ class _Image:
 
     def decode(self, anchor: Vec) -> Vec:
         """(top, left, bottom, right)."""
-        encoding = self.real(_Input.ENCODINGS, self.load(_Input.ENCODINGS, anchor * self.form.widths[0], 4)).to(f64)
+        encoding = self.real(_Input.ENCODINGS, self.load(_Input.ENCODINGS, anchor * self.kernel.widths[0], 4)).to(f64)
         prior = self.real(_Input.ANCHORS, self.load(_Input.ANCHORS, anchor * 4, 4)).to(f64)
         offsets, size = encoding / self.parameter(_Parameter.BOX_SCALES, 4).to(f64), prior.part(2, 2)
         centre = (offsets.part(0, 2) * size + prior.part(0, 2)).to(f32)
@@ -135,8 +135,8 @@ class _Image:
         room, rival = Var(self.quota), Var(k.index(0))
         with k.forever() as leave_if:
             leave_if((rival.value >= kept) | (room.value <= 0))
-            slot = rival.value * self.form.labels
-            same = (self.classes + slot * 4).load(f32).equals(label.to(f32)) if self.form.regular else kept > 0
+            slot = rival.value * self.kernel.labels
+            same = (self.classes + slot * 4).load(f32).equals(label.to(f32)) if self.kernel.regular else kept > 0
             with k.when(same):
                 overlap = _overlap(box, (self.boxes + slot * 16).load(f32, 4))
                 room.value = (overlap > self.parameter(_Parameter.IOU_THRESHOLD)).select(k.index(0), room.value - 1)
@@ -144,13 +144,13 @@ class _Image:
         return room.value > 0
 
     def report(self, box: Vec, anchor: Vec, label: Vec, number: Vec) -> None:
-        k, form = self.k, self.form
+        k, kernel = self.k, self.kernel
         ceiling = Var(k.index(HIGHEST))
-        with k.loop(min(form.labels, form.classes)) as place:
-            if not form.regular:
+        with k.loop(min(kernel.labels, kernel.classes)) as place:
+            if not kernel.regular:
                 ceiling.value = self._next_best(anchor, ceiling.value)
                 label = _KEYS.index(ceiling.value)
-            slot = number * form.labels + place
+            slot = number * kernel.labels + place
             (self.boxes + slot * 16).store(box)
             (self.classes + slot * 4).store(label.to(f32))
             (self.scores + slot * 4).store(self.score(anchor, label))
@@ -158,7 +158,7 @@ class _Image:
     def _next_best(self, anchor: Vec, ceiling: Vec) -> Vec:
         """The greatest key among an anchor's classes that is below `ceiling`."""
         best = Var(self.k.index(LOWEST))
-        with self.k.loop(self.form.classes) as label:
+        with self.k.loop(self.kernel.classes) as label:
             key = _KEYS.key_of(self.isa, self.stored_score(anchor, label).to(f32), label)
             best.value = (key < ceiling).select(maximum(best.value, key), best.value)
         return best.value

@@ -112,10 +112,10 @@ def _sine_slope(square: float) -> float:
 
 def sine(x: Vec, phase: float = 0) -> Vec:
     """sin(x + 2 pi phase), however large x is."""
-    wide = x.to(f64)
-    turns = wide.like(phase)
+    double = x.to(f64)
+    turns = double.like(phase)
     for end in range(28, 197, 28):  # 28 bits of 1 / pi at a time make exact products, whose whole turns are dropped
-        part = wide * math.ldexp((_INVERSE_PI >> (196 - end)) % 2**28, -end - 1)
+        part = double * math.ldexp((_INVERSE_PI >> (196 - end)) % 2**28, -end - 1)
         turns = turns + (part - rint(part))
     turns = turns - rint(turns)
     near = (abs(turns) > 0.25).select(turns.like(0.5).apply("copysign", turns) - turns, turns).to(f32)

@@ -47,10 +47,10 @@ class Resize(Kernel):
         starts = [start * size for start in cover(block, lanes)]
         with k.loop(stop_row, first_row) as row:
             entry, image = rows + row % height * 12, source + row // height * image_size
-            lines = [image + (entry + at).load(i32).to(i64) * pitch for at in (0, 4)]
+            input_rows = [image + (entry + at).load(i32).to(i64) * pitch for at in (0, 4)]
             with k.loop(span_count) as span, tiles(k, self.channels, block) as channel:
                 first, left, right, stop = ((spans + span * 12 + 4 * at).load(i32).to(i64) for at in range(4))
-                places = [line + (side * pixel + channel * size) for side in (left, right) for line in lines]
+                places = [start + (side * pixel + channel * size) for side in (left, right) for start in input_rows]
                 loaded = ([(place + start).load(self.source, lanes) for place in places] for start in starts)
                 blends = [self.blend(isa, corners, entry + 8) for corners in loaded]
                 result = target + (row * width * pixel + channel * size)
@@ -103,16 +103,16 @@ class SignedBilinear(Resize):
     """Weights have ten fraction bits, and nothing is rounded before the end."""
 
     def blend(self, isa: Isa, corners: Corners, row_weight: Ptr) -> Across:
-        wide = i32 if self.type.size == 1 else i64
+        total_type = i32 if self.type.size == 1 else i64
 
         def mix(a: Vec, b: Vec, weight: Ptr) -> Vec:
-            return (a << 10) + (b - a) * weight.load(i32).to(wide)
+            return (a << 10) + (b - a) * weight.load(i32).to(total_type)
 
         def across(weight: Ptr) -> Vec:
             total = mix(left, right, weight)
-            return ((total + (total >> (wide.bits - 1)) + 2**19) >> 20).to(self.type)  # ties go away from zero
+            return ((total + (total >> (total_type.bits - 1)) + 2**19) >> 20).to(self.type)  # ties go away from zero
 
-        values = [restore(corner, self.type).to(wide) for corner in corners]
+        values = [restore(corner, self.type).to(total_type) for corner in corners]
         left, right = mix(values[0], values[1], row_weight), mix(values[2], values[3], row_weight)
         return across
 
@@ -141,9 +141,9 @@ class ResizeStep(NodeStep):
         yield Call(self._kernel, (*places, rows.start, rows.stop, *self._sizes))
 
     def needs(self, tensor: Tensor, rows: range) -> range:
-        def offset(row: int, lines: np.ndarray) -> int:
-            image, y = divmod(row, len(lines))
-            return image * self._image_size + int(lines[y]) * self._pitch
+        def offset(row: int, sources: np.ndarray) -> int:
+            image, y = divmod(row, len(sources))
+            return image * self._image_size + int(sources[y]) * self._pitch
 
         return range(offset(rows[0], self._down.lower), offset(rows[-1], self._down.upper) + self._pitch)
 

@@ -2,6 +2,6 @@
 
 from litejit.delegate.cpu.kernels.elementwise import step
 from litejit.delegate.cpu.kernels.elementwise.expression import Expression
-from litejit.delegate.cpu.kernels.elementwise.fusion import Fused, fuse, refusal
+from litejit.delegate.cpu.kernels.elementwise.fusion import FusedChain, fuse, refusal
 
-__all__ = ["Expression", "Fused", "fuse", "refusal", "step"]
+__all__ = ["Expression", "FusedChain", "fuse", "refusal", "step"]

@@ -1,8 +1,22 @@
-"""8-bit ADD, SUB and MUL as one integer product and a float multiply-add or two, proved equal to the reference.
+"""8-bit ADD, SUB and MUL as one integer dot product and one or two float multiply-adds, proved equal to the reference.
 
-The product lands in the bits of a float and the result in the low bits of another, as `lines` explains. MUL is a
-requantization of a * b, which `lines` proves. A sum is round(slope * (p * a + q * b) + offset): a fraction of 15-bit
-integers gives the ratio of the two scales to some 28 bits, and a candidate is checked on all 65,536 pairs.
+Let a and b be the inputs held as u8, with scales s_a and s_b and zero points z_a and z_b, and let s_y and z_y be the
+output's. C = 3 * 2^22, and the use of floats as integers, are those of `requantize_fma`.
+
+**MUL** is the requantization of the accumulator (a - z_a) * (b - z_b), which `requantize_fma` proves.
+
+**ADD** is, but for the reference's inner roundings, round(g_a * a + g_b * b + c), where
+
+    g_a = s_a / s_y,    g_b = s_b / s_y (negated for SUB),    c = z_y - g_a * z_a - g_b * z_b.
+
+The kernel computes round((x0 + p * a + q * b) * s + k) - C, for int16 weights p and q, a float32 slope s, a start x0
+near C and a whole addend k. Here s * p is near g_a and s * q near g_b: a ratio of 15-bit integers can match g_a / g_b
+to about 28 bits. With y(a, b) for the reference's result and u = x0 * s + k - C, the two agree on a pair if
+
+    y(a, b) - 1/2  <  s * (p * a + q * b) + u  <  y(a, b) + 1/2,
+
+less the side on which y is clamped. The pairs that lie near a tie bound u from both sides. k sets the whole part of u,
+and x0 its fraction. The proof is then by exhaustion: a candidate is kept only if it equals y on all 65,536 pairs.
 """
 
 from __future__ import annotations
@@ -16,17 +30,17 @@ from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, Vec, f32, fma, i16, i32, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.kernels import requantize_fma
-from litejit.delegate.cpu.kernels.elementwise.exact import bounds
 from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, Words
+from litejit.delegate.cpu.kernels.elementwise.fixed_point import bounds
 from litejit.delegate.cpu.kernels.elementwise.tables import pair_table
 from litejit.delegate.cpu.storage import zero_point
 from litejit.graph import Node
 from litejit.ops.fixed_point import Multiplier
 
 _BYTES = np.arange(256, dtype=np.int32)
-_FRACTIONS = 16  # how many of the closest are tried
+_FRACTIONS = 16  # how many of the closest ratios p / q are tried
 _NUDGES = (0, 1, -1, 256)  # of the slope, in its last place; the steepest sends exact ties away from zero
-_NEAR = 2.0**-9  # of a step: only pairs this close to one decide a candidate's offset
+_NEAR = 2.0**-9  # in output levels: only pairs this close to a tie bound u
 
 
 def _sources(k: Function, isa: Isa) -> list[list[int]]:
@@ -42,14 +56,14 @@ def _widen(x: Vec, picks: Sequence[int]) -> Vec:
 
 def _finish(isa: Isa, words: Words, sums: Sequence[Vec], count: int) -> Vec:
     results = [total.view(f32) for total in sums]
-    for line in range(count):
-        results = [fma(x, words(1 + 2 * line, f32), words(2 + 2 * line, f32)) for x in results]
+    for number in range(count):
+        results = [fma(x, words(1 + 2 * number, f32), words(2 + 2 * number, f32)) for x in results]
     return isa.narrow([x.view(i32) for x in results])[0]
 
 
 @dataclass(frozen=True)
 class Sum(ByteFormula):
-    """Its constants are the start, the slope, the sum, and p and q."""
+    """Its constants are the start, the slope, the addend, and p and q."""
 
     cost = 17
 
@@ -59,20 +73,20 @@ class Sum(ByteFormula):
             half = sorted(quarters[0] + quarters[1])
             pairs = a.shuffle([index for byte in half for index in (byte, len(a) + byte)], b)
             for quarter in quarters:
-                wide = _widen(pairs, [2 * half.index(byte) + side for byte in quarter for side in (0, 1)])
-                sums.append(isa.pair_dot(words(0, i32), wide, words(3, i32).view(i16)))
+                widened = _widen(pairs, [2 * half.index(byte) + side for byte in quarter for side in (0, 1)])
+                sums.append(isa.pair_dot(words(0, i32), widened, words(3, i32).view(i16)))
         return _finish(isa, words, sums, 1)
 
 
 @dataclass(frozen=True)
 class Product(ByteFormula):
-    """Its constants are the start, two slopes with their sums, and each input's zero point twice over."""
+    """Its constants are the start, two slopes with their addends, and each input's zero point twice over."""
 
-    lines: int
+    fmas: int
 
     @property
     def cost(self) -> float:
-        return 19 + 4 * self.lines
+        return 19 + 4 * self.fmas
 
     def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         words, sources, sums = Words(constants, isa.lanes), _sources(constants.k, isa), []
@@ -80,7 +94,7 @@ class Product(ByteFormula):
             picks = [byte for pair in zip(*quarters, strict=True) for byte in pair]
             a, b = (_widen(x, picks) - words(5 + number, i32).view(i16) for number, x in enumerate(values))
             sums += [isa.pair_dot(words(0, i32), a, (b.view(i32) & half).view(i16)) for half in (0xFFFF, 0xFFFF0000)]
-        return _finish(isa, words, sums, self.lines)
+        return _finish(isa, words, sums, self.fmas)
 
 
 Proof = tuple[ByteFormula, bytes]  # a formula that lacks only the clamp to the node's bounds, and its constants
@@ -93,13 +107,15 @@ def prove_product(node: Node[ops.Binary], multiplier: Multiplier) -> Proof | Non
     count = int(found.count[0])
     if count not in (1, 2):
         return None
-    parts = found.start, found.lines[count - 1], found.lines[0], zeros.repeat(2).astype(np.int16)
+    parts = found.start, found.fmas[count - 1], found.fmas[0], zeros.repeat(2).astype(np.int16)
     return Product(count), b"".join(part.tobytes() for part in parts)
 
 
 def prove_sum(node: Node[ops.Binary]) -> Proof | None:
     (first, second, output), (low, high) = map(float, node.op.scales(node)), bounds(node)
     gains = np.array([first, -second if isinstance(node.op, ops.Sub) else second]) / output
+    if not 2**-16 < np.abs(gains).max() < 2**16:  # beyond these, the slope and the start may not fit their types
+        return None
     offset = zero_point(node.output, u8) - gains @ [zero_point(node.input(0), u8), zero_point(node.input(1), u8)]
     wanted = pair_table(node)
     real = (gains[0] * _BYTES + offset)[:, None] + gains[1] * _BYTES
@@ -108,13 +124,13 @@ def prove_sum(node: Node[ops.Binary]) -> Proof | None:
     floors, ceilings = np.where(levels > low, levels - 0.5, -np.inf), np.where(levels < high, levels + 0.5, np.inf)
 
     for (p, q), slope in _candidates(gains):
-        line = (p * a + q * b) * slope
-        above = (floors - line).max(initial=offset - _NEAR / 2)
-        under = (ceilings - line).min(initial=offset + _NEAR / 2)
-        if above < under:
-            start, sum_ = _place(slope, above, under, (p + q) * 127.5, 127.5 * (abs(p) + abs(q)))
-            if _matches((start + p * _BYTES)[:, None] + q * _BYTES, slope, sum_, wanted, low, high):
-                parts = np.int32(start), np.array([-slope, -sum_], np.float32), np.array([p, q], np.int16)
+        product = (p * a + q * b) * slope
+        lower = (floors - product).max(initial=offset - _NEAR / 2)
+        upper = (ceilings - product).min(initial=offset + _NEAR / 2)
+        if lower < upper:
+            start, addend = _place(slope, lower, upper, (p + q) * 127.5, 127.5 * (abs(p) + abs(q)))
+            if _matches((start + p * _BYTES)[:, None] + q * _BYTES, slope, addend, wanted, low, high):
+                parts = np.int32(start), np.array([-slope, -addend], np.float32), np.array([p, q], np.int16)
                 return Sum(), b"".join(part.tobytes() for part in parts)
     return None
 
@@ -122,7 +138,7 @@ def prove_sum(node: Node[ops.Binary]) -> Proof | None:
 def _candidates(gains: np.ndarray) -> Iterator[tuple[list[int], float]]:
     """Weights and slopes whose products are close to the gains, the most likely first."""
     larger = np.abs(gains).max()
-    most = int(np.clip(larger * 2**14, 4 * _FRACTIONS, 2**15 - 1))  # so that all steps lie within 2^22 of each other
+    most = int(np.clip(larger * 2**14, 4 * _FRACTIONS, 2**15 - 1))  # so that 255 levels span less than 2^22
     denominators = np.arange(most // 2, most + 1)
     numerators = denominators * (np.abs(gains).min() / larger)
     errors = np.abs(numerators - np.rint(numerators))
@@ -133,19 +149,19 @@ def _candidates(gains: np.ndarray) -> Iterator[tuple[list[int], float]]:
             yield weights, slope
 
 
-def _place(slope: float, above: float, under: float, middle: float, reach: float) -> tuple[int, float]:
-    """The bits of a start, and a whole sum, that make an offset between the two bounds.
+def _place(slope: float, lower: float, upper: float, middle: float, reach: float) -> tuple[int, float]:
+    """The bits of the start x0, and the addend k, that put u between the two bounds.
 
-    The products lie within `reach` of `middle`, and those that give the steps must land where floats are the integers.
+    The products lie within `reach` of `middle`, and those of unclamped results must land in [2^23, 2^24).
     """
-    target = (above + under) / 2
-    start = requantize_fma.CENTRE - round(np.clip((128 - target) / slope, middle - reach, middle + reach))
-    miss, tolerance = np.array([target - start * slope]), np.array([(under - above) / 2])
+    aim = (lower + upper) / 2
+    start = requantize_fma.CENTRE - round(np.clip((128 - aim) / slope, middle - reach, middle + reach))
+    miss, tolerance = np.array([aim - start * slope]), np.array([(upper - lower) / 2])
     start += int(requantize_fma.shift_onto(miss, np.array([slope]), tolerance).clip(-(2**22), 2**22)[0])
-    return start + requantize_fma.BITS_OF_ZERO, float(np.float32(requantize_fma.CENTRE + round(target - start * slope)))
+    return start + requantize_fma.BITS_OF_ZERO, float(np.float32(requantize_fma.CENTRE + round(aim - start * slope)))
 
 
-def _matches(bits: np.ndarray, slope: float, sum_: float, wanted: np.ndarray, low: int, high: int) -> bool:
+def _matches(bits: np.ndarray, slope: float, addend: float, wanted: np.ndarray, low: int, high: int) -> bool:
     # float64 holds the product of two float32 exactly, and the sum too once the centre is taken from it.
-    y = np.rint(bits.astype(np.int32).view(np.float32).astype(np.float64) * slope + (sum_ - requantize_fma.CENTRE))
+    y = np.rint(bits.astype(np.int32).view(np.float32).astype(np.float64) * slope + (addend - requantize_fma.CENTRE))
     return bool(y.min() >= -(2**15) and y.max() < 2**15 and np.array_equal(y.clip(low, high), wanted))

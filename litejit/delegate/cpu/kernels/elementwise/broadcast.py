@@ -33,14 +33,14 @@ def positions(sizes: Sequence[int], pattern: Pattern) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Broadcasting:
     """The output's axes, with neighbours merged wherever every input treats them alike, and each input's pattern."""
 
     sizes: Shape
     patterns: tuple[Pattern, ...]
 
     @classmethod
-    def of(cls, output: Shape, inputs: Sequence[Shape]) -> Layout:
+    def of(cls, output: Shape, inputs: Sequence[Shape]) -> Broadcasting:
         whole = math.prod(output)
         padded = [
             output if math.prod(shape) == whole else (1,) * (len(output) - len(shape)) + shape for shape in inputs
@@ -92,7 +92,8 @@ def choose_tile(sizes: Shape, lanes: int, cost: float) -> Shape:
 
     def price(tile: Shape) -> float:
         axis, vectors = len(sizes) - len(tile), ceil_div(math.prod(tile), lanes)
-        turn = vectors * cost * (1.25 if math.prod(tile) % lanes else 1) + _LOOP_TURN  # ragged tiles straddle lines
+        straddling = 1.25 if math.prod(tile) % lanes else 1  # the vectors of a ragged tile cross cache lines
+        turn = vectors * cost * straddling + _LOOP_TURN
         return math.prod(sizes[:axis]) * (ceil_div(sizes[axis], tile[0]) * turn + _LOOP_ENTRY) * (1 + vectors / 50)
 
     tiles = set()

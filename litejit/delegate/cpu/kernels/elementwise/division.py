@@ -10,7 +10,7 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Vec, f64, i32
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.elementwise.expression import Formula, Recipe, Value
+from litejit.delegate.cpu.kernels.elementwise.expression import ExpressionBuilder, Formula, Value
 from litejit.delegate.cpu.kernels.elementwise.real import activate
 from litejit.graph import Node, Operation
 
@@ -44,6 +44,6 @@ def refusal(node: Node) -> str | None:
     return None if divisor.constant and (divisor.value > 0).all() else "its divisor is not a positive constant"
 
 
-def build(recipe: Recipe, node: Node) -> Value:
-    values = [recipe.read(node.input(position), i32) for position in (0, 1)]
-    return activate(recipe, node, recipe.add(Divide(type(node.op)), i32, values))
+def build(builder: ExpressionBuilder, node: Node) -> Value:
+    values = [builder.read(node.input(position), i32) for position in (0, 1)]
+    return activate(builder, node, builder.add(Divide(type(node.op)), i32, values))

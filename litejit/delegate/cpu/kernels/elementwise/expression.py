@@ -64,7 +64,7 @@ class Scalar(Formula):
 
 @dataclass(frozen=True)
 class Restore(Formula):
-    """A tensor's values in another of the types that can hold them."""
+    """Converts between a tensor's storage types: u8 and i8, or f16 and f32."""
 
     type: Type
 
@@ -75,27 +75,33 @@ class Restore(Formula):
 
 
 @dataclass(frozen=True)
-class Stage:
+class Instruction:
+    """One use of a formula."""
+
     formula: Formula
-    arguments: tuple[int, ...]  # positions among the inputs, followed by the results of the stages
+    arguments: tuple[int, ...]  # positions among the inputs, followed by the results of the instructions
     offset: int  # of its constants
+
+
+Stage = Instruction
 
 
 @dataclass(frozen=True)
 class Expression:
-    stages: tuple[Stage, ...]
+    instructions: tuple[Instruction, ...]
     result: int  # a position
 
     @property
     def cost(self) -> float:
         """Instructions per vector, roughly."""
-        return sum(stage.formula.cost for stage in self.stages)
+        return sum(instruction.formula.cost for instruction in self.instructions)
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        """The result for the head's elements and each operand's, lane for lane."""
+        """The result for a vector of each input, lane for lane."""
         known = list(values)
-        for stage in self.stages:
-            known.append(stage.formula.apply(isa, constants + stage.offset, [known[at] for at in stage.arguments]))
+        for instruction in self.instructions:
+            arguments = [known[at] for at in instruction.arguments]
+            known.append(instruction.formula.apply(isa, constants + instruction.offset, arguments))
         return known[self.result]
 
 
@@ -108,13 +114,13 @@ def is_scalar(tensor: Tensor) -> bool:
     return tensor.constant and tensor.size == 1
 
 
-class Recipe:
+class ExpressionBuilder:
     """An expression under construction, with its constants."""
 
     def __init__(self, isa: Isa, inputs: Mapping[Tensor, Type]) -> None:
         self.isa = isa
         self.values = {tensor: Value(position, type) for position, (tensor, type) in enumerate(inputs.items())}
-        self.stages: list[Stage] = []
+        self.instructions: list[Instruction] = []
         self.constants = bytearray()
         self._inputs = len(inputs)
 
@@ -122,8 +128,8 @@ class Recipe:
         """Apply a formula whose result is of `type`."""
         offset = round_up(len(self.constants), LINE if len(constants) >= LINE else 4) if constants else 0
         self.constants = self.constants.ljust(offset, b"\0") + constants
-        self.stages.append(Stage(formula, tuple(argument.position for argument in arguments), offset))
-        return Value(self._inputs + len(self.stages) - 1, type)
+        self.instructions.append(Instruction(formula, tuple(argument.position for argument in arguments), offset))
+        return Value(self._inputs + len(self.instructions) - 1, type)
 
     def read(self, tensor: Tensor, type: Type) -> Value:
         """A tensor's values as `type`: either signedness for an 8-bit one, and either width for a float."""
@@ -136,3 +142,6 @@ class Recipe:
     def write(self, tensor: Tensor, value: Value) -> None:
         rounds = tensor.dtype == np.float16 and value.type is f32
         self.values[tensor] = self.add(Restore(f16), f16, [value]) if rounds else value
+
+
+Recipe = ExpressionBuilder

@@ -11,7 +11,7 @@ from litejit import ops
 from litejit.codegen.dsl import Type, u8
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels.elementwise import conversions, division, quantized, real, tables
-from litejit.delegate.cpu.kernels.elementwise.expression import Expression, Recipe, Value, is_scalar
+from litejit.delegate.cpu.kernels.elementwise.expression import Expression, ExpressionBuilder, Value, is_scalar
 from litejit.delegate.cpu.steps import Address, constant
 from litejit.graph import Node, Tensor, is_8_bit
 
@@ -23,7 +23,7 @@ _UNSCALED = (ops.Maximum, ops.Minimum, ops.Select, ops.SelectV2)
 
 
 @dataclass(frozen=True)
-class Fused:
+class FusedChain:
     expression: Expression
     constants: Address
     operands: tuple[Tensor, ...]  # what it reads besides the head; constants of one element are not among them
@@ -56,27 +56,30 @@ def refusal(node: Node) -> str | None:
     return "its input is a constant" if is_8_bit(source) and isinstance(node.op, ops.Unary) else None
 
 
-def fuse(nodes: Sequence[Node], context: Context, head: Tensor, head_type: Type, result_type: Type) -> Fused:
-    """The expression of a chain in which each node is the only reader of the one before it. It may be empty."""
+def fuse(nodes: Sequence[Node], context: Context, head: Tensor, head_type: Type, result_type: Type) -> FusedChain:
+    """The expression of a chain in which each node is the only reader of the one before it. It may be empty.
+
+    `head` is the expression's first input, which arrives as `head_type`.
+    """
     made = {head, *(node.output for node in nodes)}
     inputs = (tensor for node in nodes for tensor in filter(None, node.inputs))
     operands = {tensor: context.stored(tensor) for tensor in inputs if tensor not in made and not is_scalar(tensor)}
-    recipe = Recipe(context.isa, {head: head_type, **operands})
+    builder = ExpressionBuilder(context.isa, {head: head_type, **operands})
     done = 0
     while done < len(nodes):
         count = tables.tabulable(nodes[done:])
         run = nodes[done : done + max(count, 1)]
         done += len(run)
         byte = result_type if done == len(nodes) else u8
-        recipe.write(run[-1].output, tables.tabulate(recipe, run, byte) if count else _build(recipe, run[0], byte))
-    result = recipe.read(nodes[-1].output if nodes else head, result_type)
-    constants = constant(np.frombuffer(recipe.constants, np.uint8))
-    return Fused(Expression(tuple(recipe.stages), result.position), constants, tuple(operands))
+        builder.write(run[-1].output, tables.tabulate(builder, run, byte) if count else _build(builder, run[0], byte))
+    result = builder.read(nodes[-1].output if nodes else head, result_type)
+    constants = constant(np.frombuffer(builder.constants, np.uint8))
+    return FusedChain(Expression(tuple(builder.instructions), result.position), constants, tuple(operands))
 
 
-def _build(recipe: Recipe, node: Node, byte: Type) -> Value:
+def _build(builder: ExpressionBuilder, node: Node, byte: Type) -> Value:
     if isinstance(node.op, conversions.OPERATORS):
-        return conversions.build(recipe, node, byte)
+        return conversions.build(builder, node, byte)
     if division.applies(node):
-        return division.build(recipe, node)
-    return quantized.build(recipe, node) if quantized.rescales(node) else real.build(recipe, node)
+        return division.build(builder, node)
+    return quantized.build(builder, node) if quantized.rescales(node) else real.build(builder, node)

@@ -29,7 +29,7 @@ class Loop(Kernel):
 
 
 @dataclass(frozen=True)
-class Elementwise(Loop):
+class FlatLoop(Loop):
     """One axis of any length. It reads each element before it writes it, so the output may be an input."""
 
     def emit(self, k: Function, isa: Isa) -> None:
@@ -50,7 +50,7 @@ class Elementwise(Loop):
 
 
 @dataclass(frozen=True)
-class Broadcast(Loop):
+class BroadcastLoop(Loop):
     """Nested loops around a tile, inside which each input's repeats are shuffles known while compiling.
 
     The last tile of an axis overlaps the one before it, and so does the last vector of a tile.

@@ -11,8 +11,8 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Vec, i32, u8
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.elementwise import binary_fma, exact, tables
-from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, Recipe, Value, Words
+from litejit.delegate.cpu.kernels.elementwise import binary_fma, fixed_point, tables
+from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, ExpressionBuilder, Value, Words
 from litejit.delegate.cpu.storage import zero_point
 from litejit.graph import Node, is_8_bit, scale_of
 from litejit.graph.memo import remember
@@ -34,14 +34,14 @@ def rescales(node: Node) -> bool:
     return isinstance(node.op, ops.Binary) and node.op.rescales and is_8_bit(source) and source.quantization is not None
 
 
-def build(recipe: Recipe, node: Node[ops.Binary]) -> Value:
-    values = [recipe.read(node.input(position), u8) for position in (0, 1)]
-    if recipe.isa.fma and (proof := _once(node, _prove)):
-        result = tables.clamp(recipe, recipe.add(proof[0], u8, values, proof[1]), *exact.bounds(node))
-        return _prelu(recipe, node, values[0], result) if isinstance(node.op, ops.Prelu) else result
-    if exact.covers(node):
-        return exact.build(recipe, node, values)
-    return recipe.add(tables.PairTable(), u8, values, _once(node, tables.pair_table).tobytes())
+def build(builder: ExpressionBuilder, node: Node[ops.Binary]) -> Value:
+    values = [builder.read(node.input(position), u8) for position in (0, 1)]
+    if builder.isa.fma and (proof := _once(node, _prove)):
+        result = tables.clamp(builder, builder.add(proof[0], u8, values, proof[1]), *fixed_point.bounds(node))
+        return _prelu(builder, node, values[0], result) if isinstance(node.op, ops.Prelu) else result
+    if fixed_point.covers(node):
+        return fixed_point.build(builder, node, values)
+    return builder.add(tables.PairTable(), u8, values, _once(node, tables.pair_table).tobytes())
 
 
 def _once(node: Node, work: Callable[[Node], T]) -> T:
@@ -59,10 +59,10 @@ def _prove(node: Node[ops.Binary]) -> binary_fma.Proof | None:
     return None
 
 
-def _prelu(recipe: Recipe, node: Node, x: Value, below: Value) -> Value:
+def _prelu(builder: ExpressionBuilder, node: Node, x: Value, below: Value) -> Value:
     """From its zero point up, PRELU is a function of `x` alone."""
-    above = recipe.add(tables.Table(u8), u8, [x], _once(node, _first_column))
-    return recipe.add(BySign(), u8, [x, above, below], np.full(4, zero_point(node.input(), u8), np.uint8).tobytes())
+    above = builder.add(tables.Table(u8), u8, [x], _once(node, _first_column))
+    return builder.add(BySign(), u8, [x, above, below], np.full(4, zero_point(node.input(), u8), np.uint8).tobytes())
 
 
 def _first_column(node: Node) -> bytes:

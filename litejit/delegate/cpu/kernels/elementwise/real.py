@@ -11,7 +11,7 @@ from litejit import ops
 from litejit.codegen.dsl import Ptr, Type, Vec, boolean, f32, fma, maximum, minimum, type_of, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.kernels import maths
-from litejit.delegate.cpu.kernels.elementwise.expression import Formula, Recipe, Value, is_scalar
+from litejit.delegate.cpu.kernels.elementwise.expression import ExpressionBuilder, Formula, Value, is_scalar
 from litejit.graph import Node, Operation, Tensor, is_8_bit
 
 
@@ -125,25 +125,25 @@ def working_type(tensor: Tensor) -> Type:
     return f32 if tensor.dtype.kind == "f" else u8 if is_8_bit(tensor) else type_of(tensor.dtype)
 
 
-def build(recipe: Recipe, node: Node) -> Value:
+def build(builder: ExpressionBuilder, node: Node) -> Value:
     op, result = node.op, working_type(node.output)
     if isinstance(op, ops.Pow) and is_scalar(node.input(1)) and (exponent := node.input(1).value.item()) in (2, 3):
-        x = recipe.read(node.input(), f32)
-        square = recipe.add(Plain(ops.Square), f32, [x])
-        return square if exponent == 2 else recipe.add(Plain(ops.Mul), f32, [square, x])
+        x = builder.read(node.input(), f32)
+        square = builder.add(Plain(ops.Square), f32, [x])
+        return square if exponent == 2 else builder.add(Plain(ops.Mul), f32, [square, x])
 
-    values = [recipe.read(tensor, working_type(tensor)) for tensor in filter(None, node.inputs)]
+    values = [builder.read(tensor, working_type(tensor)) for tensor in filter(None, node.inputs)]
     if isinstance(op, CLAMPS):
-        return recipe.add(Clamp(*op.bounds(node)), result, values)
+        return builder.add(Clamp(*op.bounds(node)), result, values)
     if isinstance(op, ops.LeakyRelu):
-        return recipe.add(Leaky(), result, values, f32.dtype.type(op.alpha).tobytes())
+        return builder.add(Leaky(), result, values, f32.dtype.type(op.alpha).tobytes())
     if isinstance(op, ops.Gelu) and op.approximate:
-        return recipe.add(GeluByTanh(), result, values)
-    return activate(recipe, node, recipe.add(Plain(type(op)), result, values))
+        return builder.add(GeluByTanh(), result, values)
+    return activate(builder, node, builder.add(Plain(type(op)), result, values))
 
 
-def activate(recipe: Recipe, node: Node, value: Value) -> Value:
+def activate(builder: ExpressionBuilder, node: Node, value: Value) -> Value:
     """Apply the node's fused activation, if it has one."""
     if isinstance(node.op, ops.Fused) and node.op.fused_activation_function != ops.Activation.NONE:
-        return recipe.add(Clamp(*node.op.bounds(node)), value.type, [value])
+        return builder.add(Clamp(*node.op.bounds(node)), value.type, [value])
     return value

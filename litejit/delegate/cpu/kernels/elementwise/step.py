@@ -1,4 +1,4 @@
-"""The step of a chain of elementwise nodes that no other kernel took in."""
+"""The step of a chain of elementwise nodes that is not fused into another kernel."""
 
 from __future__ import annotations
 
@@ -6,17 +6,17 @@ import math
 from collections.abc import Iterator, Sequence
 
 from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.kernels.elementwise.broadcast import Layout, choose_tile
+from litejit.delegate.cpu.kernels.elementwise.broadcast import Broadcasting, choose_tile
 from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, is_scalar
 from litejit.delegate.cpu.kernels.elementwise.fusion import MOST_INPUTS, OPERATORS, fuse, refusal
-from litejit.delegate.cpu.kernels.elementwise.loops import Broadcast, Elementwise, Loop
+from litejit.delegate.cpu.kernels.elementwise.loops import BroadcastLoop, FlatLoop, Loop
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Locator, Step
 from litejit.graph import Node, Shape, Tensor
 from litejit.graph.sizes import ceil_div
 
 LONGEST_CHAIN = 12
-_LATENCY_BOUND = range(12, 50)  # costs at which vectors side by side hide a polynomial's latency for little code
+_LATENCY_BOUND = range(12, 50)  # costs at which interleaving vectors hides a polynomial's latency for little code
 _SHORTEST_CALL = 2048  # elements, below which the call itself costs too much
 _LONGEST_ROW = 16384  # elements; a tensor with few and longer rows is cut finer, for the threads' sake
 
@@ -27,16 +27,17 @@ class ElementwiseStep(Step):
         self._fused = fused = fuse(nodes, context, head, context.stored(head), context.stored(output))
         self._sources = (head, *fused.operands)
         self._types = tuple(map(context.stored, (*self._sources, output)))
-        self._layout = Layout.of(output.shape, [tensor.shape for tensor in self._sources])
+        self._broadcasting = Broadcasting.of(output.shape, [tensor.shape for tensor in self._sources])
 
-        bytewise = any(isinstance(stage.formula, ByteFormula) for stage in fused.expression.stages)
+        bytewise = any(isinstance(instruction.formula, ByteFormula) for instruction in fused.expression.instructions)
         bytewise |= all(type.size == 1 for type in self._types)
         self._lanes = context.isa.vector_size if bytewise else context.isa.lanes
         self._cost = fused.expression.cost + 2 * len(self._types)
-        if not bytewise and len(self._layout.sizes) == 1 and fused.expression.cost in _LATENCY_BOUND:
+        if not bytewise and len(self._broadcasting.sizes) == 1 and fused.expression.cost in _LATENCY_BOUND:
             together = context.isa.registers // 8
             self._lanes, self._cost = self._lanes * together, self._cost * together
-        self._tile = choose_tile(self._layout.sizes, self._lanes, self._cost) if len(self._layout.sizes) > 1 else (1,)
+        sizes = self._broadcasting.sizes
+        self._tile = choose_tile(sizes, self._lanes, self._cost) if len(sizes) > 1 else (1,)
         self._row = _row_length(output.shape, math.prod(self._tile))
 
         self.nodes, self.outputs = tuple(nodes), (output,)
@@ -45,12 +46,12 @@ class ElementwiseStep(Step):
         self.least_rows = ceil_div(_SHORTEST_CALL, self._row)
         self.cycles = output.size / self._lanes * self._cost / 2
         tile = "x".join(map(str, self._tile))
-        self.label = f"broadcast, tile {tile}" if len(self._layout.sizes) > 1 else "elementwise"
+        self.label = f"broadcast, tile {tile}" if len(sizes) > 1 else "elementwise"
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        for start, sizes in self._layout.boxes(self._elements(rows)):
+        for start, sizes in self._broadcasting.boxes(self._elements(rows)):
             inputs = [
-                at(tensor) + self._layout.offset(number, start) * tensor.dtype.itemsize
+                at(tensor) + self._broadcasting.offset(number, start) * tensor.dtype.itemsize
                 for number, tensor in enumerate(self._sources)
             ]
             output = at(self.outputs[0]) + start * self._types[-1].size
@@ -58,7 +59,7 @@ class ElementwiseStep(Step):
             yield Call(kernel, (self._fused.constants, *inputs, output, *loops))
 
     def needs(self, tensor: Tensor, rows: range) -> range:
-        span = self._layout.span(self._sources.index(tensor), self._elements(rows))
+        span = self._broadcasting.span(self._sources.index(tensor), self._elements(rows))
         return range(span.start * tensor.dtype.itemsize, span.stop * tensor.dtype.itemsize)
 
     def _elements(self, rows: range) -> range:
@@ -66,15 +67,15 @@ class ElementwiseStep(Step):
 
     def _kernel(self, sizes: Shape) -> tuple[Loop, Shape]:
         """The kernel for a box, and the sizes of its loops. It is the step's own unless the box is less than a tile."""
-        layout, tile, common = self._layout, self._tile, (self._fused.expression, self._lanes, self._types)
-        if len(layout.sizes) > 1 and len(sizes) >= len(tile) and sizes[-len(tile)] >= tile[0]:
-            sizes = (1,) * (len(layout.sizes) - len(sizes)) + sizes
+        broadcasting, tile, common = self._broadcasting, self._tile, (self._fused.expression, self._lanes, self._types)
+        if len(broadcasting.sizes) > 1 and len(sizes) >= len(tile) and sizes[-len(tile)] >= tile[0]:
+            sizes = (1,) * (len(broadcasting.sizes) - len(sizes)) + sizes
         elif len(sizes) == 1:
-            return Elementwise(*common, tuple(pattern[-1:] for pattern in layout.patterns)), sizes
+            return FlatLoop(*common, tuple(pattern[-1:] for pattern in broadcasting.patterns)), sizes
         else:
             tile = choose_tile(sizes, self._lanes, self._cost)
-        patterns = tuple(pattern[-len(sizes) :] for pattern in layout.patterns)
-        return Broadcast(*common, patterns, tile), sizes[: len(sizes) - len(tile) + 1]
+        patterns = tuple(pattern[-len(sizes) :] for pattern in broadcasting.patterns)
+        return BroadcastLoop(*common, patterns, tile), sizes[: len(sizes) - len(tile) + 1]
 
 
 def _row_length(shape: Shape, tile: int) -> int:

@@ -1,4 +1,4 @@
-"""Any run of nodes from one byte to another is a table, which the reference fills in."""
+"""Lookup tables, which the reference fills in. Any run of nodes that maps one byte to one byte becomes one."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Type, Vec, i32, maximum, minimum, u8
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, Recipe, Value, Words, is_scalar
+from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, ExpressionBuilder, Value, Words, is_scalar
 from litejit.delegate.cpu.storage import shift
 from litejit.graph import Node, Tensor
 
@@ -53,12 +53,12 @@ class PairTable(ByteFormula):
         return spare.load(u8, size)
 
 
-def clamp(recipe: Recipe, value: Value, low: int, high: int) -> Value:
+def clamp(builder: ExpressionBuilder, value: Value, low: int, high: int) -> Value:
     """Hold bytes to bounds, at no cost for one that is their type's own."""
     least, most = value.type.limits
     for upper, bound, limit in (False, low, least), (True, high, most):
         if bound != limit:
-            value = recipe.add(Bound(upper), value.type, [value], np.full(4, bound, value.type.dtype).tobytes())
+            value = builder.add(Bound(upper), value.type, [value], np.full(4, bound, value.type.dtype).tobytes())
     return value
 
 
@@ -96,10 +96,10 @@ def _arguments(node: Node, known: Mapping[Tensor, np.ndarray]) -> list[np.ndarra
     return [known[tensor] if tensor in known else tensor.value.reshape(1) for tensor in filter(None, node.inputs)]
 
 
-def tabulate(recipe: Recipe, nodes: Sequence[Node], type: Type) -> Value:
+def tabulate(builder: ExpressionBuilder, nodes: Sequence[Node], type: Type) -> Value:
     """The last node's result, as `type` if that costs nothing."""
     (source,) = _variables(nodes[0])
-    value, result = recipe.values[source], nodes[-1].output
+    value, result = builder.values[source], nodes[-1].output
     known = {source: _levels(source, value.type)}
     for node in nodes[:-1]:
         known[node.output] = _run(node, _arguments(node, known))
@@ -109,8 +109,8 @@ def tabulate(recipe: Recipe, nodes: Sequence[Node], type: Type) -> Value:
     low, high = int(unmoved.min()), int(unmoved.max())
     identity = np.arange(256, dtype=np.uint8).view(value.type.dtype).astype(np.int64)
     if result.dtype != bool and np.array_equal(unmoved, identity.clip(low, high)):
-        return clamp(recipe, value, low, high)
-    return recipe.add(Table(type), type, [value], table.tobytes())
+        return clamp(builder, value, low, high)
+    return builder.add(Table(type), type, [value], table.tobytes())
 
 
 def pair_table(node: Node) -> np.ndarray:

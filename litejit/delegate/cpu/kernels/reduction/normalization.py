@@ -1,4 +1,4 @@
-"""SOFTMAX, LOG_SOFTMAX and L2_NORMALIZATION: weigh each value of a row, sum the weights, and scale by that sum."""
+"""SOFTMAX, LOG_SOFTMAX and L2_NORMALIZATION: sum a function of the values of a row, then scale by that sum."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels import maths
 from litejit.delegate.cpu.kernels.loops import tiles
-from litejit.delegate.cpu.kernels.reduction import folds
+from litejit.delegate.cpu.kernels.reduction import reducers
 from litejit.delegate.cpu.kernels.reduction.inverses import bit_length, inverse_sqrt, reciprocal
 from litejit.delegate.cpu.kernels.rescale import rescale
 from litejit.delegate.cpu.kernels.rules import lowers
@@ -32,8 +32,8 @@ from litejit.ops.normalization import int16_tables
 
 
 @dataclass(frozen=True)
-class _WideSum(folds.Sum):
-    """Of weights below 2^23."""
+class _Int64Sum(reducers.Sum):
+    """Of terms below 2^23."""
 
     @property
     def total(self) -> Type:
@@ -55,19 +55,19 @@ class Row:
         value = (self.start + index * self.type.size).load(self.type, lanes)
         return self.isa.convert(value, f32) if self.type.floating else value
 
-    def peak(self) -> Vec:
-        fold = folds.Extreme(self.type, self.type, greatest=True)
-        return self._fold(fold, self.lanes, lambda index: self.load(index, self.lanes))
+    def largest(self) -> Vec:
+        reducer = reducers.Extreme(self.type, self.type, greatest=True)
+        return self._reduce(reducer, self.lanes, lambda index: self.load(index, self.lanes))
 
-    def total(self, weigh: Callable[[Vec, int], Vec], lanes: int) -> Vec:
-        """The sum of `weigh(index, lanes)` over the row: an f32, or for i32 weights an i64."""
-        fold = folds.Sum(f32, f32) if self.type.floating else _WideSum(i32, i64)
-        return self._fold(fold, lanes, lambda index: weigh(index, lanes))
+    def total(self, term: Callable[[Vec, int], Vec], lanes: int) -> Vec:
+        """The sum of `term(index, lanes)` over the row: an f32, or for i32 terms an i64."""
+        reducer = reducers.Sum(f32, f32) if self.type.floating else _Int64Sum(i32, i64)
+        return self._reduce(reducer, lanes, lambda index: term(index, lanes))
 
-    def _fold(self, fold: folds.Fold, lanes: int, lifted: Callable[[Vec], Vec]) -> Vec:
-        (total,) = fold.start(self.count.k, lanes, 1)
-        fold.accumulate_run(total, self.count, self.short and lanes == self.lanes, lifted)
-        return total.value.reduce(fold.combine)
+    def _reduce(self, reducer: reducers.Reducer, lanes: int, load: Callable[[Vec], Vec]) -> Vec:
+        (total,) = reducer.start(self.count.k, lanes, 1)
+        reducer.accumulate_run(total, self.count, self.short and lanes == self.lanes, load)
+        return total.value.reduce(reducer.combine)
 
 
 @dataclass(frozen=True)
@@ -98,10 +98,10 @@ class FloatSoftmax(Normalize):
     logarithm: bool
 
     def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
-        peak, beta = row.peak(), parameters.load(f32)
+        largest, beta = row.largest(), parameters.load(f32)
 
         def exponent(index: Vec) -> Vec:
-            return (row.load(index, self.lanes) - peak) * beta
+            return (row.load(index, self.lanes) - largest) * beta
 
         total = row.total(lambda index, _: maths.exp(exponent(index)), self.lanes)
         if self.logarithm:
@@ -113,12 +113,12 @@ class FloatSoftmax(Normalize):
 
 @dataclass(frozen=True)
 class ByteSoftmax(Normalize):
-    """Takes the 256 exponentials, from the greatest distance below the peak to the least."""
+    """Takes the 256 exponentials, from the greatest distance below the row's maximum to the least."""
 
     cycles = 4
 
     def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
-        table = parameters + (255 - row.peak().to(i64)) * 4
+        table = parameters + (255 - row.largest().to(i64)) * 4
 
         def power(index: Vec) -> Vec:
             return (table + (row.start + index).load(self.source).to(i64) * 4).load(u32, 1)
@@ -137,16 +137,16 @@ class ByteSoftmax(Normalize):
 
 
 @dataclass(frozen=True)
-class WideSoftmax(Normalize):
+class Int16Softmax(Normalize):
     """For int16, one value at a time. Takes a mantissa and an exponent, then the samples of exp and of 1 / (1 + x)."""
 
     cycles = 20
 
     def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
-        peak, exp = row.peak().to(i32), parameters + 8
+        largest, exp = row.largest().to(i32), parameters + 8
 
         def power(index: Vec, lanes: int) -> Vec:
-            distance = (row.load(index, 1).lane(0).to(i32) - peak).splat(row.isa.lanes)
+            distance = (row.load(index, 1).lane(0).to(i32) - largest).splat(row.isa.lanes)
             scaled = rescale(row.isa, distance, parameters.load(i32), (parameters + 4).load(i32)).lane(0)
             return _interpolate(exp, scaled.to(i64) + 32767).to(i32).splat(1)
 
@@ -238,5 +238,5 @@ def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:
         return FloatSoftmax(*layout, logarithm), np.array(1 if logarithm else op.beta, np.float32)
     if x.dtype == INT16:
         parameters = np.hstack([*op.multiplier(node), *int16_tables()]).astype(np.int32)
-        return WideSoftmax(source, target, lanes=1, short=False), parameters
+        return Int16Softmax(source, target, lanes=1, short=False), parameters
     return ByteSoftmax(*layout), remember(x.quant, op, lambda: op.exponentials(node)[::-1].astype(np.int32))

@@ -15,9 +15,9 @@ from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, maximum, minimum
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels.loops import cover, tiles
-from litejit.delegate.cpu.kernels.reduction import folds
+from litejit.delegate.cpu.kernels.reduction import reducers
 from litejit.delegate.cpu.kernels.reduction.axes import ReduceStep
-from litejit.delegate.cpu.kernels.reduction.folds import Fold
+from litejit.delegate.cpu.kernels.reduction.reducers import Reducer
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Address, Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.cpu.storage import shift
@@ -48,13 +48,15 @@ class _WindowArguments:
 
 @dataclass(frozen=True)
 class Pool(Kernel):
-    fold: Fold
+    reducer: Reducer
 
     def emit(self, k: Function, isa: Isa) -> None:
-        fold, source, target = self.fold, k.pointer(), k.pointer()
-        parameters, first_row, stop_row, channels = fold.parameters(k.pointer()), k.integer(), k.integer(), k.integer()
+        reducer, source, target = self.reducer, k.pointer(), k.pointer()
+        parameters = reducer.parameters(k.pointer())
+        first_row, stop_row, channels = k.integer(), k.integer(), k.integer()
         down, across = _WindowArguments(k), _WindowArguments(k)
-        pitch, output_pitch = across.size * channels * fold.source.size, across.output * channels * fold.target.size
+        pitch = across.size * channels * reducer.source.size
+        output_pitch = across.output * channels * reducer.target.size
         body = self.prepare(k, isa, parameters, across, channels, pitch)
         with k.loop(stop_row, first_row) as row:
             top, height = down.inside(row % down.output)
@@ -74,110 +76,114 @@ class DirectPool(Pool):
     channels: int
     height: int
     width: int
-    padded: bool  # taps outside the image then meet the nearest value inside again
+    padded: bool  # taps outside the image then read the nearest value inside it, which suits only idempotent reducers
 
     def prepare(
         self, k: Function, isa: Isa, parameters: list[Vec], across: _WindowArguments, channels: Vec, pitch: Vec
     ) -> RowBody:
-        fold, lanes, size = self.fold, self.fold.lanes(isa, self.channels), self.fold.source.size
-        block, empty = min(self.channels, 2 * lanes), k.constant(fold.partial, fold.identity, lanes)
-        share = k.constant(fold.real, 1 / (self.height * self.width))
+        reducer, lanes, size = self.reducer, self.reducer.lanes(isa, self.channels), self.reducer.source.size
+        block, empty = min(self.channels, 2 * lanes), k.constant(reducer.partial, reducer.identity, lanes)
+        inverse_count = k.constant(reducer.real, 1 / (self.height * self.width))
 
         def taps(count: int, inside: Vec) -> list[int | Vec]:
             return [minimum(inside - 1, tap) if tap and self.padded else tap for tap in range(count)]
 
         def body(source: Ptr, height: Vec, target: Ptr) -> None:
-            lines = [source + pitch * y for y in taps(self.height, height)]
+            input_rows = [source + pitch * y for y in taps(self.height, height)]
             with k.loop(across.output) as column, tiles(k, self.channels, block) as channel:
                 left, width = across.inside(column) if self.padded else (column * across.stride, across.kernel)
                 offsets = [((left + x) * self.channels + channel) * size for x in taps(self.width, width)]
-                result = target + (column * self.channels + channel) * fold.target.size
+                result = target + (column * self.channels + channel) * reducer.target.size
                 for start in cover(block, lanes):
-                    values = (fold.lift(isa, line + at + start * size, lanes) for line in lines for at in offsets)
-                    total = reduce(fold.combine, values, empty).to(fold.total)
-                    (result + start * fold.target.size).store(fold.finish(isa, total, share, parameters))
+                    values = (reducer.load(isa, row + at + start * size, lanes) for row in input_rows for at in offsets)
+                    total = reduce(reducer.combine, values, empty).to(reducer.total)
+                    (result + start * reducer.target.size).store(reducer.finish(isa, total, inverse_count, parameters))
 
         return body
 
 
 @dataclass(frozen=True)
 class SeparablePool(Pool):
-    """Folds the window's rows into one padded line, and then along that line.
+    """Reduces the window's rows into one padded row in a buffer, and then slides the window along that.
 
     A row is one flat run of values whatever the channels, and at stride 1 so is the output. Its own arguments are the
-    line, 1 / the width inside the image for each value of an output row, and the count and length of that row's runs.
+    buffer; for each value of an output row, 1 / its window's width inside the image; and the count and length of that
+    row's runs.
     """
 
-    line: Type
+    buffered: Type  # of the buffer's values
     blocks: tuple[int, int]  # values taken at once, in each of the two passes
 
     def prepare(
         self, k: Function, isa: Isa, parameters: list[Vec], across: _WindowArguments, channels: Vec, pitch: Vec
     ) -> RowBody:
-        fold, size = self.fold, self.line.size
-        line, shares, runs, length = k.pointer(), k.pointer(), k.integer(), k.integer()
+        reducer, size = self.reducer, self.buffered.size
+        row_buffer, inverse_widths, runs, length = k.pointer(), k.pointer(), k.integer(), k.integer()
         lanes = isa.vector_size // size
         with k.loop(((across.output - 1) * across.stride + across.kernel) * channels, step=lanes) as at:
-            (line + at * size).store(k.constant(self.line, fold.identity, lanes))
+            (row_buffer + at * size).store(k.constant(self.buffered, reducer.identity, lanes))
 
         def body(source: Ptr, height: Vec, target: Ptr) -> None:
-            inside = line + across.before * channels * size
-            for at, total in self._pass(isa, source, fold.source, across.size * channels, height, pitch, 0):
+            inside = row_buffer + across.before * channels * size
+            for at, total in self._pass(isa, source, reducer.source, across.size * channels, height, pitch, 0):
                 (inside + at * size).store(total)
-            share = row_share = 1 / height.to(fold.real)
+            inverse_count = inverse_height = 1 / height.to(reducer.real)
             with k.loop(runs) as run:
-                window = line + run * across.stride * channels * size
-                for at, total in self._pass(isa, window, self.line, length, across.kernel, channels * size, 1):
+                window = row_buffer + run * across.stride * channels * size
+                for at, total in self._pass(isa, window, self.buffered, length, across.kernel, channels * size, 1):
                     at += run * length
-                    if not fold.idempotent:
-                        share = (shares + at * fold.real.size).load(fold.real, len(total)) * row_share
-                    (target + at * fold.target.size).store(fold.finish(isa, total.to(fold.total), share, parameters))
+                    if not reducer.idempotent:
+                        place = inverse_widths + at * reducer.real.size
+                        inverse_count = place.load(reducer.real, len(total)) * inverse_height
+                    result = target + at * reducer.target.size
+                    result.store(reducer.finish(isa, total.to(reducer.total), inverse_count, parameters))
 
         return body
 
     def _pass(
         self, isa: Isa, source: Ptr, type: Type, length: Vec, taps: Vec, stride: Vec, number: int
     ) -> Iterator[tuple[Vec, Vec]]:
-        """Each vector of a run, by its position, folded with those that follow it at `stride`."""
+        """Each vector of a run, by its position, reduced with those that follow it at `stride`."""
         k, block = source.k, self.blocks[number]
-        lanes = self.fold.lanes(isa, block)
+        lanes = self.reducer.lanes(isa, block)
         starts = cover(block, lanes)
         with tiles(k, length, block) as at:
-            totals = [Var(k.constant(self.line, self.fold.identity, lanes)) for _ in starts]
+            totals = [Var(k.constant(self.buffered, self.reducer.identity, lanes)) for _ in starts]
             with k.loop(taps) as tap:
                 for start, total in zip(starts, totals, strict=True):
                     value = (source + at * type.size + tap * stride + start * type.size).load(type, lanes)
-                    total.value = self.fold.combine(total.value, isa.convert(value, self.line))
+                    total.value = self.reducer.combine(total.value, isa.convert(value, self.buffered))
             yield from ((at + start, total.value) for start, total in zip(starts, totals, strict=True))
 
 
 class PoolStep(NodeStep):
     banded = True
 
-    def __init__(self, node: Node, fold: Fold, parameters: Sequence[float], isa: Isa) -> None:
+    def __init__(self, node: Node, reducer: Reducer, parameters: Sequence[float], isa: Isa) -> None:
         super().__init__(node)
-        self._parameters = constant(np.array(parameters, fold.total.dtype))
+        self._parameters = constant(np.array(parameters, reducer.total.dtype))
         self._down, self._across = down, across = tuple(map(_trimmed, node.op.windows(node)))
         batch, _, _, channels = node.output.shape
         self.rows, taps = batch * down.output, down.kernel * across.kernel
         padded = down.padded or across.padded
         self._kernel: Pool
         self._own: tuple[Address | int, ...] = ()
-        if taps <= UNROLLED_TAPS and across.stride > 1 and (fold.idempotent or not padded):
-            self._kernel = DirectPool(fold, channels, down.kernel, across.kernel, padded)
+        if taps <= UNROLLED_TAPS and across.stride > 1 and (reducer.idempotent or not padded):
+            self._kernel = DirectPool(reducer, channels, down.kernel, across.kernel, padded)
         else:
-            self._kernel, taps = self._separable(fold, channels, isa), down.kernel * across.stride + across.kernel
-        self.label = f"pool {type(fold).__name__.lower()} {down.kernel}x{across.kernel}"
-        self.cycles = node.output.size / fold.lanes(isa, channels) * (taps + 3)
+            self._kernel, taps = self._separable(reducer, channels, isa), down.kernel * across.stride + across.kernel
+        self.label = f"pool {type(reducer).__name__.lower()} {down.kernel}x{across.kernel}"
+        self.cycles = node.output.size / reducer.lanes(isa, channels) * (taps + 3)
 
-    def _separable(self, fold: Fold, channels: int, isa: Isa) -> SeparablePool:
+    def _separable(self, reducer: Reducer, channels: int, isa: Isa) -> SeparablePool:
         across = self._across
         runs, length = (1, across.output * channels) if across.stride == 1 else (across.output, channels)
-        line = fold.partial if self._down.kernel * across.kernel <= folds.CHUNK else fold.total
-        self.scratch = (Tensor("line", line.dtype, (across.before + across.size + across.after, channels)),)
-        shares = np.zeros(1) if fold.idempotent else np.repeat(1 / across.counts(), channels).astype(fold.real.dtype)
-        self._own = constant(shares), runs, length
-        return SeparablePool(fold, line, (fold.block(isa, across.size * channels), fold.block(isa, length)))
+        buffered = reducer.partial if self._down.kernel * across.kernel <= reducers.CHUNK else reducer.total
+        self.scratch = (Tensor("row buffer", buffered.dtype, (across.before + across.size + across.after, channels)),)
+        inverse_widths = np.zeros(1) if reducer.idempotent else np.repeat(1 / across.counts(), channels)
+        self._own = constant(inverse_widths.astype(reducer.real.dtype)), runs, length
+        blocks = reducer.block(isa, across.size * channels), reducer.block(isa, length)
+        return SeparablePool(reducer, buffered, blocks)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         places = at(self.node.input()), at(self.outputs[0]), self._parameters
@@ -191,11 +197,11 @@ class PoolStep(NodeStep):
     def needs(self, tensor: Tensor, rows: range) -> range:
         down, pitch = self._down, tensor.nbytes // tensor.shape[0] // tensor.shape[1]
 
-        def line(row: int, tap: int) -> int:
+        def input_row(row: int, tap: int) -> int:
             image, y = divmod(row, down.output)
             return image * down.size + min(max(y * down.stride - down.before + tap, 0), down.size)
 
-        return range(line(rows[0], 0) * pitch, line(rows[-1], down.kernel) * pitch)
+        return range(input_row(rows[0], 0) * pitch, input_row(rows[-1], down.kernel) * pitch)
 
 
 def _trimmed(window: Window) -> Window:
@@ -220,13 +226,13 @@ def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     x, y, (low, high) = node.input(), node.output, node.op.bounds(node)
     source, target = context.stored(x), context.stored(y)
-    fold: Fold
+    reducer: Reducer
     if isinstance(node.op, ops.MaxPool2D):
-        fold, parameters = folds.Extreme(source, target, True), [low + shift(x, source), high + shift(x, source)]
+        reducer, parameters = reducers.Extreme(source, target, True), [low + shift(x, source), high + shift(x, source)]
     else:
-        fold = folds.Average.of(source, target, _window_size(node))
+        reducer = reducers.Average.of(source, target, _window_size(node))
         parameters = [low, high, shift(x, source), shift(y, target)]
     if y.shape[1:3] != (1, 1):
-        return [PoolStep(node, fold, parameters, context.isa)]
+        return [PoolStep(node, reducer, parameters, context.isa)]
     height, width = (_trimmed(window).kernel for window in node.op.windows(node))
-    return [ReduceStep(node, (x.shape[0], height, width, x.shape[3]), (1, 2), fold, parameters, context.isa)]
+    return [ReduceStep(node, (x.shape[0], height, width, x.shape[3]), (1, 2), reducer, parameters, context.isa)]

@@ -10,7 +10,7 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Vec, boolean, i32, u8
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, Recipe, Value, Words
+from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, ExpressionBuilder, Value, Words
 from litejit.delegate.cpu.kernels.elementwise.real import COMPARISONS, FUNCTIONS
 from litejit.delegate.cpu.kernels.rescale import rescale
 from litejit.delegate.cpu.storage import shift, zero_point
@@ -21,7 +21,7 @@ _ZEROS, _LOW, _HIGH, _MULTIPLIERS = 0, 3, 4, 5  # where these are among the cons
 
 
 @dataclass(frozen=True)
-class Exact(ByteFormula):
+class FixedPoint(ByteFormula):
     kind: type[Operation]
     left_shift: int
 
@@ -68,7 +68,7 @@ def covers(node: Node[ops.Binary]) -> bool:
     return not isinstance(node.op, ops.Div)
 
 
-def build(recipe: Recipe, node: Node[ops.Binary], values: Sequence[Value]) -> Value:
+def build(builder: ExpressionBuilder, node: Node[ops.Binary], values: Sequence[Value]) -> Value:
     op, (low, high) = node.op, bounds(node)
     centre = 0 if type(op) in COMPARISONS else zero_point(node.output, u8)
     left_shift = op.left_shift(node) if isinstance(op, ops.Add | ops.Sub | ops.SquaredDifference) else _COMPARED_BITS
@@ -81,4 +81,4 @@ def build(recipe: Recipe, node: Node[ops.Binary], values: Sequence[Value]) -> Va
         high - centre,
         *multipliers,
     ]
-    return recipe.add(Exact(type(op), left_shift), u8, values, np.array(constants).astype(np.int32).tobytes())
+    return builder.add(FixedPoint(type(op), left_shift), u8, values, np.array(constants).astype(np.int32).tobytes())

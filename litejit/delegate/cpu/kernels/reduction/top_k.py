@@ -10,8 +10,8 @@ from litejit.codegen.dsl import Function, Type, i64
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels.heap import HIGHEST, LOWEST, Heap
-from litejit.delegate.cpu.kernels.reduction import folds
-from litejit.delegate.cpu.kernels.reduction.axes import too_wide_for_keys
+from litejit.delegate.cpu.kernels.reduction import reducers
+from litejit.delegate.cpu.kernels.reduction.axes import refuse_int64
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
 from litejit.delegate.cpu.storage import restore
@@ -20,8 +20,8 @@ from litejit.ops.dtypes import INT64
 
 
 @dataclass(frozen=True)
-class Top(Kernel):
-    keys: folds.Position
+class TopK(Kernel):
+    keys: reducers.ArgExtreme
     target: Type
 
     def emit(self, k: Function, isa: Isa) -> None:
@@ -30,26 +30,26 @@ class Top(Kernel):
         keys, type = self.keys, self.keys.source
         heap = Heap(memory, size)
         with k.loop(rows) as row:
-            line = source + row * count * type.size
+            scores = source + row * count * type.size
             with k.loop(size + 2) as entry:
                 heap.entry(entry).store((entry > size).select(entry.like(HIGHEST), LOWEST))
             with k.loop(count) as index:
-                key = keys.lift(isa, line + index * type.size, 1, index).lane(0)
+                key = keys.load(isa, scores + index * type.size, 1, index).lane(0)
                 with k.when(key > heap.root):
                     heap.replace(key)
             with k.loop(size) as taken:
                 place, index = (row + 1) * size - 1 - taken, keys.index(heap.root)
-                (values + place * type.size).store(restore((line + index * type.size).load(type), self.target))
+                (values + place * type.size).store(restore((scores + index * type.size).load(type), self.target))
                 (indices + place * keys.target.size).store(index.to(keys.target))
                 heap.replace(HIGHEST)
 
 
-class TopStep(NodeStep):
+class TopKStep(NodeStep):
     def __init__(self, node: Node, context: Context) -> None:
         super().__init__(node)
         x, (values, indices) = node.input(), node.outputs
-        keys = folds.Position(context.stored(x), context.stored(indices), True, i64, leading_nan_wins=False)
-        self._kernel, self._sizes = Top(keys, context.stored(values)), (x.shape[-1], values.shape[-1])
+        keys = reducers.ArgExtreme(context.stored(x), context.stored(indices), True, i64, leading_nan_wins=False)
+        self._kernel, self._sizes = TopK(keys, context.stored(values)), (x.shape[-1], values.shape[-1])
         self.rows = x.size // x.shape[-1]
         self.scratch = (Tensor("heap", INT64, (values.shape[-1] + 2,)),)
         self.label = "top"
@@ -60,6 +60,6 @@ class TopStep(NodeStep):
         yield Call(self._kernel, (*places, at(self.scratch[0]), len(rows), *self._sizes))
 
 
-@lowers(ops.TopkV2, refusal=too_wide_for_keys)
+@lowers(ops.TopkV2, refusal=refuse_int64)
 def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
-    return [TopStep(nodes[0], context)]
+    return [TopKStep(nodes[0], context)]

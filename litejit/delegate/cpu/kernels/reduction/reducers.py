@@ -1,4 +1,4 @@
-"""The ways of folding values, and the loop that all reductions and pools share."""
+"""The ways of combining values, and the accumulation loop that reductions, pools and normalizations share."""
 
 from __future__ import annotations
 
@@ -31,18 +31,18 @@ from litejit.delegate.cpu.storage import restore
 from litejit.graph.sizes import ceil_div, power_below
 from litejit.ops.fixed_point import INT32_MAX
 
-CHUNK = 256  # so many bytes sum within 16 bits, and floats summed in chunks keep their precision
+CHUNK = 256  # values: a sum of this many bytes fits in 16 bits, and one of floats loses little precision
 VECTORS = 4  # independent accumulators, which hide the latency of an addition
 
 
 @dataclass(frozen=True)
-class Fold(ABC):
-    """Values are lifted to `partial` and combined in chunks; chunks are combined as `total`, which is then finished."""
+class Reducer(ABC):
+    """Values are combined in chunks as the type `partial`, and the chunks as `total`. `finish` gives the result."""
 
     source: Type
     target: Type
     parameter_count: ClassVar[int] = 0  # of type `total`, which `finish` takes
-    idempotent: ClassVar[bool] = False  # meeting a value twice does no harm
+    idempotent: ClassVar[bool] = False  # combining a value twice changes nothing
 
     @property
     def partial(self) -> Type:
@@ -54,7 +54,7 @@ class Fold(ABC):
 
     @property
     def real(self) -> Type:
-        """The type of `finish`'s share."""
+        """The type of `finish`'s `inverse_count`."""
         return f32
 
     @property
@@ -64,12 +64,12 @@ class Fold(ABC):
     @abstractmethod
     def combine(self, a: Vec, b: Vec) -> Vec: ...
 
-    def lift(self, isa: Isa, place: Ptr, lanes: int, index: Vec | None = None) -> Vec:
-        """The values at `place`, whose positions along the folded axis are `index`, as `partial`."""
+    def load(self, isa: Isa, place: Ptr, lanes: int, index: Vec | None = None) -> Vec:
+        """The values at `place`, whose positions along the reduced axis are `index`, as `partial`."""
         return isa.convert(place.load(self.source, lanes), self.partial)
 
-    def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
-        """`share` is 1 / the number of values in the total."""
+    def finish(self, isa: Isa, total: Vec, inverse_count: Vec, parameters: Sequence[Vec]) -> Vec:
+        """`inverse_count` is 1 / the number of values in the total."""
         return isa.convert(total, self.target)
 
     def parameters(self, place: Ptr) -> list[Vec]:
@@ -80,19 +80,19 @@ class Fold(ABC):
         return min(isa.vector_size // self.partial.size, power_below(count))
 
     def block(self, isa: Isa, channels: int) -> int:
-        """How many channels to fold at once."""
+        """How many channels to reduce at once."""
         lanes = self.lanes(isa, channels)
         return min(channels, lanes * ceil_div(channels, lanes * ceil_div(channels, lanes * VECTORS)))
 
     def start(self, k: Function, lanes: int, vectors: int) -> list[Var]:
         return [Var(k.constant(self.total, self.identity, lanes)) for _ in range(vectors)]
 
-    def accumulate(self, k: Function, totals: Sequence[Var], count: Vec, lifted: Callable[[Vec], list[Vec]]) -> None:
-        """Fold `lifted(index)`, one vector for each total, into the totals for each index below `count`."""
+    def accumulate(self, k: Function, totals: Sequence[Var], count: Vec, load: Callable[[Vec], list[Vec]]) -> None:
+        """Combine `load(index)`, one vector for each total, into the totals for each index below `count`."""
         ways, empty = VECTORS // len(totals), k.constant(self.partial, self.identity, len(totals[0].value))
 
         def take(partials: Sequence[Var], index: Vec) -> None:
-            for partial, value in zip(partials, lifted(index), strict=True):
+            for partial, value in zip(partials, load(index), strict=True):
                 partial.value = self.combine(partial.value, value)
 
         with k.loop(count, step=CHUNK) as start:
@@ -108,26 +108,26 @@ class Fold(ABC):
                 chunk = reduce(self.combine, (partial.value for partial in partials))
                 total.value = self.combine(total.value, chunk.to(self.total))
 
-    def accumulate_run(self, total: Var, count: Vec, short: bool, lifted: Callable[[Vec], Vec]) -> None:
-        """Fold `count` consecutive values into the lanes of `total`; `lifted(start)` gives a vector of them.
+    def accumulate_run(self, total: Var, count: Vec, short: bool, load: Callable[[Vec], Vec]) -> None:
+        """Combine `count` consecutive values into the lanes of `total`; `load(start)` gives a vector of them.
 
         They fill at least one vector, and if they are `short`, less than two.
         """
         k, lanes = count.k, len(total.value)
         if short:
-            total.value = self.combine(total.value, lifted(k.index(0)).to(self.total))
+            total.value = self.combine(total.value, load(k.index(0)).to(self.total))
         else:
-            self.accumulate(k, [total], count >> (lanes.bit_length() - 1), lambda index: [lifted(index * lanes)])
+            self.accumulate(k, [total], count >> (lanes.bit_length() - 1), lambda index: [load(index * lanes)])
         if lanes > 1:
-            last = lifted(count - lanes)
+            last = load(count - lanes)
             if not self.idempotent:
-                fresh = k.vector(i32, range(lanes)) >= (lanes - (count & (lanes - 1))).to(i32)
-                last = fresh.select(last, self.identity)
+                unseen = k.vector(i32, range(lanes)) >= (lanes - (count & (lanes - 1))).to(i32)
+                last = unseen.select(last, self.identity)
             total.value = self.combine(total.value, last.to(self.total))
 
 
 @dataclass(frozen=True)
-class Product(Fold):
+class Product(Reducer):
     identity = 1
 
     def combine(self, a: Vec, b: Vec) -> Vec:
@@ -135,7 +135,7 @@ class Product(Fold):
 
 
 @dataclass(frozen=True)
-class Sum(Fold):
+class Sum(Reducer):
     identity = 0
 
     @property
@@ -158,7 +158,7 @@ class RescaledSum(Sum):
 
     parameter_count = 4
 
-    def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
+    def finish(self, isa: Isa, total: Vec, inverse_count: Vec, parameters: Sequence[Vec]) -> Vec:
         offset, mantissa, exponent, zero = parameters
         low, high = (zero.like(limit) - zero for limit in self.target.limits)
         parts = (total.part(start, isa.lanes) + offset for start in range(0, len(total), isa.lanes))
@@ -181,19 +181,19 @@ class Average(Sum):
     def real(self) -> Type:
         return f64 if self.precise else f32
 
-    def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
+    def finish(self, isa: Isa, total: Vec, inverse_count: Vec, parameters: Sequence[Vec]) -> Vec:
         low, high, source_shift, target_shift = parameters
         if total.type.floating:
-            return isa.convert((total * share).clamp(low, high), self.target)
-        # The nudge is more than the float error, 1.3 * 2^-14 in an f32, and with it less than the 1 / (2 * count) by
-        # which a mean that is no tie misses one.
-        mean = fma(total.to(self.real), share, -source_shift.to(self.real))
+            return isa.convert((total * inverse_count).clamp(low, high), self.target)
+        # Ties must go away from zero. Let e bound the float error of the mean (1.3 * 2^-14 in an f32). A mean that is
+        # no tie is at least 1 / (2 * count) from one, so adding 1/2 + n rounds rightly if e < n < 1 / (2 * count) - e.
+        mean = fma(total.to(self.real), inverse_count, -source_shift.to(self.real))
         half = mean.like(0.5 + (2**-30 if self.precise else 2**-13)).apply("copysign", mean)
         return ((mean + half).to(i32).clamp(low, high) + target_shift).to(self.target)
 
 
 @dataclass(frozen=True)
-class Extreme(Fold):
+class Extreme(Reducer):
     """The greatest or least value, NaN aside. Takes the least and greatest result, as the source stores them."""
 
     greatest: bool
@@ -208,16 +208,17 @@ class Extreme(Fold):
     def combine(self, a: Vec, b: Vec) -> Vec:
         return (maximum if self.greatest else minimum)(a, b)
 
-    def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
+    def finish(self, isa: Isa, total: Vec, inverse_count: Vec, parameters: Sequence[Vec]) -> Vec:
         result = total.clamp(*parameters)
         return isa.convert(result, self.target) if result.type.floating else restore(result, self.target)
 
 
 @dataclass(frozen=True)
-class Position(Fold):
+class ArgExtreme(Reducer):
     """The index of the first greatest or least value.
 
-    Each value becomes a key with its rank above and its index, inverted, below; the greatest key then holds the answer.
+    Each value becomes an integer key: its high bits order as the values do, and its low bits are the inverted index.
+    So the greatest key is that of the first best value.
     """
 
     greatest: bool
@@ -226,7 +227,7 @@ class Position(Fold):
     idempotent = True
 
     @classmethod
-    def of(cls, source: Type, target: Type, greatest: bool, count: int) -> Position:
+    def of(cls, source: Type, target: Type, greatest: bool, count: int) -> ArgExtreme:
         bits = (32 if source.floating else source.bits) + (count - 1).bit_length()
         return cls(source, target, greatest, next(key for key in (i16, i32, i64) if key.bits >= bits))
 
@@ -249,7 +250,7 @@ class Position(Fold):
     def combine(self, a: Vec, b: Vec) -> Vec:
         return maximum(a, b)
 
-    def lift(self, isa: Isa, place: Ptr, lanes: int, index: Vec | None = None) -> Vec:
+    def load(self, isa: Isa, place: Ptr, lanes: int, index: Vec | None = None) -> Vec:
         assert index is not None
         return self.key_of(isa, place.load(self.source, lanes), index)
 
@@ -267,7 +268,7 @@ class Position(Fold):
             rank = rank if self.greatest else ~rank
         return rank << self._index_bits | (index.to(self.key) ^ self._index_mask)
 
-    def finish(self, isa: Isa, total: Vec, share: Vec, parameters: Sequence[Vec]) -> Vec:
+    def finish(self, isa: Isa, total: Vec, inverse_count: Vec, parameters: Sequence[Vec]) -> Vec:
         return self.index(total).to(self.target)
 
     def index(self, key: Vec) -> Vec:
