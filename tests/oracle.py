@@ -1,7 +1,7 @@
 """Runs .tflite bytes on TFLite's reference kernels, in a child process because they can abort.
 
 The oracle is tflite-runtime 2.14. LiteRT stands in for what 2.14 lacks, and where 2.14 is not installed; there a test
-is skipped if its model has a node on which the two may differ.
+is skipped if its model has a node on which the two may differ. Strings travel as object arrays of bytes.
 """
 
 import atexit
@@ -15,10 +15,28 @@ import sys
 import threading
 from contextlib import suppress
 from itertools import product
+from typing import NamedTuple
 
+import numpy as np
 import tflite
 
 HAS_TFLITE_RUNTIME = importlib.util.find_spec("tflite_runtime") is not None
+
+
+class Oracle(NamedTuple):
+    package: str
+    resolver: str
+
+
+REFERENCE_2_14 = Oracle("tflite_runtime", "BUILTIN_REF")
+PLAIN_2_14 = Oracle("tflite_runtime", "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+REFERENCE = Oracle("ai_edge_litert", "BUILTIN_REF")
+PLAIN = Oracle("ai_edge_litert", "BUILTIN_WITHOUT_DEFAULT_DELEGATES")  # has operators that the reference lacks
+DEFAULT = Oracle("ai_edge_litert", "AUTO")  # what a user of LiteRT gets: XNNPACK, where it can
+
+# The custom operators that only XNNPACK has, or has right. They are float.
+_DELEGATE_ONLY = {b"Convolution2DTransposeBias", b"MaxPoolingWithArgmax2D", b"MaxUnpooling2D"}
+_DELEGATE_ONLY.add(b"odml.scaled_dot_product_attention")
 
 # Pairs of an operator and the kind of node that `_kind` gives. On these, LiteRT's reference has drifted from 2.14's:
 _DRIFTED = {
@@ -31,7 +49,10 @@ _DRIFTED = {
 # and on these, 2.14 runs but gives nonsense:
 _BROKEN = {("SUM", "INT8"), ("FULLY_CONNECTED", "hybrid per channel")}
 
-_TYPE_NAMES = {number: name for name, number in vars(tflite.TensorType).items() if name.isupper()}
+_TYPE_NAMES, _OPERATOR_NAMES = (
+    {number: name for name, number in vars(enum).items() if name.isupper()}
+    for enum in (tflite.TensorType, tflite.BuiltinOperator)
+)
 
 
 class Refused(RuntimeError):
@@ -48,17 +69,43 @@ def run(model, *inputs, tensors=None):
 
 
 def run_calls(model, calls, tensors=None):
-    """`run` for each list of inputs in `calls`, on one interpreter, so that state carries over."""
+    """`run` for each list of inputs in `calls`, on one interpreter, so that state carries over.
+
+    A call may also be a dict of a signature's key and its inputs by name. Its answer is the outputs by name.
+    """
     model = bytes(model) if tensors is None else with_outputs(model, tensors)
-    nodes = set(_nodes(model))
-    if HAS_TFLITE_RUNTIME and not nodes & _BROKEN:
-        with suppress(Refused):
-            return _CHILD.ask("tflite_runtime", _with_first_versions(model), calls)
-    elif drifted := nodes & _DRIFTED:
+    if not _trusts_tflite_runtime(model) and (drifted := drift(model)):
         import pytest
 
-        pytest.skip(f"only LiteRT can run this model here, and it rounds {sorted(drifted)} differently")
-    return _CHILD.ask("ai_edge_litert", model, calls)
+        pytest.skip(f"only LiteRT can run this model here, and it rounds {drifted} differently")
+    return consult(model, calls)[1]
+
+
+def consult(model, calls):
+    """The best of the oracles that can run the model, and its answers."""
+    # The reference's LOCAL_RESPONSE_NORMALIZATION leaves the last channel out of each window.
+    has_window_bug = any(name == "LOCAL_RESPONSE_NORMALIZATION" for name, _ in _nodes(model))
+    oracles = [PLAIN_2_14 if has_window_bug else REFERENCE_2_14] if _trusts_tflite_runtime(model) else []
+    oracles += [PLAIN] if has_window_bug else [REFERENCE, PLAIN]
+    if _DELEGATE_ONLY & _custom_operators(model):
+        oracles = [DEFAULT]
+    for oracle in oracles[:-1]:
+        with suppress(Refused):
+            return oracle, ask(oracle, model, calls)
+    return oracles[-1], ask(oracles[-1], model, calls)
+
+
+def ask(oracle, model, calls):
+    return _CHILD.ask(*oracle, _with_first_versions(model) if oracle.package == "tflite_runtime" else model, calls)
+
+
+def drift(model):
+    """The model's kinds of node on which LiteRT may differ from 2.14."""
+    return sorted(set(_nodes(model)) & _DRIFTED)
+
+
+def _trusts_tflite_runtime(model):
+    return HAS_TFLITE_RUNTIME and _BROKEN.isdisjoint(_nodes(model))
 
 
 def with_outputs(model, tensors):
@@ -81,18 +128,23 @@ def _with_first_versions(model):
     return bytes(copy)
 
 
+def _custom_operators(model):
+    root = tflite.Model.GetRootAs(model)
+    return {root.OperatorCodes(index).CustomCode() for index in range(root.OperatorCodesLength())}
+
+
 def _nodes(model):
     root = tflite.Model.GetRootAs(model)
     for graph in map(root.Subgraphs, range(root.SubgraphsLength())):
         for node in map(graph.Operators, range(graph.OperatorsLength())):
-            name = tflite.opcode2name(root.OperatorCodes(node.OpcodeIndex()).BuiltinCode())
+            name = _OPERATOR_NAMES.get(root.OperatorCodes(node.OpcodeIndex()).BuiltinCode())
             if node.InputsLength() and node.OutputsLength():
                 yield name, _kind(name, graph, node)
 
 
 def _kind(name, graph, node):
     """The type of a built-in operator's first output, or of a custom operator's first input."""
-    kind = _TYPE_NAMES[graph.Tensors(node.Inputs(0) if name == "CUSTOM" else node.Outputs(0)).Type()]
+    kind = _TYPE_NAMES.get(graph.Tensors(node.Inputs(0) if name == "CUSTOM" else node.Outputs(0)).Type())
     if (name, kind) == ("FULLY_CONNECTED", "FLOAT32"):
         quantization = graph.Tensors(node.Inputs(1)).Quantization()
         return "hybrid per channel" if quantization and quantization.ScaleLength() > 1 else kind
@@ -135,29 +187,41 @@ _CHILD = _Child()
 atexit.register(_CHILD.stop)
 
 
-def _answer(package, model, calls):
+def _answer(package, resolver, model, calls):
     lite = importlib.import_module(f"{package}.interpreter")
-    # Only LiteRT's default delegate has MediaPipe's operator, and the models that use it are float.
-    resolver = "AUTO" if b"Convolution2DTransposeBias" in model else "BUILTIN_REF"
-    interpreter = lite.Interpreter(
-        model_content=model,
-        num_threads=1,
-        experimental_op_resolver_type=lite.OpResolverType[resolver],
-    )
-    wanted = [detail["index"] for detail in interpreter.get_output_details()]
-    answers = []
+    options = {"model_content": model, "num_threads": 1, "experimental_op_resolver_type": lite.OpResolverType[resolver]}
+    if package == "ai_edge_litert" and b"odml.update_external_kv_cache" in _custom_operators(model):
+        registerer = importlib.import_module(f"{package}.pywrap_genai_ops").GenAIOpsRegisterer
+        return make_calls(lite.InterpreterWithCustomOps([registerer], **options), calls)
+    return make_calls(lite.Interpreter(**options), calls)
+
+
+def make_calls(interpreter, calls):
+    """The answers of any Interpreter."""
+    answers, allocated = [], False
     for inputs in calls:
+        if isinstance(inputs, dict):
+            ((key, named),) = inputs.items()
+            answers.append(interpreter.get_signature_runner(key)(**named))
+            continue
         pairs = list(zip(interpreter.get_input_details(), inputs, strict=True))
         resized = [(detail, x) for detail, x in pairs if tuple(detail["shape"]) != x.shape]
         for detail, x in resized:
             interpreter.resize_tensor_input(detail["index"], x.shape)
-        if resized or not answers:
+        if resized or not allocated:
             interpreter.allocate_tensors()
+        allocated = True
         for detail, x in pairs:
             interpreter.set_tensor(detail["index"], x)
         interpreter.invoke()
-        answers.append([interpreter.get_tensor(index) for index in wanted])
+        answers.append([_output(interpreter, detail) for detail in interpreter.get_output_details()])
     return answers
+
+
+def _output(interpreter, detail):
+    if 0 in detail["shape"]:  # which `get_tensor` may refuse
+        return np.empty(detail["shape"], object if detail["dtype"] is np.bytes_ else detail["dtype"])
+    return interpreter.get_tensor(detail["index"])
 
 
 def _serve():
