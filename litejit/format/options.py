@@ -1,4 +1,7 @@
-"""Operators' options, to and from a file. The fields of an operator's dataclass have the schema's own names."""
+"""Operators' options, to and from a file.
+
+The fields of an operator's dataclass have the schema's own names, with an underscore after a name that `Operator` uses.
+"""
 
 from __future__ import annotations
 
@@ -20,13 +23,6 @@ from litejit import ops
 from litejit.format import schema
 from litejit.format.table import Table, write_table
 
-_SHARED_TABLES = {
-    **dict.fromkeys(("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D"), "Pool2DOptions"),
-    **dict.fromkeys(("MEAN", "SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN"), "ReducerOptions"),
-    **dict.fromkeys(("REDUCE_ANY", "REDUCE_ALL"), "ReducerOptions"),
-    **dict.fromkeys(("MAXIMUM", "MINIMUM"), "MaximumMinimumOptions"),
-    "L2_NORMALIZATION": "L2NormOptions",
-}
 _STRUCTS = {"Convolution2DTransposeBias": ("padding", "stride_w", "stride_h")}
 
 # The schema's two unions of option tables, and the field of an Operator that holds each.
@@ -39,7 +35,7 @@ _FLEXBUFFER_DAMAGE = (IndexError, KeyError, OverflowError, TypeError, ValueError
 @cache
 def table_name(operator: str) -> str | None:
     """The table that holds a built-in operator's options, if it has one: HardSwishOptions for HARD_SWISH."""
-    stated = getattr(ops.OPERATORS.get(operator), "options_table", "") or _SHARED_TABLES.get(operator)
+    stated = ops.OPERATORS.get(operator, ops.Unknown).options_table
     wanted = (stated or f"{operator.replace('_', '')}Options").lower()
     return next((name for union in _UNIONS for name in schema.numbers(union) if name.lower() == wanted), None)
 
@@ -73,7 +69,7 @@ def _vector_type(kind: str, field: str, hint: Any) -> np.dtype:
 
 
 def read(name: str, operator: Table) -> ops.Operator:
-    cls: type[Any] | None = ops.OPERATORS.get(name)
+    cls: Any = ops.OPERATORS.get(name)
     if cls is None:
         return ops.Unknown(name, _custom_bytes(operator))
     types = _field_types(cls)
@@ -84,7 +80,7 @@ def read(name: str, operator: Table) -> ops.Operator:
     return cls(**{field: _from_stored(field, value, types[field]) for field, value in values.items()})
 
 
-def _builtin_values(cls: type[Any], operator: Table) -> dict[str, Any]:
+def _builtin_values(cls: Any, operator: Table) -> dict[str, Any]:
     kind, types = table_name(cls.name), _field_types(cls)
     if kind is None or not types:
         return {}
@@ -95,7 +91,7 @@ def _builtin_values(cls: type[Any], operator: Table) -> dict[str, Any]:
         return {field: _zero(hint) for field, hint in types.items()} | dict(getattr(cls, "without_options", {}))
     if "quant_spec" in table and table.view("quant_spec"):
         raise ValueError("the option quant_spec is not supported")
-    return {field: _table_value(table, field, hint) for field, hint in types.items()}
+    return {field: _table_value(table, field.removesuffix("_"), hint) for field, hint in types.items()}
 
 
 def _zero(hint: Any) -> Any:
@@ -117,13 +113,13 @@ def _custom_bytes(operator: Table) -> bytes:
     return bytes(data)
 
 
-def _struct_fields(cls: type[Any]) -> dict[str, int]:
+def _struct_fields(cls: Any) -> dict[str, int]:
     """The members of a custom operator's C struct, each with what C adds to the schema's number for it."""
     fields = getattr(cls, "options_struct", ()) or _STRUCTS.get(cls.name, ())
     return {field: int(_field_types(cls)[field] is ops.Padding) for field in fields}  # C's 0 is "unknown padding"
 
 
-def _custom_values(cls: type[Any], data: bytes) -> dict[str, Any]:
+def _custom_values(cls: Any, data: bytes) -> dict[str, Any]:
     if not data:
         return {}
     try:
@@ -167,7 +163,7 @@ def write(builder: flatbuffers.Builder, op: ops.Operator) -> dict[str, Any]:
         if op.name in schema.numbers("BuiltinOperator") and table_name(op.name):
             raise ValueError(f"cannot write {op.name}: litejit does not have this operator, so its options are lost")
         return {"custom_options": op.custom_options or None}
-    cls: type[Any] = type(op)
+    cls: type = type(op)
     types = _field_types(cls)
     values = {field: _to_stored(getattr(op, field), hint) for field, hint in types.items()}
     if op.name not in schema.numbers("BuiltinOperator"):
@@ -179,13 +175,15 @@ def write(builder: flatbuffers.Builder, op: ops.Operator) -> dict[str, Any]:
         if _element_type(hint):
             values[field] = np.array(values[field], _vector_type(kind, field, hint)) if values[field] else None
     holder, number = _union_member(kind)
-    return {f"{holder}_type": number, holder: write_table(builder, kind, **values)}
+    stored = {field.removesuffix("_"): value for field, value in values.items()}
+    return {f"{holder}_type": number, holder: write_table(builder, kind, **stored)}
 
 
-def _write_custom(cls: type[Any], values: dict[str, Any]) -> bytes:
+def _write_custom(cls: Any, values: dict[str, Any]) -> bytes:
     if members := _struct_fields(cls):
         return struct.pack(f"<{len(members)}i", *(values[field] + first for field, first in members.items()))
-    return bytes(flexbuffers.Dumps(values))
+    # An absent entry reads as 0, and some kernels tell the two apart: a cap of 0 is not the absence of a cap.
+    return bytes(flexbuffers.Dumps({field: value for field, value in values.items() if value or getattr(cls, field)}))
 
 
 def _to_stored(value: Any, hint: Any) -> Any:
