@@ -1,0 +1,33 @@
+"""The counter-based generators of Salmon et al., "Parallel Random Numbers: As Easy as 1, 2, 3"."""
+
+from __future__ import annotations
+
+import numpy as np
+
+_PHILOX_MULTIPLIERS = np.array([0xD2511F53, 0xCD9E8D57], np.uint64)
+_PHILOX_KEY_STEP = np.array([0x9E3779B9, 0xBB67AE85], np.uint32)
+_THREEFRY_PARITY = np.uint32(0x1BD11BDA)
+_THREEFRY_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+
+
+def philox(counters: np.ndarray, key: np.ndarray) -> np.ndarray:
+    """Philox4x32-10: four words for each row of uint32[n, 4], given a key of uint32[2]."""
+    words = np.array(counters, np.uint32)
+    for _ in range(10):
+        products = (words[:, ::2].astype(np.uint64) * _PHILOX_MULTIPLIERS)[:, ::-1]
+        words[:, ::2] = (products >> np.uint64(32)).astype(np.uint32) ^ words[:, 1::2] ^ key
+        words[:, 1::2] = products.astype(np.uint32)
+        key = key + _PHILOX_KEY_STEP
+    return words
+
+
+def threefry(counters: np.ndarray, key: np.ndarray) -> np.ndarray:
+    """Threefry2x32-20: two words for each row of uint32[n, 2], given a key of uint32[2]."""
+    keys = key[0], key[1], key[0] ^ key[1] ^ _THREEFRY_PARITY
+    a, b = (counters + key).T
+    for group in range(5):
+        for bits in _THREEFRY_ROTATIONS[group % 2]:
+            a = a + b
+            b = (b << np.uint32(bits) | b >> np.uint32(32 - bits)) ^ a
+        a, b = a + keys[(group + 1) % 3], b + keys[(group + 2) % 3] + np.uint32(group + 1)
+    return np.stack([a, b], 1)
