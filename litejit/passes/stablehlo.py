@@ -136,7 +136,7 @@ def _pad(node: Node, axes: Sequence[Spread], outputs: tuple[Tensor, ...]) -> lis
     return [replace(node, op=ops.PadV2(), inputs=inputs, outputs=outputs)]
 
 
-def _max_pool(node: Node[BoundReduceWindow]) -> list[Node]:
+def _max_pool(node: Node) -> list[Node]:
     """The MAX_POOL_2D that JAX writes as a maximum over NHWC windows, starting from minus infinity."""
     x, initial, sweeps = node.input(0), node.input(1), node.op.sweeps(node)
     if node.op.body != Combiner.MAXIMUM or x.dtype != FLOAT32 or len(node.inputs) != 2 or not _unscaled(node):

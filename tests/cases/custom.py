@@ -27,6 +27,7 @@ def pool_and_unpool(maker, padding, height, width):
 
 
 def attention(maker, groups, *options):
+    """The options must fit a float32, since XNNPACK misreads a float64."""
     query = maker.input((1, 3, 4, 8), "float32")
     inputs = [maker.input(shape, "float32") for shape in ((1, 6, groups, 8), (1, 6, groups, 8), (1, 1, 3, 6))]
     return maker.node(ScaledDotProductAttention(*options), [query, *inputs], query)
@@ -56,7 +57,7 @@ def recipes():
         yield f"mfcc/float32/{name}", cepstrum, Mfcc(*options), rate
     yield "max_unpool/float32/2x2", pool_and_unpool, ops.Padding.SAME, 2, 2
     yield "max_unpool/float32/3x4", pool_and_unpool, ops.Padding.VALID, 3, 4
-    for name, arguments in {"plain": (4,), "grouped": (2, 0.2), "one head of keys, capped": (1, 0.5, 2.0)}.items():
+    for name, arguments in {"plain": (4,), "grouped": (2, 0.25), "one head of keys, capped": (1, 0.5, 2.0)}.items():
         yield f"attention/float32/{name}", attention, *arguments
     yield "kv_cache/float32/plain", cache_update, [1, 2, 6]
     yield "kv_cache/float32/padded", cache_update, [3, 4, 0, 5]

@@ -10,7 +10,7 @@ import numpy as np
 from litejit.graph import Node, Shape
 from litejit.graph.sizes import ceil_div
 from litejit.ops.base import Arrays, OnePass, Runner, operator
-from litejit.ops.checks import check_same_type, check_type, require
+from litejit.ops.checks import check_rank, check_same_type, check_type, require
 from litejit.ops.dtypes import INDICES, UINT32, UINT64
 from litejit.ops.random_bits import philox, threefry
 
@@ -34,7 +34,8 @@ class RngBitGenerator(OnePass):
     def shapes(self, node: Node) -> list[Shape]:
         state, lengths = node.input(), [2] if self.algorithm == Algorithm.THREEFRY else [2, 3]
         require(len(node.outputs) == 2, f"it has {len(node.outputs)} outputs, not 2")
-        require(state.shape in zip(lengths), f"its state {state!r} must hold {' or '.join(map(str, lengths))} values")
+        check_rank(state, 1)
+        require(state.size in lengths, f"its state {state!r} must hold {' or '.join(map(str, lengths))} values")
         check_same_type(state, node.output)
         check_type(node.outputs[1], (*INDICES, UINT32, UINT64))
         return [state.shape, node.outputs[1].shape]
