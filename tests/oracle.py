@@ -9,6 +9,7 @@ import importlib
 import importlib.util
 import os
 import pickle
+import signal
 import struct
 import subprocess
 import sys
@@ -44,10 +45,11 @@ _DRIFTED = {
     *product(["FULLY_CONNECTED", "BATCH_MATMUL", "MUL", "DIV", "LEAKY_RELU", "PRELU"], ["UINT8", "INT8", "INT16"]),
     *product(["RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"], ["UINT8", "INT8", "INT16"]),
     *product(["TRANSPOSE_CONV", "ABS"], ["INT16"]),
+    ("FULLY_CONNECTED", "per channel, of rank 3 or more"),
     ("CUSTOM", "UINT8"),  # the order of detections with equal scores
 }
 # and on these, 2.14 runs but gives nonsense:
-_BROKEN = {("SUM", "INT8"), ("FULLY_CONNECTED", "hybrid per channel")}
+_BROKEN = {("SUM", "INT8"), *product(["FULLY_CONNECTED"], ["hybrid per channel", "per channel, of rank 3 or more"])}
 
 _TYPE_NAMES, _OPERATOR_NAMES = (
     {number: name for name, number in vars(enum).items() if name.isupper()}
@@ -96,7 +98,7 @@ def consult(model, calls):
 
 
 def ask(oracle, model, calls):
-    return _CHILD.ask(*oracle, _with_first_versions(model) if oracle.package == "tflite_runtime" else model, calls)
+    return CHILD.ask(*oracle, _with_first_versions(model) if oracle.package == "tflite_runtime" else model, calls)
 
 
 def drift(model):
@@ -145,32 +147,46 @@ def _nodes(model):
 def _kind(name, graph, node):
     """The type of a built-in operator's first output, or of a custom operator's first input."""
     kind = _TYPE_NAMES.get(graph.Tensors(node.Inputs(0) if name == "CUSTOM" else node.Outputs(0)).Type())
-    if (name, kind) == ("FULLY_CONNECTED", "FLOAT32"):
-        quantization = graph.Tensors(node.Inputs(1)).Quantization()
-        return "hybrid per channel" if quantization and quantization.ScaleLength() > 1 else kind
+    if (
+        name == "FULLY_CONNECTED"
+        and (scales := graph.Tensors(node.Inputs(1)).Quantization())
+        and scales.ScaleLength() > 1
+    ):
+        if kind == "FLOAT32":
+            return "hybrid per channel"
+        if graph.Tensors(node.Outputs(0)).ShapeLength() > 2:
+            return "per channel, of rank 3 or more"
     return kind
 
 
-class _Child:
-    """This file run as a program, started when needed and again after it dies."""
+class Child:
+    """This file run as a program, started when needed and again after it dies. It is killed after `seconds`."""
 
-    def __init__(self):
-        self.process, self.lock = None, threading.Lock()
+    def __init__(self, seconds=600):
+        self.process, self.lock, self.seconds = None, threading.Lock(), seconds
+        atexit.register(self.stop)
 
     def ask(self, *request):
         with self.lock:
             if self.process is None:
                 pipe, command = subprocess.PIPE, [sys.executable, "-P", __file__]
                 self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+            timer = threading.Timer(self.seconds, self.process.kill)
+            timer.start()
             try:
                 pickle.dump(request, self.process.stdin)
                 self.process.stdin.flush()
                 answer = pickle.load(self.process.stdout)
-            except (EOFError, BrokenPipeError):
-                raise Died(f"the oracle died with status {self.stop()}") from None
+            except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+                status = self.stop()
+                late = status == -signal.SIGKILL
+                raise Died(f"it took over {self.seconds} s" if late else f"it died with status {status}") from None
             except BaseException:  # an interrupt would leave this answer in the pipe for the next question
                 self.stop()
                 raise
+            finally:
+                timer.cancel()
+                timer.join()
         if isinstance(answer, str):
             raise Refused(answer)
         return answer
@@ -183,17 +199,25 @@ class _Child:
             return process.returncode
 
 
-_CHILD = _Child()
-atexit.register(_CHILD.stop)
+CHILD = Child()
 
 
 def _answer(package, resolver, model, calls):
-    lite = importlib.import_module(f"{package}.interpreter")
+    """`package` may also be litejit. With no calls, the answer is `_inputs`."""
+    lite = importlib.import_module(package if package == "litejit" else f"{package}.interpreter")
     options = {"model_content": model, "num_threads": 1, "experimental_op_resolver_type": lite.OpResolverType[resolver]}
     if package == "ai_edge_litert" and b"odml.update_external_kv_cache" in _custom_operators(model):
         registerer = importlib.import_module(f"{package}.pywrap_genai_ops").GenAIOpsRegisterer
-        return make_calls(lite.InterpreterWithCustomOps([registerer], **options), calls)
-    return make_calls(lite.Interpreter(**options), calls)
+        interpreter = lite.InterpreterWithCustomOps([registerer], **options)
+    else:
+        interpreter = lite.Interpreter(**options)
+    return make_calls(interpreter, calls) if calls else _inputs(interpreter)
+
+
+def _inputs(interpreter):
+    """The details of the inputs, in the form of a call of the main graph and one of each signature."""
+    runners = {key: interpreter.get_signature_runner(key) for key in interpreter.get_signature_list()}
+    return [interpreter.get_input_details(), *({key: runner.get_input_details()} for key, runner in runners.items())]
 
 
 def make_calls(interpreter, calls):
