@@ -64,12 +64,12 @@ from litejit.ops.creation import BroadcastArgs, Fill, OneHot, Range, Rank, Shape
 from litejit.ops.custom import Custom, register_operator
 from litejit.ops.detection import DetectionPostProcess
 from litejit.ops.execution import run_graph
+from litejit.ops.fake_quant import FakeQuant
 from litejit.ops.fixed_point import Multiplier
 from litejit.ops.fused import Activation, Fused
 from litejit.ops.gathering import DynamicUpdateSlice, EmbeddingLookup, Gather, GatherNd
 from litejit.ops.joining import Concatenation, Joining, Pack
 from litejit.ops.local_response import LocalResponseNormalization
-from litejit.ops.lstm import UnidirectionalSequenceLstm
 from litejit.ops.maths import (
     Abs,
     Ceil,
@@ -95,6 +95,10 @@ from litejit.ops.padding import BatchToSpaceNd, Bordered, MirrorMode, MirrorPad,
 from litejit.ops.pooling import AveragePool2D, MaxPool2D, Pool
 from litejit.ops.quantization import Bounds, dequantize, quantize
 from litejit.ops.rearranging import MatrixDiag, MatrixSetDiag, ReverseSequence
+from litejit.ops.recurrent.base import Recurrent, Stateful
+from litejit.ops.recurrent.lstm import BidirectionalSequenceLstm, Lstm, LstmKernel, UnidirectionalSequenceLstm
+from litejit.ops.recurrent.rnn import BidirectionalSequenceRnn, Rnn, UnidirectionalSequenceRnn
+from litejit.ops.recurrent.svdf import Svdf
 from litejit.ops.reduction import (
     ArgExtreme,
     ArgMax,
@@ -138,7 +142,6 @@ from litejit.ops.scattering import (
     UnsortedSegmentSum,
 )
 from litejit.ops.searching import Bucketize, HashtableLookup, Unique, Where
-from litejit.ops.simulation import FakeQuant, NumericVerify
 from litejit.ops.slicing import Slice, Slicing, Split, Splitting, SplitV, StridedSlice, Unpack
 from litejit.ops.spectral import Rfft2D
 from litejit.ops.suppression import NonMaxSuppressionV4, NonMaxSuppressionV5

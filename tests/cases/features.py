@@ -47,11 +47,6 @@ def single(maker, op, shape=(2, 3, 4, 11)):
     return maker.node(op, [x], x)
 
 
-def verify(maker, dtype):
-    x, wanted = maker.input((3, 7), dtype), maker.input((3, 7), "float32")
-    return maker.node(ops.NumericVerify(5.0, False), [x, wanted], wanted)
-
-
 def recipes():
     for dtype in "uint8", "int8", "uint16", "int16", "uint32", "int32":
         yield f"bitwise_xor/{dtype}/broadcast", exclusive_or, dtype
@@ -66,10 +61,8 @@ def recipes():
     yield "lsh_projection/int32/sparse and weighted", project, ops.ProjectionType.SPARSE, "int32", 2, True
     for name, options in FAKE_RANGES.items():
         yield f"fake_quant/float32/{name}", single, ops.FakeQuant(*options)
-    for name, options in {"past the channels": (20, 0.5, 1.0, 0.5)}.items():
+    for name, options in {"narrow": (2, 1.0, 0.1, 0.75), "past the channels": (20, 0.5, 1.0, 0.5)}.items():
         yield f"local_response_normalization/float32/{name}", single, ops.LocalResponseNormalization(*options)
-    for dtype in "uint8", "int8", "int16":
-        yield f"numeric_verify/{dtype}/errors", verify, dtype
 
 
 def not_compiled():

@@ -10,7 +10,7 @@ from tests.delegate import harness
 # The delegate must claim every case but these.
 MAY_BE_LEFT = select(
     *("*/int16/*", "*/int32/*", "*/int64/*", "*/complex64/*", "quantize/*int16*", "dequantize/int8/*channel*"),
-    *("transpose_conv/hybrid/*", "batch_matmul/hybrid/*", "lstm/*norm*", "lstm/*/everything", "select/*", "rfft2d/*"),
+    *("transpose_conv/hybrid/*", "batch_matmul/hybrid/*", "select/*", "rfft2d/*"),
     *("atan2/*", "cumsum/*", "dynamic_update_slice/*", "embedding_lookup/*", "floor_*", "one_hot/*"),
     "reduce_prod/int8/*",
     *gather("not_compiled"),

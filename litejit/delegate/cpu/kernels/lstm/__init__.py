@@ -1,4 +1,4 @@
-"""UNIDIRECTIONAL_SEQUENCE_LSTM."""
+"""LSTMs and plain RNNs, in one direction or both."""
 
 from litejit.delegate.cpu.kernels.lstm import step
 

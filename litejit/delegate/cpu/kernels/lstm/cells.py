@@ -19,8 +19,8 @@ from litejit.delegate.cpu.kernels.hybrid import QuantizeRows
 from litejit.delegate.cpu.kernels.lstm.sequence import Lstm, Product
 from litejit.delegate.cpu.kernels.rescale import rescale, rounding_shift
 from litejit.ops.fused import RANGES
-from litejit.ops.lstm_integer import GATE_INTEGER_BITS, IntegerCell
-from litejit.ops.lstm_parts import CELL
+from litejit.ops.recurrent.integer import GATE_INTEGER_BITS, IntegerCell, cell_tanh
+from litejit.ops.recurrent.parts import CELL
 from litejit.ops.transcendental import logistic16, tanh16
 
 
@@ -29,7 +29,7 @@ class FloatLstm(Lstm):
     activation: ops.Activation
 
     @staticmethod
-    def parameters(op: ops.UnidirectionalSequenceLstm) -> np.ndarray:
+    def parameters(op: ops.Recurrent) -> np.ndarray:
         return np.array([limit if limit > 0 else math.inf for limit in (op.cell_clip, op.proj_clip)], np.float32)
 
     def dot(self, isa: Isa) -> Dot:
@@ -82,9 +82,9 @@ class _At(IntEnum):
 
 
 @cache
-def _tables(cell_integer_bits: int) -> np.ndarray:
+def _tables(cell_exponent: int) -> np.ndarray:
     x = np.arange(-(2**15), 2**15)
-    tables = logistic16(x, GATE_INTEGER_BITS), tanh16(x, GATE_INTEGER_BITS), tanh16(x, cell_integer_bits)
+    tables = logistic16(x, GATE_INTEGER_BITS), tanh16(x, GATE_INTEGER_BITS), cell_tanh(x, cell_exponent)
     return np.concatenate(tables).astype(np.int16).view(np.int32)
 
 
@@ -123,7 +123,7 @@ class IntegerLstm(Lstm):
             bounds(cell.projection_limit, 7),
             (cell.tensors.output_state.quant.zero_point, 0),
         ]
-        return np.concatenate([np.array(pairs, np.int32).ravel(), _tables(15 + cell.cell_exponent)])
+        return np.concatenate([np.array(pairs, np.int32).ravel(), _tables(cell.cell_exponent)])
 
     def dot(self, isa: Isa) -> Dot:
         return isa.dot

@@ -1,4 +1,4 @@
-"""The loop over time that float and integer LSTMs share.
+"""The loop over time that plain RNNs and float and integer LSTMs share.
 
 Cells are taken a vector at a time, with all their gates together, so that a gate's sums never leave the registers.
 """
@@ -19,7 +19,7 @@ from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.steps import Kernel
 from litejit.delegate.cpu.storage import restore
 from litejit.graph.sizes import ceil_div, power_below, round_up
-from litejit.ops.lstm_parts import CELL, FORGET, INPUT, OUTPUT
+from litejit.ops.recurrent.parts import CELL, FORGET, INPUT, OUTPUT
 
 
 def by_block(rows: Sequence[np.ndarray], lanes: int) -> np.ndarray:
@@ -83,19 +83,36 @@ class Product:
 
 @dataclass(frozen=True)
 class Form:
-    """The sizes and optional parts of an LSTM."""
+    """The sizes and optional parts of one direction of a layer."""
 
-    depth: int
+    depths: tuple[int, ...]  # of the input, and of any auxiliary input
     cells: int
     outputs: int
+    pitch: int  # the values in a row of the result, which may also hold the other direction's
     gates: tuple[int, ...]  # those that have weights
     peepholes: tuple[int, ...]  # the gates that have one
+    diagonal: bool  # the recurrent weights are
     projected: bool
+
+    @property
+    def has_cell(self) -> bool:
+        """A plain RNN has none: its one gate is its output."""
+        return FORGET in self.gates
+
+    @property
+    def multiplied(self) -> tuple[int, ...]:
+        """The lengths of the vectors that each gate has a matrix for: the inputs, and then the last output."""
+        return self.depths if self.diagonal else (*self.depths, self.outputs)
+
+    @property
+    def macs(self) -> int:
+        """For one step of one sequence."""
+        return self.cells * (len(self.gates) * sum(self.multiplied) + self.outputs * self.projected)
 
     @property
     def scratch(self) -> list[int]:
         """Where the working vectors of one sequence start, each with room before it for a scale, and where they end."""
-        counts = self.depth, self.outputs, self.cells, self.cells, self.cells, self.outputs
+        counts = *self.multiplied, self.cells, self.cells, self.cells, self.outputs
         return list(accumulate((round_up(4 * count, LINE) + LINE for count in counts), initial=LINE))
 
 
@@ -104,49 +121,61 @@ class Lstm(Kernel):
     """Subclasses give the arithmetic, on 32-bit lanes; `parameters` points at whatever numbers they need."""
 
     form: Form
-    source: Type
+    sources: tuple[Type, ...]
     target: Type
     state: Type  # of the output state, and of the hidden values
     cell: Type
 
     def emit(self, k: Function, isa: Isa) -> None:
-        x, y, output_state, cell_state, scratch, parameters, peepholes = (k.pointer() for _ in range(7))
-        packed = [k.pointer() for _ in range(3)]
+        form, (*products, projection) = self.form, self.products(isa)
+        *inputs, y = (k.pointer() for _ in range(len(form.depths) + 1))
+        kept = [k.pointer() for _ in range(1 + form.has_cell)]
+        scratch, parameters, peepholes, diagonals, *packed = (k.pointer() for _ in range(5 + len(products)))
         first, stop, batch_stride, steps, step_stride = (k.integer() for _ in range(5))
-        form, products = self.form, self.products(isa)
-        staged_x, staged_output, cells, hidden, staged_hidden, projected = (scratch + at for at in form.scratch[:-1])
+        *staged, cells, hidden, staged_hidden, projected = (scratch + at for at in form.scratch[:-1])
         output = projected if form.projected else hidden
         with k.loop(stop, first) as sequence:
+            working = (output, self.state, form.outputs), (cells, self.cell, form.cells)
             states = [
-                (output_state + sequence * (form.outputs * self.state.size), output, self.state, form.outputs),
-                (cell_state + sequence * (form.cells * self.cell.size), cells, self.cell, form.cells),
+                (start + sequence * (count * type.size), place, type, count)
+                for start, (place, type, count) in zip(kept, working, strict=False)
             ]
-            for kept, working, type, count in states:
-                _transfer(isa, kept, type, working, type, count)
+            for start, place, type, count in states:
+                _transfer(isa, start, type, place, type, count)
             with k.loop(steps) as step:
                 row = sequence * batch_stride + step * step_stride
-                self.stage(isa, x + row * (form.depth * self.source.size), self.source, staged_x, form.depth)
-                self.stage(isa, output, self.state, staged_output, form.outputs)
+                for x, type, place, depth in zip(inputs, self.sources, staged, form.depths, strict=False):
+                    self.stage(isa, x + row * (depth * type.size), type, place, depth)
+                if not form.diagonal:
+                    self.stage(isa, output, self.state, staged[-1], form.outputs)
                 with k.loop(ceil_div(form.cells, isa.lanes)) as block:
-                    sums = (products[n].sums(k, packed[n], block, at) for n, at in enumerate([staged_x, staged_output]))
+                    sums = [product.sums(k, packed[n], block, staged[n]) for n, product in enumerate(products)]
+                    if form.diagonal:
+                        sums.append(self._diagonal_terms(isa, diagonals, block, output))
                     terms = dict(zip(form.gates, zip(*sums, strict=True), strict=True))
                     self._advance(isa, parameters, terms, block, peepholes, cells, hidden)
                 if form.projected:
                     self.stage(isa, hidden, self.state, staged_hidden, form.cells)
                     with k.loop(ceil_div(form.outputs, isa.lanes)) as block:
-                        result = self.project(isa, parameters, *products[2].sums(k, packed[2], block, staged_hidden))
+                        result = self.project(isa, parameters, *projection.sums(k, packed[-1], block, staged_hidden))
                         (projected + block * (isa.lanes * self.state.size)).store(result.to(self.state))
-                _transfer(
-                    isa, output, self.state, y + row * (form.outputs * self.target.size), self.target, form.outputs
-                )
-            for kept, working, type, count in states:
-                _transfer(isa, working, type, kept, type, count)
+                _transfer(isa, output, self.state, y + row * (form.pitch * self.target.size), self.target, form.outputs)
+            for start, place, type, count in states:
+                _transfer(isa, place, type, start, type, count)
+
+    def _diagonal_terms(self, isa: Isa, diagonals: Ptr, block: Vec, output: Ptr) -> list[Vec]:
+        """For each gate, a block of the last output times that of its diagonal. Both are floats."""
+        last, count = (output + block * isa.vector_size).load(f32, isa.lanes), len(self.form.gates)
+        return [last * (diagonals + (block * count + at) * isa.vector_size).load(f32, isa.lanes) for at in range(count)]
 
     def _advance(self, isa: Isa, parameters: Ptr, terms: dict[int, tuple[Vec, ...]], block: Vec, *arrays: Ptr) -> None:
         """Update one block of cells and of hidden values, from the sums of its gates."""
-        wide, looking, start = terms[FORGET][0].type, self.form.peepholes, block * isa.lanes
+        wide, looking, start = terms[CELL][0].type, self.form.peepholes, block * isa.lanes
         sizes = len(looking) * wide.size, self.cell.size, self.state.size
         peepholes, cells, hidden = (array + start * size for array, size in zip(arrays, sizes, strict=True))
+        if not self.form.has_cell:
+            hidden.store(self.gate(isa, parameters, CELL, terms[CELL]))
+            return
 
         def gate(index: int, cell: Vec) -> Vec:
             parts = list(terms[index])
@@ -161,9 +190,9 @@ class Lstm(Kernel):
         hidden.store(self.expose(isa, parameters, cell, gate(OUTPUT, cell)).to(self.state))
 
     def products(self, isa: Isa) -> list[Product]:
-        """With the input, with the last output, and of the projection."""
+        """With each of the form's `multiplied` vectors, and then that of the projection."""
         form, dot = self.form, self.dot(isa)
-        shapes = (len(form.gates), form.depth), (len(form.gates), form.outputs), (1, form.cells)
+        shapes = *((len(form.gates), depth) for depth in form.multiplied), (1, form.cells)
         return [Product(dot, isa.lanes, *shape, self.cell.floating != dot.inputs.floating) for shape in shapes]
 
     def stage(self, isa: Isa, source: Ptr, type: Type, staged: Ptr, count: int) -> None:
@@ -175,7 +204,7 @@ class Lstm(Kernel):
 
     @abstractmethod
     def gate(self, isa: Isa, parameters: Ptr, index: int, terms: Sequence[Vec]) -> Vec:
-        """From the products with the input, with the last output and, given a peephole, with the cell."""
+        """From the products with the inputs, with the last output and, given a peephole, with the cell."""
 
     @abstractmethod
     def update(self, parameters: Ptr, cell: Vec, forget: Vec, admit: Vec | None, candidate: Vec) -> Vec:

@@ -1,8 +1,8 @@
-"""The step that runs an LSTM, with one row for each sequence of the batch."""
+"""The step that runs a recurrent layer, with a row for each sequence of the batch and a column for each direction."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -19,103 +19,143 @@ from litejit.delegate.cpu.storage import shift
 from litejit.graph import Node, Tensor, is_8_bit
 from litejit.graph.memo import remember
 from litejit.ops.dtypes import FLOAT32, INT8, UINT8
-from litejit.ops.lstm_parts import OUTPUT
+from litejit.ops.recurrent.base import real_weights
+from litejit.ops.recurrent.integer import IntegerCell
+from litejit.ops.recurrent.integer_8x8_8 import INTERMEDIATES
+from litejit.ops.recurrent.parts import CELL, Parts
 
-LstmNode = Node[ops.UnidirectionalSequenceLstm]
+LstmNode = Node[ops.Recurrent]
+OPERATORS = (
+    *(ops.Lstm, ops.UnidirectionalSequenceLstm, ops.BidirectionalSequenceLstm),
+    *(ops.Rnn, ops.UnidirectionalSequenceRnn, ops.BidirectionalSequenceRnn),
+)
+
+
+class _Direction:
+    """The kernel and the constants of one direction."""
+
+    def __init__(self, node: LstmNode, index: int, context: Context) -> None:
+        self.parts = parts = node.op.directions(node.inputs)[index]
+        position, self.column = node.op.destination(node, index)
+        self.output, isa = node.outputs[position], context.isa
+        self.kernel = kernel = _kernel(node.op, parts, self.output, context)
+        owner, tensors = parts.gates[CELL].recurrent, (*node.inputs, *node.outputs, *node.intermediates)
+        identities = (t if t is None or t.constant else t.quantization for t in tensors if t is not owner)
+        arrays = remember(owner, (isa, node.op, index, *identities), lambda: _constants(node, parts, kernel, isa))
+        self.constants = [constant(array) for array in arrays]
+        self.weight_size = sum(array.nbytes for array in arrays[3:])
 
 
 class LstmStep(NodeStep):
     def __init__(self, node: LstmNode, context: Context) -> None:
         super().__init__(node)
-        parts, isa = node.op.parts(node), context.isa
-        self._kernel = kernel = _kernel(node, context)
-        form, (outer, inner, _) = kernel.form, parts.x.shape
-        self.rows, steps = (inner, outer) if node.op.time_major else (outer, inner)
-        self._strides = (1, steps, inner) if node.op.time_major else (inner, steps, 1)
-        self.scratch = (Tensor("vectors", UINT8, (form.scratch[-1],)),)
-        self.outputs = node.output, parts.output_state, parts.cell_state
-
-        owner, tensors = parts.gates[OUTPUT].recurrent, (*node.inputs, *node.outputs, *node.intermediates)
-        key = isa, node.op, *(t if t is None or t.constant else t.quantization for t in tensors if t is not owner)
-        arrays = remember(owner, key, lambda: _constants(node, kernel, isa))
-        self._constants = [constant(array) for array in arrays]
-        self.weight_size = sum(array.nbytes for array in arrays[2:])
-        per_step = form.cells * (len(form.gates) * (form.depth + form.outputs) + form.outputs * form.projected)
-        self.macs = outer * inner * per_step
-        self.cycles = self.macs / (isa.lanes * kernel.dot(isa).depth) + 20 * outer * inner * form.cells
-        self.label = f"lstm x{isa.lanes}"
+        self.columns, isa = len(node.op.directions(node.inputs)), context.isa
+        self._directions = [_Direction(node, index, context) for index in range(self.columns)]
+        self.rows, self._steps = node.op.batch_and_steps(node)
+        self._strides = (1, self.rows) if node.op.time_major else (self._steps, 1)  # of the batch and of time, in rows
+        kernels, turns = [direction.kernel for direction in self._directions], self.rows * self._steps
+        self.scratch = (Tensor("vectors", UINT8, (max(kernel.form.scratch[-1] for kernel in kernels),)),)
+        self.outputs = *node.outputs, *(state for direction in self._directions for state in direction.parts.states)
+        self.weight_size = sum(direction.weight_size for direction in self._directions)
+        self.macs = turns * sum(kernel.form.macs for kernel in kernels)
+        cells = sum(kernel.form.cells for kernel in kernels)
+        self.cycles = self.macs / (isa.lanes * kernels[0].dot(isa).depth) + 20 * turns * cells
+        self.label = f"{'lstm' if kernels[0].form.has_cell else 'rnn'} x{isa.lanes}"
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        places = map(at, (self.node.input(), *self.outputs, *self.scratch))
-        yield Call(self._kernel, (*places, *self._constants, rows.start, rows.stop, *self._strides))
+        for backward in columns:
+            direction, (batch_stride, step_stride) = self._directions[backward], self._strides
+            kernel, parts = direction.kernel, direction.parts
+            start = (self._steps - 1) * step_stride if backward else 0  # the row of the first step that it takes
+            inputs = zip(parts.sequences, kernel.sources, strict=True)
+            arguments = (
+                *(at(x) + start * x.shape[-1] * type.size for x, type in inputs),
+                at(direction.output) + (start * kernel.form.pitch + direction.column) * kernel.target.size,
+                *map(at, (*parts.states, *self.scratch)),
+                *direction.constants,
+                *(rows.start, rows.stop, batch_stride, self._steps, -step_stride if backward else step_stride),
+            )
+            yield Call(kernel, arguments)
 
 
-def _kernel(node: LstmNode, context: Context) -> Lstm:
-    parts = node.op.parts(node)
+def _kernel(op: ops.Recurrent, parts: Parts, output: Tensor, context: Context) -> Lstm:
     gates = tuple(index for index, gate in enumerate(parts.gates) if gate.weights)
-    peepholes = tuple(index for index in gates if parts.gates[index].peephole)
-    form = Form(parts.x.shape[2], parts.cells, parts.outputs, gates, peepholes, parts.projection is not None)
-    source, target = context.stored(parts.x), context.stored(node.output)
-    layout = form, source, target, type_of(parts.output_state.dtype), type_of(parts.cell_state.dtype)
-    if not source.floating:
+    form = Form(
+        tuple(x.shape[-1] for x in parts.sequences),
+        parts.cells,
+        parts.outputs,
+        output.shape[-1],
+        gates,
+        tuple(index for index in gates if parts.gates[index].peephole),
+        diagonal=len(parts.gates[CELL].recurrent.shape) == 1,
+        projected=parts.projection is not None,
+    )
+    sources, target = tuple(map(context.stored, parts.sequences)), context.stored(output)
+    layout = form, sources, target, type_of(parts.output_state.dtype), type_of(parts.states[-1].dtype)
+    if parts.x.dtype == INT8:
         return IntegerLstm(*layout)
-    if parts.gates[OUTPUT].weights.dtype == FLOAT32:
-        return FloatLstm(*layout, node.op.fused_activation_function)
-    return HybridLstm(*layout, node.op.fused_activation_function, node.op.asymmetric_quantize_inputs)
+    if is_8_bit(parts.gates[CELL].weights):
+        return HybridLstm(*layout, op.fused_activation_function, op.asymmetric_quantize_inputs)
+    return FloatLstm(*layout, op.fused_activation_function)
 
 
-def _constants(node: LstmNode, kernel: Lstm, isa: Isa) -> list[np.ndarray]:
-    """The parameters, the peepholes, and the three packed products."""
-    parts, products, absent = node.op.parts(node), kernel.products(isa), np.zeros(1)
+def _constants(node: LstmNode, parts: Parts, kernel: Lstm, isa: Isa) -> list[np.ndarray]:
+    """The parameters, the peepholes, the diagonals, and the packed matrices of each of the kernel's products."""
+    form, products, gates, absent = kernel.form, kernel.products(isa), parts.used_gates, np.zeros(1)
     if isinstance(kernel, IntegerLstm):
-        cell = node.op.integer_cell(node)
+        cell = IntegerCell.of(node, parts, node.op.cell_clip, node.op.proj_clip)
         zero_points = parts.x.quant.zero_point, parts.output_state.quant.zero_point, cell.hidden_zero_point
         parameters, zeros = kernel.parameters(cell), [zero + shift(parts.x, isa.byte) for zero in zero_points]
     else:
-        parameters, zeros = FloatLstm.parameters(node.op), [0] * 3
+        parameters, zeros = FloatLstm.parameters(node.op), [0] * len(products)
 
-    gates = parts.used_gates
-    operands = (
-        [(gate.weights, gate.bias) for gate in gates],
-        [(gate.recurrent, None) for gate in gates],
-        [(parts.projection, parts.projection_bias)] * kernel.form.projected,
-    )
+    def vectors(tensors: Iterable[Tensor | None]) -> np.ndarray:
+        rows = [real_weights(tensor, tensor.value).astype(products[0].result.dtype) for tensor in filter(None, tensors)]
+        return by_block(rows, isa.lanes) if rows else absent
+
+    operands = [[(gate.weights, gate.bias) for gate in gates]]
+    operands += [[(gate.auxiliary, None) for gate in gates]] * (parts.auxiliary is not None)
+    operands += [[(gate.recurrent, None) for gate in gates]] * (not form.diagonal)
+    operands += [[(parts.projection, parts.projection_bias)] * form.projected]
     packed = [
         product.pack(*zip(*(_matrix(*pair, zero) for pair in pairs), strict=True)) if pairs else absent
         for product, pairs, zero in zip(products, operands, zeros, strict=True)
     ]
-    peepholes = [
-        np.multiply(*_values(gate.peephole)).astype(products[0].result.dtype) for gate in gates if gate.peephole
-    ]
-    return [parameters, by_block(peepholes, isa.lanes) if peepholes else absent, *packed]
-
-
-def _values(tensor: Tensor) -> tuple[np.ndarray, float]:
-    """With their scale if they are bytes, which are signed whatever their label."""
-    return (tensor.value.view(INT8), float(tensor.quant.scale)) if is_8_bit(tensor) else (tensor.value, 1)
+    diagonals = vectors(gate.recurrent for gate in gates if form.diagonal)
+    return [parameters, vectors(gate.peephole for gate in gates), diagonals, *packed]
 
 
 def _matrix(weights: Tensor, bias: Tensor | None, zero: int) -> tuple[np.ndarray, np.ndarray, float]:
     """The weights, a bias that also takes the inputs' stored zero off, and the weights' scale."""
-    matrix, scale = _values(weights)
+    matrix, scale = (weights.value.view(INT8), float(weights.quant.scale)) if is_8_bit(weights) else (weights.value, 1)
     given = np.zeros(len(matrix), np.int32) if bias is None else bias.value
     return matrix, given - zero * matrix.sum(1, np.int64) if zero else given, scale
 
 
 def _refusal(node: LstmNode) -> str | None:
-    parts = node.op.parts(node)
-    given = [tensor for gate in parts.used_gates for tensor in gate] + [parts.projection, parts.projection_bias]
-    if not all(tensor.constant for tensor in filter(None, given)):
+    if isinstance(node.op, ops.Lstm) and node.op.basic:
+        return "the basic form has no kernel"
+    if node.input().dtype == INT8 and len(node.intermediates) == INTERMEDIATES:
+        return "the 8x8_8 form has no kernel"
+    if node.input().dtype == FLOAT32 and node.op.fused_activation_function == ops.Activation.SIGN_BIT:
+        return "SIGN_BIT has no kernel"
+    return next(filter(None, map(_direction_refusal, node.op.directions(node.inputs))), None)
+
+
+def _direction_refusal(parts: Parts) -> str | None:
+    if not all(tensor.constant for tensor in parts.constants):
         return "its weights are known only at run time"
-    if any(gate.norm for gate in parts.used_gates):
+    if parts.gates[CELL].norm:
         return "layer normalization has no kernel"
-    matrices = [tensor for tensor in filter(None, given) if len(tensor.shape) == 2]
+    if len({gate.recurrent.shape for gate in parts.used_gates}) > 1:
+        return "only some of its recurrent weights are diagonal"
+    matrices = [tensor for tensor in parts.constants if len(tensor.shape) == 2]
     if len(set(map(is_8_bit, matrices))) > 1:
         return "only some of its weights are quantized"
     deep = is_8_bit(matrices[0]) and max(matrix.shape[1] for matrix in matrices) > DEEPEST
     return "its sums could pass 32 bits" if deep else None
 
 
-@lowers(ops.UnidirectionalSequenceLstm, refusal=_refusal)
+@lowers(*OPERATORS, refusal=_refusal)
 def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     return [LstmStep(nodes[0], context)]

@@ -1,0 +1,82 @@
+"""One step of the integer LSTM that TFLite calls 8x8_8: each product is rounded to int8 before it joins its gate.
+
+It always has a layer normalization and a projection. It ignores peepholes and the input gate, as TFLite does.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from litejit.graph import Node, Tensor
+from litejit.ops.checks import check_quantized, require
+from litejit.ops.dtypes import FLOAT32, INT64
+from litejit.ops.fixed_point import rescale, round_away, rounding_shift, saturate, split
+from litejit.ops.lookup import c_function
+from litejit.ops.quantization import centre
+from litejit.ops.recurrent.base import clip
+from litejit.ops.recurrent.integer import check_types, dot, next_cell, stored_limit
+from litejit.ops.recurrent.parts import CELL, FORGET, OUTPUT, Gate, Parts
+
+INTERMEDIATES = 12  # for each gate: its sum, the product with the input, and that with the last output
+CELL_EXPONENT, GATE_EXPONENT = -15, -12  # the powers of two that are the scales of the cell and of a gate's input
+
+
+@cache
+def _table(function: str, exponent: int) -> np.ndarray:
+    """The logistic function or tanh with 15 fraction bits, truncated, for each int16 as an index."""
+    x = np.arange(2**16).astype(np.int16).astype(FLOAT32) * np.float32(2.0**exponent)
+    y = c_function("tanhf")(x) if function == "tanh" else 1 / (1 + c_function("expf")(-x))
+    return saturate((y * 2**15).astype(INT64), 16)
+
+
+@dataclass(frozen=True)
+class ByteCell:
+    tensors: Parts
+    intermediates: tuple[Tensor, ...]
+    cell_limit: int  # 0 for none, as is `projection_limit`
+    projection_limit: int
+
+    @classmethod
+    def of(cls, node: Node, parts: Parts, cell_clip: float, projection_clip: float) -> ByteCell:
+        check_types(node, parts)
+        require(parts.projection and parts.gates[CELL].norm, "it needs a projection and a layer normalization")
+        require(parts.cell_state.quant.scale == 2.0**CELL_EXPONENT, f"its cell must have the scale 2^{CELL_EXPONENT}")
+        for tensor in node.intermediates[3 * FORGET :]:
+            check_quantized(tensor)
+            require(0 < tensor.quant.scale < np.inf, f"tensor {tensor.name!r} needs a positive and finite scale")
+        cell_limit = stored_limit(cell_clip, 2.0**CELL_EXPONENT, 16) if cell_clip < 1 else 0
+        return cls(parts, node.intermediates, cell_limit, stored_limit(projection_clip, node.output.quant.scale, 8))
+
+    def step(self, arrays: Parts) -> tuple[np.ndarray, np.ndarray]:
+        """The next output and cell."""
+        forget, candidate, expose = (self._gate(index, arrays) for index in (FORGET, CELL, OUTPUT))
+        cell = clip(next_cell(arrays.cell_state, forget, None, candidate, CELL_EXPONENT), self.cell_limit)
+        hidden = rounding_shift(expose * _table("tanh", CELL_EXPONENT)[cell], 15)
+        sums = dot(hidden, arrays.projection) + (0 if arrays.projection_bias is None else arrays.projection_bias)
+        stored = self.tensors.output_state.quant
+        multiplier = split(np.float32(float(self.tensors.projection.quant.scale) * 2.0**-15 / float(stored.scale)))
+        return clip(saturate(rescale(sums, *multiplier) + stored.zero_point, 8), self.projection_limit), cell
+
+    def _gate(self, index: int, arrays: Parts) -> np.ndarray:
+        of, values = self.tensors.gates[index], arrays.gates[index]
+        total, *products = (tensor.quant for tensor in self.intermediates[3 * index : 3 * index + 3])
+        sources = (self.tensors.x, arrays.x), (self.tensors.output_state, arrays.output_state)
+        terms = []
+        for (source, x), tensor, weights, product in zip(sources, of, values, products, strict=False):
+            multiplier = split(tensor.quant.scale * source.quant.scale / product.scale)
+            stored = saturate(rescale(dot(centre(x, source), weights), *multiplier) + product.zero_point, 8)
+            terms.append(rescale(stored - product.zero_point, *split(product.scale / total.scale)))
+        normalized = _normalize(saturate(sum(terms), 16).astype(FLOAT32), values, of.norm.quant.scale)
+        return _table("tanh" if index == CELL else "logistic", GATE_EXPONENT)[normalized]
+
+
+def _normalize(x: np.ndarray, gate: Gate, scale: np.float32) -> np.ndarray:
+    """The layer normalization, whose float32 sums run from left to right."""
+    mean, square = (np.cumsum(terms, 1)[:, -1:] / np.float32(x.shape[1]) for terms in (x, x * x))
+    variance = square - mean * mean
+    normal = (x - mean) * (1 / np.sqrt(np.where(variance == 0, np.float32(1e-8), variance)))
+    real = normal * gate.norm * scale + gate.bias.astype(FLOAT32) * (scale * np.float32(2**-10))
+    return round_away(saturate(np.nan_to_num(real * np.float32(2**-GATE_EXPONENT)), 16)).astype(INT64)
