@@ -130,6 +130,7 @@ from litejit.ops.reshaping import (
     Transpose,
 )
 from litejit.ops.resize import Resize, ResizeBilinear, ResizeNearestNeighbor
+from litejit.ops.sampling import Multinomial, RandomStandardNormal, RandomUniform
 from litejit.ops.scattering import (
     Combiner,
     EmbeddingLookupSparse,
@@ -145,6 +146,7 @@ from litejit.ops.searching import Bucketize, HashtableLookup, Unique, Where
 from litejit.ops.slicing import Slice, Slicing, Split, Splitting, SplitV, StridedSlice, Unpack
 from litejit.ops.spectral import Rfft2D
 from litejit.ops.suppression import NonMaxSuppressionV4, NonMaxSuppressionV5
+from litejit.ops.tables import Hashtable, HashtableFind, HashtableImport, HashtableSize
 from litejit.ops.text import LshProjection, ProjectionType, SkipGram
 from litejit.ops.unary import Unary
 from litejit.ops.volumes import Conv3D, Conv3DTranspose, Volumetric

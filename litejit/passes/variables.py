@@ -1,11 +1,14 @@
-"""Finding a module's resource variables."""
+"""Finding a module's resource variables, and adding those that random operators count in."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
-from litejit.graph import Graph, Module, Tensor
+from litejit.graph import Graph, Module, Node, Tensor
 from litejit.ops.control import AssignVariable, ReadVariable, VarHandle
+from litejit.ops.dtypes import INT64
+from litejit.ops.sampling import Sampling
 
 Variables = Mapping[VarHandle, Tensor]  # handles with equal options name one variable
 
@@ -32,3 +35,20 @@ def find_variables(module: Module) -> Variables:
         handle: Tensor(handle.path, like.dtype, like.shape, like.quantization, variable=True)
         for handle, like in (read | assigned).items()
     }
+
+
+def add_counters(module: Module) -> Module:
+    """Give each seeded random node a variable of its own, in which it keeps its place in its stream."""
+
+    def lacks_counter(node: Node) -> bool:
+        return isinstance(node.op, Sampling) and node.op.seeded and len(node.inputs) == node.op.arity[0]
+
+    def counted(node: Node) -> Node:
+        return replace(node, inputs=(*node.inputs, Tensor(f"counter of {node}", INT64, (1,), variable=True)))
+
+    def convert(graph: Graph) -> Graph:
+        if not any(map(lacks_counter, graph.nodes)):
+            return graph
+        return replace(graph, nodes=tuple(counted(node) if lacks_counter(node) else node for node in graph.nodes))
+
+    return replace(module, graphs=tuple(map(convert, module.graphs)))
