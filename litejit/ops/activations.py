@@ -11,7 +11,7 @@ import numpy as np
 from litejit.graph import Node
 from litejit.ops.base import operator
 from litejit.ops.checks import require
-from litejit.ops.dtypes import BYTES, FLOATS, INT8, INT16, QUANTIZED, REALS
+from litejit.ops.dtypes import BFLOAT16, BYTES, FLOATS, INT8, INT16, QUANTIZED, REALS
 from litejit.ops.fixed_point import (
     Multiplier,
     exact_log2,
@@ -24,7 +24,7 @@ from litejit.ops.fixed_point import (
     truncating_divide,
 )
 from litejit.ops.fused import RANGES, Activation, stored_bounds
-from litejit.ops.lookup import c_function
+from litejit.ops.lookup import Function, c_function
 from litejit.ops.quantization import Bounds, centre, store
 from litejit.ops.unary import Unary
 
@@ -38,14 +38,12 @@ class Rescaling(Unary):
     def multiplier(self, node: Node, slope: float = 1.0) -> Multiplier:
         return split(node.input().quant.scale * np.float32(slope) / node.output.quant.scale)
 
-    def check_scales(self, node: Node) -> None:
-        self.multiplier(node)
-
 
 @dataclass(frozen=True)
 class Clamp(Rescaling):
     """The RELU family: y = x held to `range`."""
 
+    takes_integers = True
     range: ClassVar[Bounds]
 
     def bounds(self, node: Node) -> Bounds:
@@ -100,7 +98,7 @@ class LeakyRelu(Rescaling):
     alpha: float = 0.0
 
     def check_scales(self, node: Node) -> None:
-        self.multiplier(node, max(abs(self.alpha), 1))
+        self.multiplier(node, self.alpha)
 
     def real(self, x: np.ndarray) -> np.ndarray:
         return np.where(x > 0, x, x * np.float32(self.alpha))
@@ -154,23 +152,30 @@ class Elu(Unary):
 
 @operator("GELU")
 class Gelu(Unary):
-    types = (*FLOATS, *BYTES)
-    versions = {INT8: 2}
+    types = REALS
+    versions = {INT8: 2, INT16: 3}
     quantizes_to = (INT8,)
+    cost = 64
     approximate: bool = False
 
     def real(self, x: np.ndarray) -> np.ndarray:
+        return self._by(x, np.tanh, np.vectorize(math.erfc, otypes=[x.dtype]))
+
+    def sampled(self, node: Node, x: np.ndarray) -> np.ndarray:
+        return self._by(x, c_function("tanhf"), c_function("erfcf"))
+
+    def _by(self, x: np.ndarray, tanh: Function, erfc: Function) -> np.ndarray:
         if self.approximate:
             inner = np.float32(math.sqrt(2 / math.pi)) * (x + np.float32(0.044715) * x * x * x)
-            return np.float32(0.5) * x * (np.float32(1) + np.tanh(inner))
-        return np.float32(0.5) * x * np.vectorize(math.erfc, otypes=[x.dtype])(x * np.float32(-math.sqrt(0.5)))
+            return np.float32(0.5) * x * (np.float32(1) + tanh(inner))
+        return np.float32(0.5) * x * erfc(x * np.float32(-math.sqrt(0.5)))
 
 
 @dataclass(frozen=True)
 class Sigmoid(Unary):
     """LOGISTIC and TANH. For int16, both interpolate one table of the logistic function at steps of 1/24."""
 
-    types = REALS
+    types = (*REALS, BFLOAT16)
     table_bits: ClassVar[int]  # of the input that fall between two entries
     exact_powers: ClassVar[tuple[int, ...]]  # input scales of 2^(power - 12) need no rounding
 
@@ -181,7 +186,6 @@ class Sigmoid(Unary):
     def check_scales(self, node: Node) -> None:
         if node.input().dtype == INT16:
             require(exact_log2(node.output.quant.scale) == -15, "its int16 output must have scale 1/32768")
-            require(2**-30 < node.input().quant.scale < 2, "its int16 input's scale is out of range")
 
     def quantized(self, node: Node, x: np.ndarray) -> np.ndarray:
         if x.dtype != INT16:
@@ -190,14 +194,15 @@ class Sigmoid(Unary):
         scaled = (centre(x, node.input()) * multiplier + (1 << shift >> 1)) >> shift
         index, part = np.divmod(np.abs(scaled), 1 << self.table_bits)
         low, high = SIGMOID_TABLE[np.minimum(index, 254)], SIGMOID_TABLE[np.minimum(index, 254) + 1]
-        return self.from_table((low << self.table_bits) + part * (high - low), scaled < 0, index >= 255)
+        level = (low << self.table_bits) + part * (high - low)
+        return store(self.from_table(level, scaled < 0, index >= 255), node.output)
 
     def _to_table_steps(self, scale: float) -> tuple[int, int]:
         """A multiplier and right shift that bring the input to steps of 1 / (3 * 4096)."""
         power = exact_log2(scale * 4096)
         if power is not None and power in self.exact_powers:
             return 3 << power, 0
-        multiplier, shift = scale * 3 * 4096, 0
+        multiplier, shift = min(scale * 3 * 4096, 2**24), 0  # from there on, every input but 0 is beyond the table
         while multiplier <= 32767 / 2 and shift <= 30:
             multiplier, shift = multiplier * 2, shift + 1
         return int(multiplier), shift

@@ -9,34 +9,41 @@ from typing import ClassVar
 import numpy as np
 
 from litejit.graph import Node, Shape
-from litejit.ops.base import (
-    ABOVE_RANK_4,
-    MANY,
-    Arrays,
-    Elementwise,
-    operator,
+from litejit.ops.base import ABOVE_RANK_4, MANY, NUMPY_CALL, Arrays, Elementwise, operator
+from litejit.ops.checks import broadcast, check_like_type, check_quantized, check_same_type, check_shape, require
+from litejit.ops.dtypes import (
+    BFLOAT16,
+    BYTES,
+    COMPLEX64,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INDICES,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    NUMBERS,
+    QUANTIZED,
+    REALS,
+    UINT32,
+    Types,
 )
-from litejit.ops.checks import (
-    broadcast,
-    check_like_type,
-    check_quantized,
-    check_same_type,
-    check_shape,
-    require,
-)
-from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INDICES, INT8, INT16, INT32, INT64, NUMBERS, QUANTIZED
 from litejit.ops.fixed_point import (
+    FIXED_POINT_WORK,
     INT32_MAX,
     Multiplier,
     bit_length,
     exact_log2,
     high_multiply,
     rescale,
+    rescale_int64,
     rounding_shift,
+    saturate,
     split,
     truncating_divide,
 )
-from litejit.ops.fused import Fused
+from litejit.ops.fused import Fused, is_quantized
 from litejit.ops.quantization import Bounds, centre, store
 from litejit.ops.transcendental import reciprocal
 
@@ -50,6 +57,9 @@ class Binary(Elementwise):
     arity = (2, 2)
     function: ClassVar[np.ufunc]
     rescales: ClassVar[bool] = True  # false if it works on stored values as they are
+    litert_types: ClassVar[Types] = ()  # those that 2.14 lacks, for which LiteRT works in float64
+    cost: ClassVar[int] = 4  # of `real`, in the units of `work` for each element
+    fixed_point_cost: ClassVar[int] = 1  # of `quantized`, in units of `FIXED_POINT_WORK`
 
     def real(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """The function on floats and plain integers."""
@@ -63,25 +73,51 @@ class Binary(Elementwise):
         """Those that `quantized` applies."""
         raise NotImplementedError
 
+    def left_shift(self, node: Node) -> int:
+        """Of both inputs, before their multipliers."""
+        return 0
+
     def bounds(self, node: Node) -> Bounds | None:
         return None
 
-    def scales(self, node: Node) -> tuple[np.float32, np.float32, np.float32]:
-        return node.input(0).quant.scale, node.input(1).quant.scale, node.output.quant.scale
+    def scales(self, node: Node) -> tuple[np.floating, ...]:
+        """Of the inputs and the output, in the precision in which TFLite derives the multipliers."""
+        real = np.float64 if node.input().dtype in self.litert_types else np.float32
+        return tuple(real(tensor.quant.scale) for tensor in (node.input(0), node.input(1), node.output))
+
+    def is_quantized(self, node: Node) -> bool:
+        """Whether it goes through `quantized`."""
+        return self.rescales and node.input().dtype in QUANTIZED and is_quantized(*node.inputs, node.output)
+
+    def products_fit_int32(self, node: Node) -> bool:
+        """Of the two inputs less their zero points. Only int16 with a zero point can pass 32 bits."""
+        a, b = node.input(0), node.input(1)
+        return b.dtype != INT16 or a.quant.zero_point == b.quant.zero_point == 0
+
+    def rescale_product(self, node: Node, product: np.ndarray, multiplier: Multiplier) -> np.ndarray:
+        return (rescale if self.products_fit_int32(node) else rescale_int64)(product, *multiplier)
+
+    def check_types(self, node: Node) -> None:
+        check_like_type(node.input(0), node.input(1), node.output)
 
     def shapes(self, node: Node) -> list[Shape]:
         a, b = node.input(0), node.input(1)
-        check_like_type(a, b, node.output)
-        if self.rescales and a.dtype in QUANTIZED:
+        self.check_types(node)
+        if self.is_quantized(node):
             check_quantized(a, b, node.output)
             self.multipliers(node)
         return [broadcast([a.shape, b.shape])]
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         (a, b), bounds = arrays, self.bounds(node)
-        if self.rescales and a.dtype in QUANTIZED:
+        if self.is_quantized(node):
             return store(self.quantized(node, centre(a, node.input(0)), centre(b, node.input(1))), node.output, bounds)
-        return np.clip(self.real(a, b), *bounds) if bounds else self.real(a, b)
+        return np.clip(self.real(a, b), *bounds) if bounds and a.dtype.kind != "c" else self.real(a, b)
+
+    def work(self, node: Node) -> int:
+        if self.is_quantized(node):
+            return self.fixed_point_cost * FIXED_POINT_WORK * (node.output.size + NUMPY_CALL)
+        return self.cost * super().work(node)
 
 
 @dataclass(frozen=True)
@@ -89,13 +125,14 @@ class Arithmetic(Fused, Binary):
     """A binary operator with a fused activation."""
 
     types = NUMBERS
+    ignores_other_activations = True
 
     def then(self, factor: np.ndarray, offset: np.ndarray, constant: np.ndarray, position: int) -> Affine | None:
         """If input `position` is x * factor + offset and the other is `constant`: the output's factor and offset."""
         return None
 
 
-def _common_scale(scales: tuple[np.float32, ...]) -> tuple[Multiplier, Multiplier, float]:
+def _common_scale(scales: tuple[np.floating, ...]) -> tuple[Multiplier, Multiplier, float]:
     """The multipliers that bring both inputs to twice the larger scale, and that scale."""
     a, b = float(scales[0]), float(scales[1])
     common = 2 * max(a, b)
@@ -109,14 +146,16 @@ class Additive(Arithmetic):
     pot_scale_int16: bool = True
 
     def left_shift(self, node: Node) -> int:
-        return 15 if node.output.dtype == INT16 else 20
+        return 0 if self._plain_shifts(node) else 15 if node.output.dtype == INT16 else 20
 
     def multipliers(self, node: Node) -> tuple[Multiplier, ...]:
+        if shifts := self._plain_shifts(node):
+            return tuple(Multiplier(INT32_MAX, -shift) for shift in (*shifts, 0))  # this mantissa changes no int16
         first, second, common = _common_scale(self.scales(node))
         return first, second, split(common / (2 ** self.left_shift(node) * float(node.output.quant.scale)))
 
-    def plain_shifts(self, node: Node) -> tuple[int, int] | None:
-        """The right shifts that replace the multipliers for int16 with scales that are powers of two."""
+    def _plain_shifts(self, node: Node) -> tuple[int, int] | None:
+        """For int16 with scales that are powers of two, TFLite only shifts each input right, by these amounts."""
         if node.output.dtype != INT16 or not self.pot_scale_int16:
             return None
         a, b, y = map(exact_log2, self.scales(node))
@@ -125,8 +164,6 @@ class Additive(Arithmetic):
         return min(y - a, 31), min(y - b, 31)
 
     def quantized(self, node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        if shifts := self.plain_shifts(node):
-            return self.function(rounding_shift(a, shifts[0]), rounding_shift(b, shifts[1]))
         (first, second, output), shift = self.multipliers(node), self.left_shift(node)
         total = self.function(rescale(a << shift, *first), rescale(b << shift, *second))
         if output.exponent > 0:  # the reference aborts here, so there is no wrapping of its to follow
@@ -156,6 +193,9 @@ class Sub(Additive):
 
 @operator("MUL")
 class Mul(Arithmetic):
+    """Two int16 inputs may have an 8-bit output. As in TFLite, the scales then count as 2^-15 and 2^-7."""
+
+    types = (*NUMBERS, UINT32, COMPLEX64)
     function = np.multiply
     versions = {INT8: 2, INT16: 4, INT64: 5}
     quantizes_to = QUANTIZED
@@ -165,7 +205,15 @@ class Mul(Arithmetic):
         return (split(a * b / y),)
 
     def quantized(self, node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return rescale(a * b, *self.multipliers(node)[0])
+        if node.output.dtype != node.input().dtype:
+            return rounding_shift(saturate(high_multiply(a, b, 15), 16), 8)
+        return self.rescale_product(node, a * b, self.multipliers(node)[0])
+
+    def check_types(self, node: Node) -> None:
+        a, b, y = node.input(0), node.input(1), node.output
+        narrows = a.dtype == INT16 and y.dtype in BYTES and self.is_quantized(node)
+        check_like_type(a, b, a if narrows else y)
+        require(a.dtype != COMPLEX64 or not self.fused_activation_function, "complex numbers take no fused activation")
 
     def then(self, factor: np.ndarray, offset: np.ndarray, constant: np.ndarray, position: int) -> Affine | None:
         return factor * constant, offset * constant
@@ -185,8 +233,10 @@ def _check_divisor(b: np.ndarray) -> None:
 class Div(Arithmetic):
     """Plain integers divide toward zero. A quantized division by zero saturates, and 0 / 0 is 0."""
 
-    types = (*FLOATS, *BYTES, INT32)
+    types = (*REALS, INT32)
     versions = {ABOVE_RANK_4: 2}
+    litert_types = (INT8, INT16)
+    fixed_point_cost = 4
 
     def multipliers(self, node: Node) -> tuple[Multiplier, ...]:
         a, b, y = self.scales(node)
@@ -236,9 +286,15 @@ class SquaredDifference(Binary):
 class Prelu(Binary):
     """y = a where a >= 0, otherwise a * b; the two `multipliers` serve those two cases."""
 
-    types = (*FLOATS, *BYTES)
+    types = REALS
+    litert_types = (INT16,)
     quantizes_to = BYTES
     homogeneous = True
+
+    def check_types(self, node: Node) -> None:
+        a, b = node.input(0), node.input(1)
+        narrow_slopes = (a.dtype, b.dtype) == (INT16, INT8) and self.is_quantized(node)
+        check_like_type(a, a if narrow_slopes else b, node.output)
 
     def multipliers(self, node: Node) -> tuple[Multiplier, ...]:
         a, b, y = self.scales(node)
@@ -249,14 +305,14 @@ class Prelu(Binary):
 
     def quantized(self, node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         above, below = self.multipliers(node)
-        return np.where(a >= 0, rescale(a, *above), rescale(a * b, *below))
+        return np.where(a >= 0, rescale(a, *above), self.rescale_product(node, a * b, below))
 
 
 @operator("MAXIMUM")
 class Maximum(Binary):
     """As in the reference, the result is b if either is NaN."""
 
-    types = NUMBERS
+    types = (*NUMBERS, BFLOAT16)
     rescales = False
     options_table = "MaximumMinimumOptions"
     versions = {INT8: 2, INT16: 4, ABOVE_RANK_4: 3}
@@ -271,7 +327,7 @@ class Maximum(Binary):
 class Minimum(Binary):
     """As in the reference, the result is b if either is NaN."""
 
-    types = NUMBERS
+    types = (*NUMBERS, BFLOAT16)
     rescales = False
     options_table = "MaximumMinimumOptions"
     versions = {INT8: 2, INT16: 4, ABOVE_RANK_4: 3}
@@ -286,19 +342,23 @@ class Minimum(Binary):
 class Pow(Binary):
     types = (*FLOATS, INT32)
     function = np.power
+    cost = 16
 
 
 @operator("ATAN2")
 class Atan2(Binary):
-    types = FLOATS
+    types = (*FLOATS, BFLOAT16, FLOAT64)
     function = np.arctan2
+    cost = 16
 
 
 @dataclass(frozen=True)
 class Flooring(Binary):
     """Division that rounds toward -infinity, or its remainder."""
 
-    types = (*FLOATS, *INDICES)
+    types = (*FLOATS, INT8, INT16, *INDICES)
+    rescales = False
+    cost = 64  # a float remainder takes time in proportion to the quotient's exponent
 
     def real(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         _check_divisor(b)
@@ -317,6 +377,7 @@ class FloorDiv(Flooring):
 @operator("FLOOR_MOD")
 class FloorMod(Flooring):
     function = np.mod
+    versions = {INT8: 2, INT16: 2}
 
 
 @operator("ADD_N")

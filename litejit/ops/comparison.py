@@ -3,61 +3,64 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from litejit.graph import Node, Shape
-from litejit.ops.base import (
-    Arrays,
-    AxisMap,
-    Elementwise,
-    operator,
-)
+from litejit.graph import STRING, Node, Shape
+from litejit.ops.base import Arrays, AxisMap, Elementwise, operator
 from litejit.ops.binary import Binary
-from litejit.ops.checks import broadcast, check_quantized, check_same_type, check_shape, check_type
-from litejit.ops.dtypes import BOOL, BYTES, FLOATS, INDICES, INT8
+from litejit.ops.checks import broadcast, check_same_type, check_shape, check_type
+from litejit.ops.dtypes import BFLOAT16, BOOL, BYTES, INT8, INT16, NUMBERS, QUANTIZED, VALUES, Types
 from litejit.ops.fixed_point import Multiplier, rescale, split
 from litejit.ops.quantization import centre
 
 
 @dataclass(frozen=True)
 class Comparison(Binary):
-    """Quantized inputs are compared as real numbers with eight fraction bits."""
+    """y = rescale(a << left_shift) compared with rescale(b << left_shift): real numbers with eight fraction bits."""
 
-    types = (*FLOATS, *BYTES, *INDICES, BOOL)
+    types = (*NUMBERS, BFLOAT16, BOOL)
+    rescaled_types: ClassVar[Types] = BYTES  # TFLite compares the stored values of all others, whatever their scales
+
+    def left_shift(self, node: Node) -> int:
+        return 8
 
     def multipliers(self, node: Node) -> tuple[Multiplier, ...]:
         return split(node.input(0).quant.scale), split(node.input(1).quant.scale)
 
     def is_quantized(self, node: Node) -> bool:
-        return node.input(0).dtype in BYTES and node.input(0).quantization is not None
+        return node.input(0).dtype in self.rescaled_types and node.input(0).quantization is not None
 
-    def shapes(self, node: Node) -> list[Shape]:
-        a, b = node.input(0), node.input(1)
-        check_same_type(a, b)
+    def check_types(self, node: Node) -> None:
+        check_same_type(node.input(0), node.input(1))
         check_type(node.output, [BOOL])
-        if self.is_quantized(node):
-            check_quantized(a, b)
-            self.multipliers(node)
-        return [broadcast([a.shape, b.shape])]
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         if self.is_quantized(node):
-            multipliers = self.multipliers(node)
-            arrays = [rescale(centre(arrays[i], node.input(i)) << 8, *multipliers[i]) for i in (0, 1)]
+            multipliers, shift = self.multipliers(node), self.left_shift(node)
+            arrays = [rescale(centre(arrays[i], node.input(i)) << shift, *multipliers[i]) for i in (0, 1)]
         return self.function(*arrays)
+
+    def work(self, node: Node) -> int:
+        """Two strings take as long as the shorter one, so either constant bounds it."""
+        texts = next((x.value.flat for x in map(node.input, (0, 1)) if x.dtype == STRING and x.constant), ())
+        return super().work(node) * (1 + max(map(len, texts), default=0))
 
 
 @operator("EQUAL")
 class Equal(Comparison):
+    types = (*Comparison.types, STRING)
     function = np.equal
-    versions = {INT8: 2}
+    versions = {INT8: 2, STRING: 3, INT16: 4}
 
 
 @operator("NOT_EQUAL")
 class NotEqual(Comparison):
+    types = Equal.types
+    rescaled_types = QUANTIZED
     function = np.not_equal
-    versions = {INT8: 2}
+    versions = {INT8: 2, STRING: 3}
 
 
 @operator("LESS")
@@ -100,6 +103,7 @@ class LogicalOr(Binary):
 class SelectV2(Elementwise):
     """Takes a condition, the values where it holds and those where it does not. All three broadcast."""
 
+    types = VALUES
     arity = (3, 3)
     data_input = 1
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from litejit.graph import Node, Shape
+from litejit.graph import STRING, Node, Shape
 from litejit.ops.base import (
     Arrays,
     AxisMap,
@@ -17,7 +17,7 @@ from litejit.ops.base import (
     operator,
 )
 from litejit.ops.checks import broadcast, check_same_type, check_scalar, check_type, integers, positive_axis, require
-from litejit.ops.dtypes import BOOL, FLOAT32, INDICES, INT8, INT16, INT32
+from litejit.ops.dtypes import BOOL, FIXED_SIZE, FLOAT32, INDICES, INT8, INT16, INT32, VALUES
 from litejit.ops.reshaping import Movement
 
 
@@ -30,6 +30,8 @@ def _check_scalars(node: Node, *positions: int) -> None:
 @dataclass(frozen=True)
 class OfShape(Operator):
     """Reads its input's shape and not its values, so `specialize` folds it away."""
+
+    types = VALUES
 
     def work(self, node: Node) -> int:
         return elements(node.outputs)
@@ -59,6 +61,8 @@ class Rank(OfShape):
 
 @operator("ZEROS_LIKE")
 class ZerosLike(OfShape, Movement):
+    types = FIXED_SIZE
+
     def output_shape(self, node: Node) -> Shape:
         return node.input().shape
 
@@ -70,10 +74,11 @@ class ZerosLike(OfShape, Movement):
 class Fill(Movement):
     """Takes a shape and a value."""
 
+    types = VALUES
     arity = (2, 2)
     data_input = 1
     parameters = (0,)
-    versions = {BOOL: 2, INT8: 3, INT16: 3}
+    versions = {BOOL: 2, STRING: 2, INT8: 3, INT16: 3}
     shape_inputs = (0,)
 
     def output_shape(self, node: Node) -> Shape:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 Integers = Any  # an int64 array or scalar, or a Python int
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 MAX_EXPONENT = 30  # TFLite's left shift is undefined past this
+FIXED_POINT_WORK = 64  # what a few rescales of one element add to `Operator.work`
 _HUGE = 2.0**200  # stands for any larger multiplier, infinity included
 
 

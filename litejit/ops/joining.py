@@ -17,7 +17,7 @@ from litejit.ops.base import (
     operator,
 )
 from litejit.ops.checks import check_quantized, check_same_type, check_shape, positive_axis, require
-from litejit.ops.dtypes import BYTES, FLOAT32, INT8, INT16, QUANTIZED, UINT8
+from litejit.ops.dtypes import BYTES, FLOAT32, INT8, INT16, UINT8, VALUES
 from litejit.ops.fused import Activation
 from litejit.ops.quantization import store_rounded
 from litejit.ops.reshaping import Movement
@@ -27,6 +27,7 @@ from litejit.ops.reshaping import Movement
 class Joining(Movement):
     """Lays its inputs one after another along an axis of the output."""
 
+    types = VALUES
     arity = (1, MANY)
     axis: int = 0
 
@@ -50,9 +51,9 @@ class Concatenation(Joining):
     fused_activation_function: Activation = Activation.NONE
 
     def rescales(self, node: Node, part: Tensor) -> bool:
-        """Whether an input has a quantization other than the output's, and so goes through `requantize`."""
+        """Whether an 8-bit input has another quantization than the output. As in TFLite, int16 is always copied."""
         ours, theirs = node.output.quantization, part.quantization
-        if part.dtype not in QUANTIZED or ours is None or theirs is None:
+        if part.dtype not in BYTES or ours is None or theirs is None:
             return False
         return (ours.scale, ours.zero_point) != (theirs.scale, theirs.zero_point)
 

@@ -15,6 +15,7 @@ from litejit.ops.fixed_point import round_away, saturate
 Function = Callable[[np.ndarray], np.ndarray]
 Grid = tuple[np.floating, int]  # a scale, whose type is the precision to work in, and a zero point
 STEPS = 512
+TABLE_WORK = 2**19  # what filling a table from the C library adds to `Operator.work`
 
 
 @cache
@@ -37,7 +38,7 @@ def sample(function: Function, source: Grid, result: Grid) -> np.ndarray:
     middles = round_away(function(points[:-1] + step / real(2)) * gain)
     samples[:-1] -= round_away((round_away((values[1:] + samples[:-1]) / 2) - middles) / 2)
     # Where the function overflows, the nudge is NaN and the plain sample stands.
-    return saturate(np.nan_to_num(np.where(np.isnan(samples), values, samples)), 16).astype(INT64)
+    return saturate(np.nan_to_num(np.where(np.isnan(samples), values, samples)) + result[1], 16).astype(INT64)
 
 
 def interpolate(samples: np.ndarray, x: np.ndarray) -> np.ndarray:

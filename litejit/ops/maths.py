@@ -9,13 +9,21 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.ops.activations import Rescaling
-from litejit.ops.base import (
-    Arrays,
-    Elementwise,
-    operator,
-)
+from litejit.ops.base import Arrays, Elementwise, operator
 from litejit.ops.checks import check_type
-from litejit.ops.dtypes import BOOL, COMPLEX64, FLOAT32, FLOATS, INDICES, INT8, INT16, INT32, UINT8
+from litejit.ops.dtypes import (
+    BFLOAT16,
+    BOOL,
+    COMPLEX64,
+    COMPLEX128,
+    FLOAT64,
+    FLOATS,
+    INDICES,
+    INT8,
+    INT16,
+    INT32,
+    UINT8,
+)
 from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, Multiplier, rescale, split
 from litejit.ops.lookup import c_function
 from litejit.ops.quantization import centre, dequantize, store, store_rounded
@@ -35,18 +43,20 @@ class Ufunc(Unary):
 
 @operator("NEG")
 class Neg(Ufunc):
-    types = (*FLOATS, *INDICES)
+    types = (*FLOATS, BFLOAT16, INT8, INT16, *INDICES)
+    rescales = False
     function = np.negative
 
 
 @operator("SIGN")
 class Sign(Ufunc):
-    types = (*FLOATS, INT32)
+    types = (*FLOATS, FLOAT64, INT32)
     function = np.sign
 
 
 @operator("FLOOR")
 class Floor(Ufunc):
+    types = (*FLOATS, BFLOAT16)
     function = np.floor
 
 
@@ -57,6 +67,7 @@ class Ceil(Ufunc):
 
 @operator("ROUND")
 class Round(Ufunc):
+    types = (*FLOATS, BFLOAT16)
     function = np.rint
 
 
@@ -97,7 +108,8 @@ class Log(Ufunc):
     function = np.log
 
     def sampled(self, node: Node, x: np.ndarray) -> np.ndarray:
-        return np.where(x > 0, c_function("logf")(x), -32768 * node.output.quant.scale)
+        quant = node.output.quant
+        return np.where(x > 0, c_function("logf")(x), np.float32(-32768 - quant.zero_point) * quant.scale)
 
 
 @operator("EXP")
@@ -114,6 +126,7 @@ class Exp(Ufunc):
 class Abs(Rescaling):
     types = (*FLOATS, INT8, INT16, INT32)
     versions = {INT8: 2, UINT8: 2, INT16: 3, INT32: 5}
+    takes_integers = True
     quantizes_to = (INT8,)
 
     def real(self, x: np.ndarray) -> np.ndarray:
@@ -130,9 +143,6 @@ class Rsqrt(Unary):
 
     def multiplier(self, node: Node) -> Multiplier:
         return split(1 / np.float64(np.sqrt(node.input().quant.scale) * node.output.quant.scale))
-
-    def check_scales(self, node: Node) -> None:
-        self.multiplier(node)
 
     def real(self, x: np.ndarray) -> np.ndarray:
         return np.float32(1) / np.sqrt(x)
@@ -153,17 +163,17 @@ class Rsqrt(Unary):
 class ComplexPart(Elementwise):
     """A real number from each complex one."""
 
-    types = (COMPLEX64,)
+    types = (COMPLEX64, COMPLEX128)
 
     def shapes(self, node: Node) -> list[Shape]:
-        check_type(node.output, [FLOAT32])
+        check_type(node.output, [np.finfo(node.input().dtype).dtype])
         return [node.input().shape]
 
 
 @operator("COMPLEX_ABS")
 class ComplexAbs(ComplexPart):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
-        return np.abs(arrays[0].astype(np.complex128))
+        return np.abs(arrays[0].astype(COMPLEX128))
 
 
 @operator("REAL")

@@ -10,16 +10,12 @@ import numpy as np
 from litejit.graph import Node, Quantization, Shape
 from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks, lookup
-from litejit.ops.base import (
-    Arrays,
-    AxisMap,
-    OnePass,
-    operator,
-    same_axes,
-)
+from litejit.ops.base import NUMPY_CALL, Arrays, AxisMap, OnePass, operator, same_axes
 from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INT8, INT16, INT64, REALS, UINT8, Types, limits
 from litejit.ops.fixed_point import (
+    FIXED_POINT_WORK,
     INT32_MAX,
+    INT32_MIN,
     Multiplier,
     bit_length,
     high_multiply,
@@ -30,7 +26,9 @@ from litejit.ops.fixed_point import (
 )
 from litejit.ops.fused import Activation
 from litejit.ops.quantization import centre
-from litejit.ops.transcendental import exp_negative, inverse_sqrt, reciprocal
+from litejit.ops.transcendental import exp_negative, inverse_sqrt, logarithm, reciprocal
+
+_NEGLIGIBLE = INT32_MIN  # its exponential is 0, and as a logarithm it is below the range of any output
 
 
 @dataclass(frozen=True)
@@ -46,10 +44,10 @@ class Normalization(OnePass):
     def shapes(self, node: Node) -> list[Shape]:
         x, y = node.input(), node.output
         checks.check_rank(x, 1, MAX_RANK)
-        checks.check_filled(x)
         checks.check_type(y, FLOATS if x.dtype in FLOATS else self.output_types(x.dtype))
         checks.check_quantized(x)
-        if y.dtype in (INT8, INT16):  # TFLite lets a uint8 softmax declare anything, and files rely on that
+        # TFLite lets a softmax with any other types declare anything, and files rely on that.
+        if x.dtype == y.dtype in (INT8, INT16):
             fixed = self.output_quantization(x.dtype, y.dtype)
             if y.quant.zero_point != fixed.zero_point or not abs(y.quant.scale / fixed.scale - 1) < 1e-3:
                 raise ValueError(f"output {y!r} must have scale {fixed.scale} and zero point {fixed.zero_point}")
@@ -57,6 +55,25 @@ class Normalization(OnePass):
 
     def axis_map(self, node: Node) -> AxisMap:
         return same_axes(range(len(node.output.shape) - 1))
+
+    def work(self, node: Node) -> int:
+        """A row of one value takes a reciprocal, a logarithm or a root to itself."""
+        return (1 if node.input().dtype in FLOATS else 8) * FIXED_POINT_WORK * (node.output.size + NUMPY_CALL)
+
+
+def _row_maximum(x: np.ndarray) -> np.ndarray:
+    return x.max(-1, keepdims=True) if x.size else x
+
+
+def _exponents(node: Node, beta: float) -> np.ndarray:
+    """For 8-bit inputs, beta * scale * -d with 26 fraction bits, for each distance d below a row's maximum.
+
+    Those that TFLite leaves out, as too far below, are `_NEGLIGIBLE`.
+    """
+    real = min(float(np.float32(beta)) * float(node.input().quant.scale) * 2**26, INT32_MAX)
+    (mantissa, exponent), distance = split(real), np.arange(256, dtype=INT64)
+    reach = (31 << 26) >> max(exponent, 0)
+    return np.where(distance <= reach, rescale(-np.minimum(distance, reach), mantissa, exponent), _NEGLIGIBLE)
 
 
 @operator("SOFTMAX")
@@ -77,11 +94,7 @@ class Softmax(Normalization):
 
     def exponentials(self, node: Node) -> np.ndarray:
         """For 8-bit inputs, exp(beta * scale * -d) with 31 fraction bits, for each distance d below a row's maximum."""
-        real = min(float(np.float32(self.beta)) * float(node.input().quant.scale) * 2**26, INT32_MAX)
-        (mantissa, exponent), distance = split(real), np.arange(256, dtype=INT64)
-        reach = (31 << 26) >> max(exponent, 0)
-        scaled = rescale(-np.minimum(distance, reach), mantissa, exponent)
-        return np.where(distance <= reach, exp_negative(scaled, 5), 0)
+        return exp_negative(_exponents(node, self.beta), 5)
 
     def multiplier(self, node: Node) -> Multiplier:
         """For int16 inputs, from a distance below the maximum to the steps of a table that spans [-10, 0]."""
@@ -98,9 +111,9 @@ class Softmax(Normalization):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x = arrays[0]
         if x.dtype == FLOAT32:
-            powers = np.exp((x - x.max(-1, keepdims=True)) * np.float32(self.beta))
+            powers = np.exp((x - _row_maximum(x)) * np.float32(self.beta))
             return powers / powers.sum(-1, keepdims=True)
-        distance = x.max(-1, keepdims=True).astype(INT64) - x
+        distance = _row_maximum(x).astype(INT64) - x
         if x.dtype == INT16:
             return self._compute_int16(node, distance)
         powers = self.exponentials(node)[distance]
@@ -131,12 +144,26 @@ def int16_tables() -> tuple[np.ndarray, np.ndarray]:
 
 @operator("LOG_SOFTMAX")
 class LogSoftmax(Normalization):
-    types = FLOATS
+    types = (*FLOATS, *BYTES)
     versions = {INT8: 2}
 
+    def output_quantization(self, source: np.dtype, result: np.dtype) -> Quantization:
+        return Quantization.of(1 / 16, limits(result)[1])
+
+    def exponents(self, node: Node) -> np.ndarray:
+        return _exponents(node, 1)
+
+    def exponentials(self, node: Node) -> np.ndarray:
+        return exp_negative(self.exponents(node), 5)
+
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
-        x = arrays[0] - arrays[0].max(-1, keepdims=True)
-        return x - np.log(np.exp(x).sum(-1, keepdims=True))
+        x = arrays[0]
+        if x.dtype == FLOAT32:
+            x = x - _row_maximum(x)
+            return x - np.log(np.exp(x).sum(-1, keepdims=True))
+        distance, (low, high) = _row_maximum(x).astype(INT64) - x, limits(x.dtype)
+        total = rounding_shift(self.exponentials(node), 12)[distance].sum(-1, keepdims=True)
+        return np.clip(rounding_shift(self.exponents(node)[distance] - logarithm(total), 22) + high, low, high)
 
 
 @operator("L2_NORMALIZATION")

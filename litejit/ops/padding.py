@@ -11,6 +11,7 @@ import numpy as np
 from litejit.graph import Node, Shape, Tensor, limits
 from litejit.ops.base import (
     ABOVE_RANK_4,
+    NUMPY_CALL,
     Arrays,
     AxisMap,
     Order,
@@ -19,7 +20,8 @@ from litejit.ops.base import (
     same_axes,
 )
 from litejit.ops.checks import check_quantized, check_rank, check_same_type, check_scalar, integers, require
-from litejit.ops.dtypes import BYTES, INT8, INT16, QUANTIZED
+from litejit.ops.dtypes import BYTES, FIXED_SIZE, INT8, INT16
+from litejit.ops.fused import is_quantized
 from litejit.ops.reshaping import Movement
 
 Borders = list[tuple[int, int]]  # before and after, for each axis
@@ -47,7 +49,7 @@ def _pad(x: np.ndarray, borders: Borders, fill: float) -> np.ndarray:
 
 def _zero(tensor: Tensor) -> int:
     """The stored value that stands for 0."""
-    if tensor.dtype not in QUANTIZED or tensor.quantization is None:
+    if not is_quantized(tensor):
         return 0
     check_quantized(tensor)
     return tensor.quant.zero_point
@@ -57,6 +59,7 @@ def _zero(tensor: Tensor) -> int:
 class Bordered(Movement):
     """Input 1 holds the amounts to add before and after each axis."""
 
+    types = FIXED_SIZE
     arity = (2, 2)
     parameters = (1,)
 
@@ -135,7 +138,8 @@ class MirrorPad(Bordered):
     def output_shape(self, node: Node) -> Shape:
         skipped = MirrorMode(self.mode) == MirrorMode.REFLECT
         for size, border in zip(node.input().shape, self.paddings(node), strict=True):
-            require(max(border) <= size - skipped, f"an axis of size {size} cannot mirror {max(border)} elements")
+            most = max(border)
+            require(most <= max(size - skipped, 0), f"an axis of size {size} cannot mirror {most} elements")
         return super().output_shape(node)
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
@@ -144,11 +148,15 @@ class MirrorPad(Bordered):
             y = y.take(indices, axis)
         return y
 
+    def work(self, node: Node) -> int:
+        return len(node.output.shape) * (super().work(node) + 16 * NUMPY_CALL)
+
 
 @dataclass(frozen=True)
 class Blocked(Movement):
     """Takes [batch, one or two spatial axes, channels], a block size for each spatial axis, and their borders."""
 
+    types = FIXED_SIZE
     arity = (3, 3)
     parameters = (1, 2)
 

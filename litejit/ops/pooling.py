@@ -1,4 +1,4 @@
-"""MAX_POOL_2D and AVERAGE_POOL_2D."""
+"""MAX_POOL_2D, AVERAGE_POOL_2D and L2_POOL_2D."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from litejit.ops.base import (
     operator,
     same_axes,
 )
-from litejit.ops.checks import check_filled, check_like_type, check_quantized, check_rank
-from litejit.ops.dtypes import BYTES, FLOAT32, INT8, INT16, REALS, limits
+from litejit.ops.checks import check_like_type, check_quantized, check_rank
+from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INT8, INT16, REALS, limits
 from litejit.ops.fixed_point import rounding_divide
-from litejit.ops.fused import Fused
+from litejit.ops.fused import Fused, is_quantized
 from litejit.ops.windows import Padding, Window
 
 
@@ -26,6 +26,7 @@ class Pool(Fused):
     """Works on the stored values inside the image, and never rescales."""
 
     types = REALS
+    ignores_other_activations = True
     options_table = "Pool2DOptions"
     padding: Padding = Padding.SAME
     stride_h: int = 1
@@ -36,16 +37,16 @@ class Pool(Fused):
     def windows(self, node: Node) -> tuple[Window, Window]:
         image = node.input().shape
         return (
-            Window.of(image[1], self.filter_height, self.stride_h, 1, self.padding),
-            Window.of(image[2], self.filter_width, self.stride_w, 1, self.padding),
+            Window.of(image[1], self.filter_height, self.stride_h, 1, self.padding, may_be_empty=True),
+            Window.of(image[2], self.filter_width, self.stride_w, 1, self.padding, may_be_empty=True),
         )
 
     def shapes(self, node: Node) -> list[Shape]:
         x = node.input()
         check_rank(x, 4)
-        check_filled(x)
         check_like_type(x, node.output)
-        check_quantized(x, node.output)
+        if is_quantized(x, node.output):
+            check_quantized(x, node.output)
         rows, columns = self.windows(node)
         return [(x.shape[0], rows.output, columns.output, x.shape[3])]
 
@@ -63,6 +64,14 @@ class Pool(Fused):
             x = y.swapaxes(1, 2)
         return x
 
+    def counts(self, node: Node) -> np.ndarray:
+        """How many positions of each window are inside the image, as [output rows, output columns, 1]."""
+        return np.outer(*(window.counts() for window in self.windows(node)))[..., None]
+
+    def mean(self, node: Node, x: np.ndarray) -> np.ndarray:
+        """Of each window of floats."""
+        return self.reduce(node, x, np.add, np.float32(0)) / self.counts(node).astype(FLOAT32)
+
     def axis_map(self, node: Node) -> AxisMap:
         return same_axes([0, 3])
 
@@ -70,9 +79,8 @@ class Pool(Fused):
         return self.windows(node)[axis - 1].reach(self.padding) if axis in (1, 2) else None
 
     def work(self, node: Node) -> int:
-        return (node.input().size + NUMPY_CALL) * sum(
-            min(window.kernel, window.output) for window in self.windows(node)
-        )
+        turns = sum(min(window.kernel, window.output) for window in self.windows(node))
+        return (node.input().size + 2 * NUMPY_CALL) * turns + 16 * (node.output.size + NUMPY_CALL)
 
 
 @operator("MAX_POOL_2D")
@@ -97,12 +105,18 @@ class AveragePool2D(Pool):
     shares_scale = True
     homogeneous = True
 
-    def counts(self, node: Node) -> np.ndarray:
-        """How many positions of each window are inside the image, as [output rows, output columns]."""
-        return np.outer(*(window.counts() for window in self.windows(node)))
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        x = arrays[0]
+        if x.dtype == FLOAT32:
+            return self.clamp(node, self.mean(node, x))
+        return self.clamp(node, rounding_divide(self.reduce(node, x, np.add, np.int64(0)), self.counts(node)))
+
+
+@operator("L2_POOL_2D")
+class L2Pool2D(Pool):
+    """The root of the mean square of each window."""
+
+    types = FLOATS
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
-        x, counts = arrays[0], self.counts(node)[..., None]
-        if x.dtype == FLOAT32:
-            return self.clamp(node, self.reduce(node, x, np.add, np.float32(0)) / counts.astype(FLOAT32))
-        return self.clamp(node, rounding_divide(self.reduce(node, x, np.add, np.int64(0)), counts))
+        return self.clamp(node, np.sqrt(self.mean(node, np.square(arrays[0]))))

@@ -27,8 +27,17 @@ from litejit.ops.base import (
 )
 from litejit.ops.checks import axis_of, integers, positive_axis
 from litejit.ops.dtypes import BOOL, BYTES, FLOATS, INDICES, INT8, INT16, INT32, NUMBERS, QUANTIZED, Types, limits
-from litejit.ops.fixed_point import Multiplier, rescale, rescale_int64, saturate, split, truncating_divide
-from litejit.ops.quantization import centre, store
+from litejit.ops.fixed_point import (
+    FIXED_POINT_WORK,
+    Multiplier,
+    rescale,
+    rescale_int64,
+    saturate,
+    split,
+    truncating_divide,
+)
+from litejit.ops.fused import is_quantized
+from litejit.ops.quantization import centre, quantize, store
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
@@ -37,11 +46,12 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 class Reduction(OnePass):
     """Reduces input 0 over the axes that input 1 lists."""
 
-    types = NUMBERS
+    types = (*NUMBERS, BOOL)
     arity = (2, 2)
     parameters = (1,)
     options_table = "ReducerOptions"
     function: ClassVar[np.ufunc]
+    rescales: ClassVar[bool] = True  # false if it works on stored values as they are
     keep_dims: bool = False
 
     def axes(self, node: Node) -> tuple[int, ...]:
@@ -53,9 +63,15 @@ class Reduction(OnePass):
         """The number of elements that go into each output."""
         return math.prod(node.input().shape[axis] for axis in self.axes(node))
 
+    def is_quantized(self, node: Node) -> bool:
+        """Whether it looks at the scales."""
+        return self.rescales and is_quantized(node.input(), node.output)
+
     def shapes(self, node: Node) -> list[Shape]:
         x, axes = node.input(), self.axes(node)
         checks.check_like_type(x, node.output)
+        if self.is_quantized(node):
+            checks.check_quantized(x, node.output)
         kept = [1 if axis in axes else size for axis, size in enumerate(x.shape) if self.keep_dims or axis not in axes]
         return [tuple(kept)]
 
@@ -65,8 +81,12 @@ class Reduction(OnePass):
     def axis_map(self, node: Node) -> AxisMap:
         return axes_besides(node, self.axes(node))
 
+    def work(self, node: Node) -> int:
+        return 8 * super().work(node) + self.is_quantized(node) * FIXED_POINT_WORK * (node.output.size + NUMPY_CALL)
+
     def reordered(self, node: Node, order: Order) -> Reordered | None:
-        if not self.keep_dims or node.output.dtype not in FLOATS:  # quantized rounding may depend on the axes
+        """How a quantized product rounds depends on the order of its factors."""
+        if not self.keep_dims or node.output.dtype not in FLOATS:
             return None
         return self, {1: tuple(map(order.index, self.axes(node)))}
 
@@ -81,17 +101,10 @@ class Sum(Reduction):
         """From the sum of the inputs less their zero point to steps of the output."""
         return split(np.float64(node.input().quant.scale) / np.float64(node.output.quant.scale))
 
-    def shapes(self, node: Node) -> list[Shape]:
-        shapes = super().shapes(node)
-        if node.input().dtype in QUANTIZED:
-            checks.check_quantized(node.input(), node.output)
-            self.multiplier(node)
-        return shapes
-
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x = arrays[0]
         total = x.sum(self.axes(node), np.float64 if x.dtype in FLOATS else np.int64, keepdims=self.keep_dims)
-        if x.dtype not in QUANTIZED:
+        if not self.is_quantized(node) or not x.size:  # as in TFLite, no values give a stored 0, not the zero point
             return total
         total = total - self.count(node) * node.input().quant.zero_point
         return store(rescale(total, *self.multiplier(node)), node.output)
@@ -99,6 +112,7 @@ class Sum(Reduction):
 
 @operator("MEAN")
 class Mean(Sum):
+    types = NUMBERS
     versions = {INT8: 2, INT16: 3}
     quantizes_to = QUANTIZED
     homogeneous = True
@@ -111,7 +125,7 @@ class Mean(Sum):
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         total, dtype = super().compute(node, arrays), arrays[0].dtype
-        if dtype in QUANTIZED:
+        if self.is_quantized(node):
             return total
         return total / self.count(node) if dtype in FLOATS else truncating_divide(total, max(self.count(node), 1))
 
@@ -120,30 +134,25 @@ class Mean(Sum):
 class ReduceProd(Reduction):
     """Quantized, the running product is rescaled after each factor, so that it reaches the output's scale last."""
 
-    types = (*FLOATS, INT8, INT16, *INDICES)
     function = np.multiply
     versions = {INT8: 2}
 
     def multiplier(self, node: Node) -> Multiplier:
         return split(float(node.input().quant.scale) / float(node.output.quant.scale) ** (1 / self.count(node)))
 
-    def shapes(self, node: Node) -> list[Shape]:
-        shapes = super().shapes(node)
-        if node.input().dtype in QUANTIZED:
-            checks.check_filled(node.input())
-            checks.check_quantized(node.input(), node.output)
-        return shapes
-
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
-        if arrays[0].dtype not in QUANTIZED:
+        if not self.is_quantized(node):
             return super().compute(node, arrays)
+        if not arrays[0].size:
+            return quantize(np.ones(node.output.shape), node.output)
         axes, multiplier = self.axes(node), self.multiplier(node)
         x = np.moveaxis(centre(arrays[0], node.input()), axes, range(len(axes))).reshape(self.count(node), -1)
         product = reduce(lambda so_far, factor: saturate(rescale_int64(so_far * factor, *multiplier)), x)
         return store(rescale_int64(product, *multiplier), node.output).reshape(node.output.shape)
 
     def work(self, node: Node) -> int:
-        return super().work(node) + (self.count(node) * NUMPY_CALL if node.input().dtype in QUANTIZED else 0)
+        rescales = node.input().size + self.count(node) * NUMPY_CALL // 4
+        return super().work(node) + self.is_quantized(node) * FIXED_POINT_WORK * rescales
 
 
 @dataclass(frozen=True)
@@ -153,6 +162,8 @@ class Extreme(Reduction):
     So NaN never enters. If every axis is reduced, the result starts as the first element, which stays if it is NaN.
     Otherwise it starts as `initial`, which is finite.
     """
+
+    rescales = False
 
     def starts_from_first(self, node: Node) -> bool:
         return len(self.axes(node)) == len(node.input().shape) and node.input().size > 0
@@ -211,6 +222,9 @@ class AlongAxis(OnePass):
     def axis_map(self, node: Node) -> AxisMap:
         return axes_besides(node, [self.axis(node)])
 
+    def work(self, node: Node) -> int:
+        return 8 * super().work(node)
+
 
 @dataclass(frozen=True)
 class ArgExtreme(AlongAxis):
@@ -221,8 +235,8 @@ class ArgExtreme(AlongAxis):
 
     def shapes(self, node: Node) -> list[Shape]:
         checks.check_type(node.output, INDICES)
-        checks.check_filled(node.input())
         shape, axis = node.input().shape, self.axis(node)
+        checks.require(shape[axis], f"axis {axis} of {node.input()!r} is empty")
         return [shape[:axis] + shape[axis + 1 :]]
 
     def candidates(self, node: Node, x: np.ndarray, worst: float) -> np.ndarray:
@@ -289,6 +303,9 @@ class TopkV2(OnePass):
         x = arrays[0]
         indices = np.argsort(-x if x.dtype in FLOATS else ~x, kind="stable")[..., : node.output.shape[-1]]
         return [np.take_along_axis(x, indices, -1), indices]
+
+    def work(self, node: Node) -> int:
+        return 8 * super().work(node) * node.input().shape[-1].bit_length()
 
     def axis_map(self, node: Node) -> AxisMap:
         return same_axes(range(len(node.output.shape) - 1))

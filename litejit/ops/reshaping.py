@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from litejit.graph import Node, Shape
+from litejit.graph import STRING, Node, Shape
 from litejit.graph.limits import MAX_RANK
 from litejit.ops.base import (
     ABOVE_RANK_4,
@@ -20,7 +20,7 @@ from litejit.ops.base import (
     same_axes,
 )
 from litejit.ops.checks import axis_of, broadcast, check_rank, check_same_type, integers, positive_axis, require
-from litejit.ops.dtypes import BOOL, BYTES, INT8, INT16
+from litejit.ops.dtypes import BOOL, BYTES, INT8, INT16, VALUES
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Movement(OnePass):
 class Reshaping(Movement):
     """The output has the same bytes as input 0."""
 
+    types = VALUES
     only_copies = True
     homogeneous = True
 
@@ -72,8 +73,10 @@ class Reshape(Reshaping):
         else:
             asked = [] if tuple(self.new_shape) == (0,) else list(self.new_shape)  # how old files spell a scalar
         require(len(asked) <= MAX_RANK, f"its new shape has rank {len(asked)}; the limit is {MAX_RANK}")
-        known = math.prod(size for size in asked if size != -1)
-        shape = tuple(x.size // max(known, 1) if size == -1 else size for size in asked)
+        # Where both shapes have a size of 0, the other sizes decide.
+        total = math.prod(filter(None, x.shape)) if 0 in asked else x.size
+        known = math.prod(size for size in asked if size not in (0, -1))
+        shape = tuple(total // known if size == -1 else size for size in asked)
         require(asked.count(-1) <= 1 and math.prod(shape) == x.size, f"{x!r} cannot be reshaped to {asked}")
         return shape
 
@@ -117,6 +120,7 @@ class Densify(Reshaping):
 class Permuting(Movement):
     """The output is the input viewed in some shape, with the axes of that view reordered."""
 
+    types = VALUES
     only_copies = True
 
     def view(self, node: Node) -> tuple[Shape, tuple[int, ...]]:
@@ -197,6 +201,7 @@ class DepthToSpace(Permuting):
 
 @operator("REVERSE_V2")
 class ReverseV2(Movement):
+    types = VALUES
     arity = (2, 2)
     parameters = (1,)
     only_copies = True
@@ -217,9 +222,10 @@ class ReverseV2(Movement):
 
 @operator("TILE")
 class Tile(Movement):
+    types = VALUES
     arity = (2, 2)
     parameters = (1,)
-    versions = {INT8: 3}
+    versions = {STRING: 2, INT8: 3}
     quantizes_to = BYTES
     shares_scale = True
     only_copies = True
@@ -229,7 +235,7 @@ class Tile(Movement):
         return tuple(size * count for size, count in zip(shape, integers(node.input(1), len(shape)), strict=True))
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
-        return np.tile(arrays[0], integers(node.input(1))) if arrays[0].size else np.empty(node.output.shape)
+        return np.tile(arrays[0], integers(node.input(1))) if node.output.size else np.empty(node.output.shape)
 
     def axis_map(self, node: Node) -> AxisMap:
         return same_axes(axis for axis, count in enumerate(integers(node.input(1))) if count == 1)
@@ -237,6 +243,7 @@ class Tile(Movement):
 
 @operator("BROADCAST_TO")
 class BroadcastTo(Movement):
+    types = VALUES
     arity = (2, 2)
     parameters = (1,)
     versions = {INT8: 3, INT16: 3}

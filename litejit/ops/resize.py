@@ -10,13 +10,14 @@ import numpy as np
 from litejit.graph import Node, Shape
 from litejit.ops.base import (
     BAND,
+    NUMPY_CALL,
     Arrays,
     AxisMap,
     operator,
     same_axes,
 )
-from litejit.ops.checks import check_filled, check_rank, integers, require
-from litejit.ops.dtypes import BYTES, FLOAT32, INT8, INT16, INT64, REALS, UINT8
+from litejit.ops.checks import check_rank, integers, require
+from litejit.ops.dtypes import BYTES, FIXED_SIZE, FLOAT32, INT8, INT16, INT64, REALS, UINT8
 from litejit.ops.fixed_point import round_away, rounding_shift
 from litejit.ops.reshaping import Movement
 
@@ -36,7 +37,7 @@ class Resize(Movement):
     def output_shape(self, node: Node) -> Shape:
         x, (height, width) = node.input(), integers(node.input(1), 2)
         check_rank(x, 4)
-        check_filled(x)
+        require(min(x.shape[1:3]) > 0, f"image {x!r} has no pixels")
         require(min(height, width) > 0, f"its new size {height}x{width} must be positive")
         return x.shape[0], height, width, x.shape[3]
 
@@ -89,7 +90,7 @@ class ResizeBilinear(Resize):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x, (rows, columns) = arrays[0], self.blends(node)
         y, v = np.empty(node.output.shape, x.dtype), columns.weight[:, None]
-        height = max(1, BAND // y[:, 0].size)
+        height = max(1, BAND // max(y[:, 0].size, 1))
         for band in (slice(top, top + height) for top in range(0, y.shape[1], height)):
             total, u = 0, rows.weight[band, None, None]
             # The order of this sum and of its products decides how uint8 rounds.
@@ -99,9 +100,13 @@ class ResizeBilinear(Resize):
             y[:, band] = total if x.dtype == FLOAT32 else total + 0.5 if x.dtype == UINT8 else rounding_shift(total, 20)
         return y
 
+    def work(self, node: Node) -> int:
+        return 32 * (super().work(node) + NUMPY_CALL)
+
 
 @operator("RESIZE_NEAREST_NEIGHBOR")
 class ResizeNearestNeighbor(Resize):
+    types = FIXED_SIZE
     versions = {INT8: 2, INT16: 4, "half_pixel_centers": 3, "align_corners": 3}
     quantizes_to = BYTES
     shares_scale = True

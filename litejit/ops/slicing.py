@@ -8,7 +8,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from litejit.graph import Node, Shape
+from litejit.graph import STRING, Node, Shape
 from litejit.graph.sizes import with_size
 from litejit.ops.base import (
     ABOVE_RANK_4,
@@ -20,7 +20,7 @@ from litejit.ops.base import (
     operator,
 )
 from litejit.ops.checks import axis_of, check_same_type, integers, positive_axis, require
-from litejit.ops.dtypes import BOOL, BYTES, INT8, INT16, INT32, UINT8
+from litejit.ops.dtypes import BOOL, BYTES, INT8, INT16, INT32, UINT8, VALUES
 from litejit.ops.reshaping import Movement
 
 
@@ -28,6 +28,7 @@ from litejit.ops.reshaping import Movement
 class Slicing(Movement):
     """Takes evenly spaced indices from each axis."""
 
+    types = VALUES
     only_copies = True
 
     def ranges(self, node: Node) -> list[range]:
@@ -36,7 +37,7 @@ class Slicing(Movement):
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         index = [slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in self.ranges(node)]
-        return arrays[0][tuple(index)].reshape(node.output.shape)
+        return arrays[0][(*index, ...)].reshape(node.output.shape)
 
     def axis_map(self, node: Node) -> AxisMap:
         """Axes of size 1 may come and go, but the longer ones keep their order."""
@@ -52,7 +53,7 @@ class Slice(Slicing):
 
     arity = (3, 3)
     parameters = (1, 2)
-    versions = {INT8: 2, INT16: 4, ABOVE_RANK_4: 5}
+    versions = {INT8: 2, STRING: 3, INT16: 4, ABOVE_RANK_4: 5}
     quantizes_to = BYTES
     shares_scale = True
     shape_inputs = (2,)
@@ -76,7 +77,7 @@ class StridedSlice(Slicing):
 
     arity = (4, 4)
     parameters = (1, 2, 3)
-    versions = {INT8: 2, BOOL: 3, "ellipsis_mask": 6, "new_axis_mask": 6, "offset": 8, ABOVE_RANK_4: 4}
+    versions = {INT8: 2, BOOL: 3, STRING: 5, "ellipsis_mask": 6, "new_axis_mask": 6, "offset": 8, ABOVE_RANK_4: 4}
     quantizes_to = BYTES
     shares_scale = True
     begin_mask: int = 0
@@ -130,6 +131,7 @@ class StridedSlice(Slicing):
 class Splitting(OnePass):
     """Cuts a tensor along one axis into consecutive parts, one for each output."""
 
+    types = VALUES
     only_copies = True
 
     def cut(self, node: Node) -> tuple[int, list[int]]:

@@ -14,7 +14,7 @@ from litejit.ops.base import (
     operator,
     same_axes,
 )
-from litejit.ops.checks import check_filled, check_rank, check_type, integers, require
+from litejit.ops.checks import check_rank, check_type, integers, require
 from litejit.ops.dtypes import COMPLEX64, FLOAT32, FLOAT64
 
 
@@ -28,7 +28,6 @@ class Rfft2D(Operator):
 
     def shapes(self, node: Node) -> list[Shape]:
         check_rank(node.input(), 2, MAX_RANK)
-        check_filled(node.input())
         check_type(node.output, [COMPLEX64])
         height, width = integers(node.input(1), 2)
         require(min(height, width) > 0, f"its lengths {height} and {width} must be positive")
@@ -36,6 +35,8 @@ class Rfft2D(Operator):
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         height, width = integers(node.input(1))
+        if not arrays[0].size:
+            return np.zeros(node.output.shape)
         rows = np.fft.rfft(arrays[0][..., :height, :].astype(FLOAT64), width)
         return rows if height == 1 else np.fft.fft(rows, height, -2)
 
@@ -43,4 +44,4 @@ class Rfft2D(Operator):
         return same_axes(range(len(node.output.shape) - 2))
 
     def work(self, node: Node) -> int:
-        return 32 * elements((node.input(), node.output))
+        return 128 * elements((node.input(), node.output))

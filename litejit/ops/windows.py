@@ -30,15 +30,19 @@ class Window(NamedTuple):
     output: int
 
     @classmethod
-    def of(cls, size: int, kernel: int, stride: int, dilation: int, padding: Padding) -> Window:
-        for name, value in ("input size", size), ("window size", kernel), ("stride", stride), ("dilation", dilation):
+    def of(
+        cls, size: int, kernel: int, stride: int, dilation: int, padding: Padding, may_be_empty: bool = False
+    ) -> Window:
+        """If it `may_be_empty`, an input that is too short for any window gives no output, and is no error."""
+        require(size > 0 or may_be_empty, f"its input size is {size}, but must be positive")
+        for name, value in ("window size", kernel), ("stride", stride), ("dilation", dilation):
             if value <= 0:
                 raise ValueError(f"its {name} is {value}, but must be positive")
         span = (kernel - 1) * dilation + 1
         if max(span, stride, dilation) > MAX_SPAN:
             raise ValueError(f"its window, stride or dilation passes the limit of {MAX_SPAN:,}")
-        output = ceil_div(size, stride) if Padding(padding) == Padding.SAME else (size - span) // stride + 1
-        require(output > 0, f"its window of {span} does not fit in an input of size {size} without padding")
+        output = ceil_div(size, stride) if Padding(padding) == Padding.SAME else max((size - span) // stride + 1, 0)
+        require(output or may_be_empty, f"its window of {span} does not fit in an unpadded input of size {size}")
         return cls(size, kernel, stride, dilation, max(0, (output - 1) * stride + span - size) // 2, output)
 
     @property

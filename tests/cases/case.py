@@ -28,6 +28,7 @@ class Maker:
         self.random = np.random.default_rng(seed)
         self.builder = format.Builder()
         self.arrays = []
+        self.oracle = None  # where TFLite is no guide, a recipe sets a function that gives the right outputs
 
     def between(self, low, high):
         return int(self.random.integers(low, high + 1))
@@ -67,7 +68,7 @@ class Maker:
 
     def node(self, op, inputs, *outputs, intermediates=()):
         """Each output has the type and quantization of the tensor given for it."""
-        patterns = [Tensor("", like.dtype, (), like.quantization) for like in outputs]
+        patterns = [Tensor("", like.dtype, (), like.quantization, bits=like.bits) for like in outputs]
         return self.builder.node(op, inputs, patterns, intermediates)
 
 
@@ -80,7 +81,7 @@ class Case:
     @cached_property
     def _made(self):
         maker = Maker(zlib.crc32(self.name.encode()))
-        return maker.builder.graph(self._recipe(maker, *self._arguments)), maker.arrays
+        return maker.builder.graph(self._recipe(maker, *self._arguments)), maker.arrays, maker.oracle
 
     @property
     def graph(self):
@@ -102,7 +103,7 @@ class Case:
     @cached_property
     def expected(self):
         """The oracle's outputs for a first call."""
-        return oracle.run(self.model, *self.inputs)
+        return self._made[2]() if self._made[2] else oracle.run(self.model, *self.inputs)
 
     def check(self, outputs):
         """Assert that an array, or a list of them, equals the oracle's."""
@@ -113,7 +114,9 @@ def assert_matches(outputs, expected, tolerance=TOLERANCE):
     """Integers must be equal, and floats within `tolerance` of the largest finite value."""
     for actual, wanted in zip(outputs, expected, strict=True):
         assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
-        if wanted.dtype.kind in "fc":
+        if wanted.dtype == "bfloat16":  # which has eight bits, and in which TFLite rounds each step
+            assert_matches([actual.astype("float32")], [wanted.astype("float32")], max(tolerance, 2**-7))
+        elif wanted.dtype.kind in "fc":
             largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
             np.testing.assert_allclose(actual, wanted, rtol=0, atol=tolerance * largest)
         else:

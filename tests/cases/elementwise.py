@@ -14,7 +14,8 @@ UNARY = [
     ops.LeakyRelu(-1.5),
     ops.Gelu(True),
 ]
-NOT_IN_TFLITE = {"DIV/int8", "FLOOR_DIV/int64", "LESS/bool", "LESS_EQUAL/bool", "GREATER/bool", "GREATER_EQUAL/bool"}
+NOT_IN_TFLITE = {"FLOOR_DIV/int64", "LESS/bool", "LESS_EQUAL/bool", "GREATER/bool", "GREATER_EQUAL/bool"}
+NOT_IN_TFLITE |= {"PRELU/int16", "EQUAL/int16"}  # at any two scales; other_types.py has the forms that it does have
 BROADCASTS = {
     "same shape": ((2, 5, 7, 19), (2, 5, 7, 19)),
     "channels": ((2, 5, 7, 19), (19,)),
@@ -75,8 +76,11 @@ def binary(maker, op, dtype, shapes, constant=False):
     a, b = (maker.values(shape, dtype, span) for shape in shapes)
     quantization = ()
     if isinstance(op, ops.Div | ops.FloorDiv | ops.FloorMod):
-        # TFLite's quantized division goes wrong for quotients near zero, so neither operand comes near it.
-        quantization, zero, gap = ((0.05, 120), 120, 24) if dtype in BYTES else ((), 0, 1)
+        zero, gap = 0, 1
+        if op.rescales and dtype in QUANTIZED:
+            # TFLite's quantized division goes wrong for quotients near zero, so neither operand comes near it.
+            zero, gap = {"uint8": 120, "int8": -8, "int16": 0}[dtype], 24 * levels(dtype) // 256
+            quantization = 12.8 / levels(dtype), zero
         a, b = (np.where(np.abs(x.astype(float) - zero) < gap, zero + gap, x).astype(dtype) for x in (a, b))
     first = maker.feed(a, *quantization)
     if dtype in QUANTIZED and not op.rescales:
@@ -103,8 +107,8 @@ def add_many(maker, dtype):
 
 
 def _names(op):
-    """The types that an operator declares and the oracle can be asked about."""
-    return [dtype.name for dtype in op.types if dtype != "float16"]
+    """The types that an operator declares and the oracle can be asked about. other_types.py has the rest."""
+    return [dtype.name for dtype in op.types if dtype in ops.dtypes.ANY and dtype != "float16"]
 
 
 def _unary_recipes():

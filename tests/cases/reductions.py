@@ -5,7 +5,8 @@ import numpy as np
 from litejit import ops
 from litejit.graph import Tensor
 from litejit.ops import Activation, Padding
-from tests.cases.case import MAIN_TYPES, QUANTIZED, REALS, levels
+from litejit.ops.pooling import L2Pool2D
+from tests.cases.case import BYTES, MAIN_TYPES, QUANTIZED, REALS, levels
 
 # The ranges of the pool's and the stride's sides. No stride stands for the pool's size, and no pool for the image's.
 POOLS = {
@@ -24,8 +25,8 @@ def pool(maker, kind, dtype, sides, strides, padding, activation=Activation.NONE
 
 
 def _pools():
-    for family, kind in ("max_pool", ops.MaxPool2D), ("average_pool", ops.AveragePool2D):
-        for dtype in REALS:
+    for family, kind in ("max_pool", ops.MaxPool2D), ("average_pool", ops.AveragePool2D), ("l2_pool", L2Pool2D):
+        for dtype in ("float32",) if kind is L2Pool2D else REALS:
             prefix, recipe = f"{family}/{dtype}", (pool, kind, dtype)
             for name, ranges in POOLS.items():
                 for padding in Padding:
@@ -108,6 +109,9 @@ def recipes():
             yield f"softmax/{dtype}/rows of {shape[-1]}", normalize, ops.Softmax(beta), dtype, shape, span, dtype
     yield "softmax/int8/to int16", normalize, ops.Softmax(), "int8", (50, 30), 12, "int16"
     yield "log_softmax/float32/rows", normalize, ops.LogSoftmax(), "float32", (5, 33), 20, "float32"
+    for dtype in BYTES:
+        for shape, span in ((3, 1001), 12), ((2000, 10), 9), ((500, 3), 40), ((40, 21), 0.5), ((300, 2), 4000):
+            yield f"log_softmax/{dtype}/rows of {shape[-1]}", normalize, ops.LogSoftmax(), dtype, shape, span, dtype
     for dtype in MAIN_TYPES:
         for shape in (200, 3), (2, 3, 5, 130):
             name = f"l2_normalization/{dtype}/rows of {shape[-1]}"

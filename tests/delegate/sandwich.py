@@ -21,7 +21,7 @@ def check(isa, op, shapes, dtype, *constants, outputs=1, output_type=None, value
         arrays = values or [maker.values(shape, dtype) for shape in shapes]
         inputs = [builder.input(shape, dtype, quantization) for shape in shapes]
         pattern = Tensor("", np.dtype(output_type or dtype), (), None if output_type else quantization)
-        if isinstance(op, ops.Softmax | ops.L2Normalization) and quantization:
+        if isinstance(op, ops.Softmax | ops.LogSoftmax | ops.L2Normalization) and quantization:
             pattern = Tensor("", pattern.dtype, (), op.output_quantization(pattern.dtype, pattern.dtype))
         operands = [_copy(builder, x) for x in inputs] if reads else inputs
         results = builder.node(op, [*operands, *map(np.int32, constants)], [pattern] * outputs)

@@ -4,6 +4,7 @@ import pytest
 from litejit import ops
 from litejit.format import Builder, write
 from litejit.graph import Quantization, Tensor
+from litejit.ops.pooling import L2Pool2D
 from tests import oracle
 from tests.delegate import harness, sandwich
 
@@ -11,7 +12,7 @@ SAME, VALID = ops.Padding.SAME, ops.Padding.VALID
 RELU6 = {"fused_activation_function": ops.Activation.RELU6}
 
 # The operator, the shape of its input, its type, and its constants.
-FOLDS = {
+REDUCTIONS = {
     "blocks of channels overlap": (ops.Mean(), (1, 7, 7, 333), "int8", [1, 2]),
     "few channels in several chunks": (ops.Mean(), (2, 23, 25, 3), "uint8", [1, 2]),
     "one value each": (ops.Mean(), (3, 1, 20), "int8", [1]),
@@ -29,6 +30,10 @@ FOLDS = {
     "wide maximum": (ops.MaxPool2D(SAME, 1, 1, 9, 9), (1, 10, 10, 24), "uint8"),
     "huge average": (ops.AveragePool2D(SAME, 1, 1, 40, 40), (1, 41, 42, 1), "int8"),
     "wide windows far apart": (ops.MaxPool2D(SAME, 3, 3, 4, 7), (2, 9, 20, 70), "float32"),
+    "unrolled root mean square": (L2Pool2D(VALID, 2, 2, 2, 2), (2, 7, 9, 5), "float16"),
+    "padded root mean square": (L2Pool2D(SAME, 1, 2, 3, 4, **RELU6), (2, 7, 9, 37), "float32"),
+    "log softmax of a long row": (ops.LogSoftmax(), (2, 200_000), "uint8"),
+    "log softmax of one class": (ops.LogSoftmax(), (3, 1), "int8"),
     "softmax of a flat, long row": (ops.Softmax(1e-4), (2, 5000), "int8"),
     "softmax of short rows": (ops.Softmax(), (40, 2), "uint8"),
     "softmax of one class": (ops.Softmax(), (3, 1), "int8"),
@@ -38,8 +43,8 @@ FOLDS = {
 }
 
 
-@pytest.mark.parametrize("case", FOLDS.values(), ids=FOLDS)
-def test_folds_match_the_reference(case, isa):
+@pytest.mark.parametrize("case", REDUCTIONS.values(), ids=REDUCTIONS)
+def test_reductions_match_the_reference(case, isa):
     op, shape, *rest = case
     sandwich.check(isa, op, [shape], *rest)
 

@@ -76,3 +76,15 @@ def test_nearly_dead_filters_with_extreme_biases(isa, op):
     graph = builder.graph(builder.apply(op, x, weights, builder.constant(np.int32(biases), Quantization.of(reals))))
     inputs = harness.random_inputs(graph)
     harness.check(graph, isa, inputs, oracle.run(format.write(graph), *inputs), threads=1)
+
+
+@pytest.mark.every_isa
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_a_huge_multiplier_saturates_a_layer(isa, dtype):
+    builder, reals = format.Builder(), np.resize([2.0**17, 2.0**30, 2.0**32, 1e35], 16)
+    x = builder.input((1, 1, 9, 1), dtype, Quantization.of(1))
+    weights = builder.constant(np.ones((16, 1, 1, 1), "int8"), Quantization.of(reals))
+    bias = builder.constant(np.zeros(16, "int32" if dtype == "int8" else "int64"), Quantization.of(reals))
+    values, limits = np.arange(-4, 5, dtype=dtype).reshape(x.shape), np.iinfo(dtype)
+    expected = (values.repeat(16, 3) * 1e6).clip(limits.min, limits.max).astype(dtype)
+    harness.check(builder.graph(builder.apply(ops.Conv2D(), x, weights, bias)), isa, [values], [expected], threads=1)

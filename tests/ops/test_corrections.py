@@ -101,3 +101,59 @@ def test_an_int16_product_past_32_bits_saturates():
     x = maker.feed(np.full((1, 1, 3), 30000, np.int16), scale=1)
     graph = maker.builder.graph(maker.node(ops.BatchMatmul(adj_y=True), [x, x], maker.output("int16", 1)))
     assert Reference(Module((graph,)))(*maker.arrays)[0].item() == 32767
+
+
+@pytest.mark.parametrize(
+    ("op", "function"),
+    [
+        (ops.Add(), np.add),
+        (ops.Mul(), np.multiply),
+        (ops.Div(), np.divide),
+        (ops.Prelu(), lambda a, b: np.where(a < 0, a * b, a)),
+    ],
+    ids=lambda op: getattr(op, "name", ""),
+)
+def test_int16_pairs_with_zero_points(maker, op, function):
+    values = np.meshgrid(*[every_value("int16")[::257]] * 2)
+    inputs = [maker.feed(x, 2**-15 * 0.9, zero) for x, zero in zip(values, (32000, -31000), strict=True)]
+    assert_within_a_step(maker, op, inputs, maker.output("int16", 2**-13 * 1.1, 900), function)
+
+
+def test_int16_table_with_zero_points(maker):
+    x = maker.feed(every_value("int16"), 1e-5, -20000)
+    assert_within_a_step(maker, ops.Exp(), [x], maker.output("int16", 1e-4, -9000), np.exp)
+
+
+@pytest.mark.parametrize("op", [ops.Mul(), ops.Div(), ops.SquaredDifference(), ops.Prelu()], ids=lambda op: op.name)
+def test_a_broken_calibration_saturates(maker, op):
+    inputs = [maker.feed(x, 0.02, 0) for x in np.meshgrid(every_value("int8"), every_value("int8")[129:])]
+    assert_within_a_step(maker, op, inputs, maker.output("int8", 3e-37), op.real)
+
+
+def test_log_softmax_of_a_long_flat_row(maker):
+    x, output = maker.feed(np.zeros((1, 20000), "int8")), maker.output("int8", 1 / 16, 127)
+    assert_within_a_step(maker, ops.LogSoftmax(), [x], output, lambda x: 0 * x - np.log(20000))
+
+
+def test_quantized_product_of_no_values(maker):
+    x = maker.input((2, 0), "int8")
+    assert (
+        run(maker, maker.node(ops.ReduceProd(), [x, np.int32([1])], maker.output("int8", 0.1, 3))).tolist() == [13] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("op", "second", "expected"),
+    [
+        (ops.Relu6(), None, [0, 2, 6]),
+        (ops.Sub(), np.int16([1, 2, 3]), [-8, 0, 6]),
+        (ops.Div(), np.int16(2), [-3, 1, 4]),
+        (ops.Sum(), np.int32([0]), 4),
+        (ops.Mean(), np.int32([0]), 1),
+    ],
+    ids=lambda op: getattr(op, "name", ""),
+)
+def test_narrow_integers_with_no_scale_are_plain_integers(op, second, expected):
+    builder = format.Builder()
+    graph = builder.graph(builder.apply(op, builder.input((3,), "int16"), *[second] * (second is not None)))
+    assert Reference(Module((graph,)))(np.int16([-7, 2, 9]))[0].tolist() == expected

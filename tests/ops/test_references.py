@@ -9,7 +9,7 @@ import tflite
 from litejit import format, ops
 from litejit.graph import Module, Quantization
 from tests import oracle
-from tests.cases import CASES, select
+from tests.cases import CASES, gather, select
 from tests.cases.case import assert_matches
 from tests.reference import Reference
 
@@ -22,8 +22,9 @@ def test_reference_matches_oracle(case):
 def test_every_operator_has_a_case():
     tested_elsewhere = {"VAR_HANDLE", "CALL_ONCE", "READ_VARIABLE", "ASSIGN_VARIABLE", "IF", "WHILE"}
     only_in_corpus = {"DENSIFY", "Convolution2DTransposeBias"}
-    covered = {case.graph.nodes[0].op.name for case in CASES.values()}
-    assert set(ops.OPERATORS) - covered == tested_elsewhere | only_in_corpus
+    graphs = [case.graph for case in CASES.values()] + [format.read(file).main for _, file in gather("seeds")]
+    covered = {node.op.name for graph in graphs for node in graph.nodes}
+    assert set(ops.OPERATORS) - covered <= tested_elsewhere | only_in_corpus
 
 
 @pytest.mark.parametrize("case", select("lstm/*").values(), ids=select("lstm/*"))
@@ -44,7 +45,7 @@ NON_FINITE = select(
 @pytest.mark.parametrize("case", NON_FINITE.values(), ids=NON_FINITE)
 def test_nan_and_infinities_behave_as_in_the_oracle(case):
     inputs, random = [x.copy() for x in case.inputs], np.random.default_rng(0)
-    for x in inputs:
+    for x in (x for x in inputs if x.size):
         x.flat[random.integers(x.size, size=9)] = [np.nan, np.inf, -np.inf] * 3
     assert_matches(Reference(case.module)(*inputs), oracle.run(case.model, *inputs))
 

@@ -10,10 +10,11 @@ import pytest
 from litejit import ops
 from litejit.graph import Quantization
 from litejit.ops import Activation, dtypes
-from tests.cases import CASES
+from tests.cases import CASES, select
 from tests.reference import Reference
 
 CONV, POOL, ADD = "conv/int8/valid", "max_pool/uint8/global", "add/int8/same shape"
+DENSE = next(iter(select("fully_connected/int8/*")))
 
 
 def option(**options):
@@ -37,8 +38,8 @@ def result(**fields):
 
 
 REFUSALS = [
-    (POOL, option(fused_activation_function=Activation.TANH), "TANH is not supported"),
-    (POOL, option(fused_activation_function=Activation.SIGN_BIT), "SIGN_BIT is not supported"),
+    (DENSE, option(fused_activation_function=Activation.TANH), "TANH is not supported"),
+    (DENSE, option(fused_activation_function=Activation.SIGN_BIT), "SIGN_BIT is not supported"),
     (POOL, option(filter_width=-1), "window size is -1"),
     (POOL, option(filter_height=2**30, padding=ops.Padding.SAME), "passes the limit"),
     (CONV, option(stride_h=0), "stride is 0"),
@@ -103,7 +104,7 @@ def damage_tensor(tensor, draw):
     shape = list(tensor.shape)
     match draw.randrange(7):
         case 0:
-            tensor = replace(tensor, dtype=draw.choice(dtypes.ANY))
+            tensor = replace(tensor, dtype=draw.choice(dtypes.VALUES))
         case 1:
             shape[draw.randint(0, len(shape)) : draw.randint(0, len(shape))] = [
                 draw.choice((0, 1, 2, 3))

@@ -18,11 +18,15 @@ PAIRS = {
     "equal scales": (ops.Add(), [(0.05, 7)] * 3, ["Sum"]),
     "every other sum is a tie": (ops.Add(), [(0.05, 120), (0.05, 110), (0.1, 100)], ["Sum"]),
     "clamped sum": (ops.Add(**RELU6), [(0.03, 100), (0.04, 90), (0.051, 5)], ["Sum", "Bound", "Bound"]),
-    "sum beyond 16 bits": (ops.Add(), [(1.3, 100), (0.9, 90), (0.001, 5)], ["FixedPoint"]),
+    "sum beyond 16 bits": (ops.Add(), [(1.3, 100), (0.9, 90), (0.001, 5)], ["ByteFixedPoint"]),
     "sum beyond 32 bits": (ops.Sub(), [(1.3, 100), (0.9, 90), (1e-7, 5)], ["PairTable"]),
+    "sum of negligible inputs": (ops.Add(), [(2.8e-35, 0), (3.1e-35, 0), (0.0235, 9)], ["ByteFixedPoint"]),
+    "sum on a negligible scale": (ops.Sub(), [(0.02, 100), (0.03, 90), (3e-35, 9)], ["PairTable"]),
+    "product on a negligible scale": (ops.Mul(), [(0.0235, 0), (1 / 256, 9), (2.8e-35, 3)], ["ByteFixedPoint"]),
+    "negligible product": (ops.Mul(), [(1e-20, 0), (1e-20, 9), (0.1, 3)], ["Product"]),
     "gate": (ops.Mul(), [(0.043, 9), (1 / 255, 0), (0.021, 20)], ["Product"]),
     "product of both signs": (ops.Mul(), [(0.043, 127), (0.011, 90), (0.061, 120)], ["Product"]),
-    "product beyond 16 bits": (ops.Mul(), [(1.5, 127), (1.1, 90), (0.061, 120)], ["FixedPoint"]),
+    "product beyond 16 bits": (ops.Mul(), [(1.5, 127), (1.1, 90), (0.061, 120)], ["ByteFixedPoint"]),
     "prelu": (ops.Prelu(), [(0.043, 117), (0.004, 90), (0.031, 60)], ["Product", "Table", "BySign"]),
     "quotient": (ops.Div(), [(0.043, 117), (0.02, 90), (0.031, 60)], ["PairTable"]),
 }
@@ -46,7 +50,7 @@ def test_random_scales_are_exact_and_nearly_always_proved(op):
         scales = list(zip((a, b, output), random.integers(0, 256, 3), strict=True))
         graph = single(op, (65536,), (65536,), dtype="uint8", scales=scales)
         harness.check(graph, isa, every_pair("uint8"), threads=1)
-        proved += formulas(graph, WITH_FMA) != ["FixedPoint"]
+        proved += formulas(graph, WITH_FMA) != ["ByteFixedPoint"]
     assert proved >= 36
 
 
@@ -85,10 +89,10 @@ TABLES = {
 }
 
 
-@pytest.mark.parametrize(("builder", "expected"), TABLES.values(), ids=TABLES)
-def test_a_chain_from_one_byte_is_one_table_or_less(builder, expected, isa):
+@pytest.mark.parametrize(("recipe", "expected"), TABLES.values(), ids=TABLES)
+def test_a_chain_from_one_byte_is_one_table_or_less(recipe, expected, isa):
     builder = Builder()
-    graph = builder.graph(builder(builder, builder.input((256,), "int8", Quantization.of(0.06, 5))))
+    graph = builder.graph(recipe(builder, builder.input((256,), "int8", Quantization.of(0.06, 5))))
     harness.check(graph, isa, [np.arange(-128, 128, dtype="int8")], threads=1)
     assert formulas(graph, isa) == expected
 
@@ -104,3 +108,36 @@ def test_quantize_saturates_and_sends_nan_to_the_lowest_value(isa):
     y = builder.apply(ops.Quantize(), builder.input((7,)), dtype="int8", **_quantization(0.5, 3))
     x = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 0.25, -0.25])
     harness.check(builder.graph(y), isa, [x], [np.int8([-128, 127, -128, 127, -128, 4, 2])])
+
+
+@pytest.mark.parametrize("zero", [0, -30000])
+def test_an_int16_chain_is_one_kernel(zero, isa):
+    builder = Builder()
+    x, y = (builder.input(shape, "int16", Quantization.of(2e-4, zero)) for shape in ((7, 19), (19,)))
+    total = builder.apply(ops.Sub(**RELU6), x, y, **_quantization(3e-4))
+    gate = builder.apply(ops.Logistic(), total, **_quantization(2**-15))
+    product = builder.apply(ops.Mul(), gate, builder.constant(np.int16(-9000), Quantization.of(3e-5)))
+    graph = builder.graph(builder.apply(ops.Prelu(), product, builder.constant(np.int8(77), Quantization.of(0.01, 4))))
+    harness.check(graph, isa)
+    assert [name for name in formulas(graph, isa) if name != "Scalar"] == [
+        "FixedPoint",
+        "Int16Table",
+        *["FixedPoint"] * 2,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "quantization"),
+    [
+        (ops.Mul(), "int16", Quantization.of(1, 5)),
+        (ops.Div(), "int16", Quantization.of(1)),
+        (ops.Div(), "int16", None),
+        (ops.Add(), "int8", None),
+        (ops.FloorDiv(), "int8", Quantization.of(1)),
+        (ops.Maximum(), "bfloat16", None),
+    ],
+)
+def test_what_no_formula_computes_exactly_is_left_to_the_reference(op, dtype, quantization):
+    builder = Builder()
+    x = builder.input((9,), dtype, quantization)
+    assert harness.refusals(builder.graph(builder.apply(op, x, builder.input((9,), dtype, quantization))))

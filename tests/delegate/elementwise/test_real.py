@@ -115,7 +115,7 @@ def test_a_result_that_is_repeated_is_computed_once(isa):
 
 REFUSED = {
     "its divisor is not a positive constant": single(ops.Div(), (4,), (4,), dtype="int32"),
-    "it works on int16": single(ops.Tanh(), (4,), dtype="int16", scales=[(2**-12, 0), (2**-15, 0)]),
+    "it works on int32": single(ops.Pow(), (4,), (4,), dtype="int32"),
     "it has more than 6 inputs": single(ops.AddN(), *[(4,)] * 7),
 }
 

@@ -22,7 +22,7 @@ from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, co
 from litejit.delegate.cpu.storage import restore
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import power_below
-from litejit.ops.dtypes import FLOATS, UINT8
+from litejit.ops.dtypes import BOOL, FLOATS, NUMBERS, UINT8
 from litejit.ops.resize import Blend
 
 Corners = Sequence[Vec]  # top left, bottom left, top right and bottom right
@@ -160,7 +160,7 @@ def _lower_bilinear(nodes: Sequence[Node], context: Context) -> list[Step]:
     return [ResizeStep(node, kind, down, across, context)]
 
 
-@lowers(ops.ResizeNearestNeighbor)
+@lowers(ops.ResizeNearestNeighbor, dtypes=(*NUMBERS, BOOL))
 def _lower_nearest(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     down, across = (Blend(indices, indices, np.zeros_like(indices), 1) for indices in node.op.sources(node))

@@ -9,6 +9,7 @@ from typing import TypeVar
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Operation
+from litejit.ops.dtypes import ANY, Types
 
 Lower = Callable[[Sequence[Node], Context], Sequence[Step]]
 Refusal = Callable[[Node], str | None]
@@ -33,11 +34,16 @@ def lowers(
     *operators: type[Operation],
     refusal: Refusal = no_refusal,
     absorbs: Callable[[Sequence[Node], Node], bool] | None = None,
+    dtypes: Types = ANY,
 ) -> Callable[[L], L]:
-    """Claim these operators for the decorated function."""
+    """Claim these operators for the decorated function. `refusal` sees only nodes whose tensors are all of `dtypes`."""
+
+    def typed_refusal(node: Node) -> str | None:
+        other = next((x for x in filter(None, (*node.inputs, *node.outputs)) if x.dtype not in dtypes), None)
+        return refusal(node) if other is None else f"it works on {other.type_name}"
 
     def register(lower: L) -> L:
-        RULES.update(dict.fromkeys(operators, Rule(lower, refusal, absorbs)))
+        RULES.update(dict.fromkeys(operators, Rule(lower, typed_refusal, absorbs)))
         return lower
 
     return register

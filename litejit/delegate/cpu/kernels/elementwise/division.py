@@ -33,7 +33,9 @@ class Divide(Formula):
 
 
 def applies(node: Node) -> bool:
-    return isinstance(node.op, OPERATORS) or (isinstance(node.op, ops.Div) and node.output.dtype == np.int32)
+    if isinstance(node.op, ops.Div):
+        return node.output.dtype.kind != "f" and not node.op.is_quantized(node)
+    return isinstance(node.op, OPERATORS)
 
 
 def refusal(node: Node) -> str | None:

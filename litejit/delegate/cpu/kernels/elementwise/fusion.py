@@ -19,7 +19,7 @@ OPERATORS = (*real.OPERATORS, *conversions.OPERATORS, *division.OPERATORS)
 MOST_INPUTS = 6
 
 _DTYPES = tuple(map(np.dtype, ("float32", "float16", "uint8", "int8", "int16", "int32", "int64", "bool")))
-_UNSCALED = (ops.Maximum, ops.Minimum, ops.Select, ops.SelectV2)
+_ONLY_ORDER = (ops.Maximum, ops.Minimum, ops.Comparison)  # so it does not matter that bytes are held as u8
 
 
 @dataclass(frozen=True)
@@ -37,23 +37,23 @@ def refusal(node: Node) -> str | None:
         return f"it has more than {MOST_INPUTS} inputs"
     for tensor in filter(None, (*node.inputs, node.output)):
         if tensor.dtype not in _DTYPES:
-            return f"it works on {tensor.dtype}"
+            return f"it works on {tensor.type_name}"
     if isinstance(node.op, ops.Select) and node.input().size not in (1, node.output.size):
         return "its condition chooses whole rows"
     source = node.input()
     if source.quantization is not None and source.quant.per_channel:
         return "its input is quantized by channel"
+    if division.applies(node):
+        return division.refusal(node)
     if tables.tabulable([node]):
         return None
     if isinstance(node.op, conversions.OPERATORS):
         return conversions.refusal(node)
-    if division.applies(node):
-        return division.refusal(node)
-    if isinstance(node.op, _UNSCALED) or source.dtype.kind == "f" or quantized.rescales(node):
-        return None
-    if source.dtype == np.int16 or isinstance(node.op, ops.Pow):
-        return f"it works on {source.dtype}"
-    return "its input is a constant" if is_8_bit(source) and isinstance(node.op, ops.Unary) else None
+    if quantized.applies(node):
+        return quantized.refusal(node)
+    if is_8_bit(source) and not isinstance(node.op, _ONLY_ORDER):
+        return f"it works on plain {source.dtype}"
+    return f"it works on {source.dtype}" if isinstance(node.op, ops.Pow) and source.dtype.kind != "f" else None
 
 
 def fuse(nodes: Sequence[Node], context: Context, head: Tensor, head_type: Type, result_type: Type) -> FusedChain:
@@ -82,4 +82,4 @@ def _build(builder: ExpressionBuilder, node: Node, byte: Type) -> Value:
         return conversions.build(builder, node, byte)
     if division.applies(node):
         return division.build(builder, node)
-    return quantized.build(builder, node) if quantized.rescales(node) else real.build(builder, node)
+    return quantized.build(builder, node) if quantized.applies(node) else real.build(builder, node)

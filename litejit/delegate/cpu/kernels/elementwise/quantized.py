@@ -1,4 +1,4 @@
-"""8-bit binary operators: the choice of the cheapest formula that equals the reference."""
+"""Quantized operators: the choice of the cheapest formula that equals the reference."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Ptr, Vec, i32, u8
+from litejit.codegen.dsl import Ptr, Vec, i16, i32, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.kernels.elementwise import binary_fma, fixed_point, tables
 from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, ExpressionBuilder, Value, Words
@@ -28,13 +28,29 @@ class BySign(ByteFormula):
         return (values[0] >= Words(constants, isa.lanes)(0, i32).view(u8)).select(values[1], values[2])
 
 
-def rescales(node: Node) -> bool:
-    """Whether it is an 8-bit binary operator that looks at the scales."""
-    source = node.input()
-    return isinstance(node.op, ops.Binary) and node.op.rescales and is_8_bit(source) and source.quantization is not None
+def applies(node: Node) -> bool:
+    """Whether the node looks at its scales."""
+    return isinstance(node.op, ops.Unary | ops.Binary) and node.op.is_quantized(node)
 
 
-def build(builder: ExpressionBuilder, node: Node[ops.Binary]) -> Value:
+def refusal(node: Node) -> str | None:
+    """For a node that is no table of bytes."""
+    if is_8_bit(node.input()):
+        return "its input is a constant" if isinstance(node.op, ops.Unary) else None
+    covered = isinstance(node.op, ops.Unary) or fixed_point.covers(node)
+    return None if covered else "its int16 arithmetic has no kernel at these scales and types"
+
+
+def build(builder: ExpressionBuilder, node: Node) -> Value:
+    if is_8_bit(node.input()):
+        return _of_bytes(builder, node)
+    values = [builder.read(x, u8 if is_8_bit(x) else i16) for x in filter(None, node.inputs)]
+    if isinstance(node.op, ops.Unary):
+        return builder.add(tables.Int16Table(), i16, values, _once(node, tables.int16_table))
+    return fixed_point.build(builder, node, values)
+
+
+def _of_bytes(builder: ExpressionBuilder, node: Node[ops.Binary]) -> Value:
     values = [builder.read(node.input(position), u8) for position in (0, 1)]
     if builder.isa.fma and (proof := _once(node, _prove)):
         result = tables.clamp(builder, builder.add(proof[0], u8, values, proof[1]), *fixed_point.bounds(node))

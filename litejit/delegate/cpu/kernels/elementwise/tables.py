@@ -8,9 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Ptr, Type, Vec, i32, maximum, minimum, u8
+from litejit.codegen.dsl import Ptr, Type, Vec, i16, i32, maximum, minimum, u8, u16
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, ExpressionBuilder, Value, Words, is_scalar
+from litejit.delegate.cpu.kernels.elementwise.expression import (
+    ByteFormula,
+    ExpressionBuilder,
+    Formula,
+    Value,
+    Words,
+    is_scalar,
+)
 from litejit.delegate.cpu.storage import shift
 from litejit.graph import Node, Tensor
 
@@ -51,6 +58,21 @@ class PairTable(ByteFormula):
             a, b = ((spare + lane + offset).load(u8).to(i32) for offset in (0, size))
             (spare + lane).store((constants + (a << 8 | b)).load(u8))
         return spare.load(u8, size)
+
+
+@dataclass(frozen=True)
+class Int16Table(Formula):
+    """A function of one int16, one lane at a time."""
+
+    cost = 50
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        k, lanes = constants.k, len(values[0])
+        spare = k.stack(2 * lanes)
+        spare.store(values[0])
+        with k.loop(2 * lanes, step=2) as at:
+            (spare + at).store((constants + (spare + at).load(u16).to(i32) * 2).load(i16))
+        return spare.load(i16, lanes)
 
 
 def clamp(builder: ExpressionBuilder, value: Value, low: int, high: int) -> Value:
@@ -111,6 +133,11 @@ def tabulate(builder: ExpressionBuilder, nodes: Sequence[Node], type: Type) -> V
     if result.dtype != bool and np.array_equal(unmoved, identity.clip(low, high)):
         return clamp(builder, value, low, high)
     return builder.add(Table(type), type, [value], table.tobytes())
+
+
+def int16_table(node: Node) -> bytes:
+    """A unary operator's result for each int16, indexed by its bits."""
+    return _run(node, [np.arange(2**16, dtype=np.uint16).view(np.int16)]).tobytes()
 
 
 def pair_table(node: Node) -> np.ndarray:

@@ -114,9 +114,11 @@ def _walk(source: Tensor, shape: Shape, reduced: Sequence[int], target_size: int
 
 
 def _missing_reducer(node: Node) -> str | None:
-    dtype = node.input().dtype
-    missing = {ops.Mean: INDICES, ops.ReduceProd: QUANTIZED}.get(type(node.op), ())
-    return f"{node.op.name} has no kernel for {dtype}" if dtype in missing else None
+    op, dtype = node.op, node.input().dtype
+    if not isinstance(op, ops.Sum | ops.ReduceProd) or dtype in FLOATS:
+        return None
+    found = isinstance(op, ops.Sum) if op.is_quantized(node) else dtype in INDICES and not isinstance(op, ops.Mean)
+    return None if found else f"{op.name} has no kernel for {dtype}"
 
 
 @lowers(

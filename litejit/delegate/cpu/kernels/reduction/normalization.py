@@ -11,13 +11,12 @@ from typing import ClassVar
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f32, i16, i32, i64, maximum, minimum, u32
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, boolean, concat, f32, i16, i32, i64, maximum, minimum, u32
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels import maths
 from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.reduction import reducers
-from litejit.delegate.cpu.kernels.reduction.inverses import bit_length, inverse_sqrt, reciprocal
 from litejit.delegate.cpu.kernels.rescale import rescale
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
@@ -29,6 +28,13 @@ from litejit.ops.dtypes import FLOATS, INT16
 from litejit.ops.fixed_point import high_multiply
 from litejit.ops.lookup import STEPS
 from litejit.ops.normalization import int16_tables
+from litejit.ops.transcendental import Primitives, inverse_sqrt, logarithm, reciprocal
+
+_ON_I64 = Primitives(
+    bit_length=lambda a: 64 - a.k.intrinsic("llvm.ctlz.i64", i64, None, a, a.k.constant(boolean, 0)),
+    saturate=lambda a, bits: a.clamp(-(1 << (bits - 1)), (1 << (bits - 1)) - 1),
+    where=Vec.select,
+)
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,7 @@ class Normalize(Kernel):
 class FloatSoftmax(Normalize):
     """Takes beta."""
 
-    logarithm: bool
+    logarithmic: bool
 
     def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
         largest, beta = row.largest(), parameters.load(f32)
@@ -104,11 +110,22 @@ class FloatSoftmax(Normalize):
             return (row.load(index, self.lanes) - largest) * beta
 
         total = row.total(lambda index, _: maths.exp(exponent(index)), self.lanes)
-        if self.logarithm:
+        if self.logarithmic:
             offset = maths.log(total.splat(self.lanes))
             return lambda index: exponent(index) - offset
         inverse = 1 / total
         return lambda index: maths.exp(exponent(index)) * inverse
+
+
+def _by_distance(row: Row, largest: Vec, table: Ptr, type: Type) -> Callable[[Vec], Vec]:
+    """From an index in a row of bytes to its entry in a table of 256 words, whose last is for the `largest` value."""
+    start = table + (255 - largest.to(i64)) * 4
+    return lambda index: (start + (row.start + index).load(row.type).to(i64) * 4).load(type, 1)
+
+
+def _sum_of_powers(row: Row, power: Callable[[Vec], Vec]) -> Vec:
+    """With 19 fraction bits."""
+    return row.total(lambda index, _: ((power(index) + 2**11) >> 12).view(i32), 1)
 
 
 @dataclass(frozen=True)
@@ -118,12 +135,8 @@ class ByteSoftmax(Normalize):
     cycles = 4
 
     def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
-        table = parameters + (255 - row.largest().to(i64)) * 4
-
-        def power(index: Vec) -> Vec:
-            return (table + (row.start + index).load(self.source).to(i64) * 4).load(u32, 1)
-
-        inverse, length = reciprocal(row.total(lambda index, _: ((power(index) + 2**11) >> 12).view(i32), 1))
+        power = _by_distance(row, row.largest(), parameters, u32)
+        inverse, length = reciprocal(_sum_of_powers(row, power), _ON_I64)
         bits = length + (11 - self.target.bits)
         half = bits.like(1) << (bits - 1)
         low, high = self.target.limits
@@ -132,6 +145,25 @@ class ByteSoftmax(Normalize):
             powers = concat([power(index + lane) for lane in range(self.lanes)]).to(i64)
             shares = (high_multiply(powers, inverse.to(u32).splat(self.lanes).to(i64)) + half) >> bits
             return minimum(shares.to(i32) + low, high)
+
+        return results
+
+
+@dataclass(frozen=True)
+class ByteLogSoftmax(Normalize):
+    """Takes the exponentials as `ByteSoftmax` does, and then their exponents."""
+
+    cycles = 4
+
+    def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
+        largest, (low, high) = row.largest(), self.target.limits
+        total = _sum_of_powers(row, _by_distance(row, largest, parameters, u32))
+        exponent = _by_distance(row, largest, parameters + 4 * 256, i32)
+        offset = 2**21 - 1 - logarithm(total, _ON_I64)  # the results are negative, so their ties round down
+
+        def results(index: Vec) -> Vec:
+            exponents = concat([exponent(index + lane) for lane in range(self.lanes)]).to(i64)
+            return maximum(((exponents + offset) >> 22).to(i32) + high, low)
 
         return results
 
@@ -151,7 +183,7 @@ class Int16Softmax(Normalize):
             return _interpolate(exp, scaled.to(i64) + 32767).to(i32).splat(1)
 
         total = row.total(power, 1)
-        length = bit_length(total)
+        length = _ON_I64.bit_length(total)
         normal = ((total << 17) + (length.like(1) << (length - 1))) >> length
         inverse = _interpolate(exp + 4 * (STEPS + 1), normal - 3 * 2**15)
         half = length.like(1) << (length - 2)
@@ -184,7 +216,7 @@ class ByteL2(Normalize):
             return row.load(index, lanes).to(i32) - parameters.load(i32)
 
         squares = row.total(lambda *at: _square(centred(*at)), self.lanes)
-        mantissa, exponent = (part.to(i32) for part in inverse_sqrt(squares))
+        mantissa, exponent = (part.to(i32) for part in inverse_sqrt(squares, _ON_I64))
         early = 7 * self.unsigned
 
         def results(index: Vec) -> Vec:
@@ -234,8 +266,10 @@ def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:
             return FloatL2(*layout), np.zeros(1)
         return ByteL2(*layout, x.dtype.kind == "u"), np.array(zero_point(x, source), np.int32)
     if x.dtype in FLOATS:
-        logarithm = isinstance(op, ops.LogSoftmax)
-        return FloatSoftmax(*layout, logarithm), np.array(1 if logarithm else op.beta, np.float32)
+        logarithmic = isinstance(op, ops.LogSoftmax)
+        return FloatSoftmax(*layout, logarithmic), np.array(1 if logarithmic else op.beta, np.float32)
+    if isinstance(op, ops.LogSoftmax):
+        return ByteLogSoftmax(*layout), np.flip([op.exponentials(node), op.exponents(node)], 1).astype(np.int32)
     if x.dtype == INT16:
         parameters = np.hstack([*op.multiplier(node), *int16_tables()]).astype(np.int32)
         return Int16Softmax(source, target, lanes=1, short=False), parameters

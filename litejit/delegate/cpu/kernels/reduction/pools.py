@@ -1,4 +1,4 @@
-"""MAX_POOL_2D and AVERAGE_POOL_2D."""
+"""MAX_POOL_2D, AVERAGE_POOL_2D and L2_POOL_2D."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Address, Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.cpu.storage import shift
 from litejit.graph import Node, Tensor
+from litejit.ops.pooling import L2Pool2D
 from litejit.ops.windows import Window
 
 UNROLLED_TAPS = 9
@@ -143,7 +144,7 @@ class SeparablePool(Pool):
     def _pass(
         self, isa: Isa, source: Ptr, type: Type, length: Vec, taps: Vec, stride: Vec, number: int
     ) -> Iterator[tuple[Vec, Vec]]:
-        """Each vector of a run, by its position, reduced with those that follow it at `stride`."""
+        """Each vector of a run, by its position, reduced with those that follow it at `stride`, in pass `number`."""
         k, block = source.k, self.blocks[number]
         lanes = self.reducer.lanes(isa, block)
         starts = cover(block, lanes)
@@ -152,7 +153,8 @@ class SeparablePool(Pool):
             with k.loop(taps) as tap:
                 for start, total in zip(starts, totals, strict=True):
                     value = (source + at * type.size + tap * stride + start * type.size).load(type, lanes)
-                    total.value = self.reducer.combine(total.value, isa.convert(value, self.buffered))
+                    value = isa.convert(value, self.buffered)
+                    total.value = self.reducer.combine(total.value, value if number else self.reducer.term(value))
             yield from ((at + start, total.value) for start, total in zip(starts, totals, strict=True))
 
 
@@ -221,7 +223,7 @@ def _overflows(node: Node) -> str | None:
     return "its sums may not fit in 32 bits" if summed and _window_size(node) << 8 * dtype.itemsize >= 2**31 else None
 
 
-@lowers(ops.MaxPool2D, ops.AveragePool2D, refusal=_overflows)
+@lowers(ops.MaxPool2D, ops.AveragePool2D, L2Pool2D, refusal=_overflows)
 def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     x, y, (low, high) = node.input(), node.output, node.op.bounds(node)
@@ -229,6 +231,8 @@ def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     reducer: Reducer
     if isinstance(node.op, ops.MaxPool2D):
         reducer, parameters = reducers.Extreme(source, target, True), [low + shift(x, source), high + shift(x, source)]
+    elif isinstance(node.op, L2Pool2D):
+        reducer, parameters = reducers.RootMeanSquare(source, target), [low, high]
     else:
         reducer = reducers.Average.of(source, target, _window_size(node))
         parameters = [low, high, shift(x, source), shift(y, target)]

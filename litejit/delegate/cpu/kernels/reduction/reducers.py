@@ -66,7 +66,11 @@ class Reducer(ABC):
 
     def load(self, isa: Isa, place: Ptr, lanes: int, index: Vec | None = None) -> Vec:
         """The values at `place`, whose positions along the reduced axis are `index`, as `partial`."""
-        return isa.convert(place.load(self.source, lanes), self.partial)
+        return self.term(isa.convert(place.load(self.source, lanes), self.partial))
+
+    def term(self, value: Vec) -> Vec:
+        """What is combined for a value."""
+        return value
 
     def finish(self, isa: Isa, total: Vec, inverse_count: Vec, parameters: Sequence[Vec]) -> Vec:
         """`inverse_count` is 1 / the number of values in the total."""
@@ -190,6 +194,19 @@ class Average(Sum):
         mean = fma(total.to(self.real), inverse_count, -source_shift.to(self.real))
         half = mean.like(0.5 + (2**-30 if self.precise else 2**-13)).apply("copysign", mean)
         return ((mean + half).to(i32).clamp(low, high) + target_shift).to(self.target)
+
+
+@dataclass(frozen=True)
+class RootMeanSquare(Sum):
+    """Of floats. Takes the least and greatest result."""
+
+    parameter_count = 2
+
+    def term(self, value: Vec) -> Vec:
+        return value * value
+
+    def finish(self, isa: Isa, total: Vec, inverse_count: Vec, parameters: Sequence[Vec]) -> Vec:
+        return isa.convert((total * inverse_count).apply("sqrt").clamp(*parameters), self.target)
 
 
 @dataclass(frozen=True)
