@@ -43,7 +43,3 @@ def recipes():
         for name, arguments in LAYERS.items():
             yield f"{family}/float32/{name}", recipe, *arguments
         yield f"{family}/float32/no bias", recipe, *LAYERS["plain"], False
-
-
-def not_compiled():
-    yield "conv_3d*"

@@ -138,13 +138,8 @@ def test_absurd_windows_are_left_to_the_reference(layers, reason):
     assert reason in found
 
 
-def test_channels_with_and_without_lines_share_a_tile(isa):
+def test_channels_with_and_without_fmas_share_a_tile(isa):
     net = Network((1, 8, 8, 32), "int8").conv(96).depthwise()
     for node in net.graph().nodes:
         node.input(1).quant.scales[[5, 70]] *= 3000  # their results pass 16 bits
     harness.check(net.graph(), isa)
-
-
-def test_a_batch_that_would_be_slow_to_plan_is_left_to_the_reference():
-    graph = Network((20_000, 3, 3, 1), "int8").conv(2, (3, 3)).conv(2).graph()
-    assert harness.refusals(graph) == ["it has more than 16,384 images"]

@@ -5,8 +5,8 @@ import pytest
 
 from litejit import ops
 from litejit.codegen.isa import arm, x86
-from litejit.delegate.cpu.kernels.convolution.dots import integer_dot
-from litejit.delegate.cpu.kernels.convolution.layer import Layer
+from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
+from litejit.delegate.cpu.kernels.matmul.dots import integer_dot
 from litejit.format import Builder
 from litejit.graph import Quantization
 from tests.delegate import harness
@@ -40,7 +40,7 @@ def small_with_outliers():
 
 def test_avx2_takes_the_quick_dot_only_where_few_weights_need_extra_steps():
     for weights, dot in (small_with_outliers(), x86.AVX2.quick_dot), (np.full((32, 128), 100, np.int8), x86.AVX2.dot):
-        assert integer_dot(Layer.of(pointwise(weights).nodes[0]), x86.AVX2) is dot
+        assert integer_dot(ConvLayer.of(pointwise(weights).nodes[0]), x86.AVX2) is dot
 
 
 @pytest.mark.every_isa

@@ -1,9 +1,9 @@
-"""Convolutions and FULLY_CONNECTED.
+"""Convolutions: windows over the products of `matmul`, and the depthwise kernel.
 
-Two kernels do the multiply-adds: `Gemm`, whose lanes are output channels, and `Depthwise`. Neither has edge cases, as
-both read rows that are already padded: by `Stage`, or by the `Gemm` before them as it writes its results.
+Neither `Gemm` nor `Depthwise` has edge cases, as both read rows that are already padded: by a staging step, or by the
+`Gemm` before them as it writes its results.
 """
 
-from litejit.delegate.cpu.kernels.convolution import methods
+from litejit.delegate.cpu.kernels.convolution import operators, transposed
 
-__all__ = ["methods"]
+__all__ = ["operators", "transposed"]

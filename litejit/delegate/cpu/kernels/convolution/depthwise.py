@@ -7,13 +7,15 @@ from functools import cache
 
 from litejit.codegen.dsl import Function, Ptr, Vec, minimum, u32
 from litejit.codegen.isa import Dot, Isa, Sums
-from litejit.delegate.cpu.kernels.convolution.blocks import Block
-from litejit.delegate.cpu.kernels.convolution.cells import cells
-from litejit.delegate.cpu.kernels.convolution.finish import Finish, Writer
-from litejit.delegate.cpu.kernels.convolution.layouts import Interleaved
+from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
+from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved
+from litejit.delegate.cpu.kernels.matmul.packed import Block, TableFormat
+from litejit.delegate.cpu.kernels.matmul.tile_store import cells
 from litejit.delegate.cpu.steps import Kernel
 from litejit.graph.sizes import round_up
 from litejit.ops import Window
+
+MOST_TAPS = 32  # in a row of the window, whose dots are written out
 
 Pattern = tuple[int, ...]  # the tap that each of a dot's products takes, or -1 for none
 
@@ -56,22 +58,22 @@ class Depthwise(Kernel):
     source: Interleaved
     horizontal: Window
     taps: int  # rows of the window
-    stride: int
+    stride: int  # vertical, as is the dilation
     dilation: int
-    has_extras: bool
-    finish: Finish
+    table: TableFormat
+    epilogue: Epilogue
 
     def emit(self, k: Function, isa: Isa) -> None:
         x, table, blocks, count = k.pointer(), k.pointer(), k.integer(), k.integer()
-        writer = Writer(k, isa, self.finish, 1)
-        layout, lanes = self.finish.layout, self.source.lanes
+        writer = EpilogueWriter(k, isa, self.epilogue, 1)
+        layout, lanes = self.epilogue.layout, self.source.lanes
         step_size = len(patterns(self.horizontal, self.dot.depth)) * isa.vector_size
 
         def tile(block: Block, source: Ptr, offset: Vec, width: int) -> None:
             sums = writer.start(block, self.height * width, self.dot.accumulator)
             with k.loop(self.taps) as tap:
                 self._step(isa, source + tap * (self.dilation * self._row), block.weights + tap * step_size, sums)
-            if self.has_extras:
+            if self.table.has_extras:
                 with block.extra_steps(self.taps, step_size) as (row, weights):
                     self._step(isa, source + row, weights, sums)
             writer.write(block, sums, cells(layout, width, [min(lanes, layout.channels)], lanes, self.height), offset)
@@ -79,7 +81,7 @@ class Depthwise(Kernel):
         whole, rest = divmod(self.horizontal.output, self.width)
         advance = self.width * self.horizontal.stride * lanes * self.dot.inputs.size
         with k.loop(count, step=self.height) as row, k.loop(blocks) as number:
-            row, block = minimum(row, count - self.height), Block(table, number)
+            row, block = minimum(row, count - self.height), Block(table, number, self.table)
             source, first = x + (block.input + row * (self.stride * self._row)), block.output + row * layout.row
             with k.loop(whole) as index:
                 tile(block, source + index * advance, first + index * (self.width * layout.channels), self.width)

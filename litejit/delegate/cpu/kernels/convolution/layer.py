@@ -1,15 +1,20 @@
-"""Every operator that multiplies by weights, as one kind of convolution."""
+"""Layers that gather each pixel's inputs from a sliding window."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass, replace
-
-import numpy as np
+from typing import Any, Self
 
 from litejit import ops
-from litejit.graph import Node, Tensor, is_8_bit
-from litejit.graph.sizes import ceil_div
+from litejit.codegen.isa import Dot
+from litejit.delegate.cpu.context import Context
+from litejit.delegate.cpu.kernels.convolution.depthwise import MOST_TAPS, input_layout
+from litejit.delegate.cpu.kernels.convolution.staging import PadRows, padded_layout
+from litejit.delegate.cpu.kernels.matmul.layer import Layer, Walk, operands
+from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Rows
+from litejit.delegate.cpu.kernels.matmul.weights import Weights
+from litejit.graph import Node
 from litejit.ops import Window
 
 
@@ -18,95 +23,92 @@ def single(size: int) -> Window:
     return Window(size, 1, 1, 1, 0, size)
 
 
-def by_image(rows: range, height: int) -> Iterator[tuple[int, range]]:
-    """Rows that are counted through a batch, as each image's number and its own rows."""
-    for image in range(rows.start // height, ceil_div(rows.stop, height)):
-        yield image, range(max(rows.start - image * height, 0), min(rows.stop - image * height, height))
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ConvLayer(Layer):
+    """A row of its weights is [height, width, depth / groups]."""
 
-
-@dataclass(frozen=True, eq=False)
-class Layer:
-    node: Node
-    batch: int
     vertical: Window
     horizontal: Window
-    depth: int  # channels of the input
-    channels: int  # of the output
-    groups: int = 1
 
     @classmethod
-    def of(cls, node: Node) -> Layer:
-        x, weights, channels = node.input(0), node.input(1), node.op.channels(node)
-        if isinstance(node.op, ops.FullyConnected):
-            depth = weights.shape[1]
-            return cls(node, 1, single(x.size // depth), single(1), depth, channels)
-        vertical, horizontal = node.op.windows(node)
+    def of(cls, node: Node[ops.Convolution]) -> ConvLayer:
+        (batch, _, _, depth), channels = node.input().shape, node.op.channels(node)
+        depthwise = isinstance(node.op, ops.DepthwiseConv2D)
+        weights = Weights.of(node.input(1), channels, node.input(1).size // channels, transposed=depthwise)
+        groups = node.op.groups(node) if isinstance(node.op, ops.Conv2D) else depth
+        fields = operands(node, weights) | {"batch": batch, "depth": depth, "channels": channels, "groups": groups}
+        return cls.over(*node.op.windows(node), **fields)
+
+    @classmethod
+    def over(cls, *windows: Window, **fields: Any) -> ConvLayer:
+        vertical, horizontal = windows
         if vertical.size == vertical.kernel == vertical.output == 1 and not vertical.before:
             # One row is also one column. As rows, its length is an argument, and threads and bands can divide it.
             vertical, horizontal = horizontal, single(1)
-        depth = x.shape[3]
-        groups = depth if isinstance(node.op, ops.DepthwiseConv2D) else node.op.groups(node)
-        return cls(node, x.shape[0], vertical, horizontal, depth, channels, groups)
+        return cls(vertical=vertical, horizontal=horizontal, height=vertical.output, width=horizontal.output, **fields)
 
-    def stacked(self) -> Layer:
-        """A pointwise layer's batch as one tall image, so that tiles and calls run across images."""
-        return replace(self, batch=1, vertical=single(self.batch * self.vertical.size)) if self.pointwise else self
-
-    def reading(self, x: Tensor) -> Layer:
-        """This layer on another form of its input."""
-        return replace(self, node=replace(self.node, inputs=(x, *self.node.inputs[1:])))
+    def with_windows(self, vertical: Window, horizontal: Window) -> Self:
+        return replace(self, vertical=vertical, horizontal=horizontal, height=vertical.output, width=horizontal.output)
 
     @property
-    def input(self) -> Tensor:
-        return self.node.input(0)
+    def windows(self) -> tuple[Window, ...]:
+        return self.vertical, self.horizontal
 
     @property
-    def group_depth(self) -> int:
-        return self.depth // self.groups
-
-    @property
-    def group_channels(self) -> int:
-        return self.channels // self.groups
-
-    @property
-    def quantized(self) -> bool:
-        """Whether it takes the 8-bit output stage. Other integer layers take the float one, with a `Scaling`."""
-        return is_8_bit(self.input)
-
-    @property
-    def depthwise(self) -> bool:
-        return 1 < self.groups == self.depth == self.channels
+    def window(self) -> tuple[int, ...]:
+        return tuple(window.kernel for window in self.windows)
 
     @property
     def pointwise(self) -> bool:
-        return all(window == single(window.size) for window in (self.vertical, self.horizontal))
+        return all(window == single(window.size) for window in self.windows)
 
     @property
     def padded(self) -> bool:
-        return self.vertical.padded or self.horizontal.padded
+        return any(window.padded for window in self.windows)
 
     @property
-    def pixels(self) -> int:
-        return self.batch * self.vertical.output * self.horizontal.output
+    def staged_pixels(self) -> int:
+        """At most so many, with their padding, are staged for each item of the batch."""
+        *outer, last = self.windows
+        return math.prod(window.extent for window in outer) * (last.extent + last.size)
 
     @property
-    def macs(self) -> int:
-        return self.pixels * self.node.input(1).size
+    def runs_depthwise(self) -> bool:
+        """Whether `Depthwise` takes it. With a wider window it is a grouped layer on `Gemm`."""
+        return self.depthwise and self.horizontal.kernel <= MOST_TAPS
 
-    def is_parameter(self, tensor: Tensor) -> bool:
-        """Whether an operand of the nodes after it can be packed with its weights, as one float for each channel."""
-        by_channel = tensor.size == self.channels and tensor.shape[-1:] == (self.channels,)
-        return not self.quantized and tensor.constant and tensor.dtype == np.float32 and by_channel
+    @property
+    def input_ranges(self) -> int:
+        return self.batch
 
-    def weights(self) -> np.ndarray:
-        """[channels, height, width, depth / groups], as float32, or as int16 with the zero point taken off."""
-        tensor = self.node.input(1)
-        values = np.moveaxis(tensor.value, self.node.op.channel_axis, 0)
-        values = values.reshape(self.channels, self.vertical.kernel, self.horizontal.kernel, -1)
-        if self.quantized:
-            return values.astype(np.int16, order="C") - np.int16(tensor.quant.zero_point)
-        return np.ascontiguousarray(values, np.float32)
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        return self.batch, self.vertical.size, self.horizontal.size
 
-    def bias(self) -> np.ndarray:
-        tensor, dtype = self.node.op.bias(self.node), np.int64 if self.quantized else np.float32
-        return np.zeros(self.channels, dtype) if tensor is None else tensor.value.ravel().astype(dtype)
+    def stacked(self) -> Self:
+        if not self.pointwise:
+            return self
+        return replace(self.with_windows(single(self.batch * self.height), self.horizontal), batch=1)
+
+    def strides(self, source: Rows) -> tuple[int, int]:
+        return self.vertical.stride * source.row_size, self.horizontal.stride * source.pixel_size
+
+    def taps(self, source: Rows) -> Walk:
+        return (
+            (self.vertical.kernel, self.vertical.dilation * source.row_size),
+            (self.horizontal.kernel, self.horizontal.dilation * source.pixel_size),
+        )
+
+    def source(self, dot: Dot, context: Context) -> Rows:
+        """A staged copy has exactly the rows that the windows pass over."""
+        layout = (
+            input_layout(self.horizontal, self.depth, dot, context.isa.lanes)
+            if self.runs_depthwise
+            else padded_layout(self.horizontal, dot.inputs, self.depth)
+        )
+        if not self.runs_depthwise and self._reads_in_place(dot, context):
+            return Rows(self.input, layout, self.vertical.size)
+        return Rows.like(self.input, layout, self.input_shape[0], self.vertical.extent, context, self.vertical.before)
+
+    def _stager(self, source: Rows, context: Context) -> ConvertRows:
+        return PadRows(context.stored(self.input), source.layout)

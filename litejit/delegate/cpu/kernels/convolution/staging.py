@@ -1,83 +1,57 @@
-"""Kernels that copy rows of a tensor into the padded form, and the type, that a convolution reads."""
+"""Copying a convolution's input into the padded form that its kernel reads."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f16, minimum
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f32, minimum
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.convolution.layouts import Interleaved, Layout, Plain
-from litejit.delegate.cpu.kernels.loops import vectors
-from litejit.delegate.cpu.steps import Kernel
-from litejit.delegate.cpu.storage import restore
-from litejit.graph.sizes import round_up
+from litejit.delegate.cpu.context import Context
+from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain
+from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Rows, StagingStep
+from litejit.delegate.cpu.kernels.matmul.tile_store import fill, pad_plane
+from litejit.graph import Node, Tensor
+from litejit.ops import Window
 
 
-def _fill(target: Ptr, count: int, padding: Vec) -> None:
-    size = padding.type.size
-    whole = count - count % len(padding)
-    if whole:
-        with target.k.loop(whole * size, step=len(padding) * size) as offset:
-            (target + offset).store(padding)
-    if count > whole:
-        (target + whole * size).store(padding, count - whole)
+def padded_layout(horizontal: Window, type: Type, channels: int) -> Plain:
+    return Plain(type, channels, horizontal.size, horizontal.before, horizontal.after)
 
 
-def pad_plane(plane: Ptr, layout: Interleaved, padding: Vec) -> None:
-    """Fill the groups on both sides that hold no pixel."""
-    end = (layout.left + round_up(layout.width, layout.group)) * layout.lanes
-    _fill(plane, layout.left * layout.lanes, padding)
-    _fill(plane + end * layout.type.size, layout.plane - end, padding)
+def over_padding(window: Window) -> Window:
+    """The same window on an input that already has its padding."""
+    return window._replace(size=window.before + window.size + window.after, before=0)
 
 
-@dataclass(frozen=True)
-class Fill(Kernel):
-    """Whole rows of padding."""
-
-    type: Type
-
-    def emit(self, k: Function, isa: Isa) -> None:
-        target, count, lanes = k.pointer(), k.integer(), isa.vector_size // self.type.size
-        padding = k.integer().to(self.type).splat(lanes)
-        for start, part in vectors(k, count, lanes):
-            (target + start * self.type.size).store(padding, part)
+def pad_floats(node: Node, x: Tensor, vertical: Window, horizontal: Window, context: Context) -> StagingStep:
+    """The step that gives a batch of float images as a float32 tensor with the padding of these windows."""
+    layout = padded_layout(horizontal, f32, x.shape[-1])
+    height, width = over_padding(vertical).size, over_padding(horizontal).size
+    padded = Rows(Tensor(x.name, f32.dtype, (x.shape[0], height, width, x.shape[-1])), layout, height, vertical.before)
+    return StagingStep(node, x, vertical.size, PadRows(context.stored(x), layout), padded)
 
 
 @dataclass(frozen=True)
-class Stage(Kernel):
-    """`count` rows, from a tensor's `type` to `layout`."""
-
-    type: Type
-    layout: Layout
+class PadRows(ConvertRows):
+    """To any layout. Its last argument is the value of the padding."""
 
     def emit(self, k: Function, isa: Isa) -> None:
-        source, target, count, layout = k.pointer(), k.pointer(), k.integer(), self.layout
-        padding = k.integer().to(layout.type).splat(isa.vector_size // layout.type.size)
+        layout = self.layout
         length = layout.width * layout.channels
         if isinstance(layout, Plain) and layout.row == length:
-            self._convert_run(isa, source, target, count * length)
+            super().emit(k, isa)
             return
+        source, target, count = k.pointer(), k.pointer(), k.integer()
+        padding = k.integer().to(layout.type).splat(isa.vector_size // layout.type.size)
         with k.loop(count) as row:
             pixels, padded = source + row * (length * self.type.size), target + row * (layout.row * layout.type.size)
             if isinstance(layout, Interleaved):
                 self._interleave(isa, layout, pixels, padded, padding)
             else:
                 left = layout.left * layout.channels
-                _fill(padded, left, padding)
+                fill(padded, left, padding)
                 self._convert_run(isa, pixels, padded + left * layout.type.size, length)
-                _fill(padded + (left + length) * layout.type.size, layout.right * layout.channels, padding)
-
-    def _convert(self, isa: Isa, values: Vec) -> Vec:
-        if values.type is f16 and self.layout.type is not f16:
-            values = isa.from_half(values)
-        return isa.convert(restore(values, isa.byte) if values.type.size == 1 else values, self.layout.type)
-
-    def _convert_run(self, isa: Isa, source: Ptr, target: Ptr, length: int | Vec) -> None:
-        size = self.layout.type.size
-        lanes = isa.vector_size // size
-        for index, count in vectors(source.k, length, lanes):
-            values = (source + index * self.type.size).load(self.type, lanes, count)
-            (target + index * size).store(self._convert(isa, values), count)
+                fill(padded + (left + length) * layout.type.size, layout.right * layout.channels, padding)
 
     def _interleave(self, isa: Isa, layout: Interleaved, source: Ptr, target: Ptr, padding: Vec) -> None:
         k, lanes, group, size = source.k, layout.lanes, layout.group, layout.type.size

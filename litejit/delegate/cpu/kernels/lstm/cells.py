@@ -14,9 +14,9 @@ from litejit import ops
 from litejit.codegen.dsl import Ptr, Type, Vec, f32, fma, i16, i32
 from litejit.codegen.isa import Dot, Isa
 from litejit.delegate.cpu.kernels import maths
-from litejit.delegate.cpu.kernels.convolution.dots import pair_dot
 from litejit.delegate.cpu.kernels.hybrid import QuantizeRows
 from litejit.delegate.cpu.kernels.lstm.sequence import Lstm, Product
+from litejit.delegate.cpu.kernels.matmul.dots import pair_dot
 from litejit.delegate.cpu.kernels.rescale import rescale, rounding_shift
 from litejit.ops.fused import RANGES
 from litejit.ops.recurrent.integer import GATE_INTEGER_BITS, IntegerCell, cell_tanh

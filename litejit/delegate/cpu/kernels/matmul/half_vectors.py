@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from litejit.codegen.dsl import Ptr, Var, i64
 from litejit.codegen.isa import Dot, Sums
-from litejit.delegate.cpu.kernels.convolution.layer import Layer
+from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.graph.sizes import ceil_div, round_up
 
 JOINING = 4  # instructions to add up the pairs of one vector, with some margin
@@ -63,7 +63,7 @@ def halved(dot: Dot, layer: Layer, lanes: int) -> Dot:
     depth, channels = layer.group_depth, layer.group_channels
     if type(dot) is not Dot or dot.limit or dot.group_size != 4 or depth % (2 * dot.depth):
         return dot
-    halves, steps = ceil_div(channels, lanes // 2), layer.node.input(1).size // layer.channels // dot.depth
+    halves, steps = ceil_div(channels, lanes // 2), layer.weights.columns // dot.depth
     # One whole vector wastes no lane, but needs a load for every dot, which halving also cures.
     if halves not in (1, 2, 3, 5) or steps / 2 <= JOINING * ceil_div(halves, 2):
         return dot

@@ -52,17 +52,19 @@ def _by_constant(maker, kind, second):
 
 
 @pytest.mark.parametrize(
-    ("kind", "second", "packs"),
+    ("kind", "second"),
     [
-        ("int8", (19, 9), False),
-        ("int16", (1, 19, 9), False),
-        ("float32", (19, 9), False),
-        ("float32", (2, 19, 9), True),
+        ("int8", (19, 9)),
+        ("int16", (1, 19, 9)),
+        ("float32", (19, 9)),
+        ("float32", (2, 19, 9)),
+        ("int8", (3, 1, 19, 9)),
+        ("int16", (2, 19, 9)),
     ],
 )
-def test_one_constant_matrix_is_packed_while_compiling(isa, kind, second, packs):
+def test_constant_matrices_are_packed_while_compiling(isa, kind, second):
     case = Case(kind, _by_constant, kind, second)
-    assert labels(case.graph, isa).count("copy") == 1 + packs  # the first transposes the other operand
+    assert labels(case.graph, isa).count("copy") == 1  # it transposes the other operand
     harness.check(case.graph, isa, case.inputs)  # not the oracle, which gets adj_x wrong for int16
 
 

@@ -1,4 +1,13 @@
-"""The output stage of a tile, in the generated code: from sums to stored values, through any fused operators."""
+"""The epilogue of a tile, in the generated code: from sums to stored values, through any fused operators.
+
+Each block of packed weights has rows of parameters, with 32 bits for each of its channels, and a mode. Row 0 is where
+the sums start.
+
+- In the mode `FLOAT`, row i belongs to the epilogue's i-th operand, if that is a constant for each channel.
+- Any other mode requantizes to 8 bits. Its low bits count the block's FMAs (see `requantize_fma`), whose slopes and
+  addends are the next rows, the last FMA first. It also has a bit for each vector that must take the fixed-point
+  rescale before them, whose mantissa and exponent follow the rows of the longest chain of FMAs in the layer.
+"""
 
 from __future__ import annotations
 
@@ -10,21 +19,17 @@ from typing import Any
 
 from litejit.codegen.dsl import Function, Type, Var, Vec, concat, f32, fma, i32, maximum, minimum
 from litejit.codegen.isa import Isa, Sums
-from litejit.delegate.cpu.kernels.convolution.blocks import Block
-from litejit.delegate.cpu.kernels.convolution.cells import Cell, Scatter
-from litejit.delegate.cpu.kernels.convolution.layouts import Layout
 from litejit.delegate.cpu.kernels.elementwise import Expression
+from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
+from litejit.delegate.cpu.kernels.matmul.packed import Block
+from litejit.delegate.cpu.kernels.matmul.tile_store import Cell, Scatter
 from litejit.delegate.cpu.kernels.requantize_fma import RESULT_BITS
 from litejit.delegate.cpu.kernels.rescale import rescale
 from litejit.delegate.cpu.storage import restore
 
-# A block's mode says how its sums become values: it is FLOAT, or its number of lines plus a bit for each vector that
-# needs the fixed-point rescale first. Row 0 of its parameters is where the sums start. Then come, for floats, the
-# per-channel operands; else the slope and the sum of each line, the last first, and after the layer's most lines the
-# multiplier.
 FLOAT = 0
-LINES = 3  # the mask of the number of lines
-EXACT = 4  # the first vector's bit
+FMAS = 3  # the mask of their count
+FIXED_POINT = 4  # the first vector's bit
 Constant = IntEnum("Constant", "LOW HIGH PADDING ZERO", start=0)  # 32 bits each, with narrower values repeated
 
 
@@ -36,27 +41,27 @@ class PerPixel:
 
 
 @dataclass(frozen=True)
-class Finish:
-    """What the code of an output stage depends on."""
+class Epilogue:
+    """What the code of an epilogue depends on."""
 
-    layout: Layout
-    modes: tuple[int, ...]
+    layout: RowLayout
+    modes: tuple[int, ...]  # those that occur
     clamps: tuple[bool, bool]  # whether the low and the high bound do anything
     result: Type  # of the values, before any widening to the layout's type
     expression: Expression | None = None
-    # The expression's: a type stands for a tensor like the output, and None for a parameter row.
+    # The expression's operands. A type stands for a tensor of the output's shape, and None for a row of parameters.
     operands: tuple[Type | PerPixel | None, ...] = ()
 
 
-class Writer:
-    """An output stage inside a kernel. It takes the output and the rest of its arguments when it is made."""
+class EpilogueWriter:
+    """An epilogue inside a kernel. It takes the output and the rest of its arguments when it is made."""
 
-    def __init__(self, k: Function, isa: Isa, finish: Finish, vectors: int) -> None:
-        self.k, self.isa, self.finish, self.vectors = k, isa, finish, vectors
+    def __init__(self, k: Function, isa: Isa, epilogue: Epilogue, vectors: int) -> None:
+        self.k, self.isa, self.epilogue, self.vectors = k, isa, epilogue, vectors
         self.output, self._constants = k.pointer(), k.pointer()
-        if finish.expression:
+        if epilogue.expression:
             self._expression_constants = k.pointer()
-        self._operands = [k.pointer() if type else None for type in finish.operands]
+        self._operands = [k.pointer() if type else None for type in epilogue.operands]
 
     def start(self, block: Block, pixels: int, type: Type) -> Sums:
         starts = [self._parameter(block, 0, vector, type) for vector in range(self.vectors)]
@@ -64,7 +69,7 @@ class Writer:
 
     def write(self, block: Block, sums: Sums, tile: Sequence[Cell], offset: Vec) -> None:
         """Store a tile whose first element is `offset` elements into the output."""
-        if self.finish.modes == (FLOAT,):
+        if self.epilogue.modes == (FLOAT,):
             self._write_floats(block, sums, tile, offset)
         else:
             self._requantize(block, sums)
@@ -72,8 +77,8 @@ class Writer:
 
     def padding(self) -> Vec:
         """A vector of what stands for zero in the layout."""
-        type = self.finish.layout.type
-        return self._constant(Constant.PADDING, self.finish.result).part(0, self.isa.vector_size // type.size).to(type)
+        type, values = self.epilogue.layout.type, self._constant(Constant.PADDING, self.epilogue.result)
+        return values.part(0, self.isa.vector_size // type.size).to(type)
 
     def _constant(self, which: Constant, type: Type) -> Vec:
         return (self._constants + 4 * which).load(i32).splat(self.isa.lanes).view(type)
@@ -83,20 +88,20 @@ class Writer:
         return (block.weights + (vector - (row + 1) * self.vectors) * size).load(type, size // type.size)
 
     def _clamp(self, values: Vec) -> Vec:
-        for needed, limit, bound in zip(self.finish.clamps, (maximum, minimum), Constant, strict=False):
+        for needed, limit, bound in zip(self.epilogue.clamps, (maximum, minimum), Constant, strict=False):
             if needed:
                 values = limit(values, self._constant(bound, values.type))
         return values
 
     def _write_floats(self, block: Block, sums: Sums, tile: Sequence[Cell], offset: Vec) -> None:
-        finish, layout = self.finish, self.finish.layout
+        epilogue, layout = self.epilogue, self.epilogue.layout
         lanes = len(sums[0][0].value)
 
         def value(cell: Cell) -> Vec:
             if cell.pixel is None:
                 return self.k.constant(layout.type, 0, lanes)
             values = [self._clamp(sums[cell.pixel][cell.vector].value)]
-            for row, (type, operand) in enumerate(zip(finish.operands, self._operands, strict=True), 1):
+            for row, (type, operand) in enumerate(zip(epilogue.operands, self._operands, strict=True), 1):
                 if isinstance(type, PerPixel) and operand:
                     values.append((operand + (offset // layout.channels + cell.pixel) * type.stride).load(f32))
                 elif isinstance(type, Type) and operand:
@@ -112,43 +117,43 @@ class Writer:
             scatter.store(base, scatter.arrange(concat([value(cell) for cell in group])))
 
     def _write_bytes(self, sums: Sums, tile: Sequence[Cell], offset: Vec) -> None:
-        finish, layout = self.finish, self.finish.layout
+        epilogue, layout = self.epilogue, self.epilogue.layout
         base = self.output + offset * layout.type.size
         for group in _in_groups(tile, 4):
             four = [sums[cell.pixel or 0][cell.vector].value for cell in group]
             values, order = self.isa.narrow((four + four[-1:] * 3)[:4])
             scatter = Scatter(group, layout.group, self.isa.lanes, order)
-            tensors = zip(finish.operands, self._operands, strict=True)
+            tensors = zip(epilogue.operands, self._operands, strict=True)
             operands = [scatter.load(at + offset, type) for type, at in tensors if isinstance(type, Type) and at]
-            values = restore(self._apply([scatter.arrange(self._clamp(values)), *operands]), finish.result)
-            values = scatter.pad(values, self._constant(Constant.PADDING, finish.result))
+            values = restore(self._apply([scatter.arrange(self._clamp(values)), *operands]), epilogue.result)
+            values = scatter.pad(values, self._constant(Constant.PADDING, epilogue.result))
             scatter.store(base, values.to(layout.type))
 
     def _apply(self, values: list[Vec]) -> Vec:
-        expression = self.finish.expression
+        expression = self.epilogue.expression
         return expression.apply(self.isa, self._expression_constants, values) if expression else values[0]
 
     def _requantize(self, block: Block, sums: Sums) -> None:
         """Leave each value, as an unsigned one that may still need clamping, where `Isa.narrow` takes it."""
-        modes = self.finish.modes
-        most = max(mode & LINES for mode in modes)
+        modes = self.epilogue.modes
+        most = max(mode & FMAS for mode in modes)
         for vector in range(self.vectors):
-            if any(mode & EXACT << vector for mode in modes):
-                with self._only_if(block, lambda mode, bit=EXACT << vector: (mode & bit) > 0):
+            if any(mode & FIXED_POINT << vector for mode in modes):
+                with self._only_if(block, lambda mode, bit=FIXED_POINT << vector: (mode & bit) > 0):
                     self._rescale(block, [pixel[vector] for pixel in sums], vector, 2 * most + 1)
-        for line in range(most, 0, -1):
-            with self._only_if(block, lambda mode, line=line: (mode & LINES) >= line):
+        for number in range(most, 0, -1):
+            with self._only_if(block, lambda mode, number=number: (mode & FMAS) >= number):
                 for vector in range(self.vectors):
-                    slope, sum_ = (self._parameter(block, row, vector, f32) for row in (2 * line - 1, 2 * line))
+                    slope, addend = (self._parameter(block, row, vector, f32) for row in (2 * number - 1, 2 * number))
                     for pixel in sums:
-                        pixel[vector].value = fma(pixel[vector].value.view(f32), slope, sum_).view(i32)
+                        pixel[vector].value = fma(pixel[vector].value.view(f32), slope, addend).view(i32)
 
     def _only_if(self, block: Block, test: Callable[..., Any]) -> AbstractContextManager[None]:
-        """`test` takes a mode, both now and in the generated code, where it is left out if all blocks pass it."""
-        return nullcontext() if all(map(test, self.finish.modes)) else self.k.when(test(block.mode))
+        """Run the body for the blocks whose mode passes `test`. If all do, the generated code has no test."""
+        return nullcontext() if all(map(test, self.epilogue.modes)) else self.k.when(test(block.mode))
 
     def _rescale(self, block: Block, sums: Sequence[Var], vector: int, row: int) -> None:
-        """The results are shaped like a line's, so that lines of slope 1 leave them as they are."""
+        """It leaves the same bits as a chain of FMAs does, so that FMAs of slope 1 can follow and change nothing."""
         mantissa, exponent = (self._parameter(block, row + n, vector, i32) for n in (0, 1))
         zero = self._constant(Constant.ZERO, i32)
         low, high, offset = -zero, 255 - zero, zero + RESULT_BITS

@@ -1,4 +1,4 @@
-"""The choice of tiles, from shapes and the ISA."""
+"""The choice of `Gemm`'s tile, from shapes and the ISA."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ LONG_RUN = 840  # pixels; a multiple of every likely tile
 MOST_PIXELS = 16  # more would run out of registers for addresses, for no gain
 
 
-class Tile(NamedTuple):
+class GemmTile(NamedTuple):
     pixels: int
     vectors: int
     cycles: float  # for each pixel of all channels
@@ -31,10 +31,10 @@ def typical_run(height: int, width: int) -> int:
 
 
 @lru_cache(maxsize=4096)
-def gemm_tile(isa: Isa, dot: Dot, steps: int, vectors: int, width: int, group: int, overlaps: bool) -> Tile:
-    """The fastest tile for lines of `width` pixels and `vectors` vectors of channels.
+def gemm_tile(isa: Isa, dot: Dot, steps: int, vectors: int, width: int, group: int, overlaps: bool) -> GemmTile:
+    """The fastest tile for rows of `width` pixels and `vectors` vectors of channels.
 
-    Tiles start on multiples of `group` pixels. With `overlaps` a line ends on a whole tile, else on a smaller one.
+    Tiles start on multiples of `group` pixels. With `overlaps` a row ends on a whole tile, else on a smaller one.
     """
 
     def cycles(pixels: int, across: int) -> float:
@@ -44,12 +44,12 @@ def gemm_tile(isa: Isa, dot: Dot, steps: int, vectors: int, width: int, group: i
         )
         return steps * (step + LOAD_CYCLES * loads + 0.02 * across) + 1.5 * sums + TILE_CYCLES
 
-    def tile(pixels: int, across: int) -> Tile:
+    def tile(pixels: int, across: int) -> GemmTile:
         whole, rest = divmod(width, pixels)
-        line = whole * cycles(pixels, across)
+        row = whole * cycles(pixels, across)
         if rest:
-            line += cycles(pixels, across) if overlaps else cycles(rest, across) + 0.02 * line  # twice the code
-        return Tile(pixels, across, ceil_div(vectors, across) * line / width)
+            row += cycles(pixels, across) if overlaps else cycles(rest, across) + 0.02 * row  # twice the code
+        return GemmTile(pixels, across, ceil_div(vectors, across) * row / width)
 
     candidates = [
         tile(pixels, across)
@@ -58,11 +58,3 @@ def gemm_tile(isa: Isa, dot: Dot, steps: int, vectors: int, width: int, group: i
         if (pixels % group == 0 or pixels == width) and dot.registers(pixels, across, steps) <= isa.registers
     ]
     return min(candidates, key=lambda tile: tile.cycles)
-
-
-def depthwise_tile(isa: Isa, dot: Dot, width: int, stride: int) -> tuple[int, int]:
-    """Rows and pixels. Narrow images take several rows, to have enough sums to cover the dot's latency."""
-    most = isa.registers // (4 if isa.loads_early and stride > dot.depth else 2)
-    if width <= most:
-        return (1 if width > 5 else most * 3 // 4 // width), width
-    return 1, min(range(most, 7, -4), key=lambda pixels: width % pixels > 0)

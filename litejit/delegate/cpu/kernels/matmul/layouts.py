@@ -9,7 +9,6 @@ import numpy as np
 
 from litejit.codegen.dsl import Type
 from litejit.graph.sizes import ceil_div
-from litejit.ops import Window
 
 
 @dataclass(frozen=True)
@@ -23,11 +22,6 @@ class Plain:
     right: int = 0
 
     group: ClassVar[int] = 1
-
-    @classmethod
-    def under(cls, window: Window, type: Type, channels: int) -> Plain:
-        """With the padding that a horizontal window needs."""
-        return cls(type, channels, window.size, window.before, window.after)
 
     @property
     def row(self) -> int:
@@ -48,9 +42,9 @@ class Plain:
 
 @dataclass(frozen=True)
 class Interleaved:
-    """What `Depthwise` reads: for each vector of channels a whole padded row, with `group` pixels in each lane.
+    """For each vector of channels a whole padded row, called a plane, with `group` neighbouring pixels in each lane.
 
-    A dot instruction then sums neighbouring taps of one channel. The last vector overlaps the one before it, so that
+    A dot instruction then sums neighbouring pixels of one channel. The last vector overlaps the one before it, so that
     no lane is spare unless there are fewer channels than lanes. `left` and the whole row are whole groups.
     """
 
@@ -68,7 +62,6 @@ class Interleaved:
 
     @property
     def plane(self) -> int:
-        """The part of a row that belongs to one vector of channels."""
         return (self.left + self.width + self.right) * self.lanes
 
     @property
@@ -84,4 +77,4 @@ class Interleaved:
         return channels[firsts[:, None] + np.arange(vectors)].reshape(len(firsts), -1), firsts * self.plane
 
 
-Layout = Plain | Interleaved
+RowLayout = Plain | Interleaved

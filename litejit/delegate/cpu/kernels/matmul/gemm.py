@@ -1,4 +1,4 @@
-"""The kernel of every convolution that sums over channels: tiles of pixels by vectors of output channels."""
+"""The kernel of every product that sums over channels. It holds a tile of pixels by output channels in registers."""
 
 from __future__ import annotations
 
@@ -10,44 +10,43 @@ from dataclasses import dataclass
 from litejit.codegen.dsl import Function, Ptr, Vec, minimum
 from litejit.codegen.isa import Dot, Isa, Sums
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu.kernels.convolution.blocks import Block
-from litejit.delegate.cpu.kernels.convolution.cells import cells
-from litejit.delegate.cpu.kernels.convolution.finish import Finish, Writer
-from litejit.delegate.cpu.kernels.convolution.layouts import Interleaved
-from litejit.delegate.cpu.kernels.convolution.staging import pad_plane
+from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
+from litejit.delegate.cpu.kernels.matmul.layer import Walk
+from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved
+from litejit.delegate.cpu.kernels.matmul.packed import Block, TableFormat
+from litejit.delegate.cpu.kernels.matmul.tile_store import cells, pad_plane
 from litejit.delegate.cpu.prefetch import Prefetcher
 from litejit.delegate.cpu.steps import Kernel
 from litejit.graph.sizes import ceil_div
 
-Walk = tuple[tuple[int, int], ...]  # nested loops over one pixel's inputs, outermost first, as counts and byte strides
 UNROLLED_STEPS = 3  # an innermost loop this short is written out
 SMALL_TILE = 16  # sums up to which two steps share the cost of a round of the loop
 
 
 @dataclass(frozen=True)
 class Gemm(Kernel):
-    """y[pixel, channel] = finish(sum over the walk of x[pixel, step] * w[step, channel]), for `count` lines.
+    """y[pixel, channel] = epilogue(sum over the walk of x[pixel, step] * w[step, channel]), for `count` rows.
 
-    A line is a row of `width` pixels. With no `width`, all pixels of the call are one run, and `count` is their number,
-    which is at least a tile's; the last tile then overlaps the one before it.
+    A row has `width` pixels. With no `width`, all pixels of the call are one run, and `count` is their number, which
+    is at least a tile's; the last tile then overlaps the one before it.
     """
 
     dot: Dot
     pixels: int  # of a tile
     counts: tuple[int, ...]  # the lanes that are stored of each of its vectors
-    walk: Walk
+    walk: Walk  # over one pixel's inputs; each round of its innermost loop is a step, of one dot for each sum
     pixel_stride: int  # bytes between the inputs of neighbouring pixels
     width: int | None
-    line_stride: int  # and of neighbouring lines
-    has_extras: bool
-    prefetches: int  # lines in each round of the innermost loop
-    finish: Finish
+    row_stride: int  # and of neighbouring rows
+    table: TableFormat
+    prefetches: int  # cache lines in each round of the innermost loop
+    epilogue: Epilogue
 
     def emit(self, k: Function, isa: Isa) -> None:
         prefetcher = Prefetcher(k, self.prefetches) if self.prefetches else None
         x, table, blocks, count = k.pointer(), k.pointer(), k.integer(), k.integer()
-        writer = Writer(k, isa, self.finish, len(self.counts))
-        layout, lanes = self.finish.layout, isa.lanes
+        writer = EpilogueWriter(k, isa, self.epilogue, len(self.counts))
+        layout, lanes = self.epilogue.layout, isa.lanes
 
         def tile(block: Block, source: Ptr, offset: Vec, pixels: int) -> None:
             sums = writer.start(block, pixels, self.dot.accumulator)
@@ -61,10 +60,10 @@ class Gemm(Kernel):
                 source = x + (block.input + pixel * self.pixel_stride)
                 tile(block, source, block.output + pixel * layout.channels, self.pixels)
 
-        def lines(block: Block, width: int) -> None:
+        def rows(block: Block, width: int) -> None:
             whole, rest = divmod(width, self.pixels)
-            with k.loop(count) as line:
-                source, row = x + (block.input + line * self.line_stride), block.output + line * layout.row
+            with k.loop(count) as number:
+                source, row = x + (block.input + number * self.row_stride), block.output + number * layout.row
                 first, stride = row + layout.offset(layout.left, 0, lanes), layout.offset(self.pixels, 0, lanes)
                 with k.loop(whole) as index:
                     tile(block, source + index * (self.pixels * self.pixel_stride), first + index * stride, self.pixels)
@@ -77,9 +76,9 @@ class Gemm(Kernel):
 
         with k.loop(blocks) as number:
             if self.width is None:
-                run(Block(table, number))
+                run(Block(table, number, self.table))
             else:
-                lines(Block(table, number), self.width)
+                rows(Block(table, number, self.table), self.width)
 
     @property
     def _steps(self) -> int:
@@ -100,7 +99,7 @@ class Gemm(Kernel):
         return self._steps // count * (count // self._unrolled) if self.prefetches else 0
 
     def lines_to_keep_up(self, pixels: int) -> int:
-        """How many lines a round must prefetch for a block to arrive while the one before it serves `pixels`."""
+        """The cache lines that a round must prefetch for a block to arrive while the one before serves `pixels`."""
         return ceil_div(
             len(self.counts) * self._unrolled * self.dot.step_size(self.counts[0]), LINE * ceil_div(pixels, self.pixels)
         )
@@ -123,7 +122,7 @@ class Gemm(Kernel):
                 multiply(*operands, unrolled)
             if rest:
                 multiply(inputs + (count - rest) * stride, weights + (count - rest) * step_size, rest)
-        if self.has_extras:
+        if self.table.has_extras:
             with block.extra_steps(self._steps, step_size) as (offset, weights):
                 multiply(source + offset, weights, 1)
 

@@ -1,4 +1,4 @@
-"""Where the values of a tile of pixels by channel vectors go in memory."""
+"""Where the values of a tile of pixels by vectors of channels go in memory, and the padding beside them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from litejit.codegen.dsl import Ptr, Type, Vec, boolean, concat
-from litejit.delegate.cpu.kernels.convolution.layouts import Layout
+from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, RowLayout
 from litejit.graph.sizes import power_above, round_up
 
 
@@ -21,7 +21,7 @@ class Cell:
     count: int  # of lanes that are stored
 
 
-def cells(layout: Layout, width: int, counts: Sequence[int], lanes: int, height: int = 1) -> list[Cell]:
+def cells(layout: RowLayout, width: int, counts: Sequence[int], lanes: int, height: int = 1) -> list[Cell]:
     """The cells of a tile that starts on a group, in the order of their offsets; `counts` has each vector's lanes."""
     found = [
         Cell(row * width + x if x < width else None, vector, row * layout.row + layout.offset(x, vector, lanes), count)
@@ -71,3 +71,21 @@ class Scatter:
     def store(self, base: Ptr, values: Vec) -> None:
         for offset, first, count in self._runs:
             (base + offset * values.type.size).store(values.part(first, power_above(count)), count)
+
+
+def fill(target: Ptr, count: int, padding: Vec) -> None:
+    """Store `count` elements from a vector that has the same value in every lane."""
+    size = padding.type.size
+    whole = count - count % len(padding)
+    if whole:
+        with target.k.loop(whole * size, step=len(padding) * size) as offset:
+            (target + offset).store(padding)
+    if count > whole:
+        (target + whole * size).store(padding, count - whole)
+
+
+def pad_plane(plane: Ptr, layout: Interleaved, padding: Vec) -> None:
+    """Fill the groups on both sides that hold no pixel."""
+    end = (layout.left + round_up(layout.width, layout.group)) * layout.lanes
+    fill(plane, layout.left * layout.lanes, padding)
+    fill(plane + end * layout.type.size, layout.plane - end, padding)

@@ -16,11 +16,12 @@ import numpy as np
 
 from litejit.codegen.dsl import Function, Ptr, Vec, f32, fma
 from litejit.codegen.isa import Isa, Sums
-from litejit.delegate.cpu.kernels.convolution.blocks import Block
-from litejit.delegate.cpu.kernels.convolution.cells import cells
-from litejit.delegate.cpu.kernels.convolution.finish import Finish, Writer
-from litejit.delegate.cpu.kernels.convolution.layouts import Plain
 from litejit.delegate.cpu.kernels.loops import tiles
+from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
+from litejit.delegate.cpu.kernels.matmul.layouts import Plain
+from litejit.delegate.cpu.kernels.matmul.packed import Block, TableFormat
+from litejit.delegate.cpu.kernels.matmul.tile_store import cells
+from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.cpu.steps import Kernel
 from litejit.graph.sizes import ceil_div
 
@@ -30,11 +31,18 @@ PLACES = PATCH * PATCH
 _G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 
 
-def transform_weights(weights: np.ndarray) -> np.ndarray:
-    """From [channels, 3, 3, depth] to [36, channels, depth]."""
-    taps = weights.transpose(1, 2, 0, 3).reshape(TAPS * TAPS, -1)
-    with np.errstate(all="ignore"):
-        return (np.kron(_G, _G).astype(np.float32) @ taps).reshape(PLACES, len(weights), -1)
+def transform_weights(weights: Weights) -> Weights:
+    """G w Gᵀ: from [channels, 3 * 3 * depth] to [36 * channels, depth]."""
+    channels, depth, factors = weights.rows, weights.columns // TAPS**2, np.kron(_G, _G).astype(np.float32)
+
+    def read(rows: np.ndarray, span: slice) -> np.ndarray:
+        places, own = np.divmod(rows, channels)
+        wanted, positions = np.unique(own, return_inverse=True)
+        taps = np.stack([weights.sliced(range(at, at + depth)).read(wanted, span) for at in range(0, 9 * depth, depth)])
+        first = places.min()
+        return np.tensordot(factors[first : places.max() + 1], taps, 1)[places - first, positions]
+
+    return weights.derived("Winograd", read, PLACES * channels, depth)
 
 
 def _forward(d: Sequence[Vec]) -> list[Vec]:
@@ -86,17 +94,18 @@ class Tiles(Kernel):
 
     source: Plain
     height: int
-    finish: Finish
+    table: TableFormat
+    epilogue: Epilogue
 
     def emit(self, k: Function, isa: Isa) -> None:
         products, source, table, blocks, count = k.pointer(), k.pointer(), k.pointer(), k.integer(), k.integer()
-        writer, layout = Writer(k, isa, self.finish, 1), self.finish.layout
+        writer, layout = EpilogueWriter(k, isa, self.epilogue, 1), self.epilogue.layout
         place, across = 4 * layout.channels, ceil_div(layout.width, TILE)
 
         def tile(row: Vec, column: Vec, width: int) -> None:
             with k.loop(blocks) as number:
-                block = Block(table, number)
-                places = products + ((row * across + column) * (PLACES * place) + block.input)
+                block = Block(table, number, self.table)
+                places = products + ((row * across + column) * (PLACES * place) + 4 * block.output)
                 sums = writer.start(block, self.height * width, f32)
                 bias = sums[0][0].value
 

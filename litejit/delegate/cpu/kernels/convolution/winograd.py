@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from litejit import ops
 from litejit.codegen.dsl import f32
 from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.kernels.convolution.blocks import Packed, pack
-from litejit.delegate.cpu.kernels.convolution.layer import Layer, by_image, single
-from litejit.delegate.cpu.kernels.convolution.layouts import Plain
-from litejit.delegate.cpu.kernels.convolution.methods.winograd_kernels import (
+from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
+from litejit.delegate.cpu.kernels.convolution.staging import padded_layout
+from litejit.delegate.cpu.kernels.convolution.winograd_kernels import (
     PATCH,
     PLACES,
     TAPS,
@@ -24,9 +20,13 @@ from litejit.delegate.cpu.kernels.convolution.methods.winograd_kernels import (
     Tiles,
     transform_weights,
 )
-from litejit.delegate.cpu.kernels.convolution.output import Output
-from litejit.delegate.cpu.kernels.convolution.rows import Rows, StageStep
-from litejit.delegate.cpu.kernels.convolution.steps import GemmStep
+from litejit.delegate.cpu.kernels.matmul.layer import Layer
+from litejit.delegate.cpu.kernels.matmul.layouts import Plain
+from litejit.delegate.cpu.kernels.matmul.packing import Packing
+from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
+from litejit.delegate.cpu.kernels.matmul.rows import Rows
+from litejit.delegate.cpu.kernels.matmul.step import GemmStep
+from litejit.delegate.cpu.kernels.repeat import by_image
 from litejit.delegate.cpu.steps import Call, Locator, Step
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import ceil_div
@@ -44,11 +44,11 @@ def _tile_count(window: Window) -> int:
     return ceil_div(window.output, TILE)
 
 
-def pays(layer: Layer, isa: Isa) -> bool:
+def pays(layer: ConvLayer, isa: Isa) -> bool:
     """The batch has no part in this, so that an image gives the same result in any batch."""
     windows, pairs = (layer.vertical, layer.horizontal), layer.depth * layer.channels
     fits = all((window.kernel, window.stride, window.dilation) == (TAPS, 1, 1) for window in windows)
-    if layer.quantized or layer.groups > 1 or not fits:
+    if layer.is_8_bit or layer.groups > 1 or not fits:
         return False
     if min(layer.depth, layer.channels) < isa.lanes or TAPS * TAPS * pairs > LARGEST_WEIGHTS:
         return False
@@ -63,18 +63,10 @@ def pays(layer: Layer, isa: Isa) -> bool:
     return 1.2 * products(PLACES, tiles) + transforms < products(TAPS * TAPS, layer.pixels // layer.batch)
 
 
-class _Products(Layer):
-    """Its pixels are tiles, and its groups are their places."""
-
-    def weights(self) -> np.ndarray:
-        weights = self.node.input(1).value.astype(np.float32, copy=False)
-        return transform_weights(weights).reshape(self.channels, 1, 1, -1)
-
-
 class _TransformStep(Step):
     """Its rows are rows of tiles."""
 
-    def __init__(self, source: Rows, layer: Layer, channels: int, isa: Isa) -> None:
+    def __init__(self, source: Rows, layer: ConvLayer, channels: int, isa: Isa) -> None:
         self._source, self._down = source, _tile_count(layer.vertical)
         self.nodes, self.rows = (layer.node,), layer.batch * self._down
         self.cycles = self.rows * _tile_count(layer.horizontal) * TRANSFORM_CYCLES * channels / isa.lanes
@@ -90,7 +82,7 @@ class _TransformStep(Step):
 class _PatchesStep(_TransformStep):
     banded, label = True, "Winograd, transform the input"
 
-    def __init__(self, source: Rows, layer: Layer, target: Rows, isa: Isa) -> None:
+    def __init__(self, source: Rows, layer: ConvLayer, target: Rows, isa: Isa) -> None:
         super().__init__(source, layer, layer.depth, isa)
         assert isinstance(source.layout, Plain)
         self.inputs, self.outputs = (source.tensor,), (target.tensor,)
@@ -98,33 +90,34 @@ class _PatchesStep(_TransformStep):
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         (source,), (target,) = self.inputs, self.outputs
-        for image, own in by_image(rows, self._down):
+
+        def calls(image: int, own: range) -> list[Call]:
             row = image * self._down + own.start
             places = at(target) + row * (target.nbytes // self.rows)
-            yield Call(self._kernel, (at(source) + self._patches(row), places, len(own)))
+            return [Call(self._kernel, (at(source) + self._patches(row), places, len(own)))]
+
+        return by_image(rows, self._down, calls)
 
 
 class _TilesStep(_TransformStep):
     label = "Winograd, transform the products"
 
-    def __init__(self, source: Rows, products: Tensor, output: Output, isa: Isa) -> None:
-        layer = output.layer
-        super().__init__(source, layer, layer.channels, isa)
+    def __init__(
+        self, source: Rows, layer: ConvLayer, post_ops: Sequence[Node], products: Tensor, context: Context
+    ) -> None:
+        super().__init__(source, layer, layer.channels, context.isa)
         assert isinstance(source.layout, Plain)
-        self._output, self._products, self._height = output, products, layer.vertical.output
-        self.nodes, self.outputs = output.nodes, (output.nodes[-1].output,)
-        self.inputs, self.banded = (source.tensor, products, *output.tensors), self._height % TILE == 0
-        self._packed = output.remembered("Winograd", lambda: self._pack(isa))
-        self._kernel = Tiles(source.layout, TILE, output.finish(self._packed))
+        direct = LayerPlan(layer, post_ops, context.isa.float_dot)
+        self._epilogue = epilogue = direct.epilogue(direct.result(context).layout, context)
+        self._products, self._height = products, layer.height
+        self.nodes, self.outputs = epilogue.nodes, (epilogue.result,)
+        self.inputs, self.banded = (source.tensor, products, *epilogue.tensors), self._height % TILE == 0
+        walk = ((layer.weights.columns, f32.size),)
+        self._packed = epilogue.fold(Packing(direct.dot, walk, context.isa.lanes, 1, Plain(f32, layer.channels, 1)))
+        self._kernel = Tiles(source.layout, TILE, self._packed.table, epilogue.describe(self._packed))
 
-    def _pack(self, isa: Isa) -> Packed:
-        weights = self._output.layer.weights()
-        channels, starts = self._output.layout.blocks(1, 1, isa.lanes)
-        steps = weights.reshape(len(weights), -1)[channels].swapaxes(1, 2)
-        return pack(steps, isa.float_dot, np.zeros(0), self._output.parameters(weights, channels), 4 * starts, starts)
-
-    def _first_line(self, row: int) -> int:
-        """The row of the output, counted through the batch, at which a row of tiles starts."""
+    def _first_output_row(self, row: int) -> int:
+        """Where a row of tiles starts, counted through the batch."""
         image, row = divmod(row, self._down)
         return image * self._height + row * TILE
 
@@ -133,49 +126,61 @@ class _TilesStep(_TransformStep):
             return super().needs(tensor, rows)
         if tensor is self._products:
             return self.part(tensor, rows)
-        size = tensor.nbytes // self._first_line(self.rows)
-        return range(self._first_line(rows.start) * size, self._first_line(rows.stop) * size)
+        size = tensor.nbytes // self._first_output_row(self.rows)
+        return range(self._first_output_row(rows.start) * size, self._first_output_row(rows.stop) * size)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         whole, rest = divmod(self._height, TILE)
-        for image, own in by_image(rows, self._down):
+
+        def calls(image: int, own: range) -> Iterator[Call]:
             for part, height in (range(own.start, min(own.stop, whole)), TILE), (range(whole, own.stop), rest):
                 if part:
                     row = image * self._down + part.start
                     products = at(self._products) + row * (self._products.nbytes // self.rows)
-                    inputs = products, at(self._source.tensor) + self._patches(row), self._packed.entry(0)
-                    offset = self._first_line(row) * self._output.layout.row
-                    output = self._output.arguments(at(self.outputs[0]), offset, at)
-                    yield Call(replace(self._kernel, height=height), (*inputs, self._packed.count, len(part), *output))
+                    inputs = products, at(self._source.tensor) + self._patches(row), self._packed.entry(0, 0, at)
+                    offset = self._first_output_row(row) * self._epilogue.layout.row
+                    output = self._epilogue.arguments(at(self.outputs[0]), offset, at)
+                    yield Call(replace(self._kernel, height=height), (*inputs, self._packed.blocks, len(part), *output))
+
+        return by_image(rows, self._down, calls)
 
 
-def lower(layer: Layer, tail: Sequence[Node], context: Context) -> list[Step]:
+def lower(layer: ConvLayer, post_ops: Sequence[Node], context: Context) -> list[Step]:
     vertical, horizontal = (
-        window._replace(kernel=PATCH, stride=TILE, output=_tile_count(window))
-        for window in (layer.vertical, layer.horizontal)
+        window._replace(kernel=PATCH, stride=TILE, output=_tile_count(window)) for window in layer.windows
     )
-    patches = replace(layer, vertical=vertical, horizontal=horizontal)
-    padded = Rows.staged(patches, Plain.under(horizontal, f32, layer.depth), context)
-    gemm = _multiply(layer, patches.pixels, context)
-    output = Output(layer, tail, Rows.of_result(layer, tail, context).layout, context)
+    layout = padded_layout(horizontal, f32, layer.depth)
+    padded = Rows.like(layer.input, layout, layer.batch, vertical.extent, context, vertical.before)
+    gemm = _multiply(layer, vertical.output * horizontal.output, context)
     return [
-        StageStep(patches, padded, context),
+        *layer.staging(padded, context),
         _PatchesStep(padded, layer, gemm.source, context.isa),
         gemm,
-        _TilesStep(padded, gemm.target.tensor, output, context.isa),
+        _TilesStep(padded, layer, post_ops, gemm.target.tensor, context),
     ]
 
 
-def _multiply(layer: Layer, tiles: int, context: Context) -> GemmStep:
+def _multiply(layer: ConvLayer, image_tiles: int, context: Context) -> GemmStep:
+    """The products are a layer whose pixels are the tiles, and whose groups are their places."""
+    tiles = layer.batch * image_tiles
+
     def rows(channels: int) -> Rows:
         return Rows(Tensor(layer.input.name, f32.dtype, (tiles, channels)), Plain(f32, channels, 1), tiles)
 
-    # The spare line keeps neighbouring tiles out of the same sets of the cache.
+    # The spare cache line keeps neighbouring tiles out of the same sets of the cache.
     source, target = rows(PLACES * layer.depth + LINE // 4), rows(PLACES * layer.channels)
-    node = Node(ops.FullyConnected(), (source.tensor, layer.node.input(1)), (target.tensor,))
-    products = _Products(node, 1, single(tiles), single(1), PLACES * layer.depth, PLACES * layer.channels, PLACES)
-    step = GemmStep(source, Output(products, (), target.layout, context), target, context.isa.float_dot, context.isa)
-    step.nodes, step.macs, step.label = (layer.node,), layer.macs, f"Winograd, {step.label}"
+    products = Layer(
+        node=layer.node,
+        input=source.tensor,
+        weights=transform_weights(layer.weights),
+        output=target.tensor,
+        height=tiles,
+        depth=PLACES * layer.depth,
+        channels=PLACES * layer.channels,
+        groups=PLACES,
+    )
+    step = GemmStep(LayerPlan(products, (), context.isa.float_dot), source, target, context)
+    step.macs, step.label = layer.macs, f"Winograd, {step.label}"
     if step.weight_size <= CACHED_WEIGHTS:
         step.least_rows = FEW_TILES
     return step

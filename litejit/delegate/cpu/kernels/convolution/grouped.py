@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.kernels.convolution.layer import Layer
+from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.movement.step import MoveStep
 from litejit.delegate.cpu.kernels.movement.views import Move, View
 from litejit.delegate.cpu.steps import Step
@@ -18,28 +18,28 @@ from litejit.graph import Tensor
 from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
 
-WIDEST = 16  # taps in a row; more weights than this do not stay in registers
-LARGEST = 2**26  # elements of the copy
-FINISHING = 3  # instructions for each vector of sums
+MOST_TAPS = 16  # in a row; more weights than this do not stay in registers
+LARGEST_COPY = 2**26  # elements
+EPILOGUE = 3  # instructions for each vector of sums
 COPYING = 4  # and for each vector of the copy, by the byte of its elements
 
 
-def pays(layer: Layer, isa: Isa) -> bool:
+def pays(layer: ConvLayer, isa: Isa) -> bool:
     depth, channels, window = layer.group_depth, layer.group_channels, layer.horizontal
-    if layer.groups == 1 or layer.depthwise or layer.input.size * channels > LARGEST:
+    if layer.groups == 1 or layer.depthwise or layer.input.size * channels > LARGEST_COPY:
         return False
-    if window.kernel * depth > WIDEST or (depth > 1 and window.dilation > 1):
+    if window.kernel * depth > MOST_TAPS or (depth > 1 and window.dilation > 1):
         return False
     # Instructions for each pixel.
-    dot, rows = isa.dot if layer.quantized else isa.float_dot, layer.vertical.kernel
-    by_groups = rows * window.kernel * ceil_div(depth, dot.depth) + FINISHING
+    dot, rows = isa.dot if layer.is_8_bit else isa.float_dot, layer.vertical.kernel
+    by_groups = rows * window.kernel * ceil_div(depth, dot.depth) + EPILOGUE
     copying = COPYING * dot.inputs.size * depth * layer.vertical.stride * window.stride
-    by_channels = rows * ceil_div(window.kernel * depth, dot.depth) + FINISHING + copying
+    by_channels = rows * ceil_div(window.kernel * depth, dot.depth) + EPILOGUE + copying
     vectors = ceil_div(layer.channels, isa.lanes)
     return vectors * by_channels < layer.groups * ceil_div(channels, isa.lanes) * by_groups
 
 
-def spread(layer: Layer, context: Context) -> tuple[Step, Layer]:
+def spread(layer: ConvLayer, context: Context) -> tuple[Step, ConvLayer]:
     """The step that makes the copies, and the depthwise layer that reads them."""
     x, window, depth = layer.input, layer.horizontal, layer.group_depth
     rows, pixels = layer.batch * layer.vertical.size, x.size // layer.depth
@@ -48,5 +48,5 @@ def spread(layer: Layer, context: Context) -> tuple[Step, Layer]:
     target = View.of(copies, (pixels, depth, layer.groups, layer.group_channels))
     size, kernel, stride, dilation, before, output = window
     widened = Window(size * depth, kernel * depth, stride * depth, dilation, before * depth, output)
-    depthwise = replace(layer.reading(copies), horizontal=widened, depth=layer.channels, groups=layer.channels)
+    depthwise = replace(layer, input=copies, horizontal=widened, depth=layer.channels, groups=layer.channels)
     return MoveStep([layer.node], [Move(source, target)], context), depthwise

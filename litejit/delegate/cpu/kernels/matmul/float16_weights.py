@@ -11,8 +11,7 @@ import numpy as np
 
 from litejit.codegen.dsl import Vec, f16, f32, fma
 from litejit.codegen.isa import Dot, Isa
-from litejit.delegate.cpu.kernels.convolution.layer import Layer
-from litejit.graph.memo import remember
+from litejit.delegate.cpu.kernels.matmul.layer import Layer
 
 MOST_PIXELS = 8  # with more, one core's arithmetic is slower than its reading from the shared cache
 LEAST_WEIGHTS = 4096
@@ -22,15 +21,13 @@ def _widening(accumulator: Vec, a: Vec, b: Vec) -> Vec:
     return fma(a.to(f32), b.to(f32), accumulator)
 
 
-def _fits(values: np.ndarray) -> bool:
-    with np.errstate(all="ignore"):
-        return all(np.array_equal(part.astype(np.float16), part) for part in (values[:1], values))
+def _fits_float16(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float16) == values
 
 
 def float_dot(layer: Layer, isa: Isa) -> Dot:
-    weights = layer.node.input(1)
-    if layer.pixels > MOST_PIXELS or weights.size < LEAST_WEIGHTS or layer.groups > 1 or not isa.converts_halves:
+    if layer.pixels > MOST_PIXELS or layer.weights.size < LEAST_WEIGHTS or layer.groups > 1 or not isa.converts_halves:
         return isa.float_dot
-    if not remember(weights, "float16", lambda: _fits(weights.value)):
+    if not layer.weights.all(_fits_float16):
         return isa.float_dot
     return replace(isa.float_dot, weights=f16, accumulate=_widening, temporaries=1)

@@ -1,0 +1,91 @@
+"""The step that runs `Depthwise`: its tile, its packed weights and its calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from litejit.codegen.isa import Dot, Isa
+from litejit.delegate.cpu.context import Context
+from litejit.delegate.cpu.kernels.convolution.depthwise import Depthwise, Pattern, cover, patterns
+from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
+from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain
+from litejit.delegate.cpu.kernels.matmul.packing import Packing
+from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
+from litejit.delegate.cpu.kernels.matmul.rows import Rows
+from litejit.delegate.cpu.kernels.matmul.step import LayerStep
+from litejit.delegate.cpu.kernels.matmul.weights import Weights
+from litejit.delegate.cpu.steps import Call, Locator
+
+
+def _tile(isa: Isa, dot: Dot, width: int, stride: int) -> tuple[int, int]:
+    """Rows and pixels. Narrow images take several rows, to have enough sums to cover the dot's latency."""
+    most = isa.registers // (4 if isa.loads_early and stride > dot.depth else 2)
+    if width <= most:
+        return (1 if width > 5 else most * 3 // 4 // width), width
+    return 1, min(range(most, 7, -4), key=lambda pixels: width % pixels > 0)
+
+
+@dataclass(frozen=True)
+class _PlanePacking(Packing):
+    """Each block reads a plane of its own, and a step is a whole row of the window."""
+
+    def blocks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        channels, _, outputs = super().blocks()
+        return channels, np.arange(len(channels)) * self.input_stride, outputs
+
+
+def _in_patterns(weights: Weights, width: int, known: list[Pattern]) -> Weights:
+    """With the `width` taps of each row of the window rearranged into the patterns."""
+    taps = np.ravel(known)
+
+    def read(rows: np.ndarray, span: slice) -> np.ndarray:
+        window_rows, places = np.divmod(np.arange(span.start, span.stop), len(taps))
+        values = weights.read(rows, slice(window_rows[0] * width, (window_rows[-1] + 1) * width))
+        return np.where(taps[places] < 0, 0, values[:, (window_rows - window_rows[0]) * width + taps[places]])
+
+    return weights.derived(tuple(known), read, columns=weights.columns // width * len(taps))
+
+
+class DepthwiseStep(LayerStep):
+    def __init__(self, plan: LayerPlan, source: Rows, target: Rows, context: Context) -> None:
+        super().__init__(plan, source, target, context)
+        layer, dot, layout = plan.layer, plan.dot, source.layout
+        assert isinstance(layer, ConvLayer)
+        assert isinstance(layout, Interleaved)
+        vertical, horizontal, known = layer.vertical, layer.horizontal, patterns(layer.horizontal, dot.depth)
+        height, width = _tile(context.isa, dot, horizontal.output, horizontal.stride)
+        packing = _PlanePacking(
+            dot=dot,
+            walk=(layer.taps(source)[0], (1, 0)),
+            lanes=layout.lanes,
+            vectors=1,
+            target=Plain(target.layout.type, layer.channels, 1),
+            input_stride=layout.plane * layout.type.size,
+            dots=len(known),
+        )
+        self.packed = self.epilogue.fold(packing, _in_patterns(layer.weights, horizontal.kernel, known))
+        self._kernel = Depthwise(
+            dot=dot,
+            height=height,
+            width=width,
+            source=layout,
+            horizontal=horizontal,
+            taps=vertical.kernel,
+            stride=vertical.stride,
+            dilation=vertical.dilation,
+            table=self.packed.table,
+            epilogue=self.epilogue.describe(self.packed),
+        )
+        self.columns, self.weight_size, self.least_rows = self.packed.blocks, self.packed.size, height
+        dots = vertical.kernel * (len(cover(horizontal, dot.depth, 0)) + 0.4 * horizontal.stride)
+        self.cycles = layer.pixels * layout.vectors * (dots * dot.cycles + self.epilogue.cost * 0.6)
+        self.label = f"{vertical.kernel}x{horizontal.kernel} depthwise, tile {height}x{width}x{layout.lanes}"
+
+    def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
+        kernel = self._kernel if len(rows) >= self._kernel.height else replace(self._kernel, height=1)
+        operands = self._operands(image, rows.start, columns, at)
+        output = self.epilogue.arguments(at(self.target.tensor), offset, at)
+        yield Call(kernel, (*operands, len(rows), *output), self.packed.stream(0, columns))

@@ -1,0 +1,161 @@
+"""A layer's epilogue while planning: its parameters for each channel, its constants, and the arguments of its calls."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from litejit.codegen.dsl import Type, f32, u8
+from litejit.delegate.cpu.context import Context
+from litejit.delegate.cpu.kernels import elementwise
+from litejit.delegate.cpu.kernels.matmul.epilogue import FIXED_POINT, FLOAT, Epilogue
+from litejit.delegate.cpu.kernels.matmul.layer import Layer
+from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
+from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights
+from litejit.delegate.cpu.kernels.matmul.packing import Packing, Parameters, fold
+from litejit.delegate.cpu.kernels.matmul.rows import padding_value
+from litejit.delegate.cpu.kernels.matmul.weights import Weights
+from litejit.delegate.cpu.kernels.requantize_fma import prove
+from litejit.delegate.cpu.steps import Address, Locator, constant
+from litejit.delegate.cpu.storage import shift, zero_point
+from litejit.graph import Node
+
+# A deep layer of few pixels spends too little of its time requantizing to repay the search for FMAs.
+FEW_PIXELS = 4
+DEEP = 160
+
+REQUANTIZING = 3  # instructions for each vector of 8-bit sums, which a tile's own cost already includes
+
+
+class EpiloguePlan:
+    """Float sums start from the bias, are clamped, pass through the nodes `post_ops`, and are stored in `layout`."""
+
+    def __init__(self, layer: Layer, post_ops: Sequence[Node], layout: RowLayout, context: Context) -> None:
+        self.layer, self.layout, self._context = layer, layout, context
+        self.nodes = (layer.node, *post_ops)
+        self.result = post_ops[-1].output if post_ops else layer.output
+        self._fused = elementwise.fuse(post_ops, context, layer.output, *self._types) if post_ops else None
+        self._operands = self._fused.operands if self._fused else ()
+        self._by_channel = [tensor for tensor in self._operands if layer.is_channel_constant(tensor)]
+        self.tensors = tuple(tensor for tensor in self._operands if tensor not in self._by_channel)
+        self._clamps, words = self._limits()
+        self._constants = constant(words)
+
+    @property
+    def _types(self) -> tuple[Type, Type]:
+        """Of the values that the fused nodes take, and of those that they give."""
+        return f32, f32
+
+    def _limits(self) -> tuple[tuple[bool, bool], np.ndarray]:
+        """Whether each bound does anything, and the words that `epilogue.Constant` names."""
+        low, high = self.layer.bounds
+        return (low > -np.inf, high < np.inf), np.array([low, high, 0], np.float32)
+
+    @property
+    def cost(self) -> float:
+        """Instructions for each vector of sums."""
+        return sum(self._clamps) + (self._fused.expression.cost if self._fused else 0) + 1
+
+    def describe(self, packed: PackedWeights) -> Epilogue:
+        operands = tuple(None if t in self._by_channel else self._context.stored(t) for t in self._operands)
+        expression = self._fused.expression if self._fused else None
+        return Epilogue(self.layout, packed.modes, self._clamps, self._stored, expression, operands)
+
+    @property
+    def _stored(self) -> Type:
+        return self.layout.type
+
+    def arguments(self, output: Address, offset: int, at: Locator) -> list[Address]:
+        """For a call that writes from `offset` elements into `output` on."""
+        fused = [self._fused.constants] if self._fused else []
+        tensors = [at(tensor) + offset * tensor.dtype.itemsize for tensor in self.tensors]
+        return [output + offset * self.layout.type.size, self._constants, *fused, *tensors]
+
+    def parameters(self, rows: np.ndarray) -> Parameters:
+        """For blocks that take these rows of the weights."""
+        table = self._table()
+        return Parameters(np.full(len(rows), FLOAT), np.full(len(rows), len(table)), table[:, rows])
+
+    def _table(self) -> np.ndarray:
+        """The parameters for each row of the weights. An operand that is a tensor has some too, which nothing reads."""
+        layer, bias = self.layer, self.layer.biases(np.float32)
+        return np.stack([bias, *(layer.by_row(t.value) if t in self._by_channel else bias for t in self._operands)])
+
+    @property
+    def _key(self) -> Hashable:
+        """All that the parameters depend on, besides the weights."""
+        return self.layer.bias, tuple(t if t in self._by_channel else None for t in self._operands)
+
+    def fold(self, packing: Packing, weights: Weights | None = None) -> PackedWeights:
+        """The layer's constant weights, or another form of them, packed with these parameters once for all shapes."""
+        layer, chosen = self.layer, weights or self.layer.weights
+
+        def pack() -> PackedWeights:
+            channels = packing.blocks()[0]
+            firsts = np.arange(layer.matrices)[:, None, None] * layer.channels
+            rows = np.where(channels < 0, -1, firsts + channels).reshape(-1, packing.width)
+            return fold(packing, chosen, self.parameters(rows), rows)
+
+        return chosen.remember((packing, self._key), pack)
+
+
+class RequantizingPlan(EpiloguePlan):
+    """Sums of 8-bit values become unsigned bytes, by FMAs wherever those are proved equal to the reference."""
+
+    @property
+    def _types(self) -> tuple[Type, Type]:
+        return u8, self._stored
+
+    @property
+    def _stored(self) -> Type:
+        return u8 if self.layout.type.size > 1 else self.layout.type
+
+    @property
+    def _levels(self) -> tuple[int, int, int]:
+        """The zero point and the bounds, as unsigned values."""
+        (low, high), raised = self.layer.bounds, shift(self.layer.output, u8)
+        return zero_point(self.layer.output, u8), int(low) + raised, int(high) + raised
+
+    def _limits(self) -> tuple[tuple[bool, bool], np.ndarray]:
+        (zero, low, high), padding = self._levels, padding_value(self.result, self._context) & 255
+        words = np.array([*(0x01010101 * byte for byte in (low, high, padding)), zero], np.uint32)
+        return (low > 0, high < 255), words
+
+    @property
+    def cost(self) -> float:
+        return REQUANTIZING + (self._fused.expression.cost / 4 if self._fused else 0)
+
+    @property
+    def _seeks_fmas(self) -> bool:
+        return self._context.isa.fma and (self.layer.pixels > FEW_PIXELS or self.layer.depth < DEEP)
+
+    @property
+    def _key(self) -> Hashable:
+        layer = self.layer
+        scales = layer.input.quantization, layer.output.quantization
+        return layer.bias, *scales, layer.bounds, self._context.isa, self._seeks_fmas
+
+    def parameters(self, rows: np.ndarray) -> Parameters:
+        layer, isa = self.layer, self._context.isa
+        total, multiplier = layer.weights.sums(), layer.multipliers()
+        # Kernels multiply the stored inputs, zero point and all.
+        start = layer.biases(np.int64) - padding_value(layer.input, self._context) * total
+        counts, proved = np.zeros(len(total), np.int8), np.zeros((1, len(total)), np.int32)
+        if self._seeks_fmas:
+            (lowest, highest), positive = isa.byte.limits, layer.weights.sums(lambda values: np.maximum(values, 0))
+            least = start + positive * lowest + (total - positive) * highest
+            most = start + positive * highest + (total - positive) * lowest
+            chain = prove(multiplier, least, most, *self._levels)
+            counts, proved = chain.count, np.vstack([chain.start, *chain.fmas.view(np.int32)])
+
+        # One channel with no FMAs sends its whole vector through the fixed-point rescale.
+        fixed = (counts[rows] == 0).reshape(len(rows), -1, isa.lanes).any(2)
+        lanes = fixed.repeat(isa.lanes, 1)
+        fmas = np.where(lanes, 0, counts[rows]).max(1).astype(np.int64)
+        unchanged = np.array([0, *[1, 0] * fmas.max()], np.float32).view(np.int32)[:, None, None]
+        table = np.where(lanes, unchanged, proved[: len(unchanged), rows])
+        table[0] += start[rows].astype(np.int32)
+        table = np.concatenate([table, np.array(multiplier, np.int32)[:, rows]])
+        flags = fixed @ (FIXED_POINT << np.arange(fixed.shape[1]))
+        return Parameters(fmas | flags, np.where(flags, len(table), 1 + 2 * fmas), table)

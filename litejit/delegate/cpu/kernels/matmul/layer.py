@@ -1,0 +1,183 @@
+"""What is multiplied by what, apart from the arithmetic that will do it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from litejit.codegen.isa import Dot
+from litejit.delegate.cpu.context import Context
+from litejit.delegate.cpu.kernels.matmul.layouts import Plain
+from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Rows, StagingStep
+from litejit.delegate.cpu.kernels.matmul.weights import Weights
+from litejit.delegate.cpu.steps import Step
+from litejit.graph import Node, Tensor, is_8_bit
+from litejit.ops.fixed_point import Multiplier
+from litejit.ops.quantization import Bounds
+
+Walk = tuple[tuple[int, int], ...]  # nested loops, outermost first, as counts and strides in bytes
+
+
+def operands(node: Node, weights: Weights) -> dict[str, Any]:
+    """The fields of a `Layer` that an operator with a bias and a fused activation gives."""
+    op, x = node.op, node.input(node.op.data_input)
+    tensors = {"input": x, "weights": weights.for_input(x), "output": node.output, "bias": op.bias(node)}
+    return {"node": node, **tensors, "bounds": op.bounds(node)}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Layer:
+    """output[pixel, channel] = bounds(bias[channel] + the sum of the pixel's inputs times weights[channel]).
+
+    The output is `batch` images of `height` rows of `width` pixels. Here a pixel's inputs are the input's pixel at the
+    same place, so that an image of width 1 is a matrix. A subclass may gather them from several `taps` instead.
+    """
+
+    node: Node  # whose work this is, or is a part of
+    input: Tensor
+    weights: Weights  # with a matrix for each image, in a cycle; most often there is just one
+    output: Tensor
+    bias: Tensor | None = None
+    bounds: Bounds = (-np.inf, np.inf)
+    batch: int = 1
+    height: int
+    width: int = 1
+    depth: int  # channels of the input
+    channels: int  # of the output
+    groups: int = 1
+
+    @property
+    def group_depth(self) -> int:
+        return self.depth // self.groups
+
+    @property
+    def group_channels(self) -> int:
+        return self.channels // self.groups
+
+    @property
+    def depthwise(self) -> bool:
+        return 1 < self.groups == self.depth == self.channels
+
+    @property
+    def matrices(self) -> int:
+        return self.weights.rows // self.channels
+
+    @property
+    def pixels(self) -> int:
+        return self.batch * self.height * self.width
+
+    @property
+    def macs(self) -> int:
+        return self.pixels * self.channels * self.weights.columns
+
+    # The arithmetic that the operator defines.
+
+    @property
+    def is_8_bit(self) -> bool:
+        return is_8_bit(self.output)
+
+    @property
+    def hybrid(self) -> bool:
+        """Whether integer weights meet a float input."""
+        return self.input.dtype.kind == "f" != self.weights.tensor.dtype.kind
+
+    @property
+    def constant(self) -> bool:
+        """Whether the weights and the bias are known while compiling."""
+        return self.weights.tensor.constant and (self.bias is None or self.bias.constant)
+
+    @property
+    def int64_sums(self) -> bool:
+        return self.node.op.wide(self.node)
+
+    @property
+    def asymmetric(self) -> bool:
+        """Whether a hybrid layer's input gets a zero point."""
+        return self.node.op.asymmetric(self.node)
+
+    @property
+    def input_ranges(self) -> int:
+        """How many equal parts of a hybrid layer's input have a scale of their own."""
+        return self.pixels
+
+    def multipliers(self) -> Multiplier:
+        return Multiplier(*map(self.by_row, self.node.op.multipliers(self.node)))
+
+    def biases(self, dtype: type) -> np.ndarray:
+        """Zeros stand for a bias that is missing, or that is added at run time."""
+        return self.by_row(self.bias.value if self.bias and self.bias.constant else 0).astype(dtype)
+
+    def by_row(self, values: np.ndarray | int) -> np.ndarray:
+        """One value, or one for each of the operator's channels, repeated for all the rows of the weights."""
+        return np.tile(np.ravel(values), self.weights.rows // np.size(values))
+
+    def is_channel_constant(self, tensor: Tensor) -> bool:
+        """Whether an operand of a fused node is one float for each channel, and so can be packed with the weights."""
+        by_channel = tensor.size == self.channels and tensor.shape[-1:] == (self.channels,)
+        return tensor.constant and tensor.dtype == np.float32 and by_channel
+
+    # Where a pixel's inputs lie.
+
+    @property
+    def window(self) -> tuple[int, ...]:
+        """The number of taps along each axis."""
+        return 1, 1
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether each pixel's inputs are the input's pixel at the same place."""
+        return True
+
+    @property
+    def padded(self) -> bool:
+        """Whether some taps lie outside the input."""
+        return False
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        """Its images, rows and pixels."""
+        return self.batch, self.height, self.width
+
+    @property
+    def period(self) -> int:
+        """Images come in runs of this length. Their operands move by one stride within a run, and another between."""
+        return self.matrices if self.matrices > 1 else self.batch
+
+    def stacked(self) -> Self:
+        """With the batch as one tall image where that can be, so that tiles and calls run across images."""
+        return replace(self, batch=1, height=self.batch * self.height) if self.matrices == 1 else self
+
+    def strides(self, source: Rows) -> tuple[int, int]:
+        """The bytes between the inputs of neighbouring rows of the output, and of neighbouring pixels."""
+        return source.row_size, source.pixel_size
+
+    def taps(self, source: Rows) -> Walk:
+        return ()
+
+    def start(self, source: Rows, image: int, row: int) -> int:
+        """The offset in bytes of the first input of a row of the output."""
+        return image * source.height * source.row_size + row * self.strides(source)[0]
+
+    def source(self, dot: Dot, context: Context) -> Rows:
+        """What the kernel reads: the input as it lies, if that will do, and otherwise room for a staged copy."""
+        images, height, width = self.input_shape
+        layout = Plain(dot.inputs, self.depth, width)
+        if self._reads_in_place(dot, context):
+            return Rows(self.input, layout, height)
+        return Rows.like(self.input, layout, images, height, context)
+
+    def staging(self, source: Rows, context: Context) -> list[Step]:
+        """The step, if one is needed, that fills `source` from the input."""
+        if source.tensor is self.input:
+            return []
+        return [StagingStep(self.node, self.input, self.input_shape[1], self._stager(source, context), source)]
+
+    def _stager(self, source: Rows, context: Context) -> ConvertRows:
+        return ConvertRows(context.stored(self.input), source.layout)
+
+    def _reads_in_place(self, dot: Dot, context: Context) -> bool:
+        # A run that ends inside a dot reads a little past itself, against weights of zero. Only the arena allows that.
+        overruns = self.group_depth % dot.depth and context.is_external(self.input)
+        return not self.padded and not overruns and context.stored(self.input) is dot.inputs

@@ -1,0 +1,97 @@
+"""Which arithmetic each layer takes, which layers have none, and which nodes can join an epilogue."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from litejit.delegate.cpu.context import Context
+from litejit.delegate.cpu.kernels import elementwise
+from litejit.delegate.cpu.kernels.elementwise.expression import is_scalar
+from litejit.delegate.cpu.kernels.matmul import float16_weights, half_precision, hybrid, int16, runtime_weights, split_k
+from litejit.delegate.cpu.kernels.matmul.dots import integer_dot
+from litejit.delegate.cpu.kernels.matmul.half_vectors import halved
+from litejit.delegate.cpu.kernels.matmul.layer import Layer
+from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
+from litejit.delegate.cpu.kernels.matmul.step import GemmStep, LayerStep
+from litejit.delegate.cpu.steps import Step
+from litejit.graph import Node, Tensor, is_8_bit
+from litejit.graph.limits import MAX_TENSOR_BYTES
+from litejit.graph.sizes import round_up
+
+MOST_POST_OPS = 8  # their code is repeated for each vector of a tile
+MOST_LANES = 16  # of any ISA
+MOST_SPARE_WEIGHTS = 2**28  # zeros in the lanes that no channel takes
+
+
+def refusal(layer: Layer) -> str | None:
+    if 4 * max(layer.input.size, layer.output.size) > MAX_TENSOR_BYTES * layer.batch:
+        return "its input or output would be too large a tensor in the type that the kernels take"
+    lanes = layer.channels if layer.depthwise else layer.groups * round_up(layer.group_channels, MOST_LANES)
+    if layer.matrices * lanes * layer.weights.columns > 2 * layer.weights.size + MOST_SPARE_WEIGHTS:
+        return "it has so few channels for its depth that its packed weights would be mostly zeros"
+    if not layer.constant:
+        return runtime_weights.refusal(layer)
+    if layer.hybrid:
+        return hybrid.refusal(layer)
+    if layer.input.dtype == np.int16:
+        return int16.refusal(layer)
+    if layer.padded and not layer.is_8_bit and not layer.weights.all(np.isfinite):
+        return "its weights are not all finite, so padding with zeros would change the result"
+    return None
+
+
+def is_plain(layer: Layer) -> bool:
+    """Whether it multiplies floats, or 8-bit values, by constants of the same kind."""
+    return layer.constant and not layer.hybrid and layer.input.dtype != np.int16
+
+
+def other_operands(node: Node, made: Sequence[Node]) -> list[Tensor]:
+    """What a fused node reads from memory, given the nodes that come before it in the same kernel."""
+    inside = {member.output for member in made}
+    return [tensor for tensor in node.inputs if tensor and tensor not in inside and not is_scalar(tensor)]
+
+
+def fuses(layer: Layer, post_ops: Sequence[Node], node: Node) -> bool:
+    """Whether a node that is the only reader of their result can follow `post_ops` in the layer's epilogue."""
+    result, others = (layer.node, *post_ops)[-1].output, other_operands(node, (layer.node, *post_ops))
+    return (
+        layer.constant
+        and layer.input.dtype != np.int16
+        and len(post_ops) < MOST_POST_OPS
+        and elementwise.refusal(node) is None
+        and node.output.shape == result.shape
+        and all(_same_kind(tensor, result) for tensor in (node.output, *others))
+        and all(tensor.shape == result.shape or layer.is_channel_constant(tensor) for tensor in others)
+    )
+
+
+def _same_kind(a: Tensor, b: Tensor) -> bool:
+    if is_8_bit(b):
+        return is_8_bit(a) and a.quantization is not None
+    return a.dtype == b.dtype == np.float32
+
+
+def plain_plan(layer: Layer, post_ops: Sequence[Node], context: Context) -> LayerPlan:
+    if context.precision == "half" and context.isa.half_dot and half_precision.applies(layer):
+        return half_precision.plan(layer, post_ops, context.isa.half_dot)
+    return LayerPlan(
+        layer, post_ops, (integer_dot if layer.is_8_bit else float16_weights.float_dot)(layer, context.isa)
+    )
+
+
+def lower(layer: Layer, post_ops: Sequence[Node], context: Context, kind: type[LayerStep] = GemmStep) -> list[Step]:
+    """The steps of a layer whose result is a tensor. Those of `kind` do the multiplying."""
+    if not layer.constant:
+        steps, plans = runtime_weights.prepare(layer, context)
+    elif layer.hybrid:
+        steps, plans = hybrid.prepare(layer, post_ops, context)
+    elif layer.input.dtype == np.int16:
+        steps, plans = int16.prepare(layer.stacked(), context)
+    elif split_k.pays(layer):
+        return split_k.lower(layer, post_ops, plain_plan, context)
+    else:
+        plan = plain_plan(layer.stacked(), post_ops, context)
+        steps, plans = [], [plan._replace(dot=halved(plan.dot, layer, context.isa.lanes))]
+    return [*steps, *(step for plan in plans for step in kind.lower(plan, context))]

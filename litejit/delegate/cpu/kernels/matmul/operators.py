@@ -1,0 +1,96 @@
+"""FULLY_CONNECTED and BATCH_MATMUL as layers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from litejit import ops
+from litejit.delegate.cpu.context import Context
+from litejit.delegate.cpu.kernels.matmul import methods
+from litejit.delegate.cpu.kernels.matmul.layer import Layer, operands
+from litejit.delegate.cpu.kernels.matmul.weights import Weights
+from litejit.delegate.cpu.kernels.movement.step import MoveStep
+from litejit.delegate.cpu.kernels.movement.views import Move, View
+from litejit.delegate.cpu.kernels.rules import lowers
+from litejit.delegate.cpu.steps import Step
+from litejit.graph import Node, Tensor
+from litejit.graph.limits import MAX_TENSOR_BYTES
+from litejit.ops.fixed_point import Multiplier
+from litejit.ops.fused import stored_bounds
+
+
+def dense_layer(node: Node[ops.FullyConnected]) -> Layer:
+    channels, depth = node.input(1).shape
+    weights = Weights.of(node.input(1), channels, depth)
+    return Layer(**operands(node, weights), height=node.input().size // depth, depth=depth, channels=channels)
+
+
+@lowers(
+    ops.FullyConnected,
+    refusal=lambda node: methods.refusal(dense_layer(node)),
+    absorbs=lambda group, node: methods.fuses(dense_layer(group[0]), group[1:], node),
+)
+def _lower_dense(group: Sequence[Node], context: Context) -> list[Step]:
+    return methods.lower(dense_layer(group[0]), group[1:], context)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _BatchLayer(Layer):
+    @property
+    def int64_sums(self) -> bool:
+        return bool(self.output.dtype == np.int16)
+
+    @property
+    def asymmetric(self) -> bool:
+        return self.node.op.asymmetric_quantize_inputs
+
+    def multipliers(self) -> Multiplier:
+        return Multiplier(*map(self.by_row, self.node.op.multiplier(self.node)))
+
+
+def _batch_layer(node: Node[ops.BatchMatmul]) -> Layer:
+    """The second operand is the weights. The first is copied if it is transposed or broadcast."""
+    a, b, y, op = node.input(0), node.input(1), node.output, node.op
+    channels, depth = y.shape[-1], b.shape[-1 if op.adj_y else -2]
+    own = (1,) * (len(y.shape) - len(b.shape)) + b.shape[:-2]
+    # Along the first axes the matrices repeat as a cycle, and along later ones each use has its own copy.
+    lead = next((axis for axis, size in enumerate(own) if size > 1), len(own))
+    weights = Weights.of(b, channels, depth, not op.adj_y).broadcast(own[lead:], y.shape[lead:-2])
+    batch, shape = math.prod(y.shape[:-2]) if lead < len(own) else 1, (*y.shape[:-1], depth)
+    return _BatchLayer(
+        node=node,
+        input=Tensor(a.name, a.dtype, shape, a.quantization) if op.adj_x or a.shape != shape else a,
+        weights=weights.for_input(a),
+        output=y,
+        bounds=stored_bounds((-np.inf, np.inf), y),
+        batch=batch,
+        height=y.size // channels // batch,
+        depth=depth,
+        channels=channels,
+    )
+
+
+def _batch_refusal(node: Node) -> str | None:
+    layer, b = _batch_layer(node), node.input(1)
+    if node.output.dtype == np.int32:
+        return "it gives its sums unscaled"
+    if b.dtype == np.int16 and b.quant.zero_point:
+        return "its int16 operand has a zero point"
+    if 4 * layer.input.size > MAX_TENSOR_BYTES or layer.weights.size > b.size + methods.MOST_SPARE_WEIGHTS:
+        return "its operands are too large once they are broadcast"
+    return methods.refusal(layer)
+
+
+@lowers(ops.BatchMatmul, refusal=_batch_refusal)
+def _lower_batch(group: Sequence[Node], context: Context) -> list[Step]:
+    (node,), layer = group, _batch_layer(group[0])
+    steps: list[Step] = []
+    if layer.input is not node.input():
+        *batch, rows, columns = range(len(node.input().shape))
+        source = View.of(node.input()).transpose((*batch, columns, rows) if node.op.adj_x else (*batch, rows, columns))
+        steps.append(MoveStep(group, [Move(source, View.of(layer.input))], context))
+    return [*steps, *methods.lower(layer, (), context)]

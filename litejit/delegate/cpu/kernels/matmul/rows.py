@@ -1,0 +1,155 @@
+"""The rows of a layer's input and output in memory, steps that make such rows, and the staging of an input."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, f16
+from litejit.codegen.isa import Isa
+from litejit.delegate.cpu.context import Context
+from litejit.delegate.cpu.kernels.loops import vectors
+from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
+from litejit.delegate.cpu.kernels.repeat import by_image
+from litejit.delegate.cpu.steps import Call, Kernel, Locator, Step
+from litejit.delegate.cpu.storage import restore, zero_point
+from litejit.graph import Node, Tensor
+
+
+def padding_value(tensor: Tensor, context: Context) -> int:
+    """What stands for zero among the inputs of a dot instruction."""
+    return 0 if tensor.dtype.kind == "f" else zero_point(tensor, context.isa.byte)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A tensor as images of `height` rows each. An image's own rows start at `top`; those around hold `padding`."""
+
+    tensor: Tensor
+    layout: RowLayout
+    height: int
+    top: int = 0
+    padding: int = 0
+
+    @classmethod
+    def like(cls, x: Tensor, layout: RowLayout, images: int, height: int, context: Context, top: int = 0) -> Rows:
+        """New memory for another form of `x`."""
+        tensor = Tensor(x.name, np.dtype(np.uint8), (images, height, layout.row * layout.type.size))
+        return cls(tensor, layout, height, top, padding_value(x, context))
+
+    @property
+    def row_size(self) -> int:
+        return self.layout.row * self.layout.type.size
+
+    @property
+    def pixel_size(self) -> int:
+        return self.layout.channels * self.layout.type.size
+
+
+@dataclass(frozen=True)
+class FillRows(Kernel):
+    """Whole rows of padding."""
+
+    type: Type
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        target, count, lanes = k.pointer(), k.integer(), isa.vector_size // self.type.size
+        padding = k.integer().to(self.type).splat(lanes)
+        for start, part in vectors(k, count, lanes):
+            (target + start * self.type.size).store(padding, part)
+
+
+@dataclass(frozen=True)
+class ConvertRows(Kernel):
+    """`count` rows, from a tensor's `type` to that of a plain `layout` with no padding at their ends."""
+
+    type: Type
+    layout: RowLayout
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        source, target, count = k.pointer(), k.pointer(), k.integer()
+        self._convert_run(isa, source, target, count * self.layout.row)
+
+    def _convert(self, isa: Isa, values: Vec) -> Vec:
+        if values.type is f16 and self.layout.type is not f16:
+            values = isa.from_half(values)
+        return isa.convert(restore(values, isa.byte) if values.type.size == 1 else values, self.layout.type)
+
+    def _convert_run(self, isa: Isa, source: Ptr, target: Ptr, length: int | Vec) -> None:
+        size = self.layout.type.size
+        lanes = isa.vector_size // size
+        for index, count in vectors(source.k, length, lanes):
+            values = (source + index * self.type.size).load(self.type, lanes, count)
+            (target + index * size).store(self._convert(isa, values), count)
+
+
+class RowStep(Step):
+    """A step that computes `batch` images of `height` rows into `target`, and fills the rows of padding around them.
+
+    `period` is as a `Layer`'s.
+    """
+
+    banded = True
+
+    def __init__(self, target: Rows, batch: int, height: int, period: int) -> None:
+        self.target, self._height, self._period = target, height, period
+        self.outputs, self.rows = (target.tensor,), batch * target.height
+
+    @abstractmethod
+    def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
+        """The calls for some rows of one image, which go `offset` elements into the target."""
+
+    @abstractmethod
+    def reads(self, tensor: Tensor, first: tuple[int, int], last: tuple[int, int]) -> range:
+        """The bytes of an input that are read for all rows from `first` to `last`, each an image and a row."""
+
+    def needs(self, tensor: Tensor, rows: range) -> range:
+        def nearest(row: int) -> tuple[int, int]:
+            image, row = divmod(row, self.target.height)
+            return image, min(max(row - self.target.top, 0), self._height - 1)
+
+        return self.reads(tensor, nearest(rows[0]), nearest(rows[-1]))
+
+    def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
+        height, period = self.target.height, self._period
+
+        def run(number: int, part: range) -> Iterator[Call]:
+            return by_image(part, height, lambda image, own: self._image(number * period + image, own, columns, at))
+
+        return by_image(rows, period * height, run)
+
+    def _image(self, image: int, rows: range, columns: range, at: Locator) -> Iterator[Call]:
+        target, length = self.target, self.target.layout.row
+        start, stop = (min(max(row, rows.start), rows.stop) for row in (target.top, target.top + self._height))
+        if start < stop:
+            offset = (image * target.height + start) * length
+            yield from self.compute(image, range(start - target.top, stop - target.top), offset, columns, at)
+        for empty in range(rows.start, start), range(stop, rows.stop):
+            if empty and not columns.start:
+                address = at(target.tensor) + (image * target.height + empty.start) * target.row_size
+                yield Call(FillRows(target.layout.type), (address, len(empty) * length, target.padding))
+
+
+class StagingStep(RowStep):
+    """Copies `x`, whose images have `height` rows, into the type and the layout that a layer's kernel reads."""
+
+    label = "stage the input"
+
+    def __init__(self, node: Node, x: Tensor, height: int, kernel: ConvertRows, target: Rows) -> None:
+        images = target.tensor.nbytes // (target.height * target.row_size)
+        super().__init__(target, images, height, images)
+        self.nodes, self.inputs = (node,), (x,)
+        self.cycles = target.tensor.nbytes * (1 + target.layout.group) / 64
+        self._kernel, self._row_size = kernel, x.nbytes // (images * height)
+
+    def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
+        source = at(self.inputs[0]) + (image * self._height + rows.start) * self._row_size
+        target = at(self.target.tensor) + offset * self.target.layout.type.size
+        yield Call(self._kernel, (source, target, len(rows), self.target.padding))
+
+    def reads(self, tensor: Tensor, first: tuple[int, int], last: tuple[int, int]) -> range:
+        start, end = (image * self._height + row for image, row in (first, last))
+        return range(start * self._row_size, (end + 1) * self._row_size)

@@ -1,0 +1,158 @@
+"""The step that runs `Gemm`: its tile, its packed weights and its calls."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from litejit.codegen.isa import Dot
+from litejit.delegate.cpu.context import Context
+from litejit.delegate.cpu.driver import Region
+from litejit.delegate.cpu.kernels.matmul import tiling
+from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING
+from litejit.delegate.cpu.kernels.matmul.gemm import Gemm
+from litejit.delegate.cpu.kernels.matmul.layer import Walk
+from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain
+from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights
+from litejit.delegate.cpu.kernels.matmul.packing import Packing
+from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
+from litejit.delegate.cpu.kernels.matmul.rows import Rows, RowStep
+from litejit.delegate.cpu.kernels.repeat import MOST_SEPARATE, for_each
+from litejit.delegate.cpu.steps import Address, Call, Locator, Step
+from litejit.graph import Tensor
+from litejit.graph.sizes import ceil_div, power_below, share
+
+CHUNK_SIZE = 256 * 1024  # bytes of input and output that stay in cache while every block of channels passes over them
+CHUNK_PIXELS = 96  # but enough pixels to pay for reading the weights again
+PREFETCHED = 8 * 1024  # bytes of weights from which a layer prefetches
+STREAMED = 512 * 1024  # and from which they will not have arrived before it starts
+FAR = 2 * 1024 * 1024  # bytes from which a tensor is worth prefetching too
+LEAD = 16 * 1024  # and how far ahead, where it is passed over only once
+
+
+class LayerStep(RowStep):
+    """Computes a layer from the rows `source` into the rows `target`. Its columns are blocks of channels."""
+
+    packed: PackedWeights
+
+    def __init__(self, plan: LayerPlan, source: Rows, target: Rows, context: Context) -> None:
+        layer = plan.layer
+        super().__init__(target, layer.batch, layer.height, layer.period)
+        self.layer, self.source, self.epilogue = layer, source, plan.epilogue(target.layout, context)
+        self.nodes, self.inputs, self.macs = self.epilogue.nodes, (source.tensor, *self.epilogue.tensors), layer.macs
+        reach = sum((count - 1) * stride for count, stride in layer.taps(source))
+        self._span = (reach // source.row_size + 1) * source.row_size  # the bytes that one row of the output reads
+
+    @classmethod
+    def lower(cls, plan: LayerPlan, context: Context) -> list[Step]:
+        """All the steps of a layer that stands alone: packing and staging where they are needed, and its own."""
+        source = plan.layer.source(plan.dot, context)
+        step = cls(plan, source, plan.result(context), context)
+        return [*step.packed.steps, *plan.layer.staging(source, context), step]
+
+    def reads(self, tensor: Tensor, first: tuple[int, int], last: tuple[int, int]) -> range:
+        spans, packed = [], self.packed
+        if tensor is self.source.tensor:
+            spans.append((self.layer.start(self.source, *first), self.layer.start(self.source, *last) + self._span))
+        if tensor in self.epilogue.tensors:
+            start, end = (image * self._height + row for image, row in (first, last))
+            spans.append((start * tensor.nbytes // self.rows, (end + 1) * tensor.nbytes // self.rows))
+        if tensor is packed.place:
+            once = packed.matrices == self.layer.batch
+            spans.append((first[0] * packed.size, (last[0] + 1) * packed.size) if once else (0, tensor.nbytes))
+        return range(min(start for start, _ in spans), max(stop for _, stop in spans))
+
+    def _operands(self, image: int, row: int, columns: range, at: Locator) -> tuple[Address, Address, int]:
+        """The first arguments of a kernel: the inputs, the entry of its first block, and the number of blocks."""
+        x = at(self.source.tensor) + self.layer.start(self.source, image, row)
+        return x, self.packed.entry(image % self.packed.matrices, columns.start, at), len(columns)
+
+
+class GemmStep(LayerStep):
+    def __init__(self, plan: LayerPlan, source: Rows, target: Rows, context: Context) -> None:
+        super().__init__(plan, source, target, context)
+        layer, dot, isa, layout, lanes = self.layer, plan.dot, context.isa, target.layout, context.isa.lanes
+        width, channels = layer.width, layer.group_channels
+        row_stride, pixel_stride = layer.strides(source)
+        if width == 1:
+            pixel_stride = row_stride
+        self._is_run = isinstance(layout, Plain) and row_stride == width * pixel_stride
+        walk = self._walk(dot)
+        steps = math.prod(count for count, _ in walk)
+
+        length = tiling.typical_run(self._height, width) if self._is_run else width
+        tile = tiling.gemm_tile(isa, dot, steps, ceil_div(channels, lanes), length, layout.group, self._is_run)
+        order = layout if isinstance(layout, Interleaved) else Plain(layout.type, layout.channels, 1)
+        packing = Packing(dot, walk, lanes, tile.vectors, order, layer.groups, layer.group_depth * dot.inputs.size)
+        self.packed = packed = plan.pack(self.epilogue, packing)
+        constant_size = 0 if packed.steps else packed.size
+        stored = tile.vectors * lanes if isinstance(layout, Interleaved) else channels
+        self._kernel = Gemm(
+            dot=dot,
+            pixels=tile.pixels,
+            counts=tuple(min(lanes, stored - vector * lanes) for vector in range(tile.vectors)),
+            walk=walk,
+            pixel_stride=pixel_stride,
+            width=None if self._is_run else width,
+            row_stride=0 if self._is_run else row_stride,
+            table=packed.table,
+            prefetches=int(constant_size >= PREFETCHED),
+            epilogue=self.epilogue.describe(packed),
+        )
+        if constant_size >= STREAMED:
+            self._kernel = replace(self._kernel, prefetches=self._kernel.lines_to_keep_up(layer.pixels))
+        if isinstance(packed.place, Tensor):
+            self.inputs += (packed.place,)
+        self.columns, self.weight_size = packed.blocks, packed.size
+        self.least_rows = ceil_div(min(CHUNK_PIXELS, max(2 * tile.pixels, packed.size // 512)), width)
+        self.cycles = layer.pixels * (
+            layer.groups * tile.cycles + layer.channels / lanes * (self.epilogue.cost - REQUANTIZING) / 2
+        )
+        self.label = f"{'x'.join(map(str, layer.window))} gemm, tile {tile.pixels}x{tile.vectors * lanes}"
+        row_size = row_stride + target.row_size
+        self._chunk = max(CHUNK_SIZE // row_size, ceil_div(CHUNK_PIXELS, width)) if self.columns > 1 else self.rows
+
+    def _walk(self, dot: Dot) -> Walk:
+        """The taps, of which those that lie together in memory make one run, and then the dots along a run."""
+        loops, depth = list(self.layer.taps(self.source)), self.layer.group_depth
+        while loops and (loops[-1][0] == 1 or loops[-1][1] == depth * dot.inputs.size):
+            depth *= loops.pop()[0]
+        return (*loops, (ceil_div(depth, dot.depth), dot.group_size))
+
+    def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
+        def calls(chunk: range) -> list[Call]:
+            start = offset + (chunk.start - rows.start) * self.target.layout.row
+            return [self._call(image, chunk, start, columns, at)]
+
+        # Very many chunks are all of one length, so that they can be a loop. The last few share what is left.
+        size = self._chunk
+        looped = len(rows) // size - 1 if len(rows) > (MOST_SEPARATE + 2) * size else 0
+        yield from for_each(range(looped), lambda number: calls(rows[number * size : (number + 1) * size]))
+        rest = rows[looped * size :]
+        for number in range(chunks := ceil_div(len(rest), size)):
+            yield from calls(share(rest, number, chunks))
+
+    def _call(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Call:
+        kernel, pixels = self._kernel, len(rows) * self.layer.width
+        if self._is_run and pixels < kernel.pixels:
+            kernel = replace(kernel, pixels=power_below(pixels))
+        output = self.epilogue.arguments(at(self.target.tensor), offset, at)
+        operands = self._operands(image, rows.start, columns, at)
+        slots = len(columns) * ceil_div(pixels, kernel.pixels) * kernel.slots
+        if stream := self.packed.stream(image % self.packed.matrices, columns, slots):
+            stream = stream._replace(lines=kernel.prefetches, spare=self._coming(operands[0], output[0], len(rows)))
+        return Call(kernel, (*operands, pixels if self._is_run else len(rows), *output), stream)
+
+    def _coming(self, x: Address, y: Address, rows: int) -> tuple[Address, int] | None:
+        """The next rows of the input or of the output, whichever has more bytes to come from beyond the caches."""
+        sides = (self.source, x, self.layer.strides(self.source)[0]), (self.target, y, self.target.row_size)
+        far = [
+            (address, rows * stride)
+            for side, address, stride in sides
+            if side.tensor.nbytes > FAR and address.buffer.region != Region.SCRATCH
+        ]
+        if not far:
+            return None
+        address, size = max(far, key=lambda part: part[1])
+        return address + (size if self.columns > 1 else LEAD), size
