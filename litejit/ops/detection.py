@@ -51,14 +51,14 @@ class DetectionPostProcess(Operator):
         for tensor in node.outputs:
             checks.check_type(tensor, [FLOAT32])
         checks.check_quantized(*tensors)
-        checks.check_filled(*tensors)
         batch, count, _ = encodings.shape
         checks.check_shape(anchors, (count, 4))
         require(encodings.shape[2] >= 4, f"box encodings {encodings!r} must have four values each")
         fits = scores.shape[:2] == (batch, count) and scores.shape[2] - self.num_classes in (0, 1)
         require(fits, f"scores {scores!r} do not fit {count} anchors and {self.num_classes} classes")
-        for name in "max_detections", "max_classes_per_detection", "detections_per_class", "num_classes":
+        for name in "max_detections", "max_classes_per_detection", "num_classes":
             require(getattr(self, name) > 0, f"its {name} must be positive")
+        require(self.detections_per_class > 0 or not self.use_regular_nms, "its detections_per_class must be positive")
         require(0 < self.nms_iou_threshold <= 1, "its nms_iou_threshold must be above 0 and at most 1")
         slots = self.max_detections * self.max_classes_per_detection
         return [(batch, slots, 4), (batch, slots), (batch, slots), (batch,)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from litejit.graph import Node, Shape, Tensor
+from litejit.graph import Node, Quantization, Shape, Tensor, scale_of
 from litejit.graph.sizes import with_size
 from litejit.ops.base import (
     MANY,
@@ -18,7 +18,7 @@ from litejit.ops.base import (
 )
 from litejit.ops.checks import check_quantized, check_same_type, check_shape, positive_axis, require
 from litejit.ops.dtypes import BYTES, FLOAT32, INT8, INT16, UINT8, VALUES
-from litejit.ops.fused import Activation
+from litejit.ops.fused import Activation, is_quantized
 from litejit.ops.quantization import store_rounded
 from litejit.ops.reshaping import Movement
 
@@ -52,14 +52,15 @@ class Concatenation(Joining):
 
     def rescales(self, node: Node, part: Tensor) -> bool:
         """Whether an 8-bit input has another quantization than the output. As in TFLite, int16 is always copied."""
-        ours, theirs = node.output.quantization, part.quantization
-        if part.dtype not in BYTES or ours is None or theirs is None:
+        if part.dtype not in BYTES or node.output.quantization is None:
             return False
-        return (ours.scale, ours.zero_point) != (theirs.scale, theirs.zero_point)
+        return scale_of(part) != scale_of(node.output) if part.quantization else part.dtype == UINT8
 
     def requantize(self, node: Node, part: Tensor, x: np.ndarray) -> np.ndarray:
-        ratio = part.quant.scale * (np.float32(1) / node.output.quant.scale)
-        return store_rounded(x.astype(FLOAT32) * ratio + np.float32(-part.quant.zero_point) * ratio, node.output)
+        """An input with no scale counts as zeros: old converters wrote constant zeros with a scale of 0."""
+        quant = part.quantization or Quantization.of(0)
+        ratio = quant.scale * (np.float32(1) / node.output.quant.scale)
+        return store_rounded(x.astype(FLOAT32) * ratio + np.float32(-quant.zero_point) * ratio, node.output)
 
     def output_shape(self, node: Node) -> Shape:
         require(self.fused_activation_function == Activation.NONE, "it cannot have a fused activation")
@@ -72,7 +73,7 @@ class Concatenation(Joining):
             check_shape(part, with_size(first, axis, part.shape[axis]))
             if self.rescales(node, part):
                 require(part.dtype == UINT8, f"input {part!r} must have the scale and zero point of the output")
-                check_quantized(part, node.output)
+                check_quantized(*filter(is_quantized, (part, node.output)))
         return with_size(first, axis, sum(part.shape[axis] for part in parts))
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:

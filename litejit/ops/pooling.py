@@ -45,8 +45,8 @@ class Pool(Fused):
         x = node.input()
         check_rank(x, 4)
         check_like_type(x, node.output)
-        if is_quantized(x, node.output):
-            check_quantized(x, node.output)
+        if is_quantized(node.output):
+            check_quantized(node.output)
         rows, columns = self.windows(node)
         return [(x.shape[0], rows.output, columns.output, x.shape[3])]
 

@@ -47,6 +47,11 @@ def empty(maker, op, dtype, shapes, constants=(), result=None):
     return maker.node(op, inputs, maker.output(result) if result else first)
 
 
+def join_zeros(maker):
+    x = maker.input(SHAPE, "uint8")
+    return maker.node(ops.Concatenation(0), [x, np.zeros(SHAPE, "uint8")], x)
+
+
 def narrow_slopes(maker):
     slopes = maker.constant(maker.values((19,), "int8"), 1 / 100)
     return maker.node(ops.Prelu(), [maker.input((200, 19), "int16"), slopes], maker.output("int16"))
@@ -137,6 +142,7 @@ def recipes():
     yield "not_equal/int16/close values", close_int16, ops.NotEqual()
     yield "greater/int16/close values", close_int16, ops.Greater()
     yield "concatenation/int16/other scales", scaled, ops.Concatenation(0), "int16", [SHAPE] * 2
+    yield "concatenation/uint8/zeros with no scale", join_zeros
     yield "softmax/int8/to int16 of any scale", scaled, ops.Softmax(), "int8", [SHAPE], (), "int16"
     for result in "int8", "uint8":
         yield f"mul/int16/to {result}", narrowing_product, result

@@ -137,9 +137,8 @@ def test_log_softmax_of_a_long_flat_row(maker):
 
 def test_quantized_product_of_no_values(maker):
     x = maker.input((2, 0), "int8")
-    assert (
-        run(maker, maker.node(ops.ReduceProd(), [x, np.int32([1])], maker.output("int8", 0.1, 3))).tolist() == [13] * 2
-    )
+    y = maker.node(ops.ReduceProd(), [x, np.int32([1])], maker.output("int8", 0.1, 3))
+    assert run(maker, y).tolist() == [13, 13]
 
 
 @pytest.mark.parametrize(

@@ -119,11 +119,8 @@ def test_an_int16_chain_is_one_kernel(zero, isa):
     product = builder.apply(ops.Mul(), gate, builder.constant(np.int16(-9000), Quantization.of(3e-5)))
     graph = builder.graph(builder.apply(ops.Prelu(), product, builder.constant(np.int8(77), Quantization.of(0.01, 4))))
     harness.check(graph, isa)
-    assert [name for name in formulas(graph, isa) if name != "Scalar"] == [
-        "FixedPoint",
-        "Int16Table",
-        *["FixedPoint"] * 2,
-    ]
+    names = [name for name in formulas(graph, isa) if name != "Scalar"]
+    assert names == ["FixedPoint", "Int16Table", "FixedPoint", "FixedPoint"]
 
 
 @pytest.mark.parametrize(
