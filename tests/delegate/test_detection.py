@@ -8,6 +8,7 @@ from tests.delegate import harness
 # The inputs' type, the classes, the columns of scores, and options.
 DETECTIONS = {
     "no background": ("int8", 40, 40, {}),
+    "many images": ("uint8", 2, 3, {"batch": 70, "detections_per_class": 0}),
     "more labels than classes": ("uint8", 2, 3, {"max_classes_per_detection": 3}),
     "nothing reaches the threshold": ("int8", 1, 2, {"nms_score_threshold": 99.0}),
     "candidates run out": ("float32", 3, 4, {"max_detections": 500}),
@@ -18,8 +19,9 @@ DETECTIONS = {
 
 @pytest.mark.parametrize(("dtype", "classes", "columns", "options"), DETECTIONS.values(), ids=DETECTIONS)
 def test_detections_equal_the_reference_bit_for_bit(dtype, classes, columns, options, isa):
-    maker = Maker(0)
-    encodings, scores = maker.input((2, 90, 6), dtype), maker.input((2, 90, columns), dtype)
+    maker, options = Maker(0), dict(options)
+    batch = options.pop("batch", 2)
+    encodings, scores = maker.input((batch, 90, 6), dtype), maker.input((batch, 90, columns), dtype)
     if dtype == "float32":
         for array in maker.arrays:
             array.flat[::37], array.flat[5::41] = np.nan, np.inf

@@ -16,6 +16,7 @@ from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels.heap import HIGHEST, LOWEST, Heap
 from litejit.delegate.cpu.kernels.reduction import reducers
+from litejit.delegate.cpu.kernels.repeat import for_each
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.cpu.storage import zero_point
@@ -207,10 +208,13 @@ class DetectStep(NodeStep):
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         *batched, anchors = self._sources
-        for image in rows:
+
+        def of_image(image: int) -> Iterator[Call]:
             encodings, scores, *outputs = self.starts((*batched, *self.outputs), range(image, image + 1), at)
             places = encodings, scores, at(anchors), *outputs, at(self.scratch[0]), self._parameters
             yield Call(self._kernel, (*places, *self._sizes))
+
+        return for_each(rows, of_image)
 
 
 def _refusal(node: Node[ops.DetectionPostProcess]) -> str | None:

@@ -79,10 +79,6 @@ class FmaChain:
     fmas: np.ndarray  # float32 [MOST_FMAS, 2, channels]: slopes and addends, the last FMA first
     count: np.ndarray  # how many FMAs each channel needs, or 0 if none were found; spare ones change nothing
 
-    @property
-    def lines(self) -> np.ndarray:
-        return self.fmas
-
 
 def prove(multiplier: Multiplier, least: np.ndarray, most: np.ndarray, zero: int, low: int, high: int) -> FmaChain:
     """FMAs for clamp(rescale(a) + zero, low, high), where 0 <= low <= high <= 255. The caller clamps.

@@ -83,9 +83,6 @@ class Instruction:
     offset: int  # of its constants
 
 
-Stage = Instruction
-
-
 @dataclass(frozen=True)
 class Expression:
     instructions: tuple[Instruction, ...]
