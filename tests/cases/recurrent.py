@@ -64,18 +64,18 @@ def layer(maker, kind, parts, cells, outputs):
     ]
 
 
-def lstm(maker, op, kind, parts, cell_scale=2**-11):
+def lstm(maker, op, kind, parts, cell_scale=2**-11, cells=CELLS):
     # TFLite's integer peepholes go wrong where a projection changes the width.
-    integer, outputs = kind == "int8", 9 if "projection" in parts and "peepholes" not in parts else CELLS
+    integer, outputs = kind == "int8", 9 if "projection" in parts and "peepholes" not in parts else cells
     x, y = sequence(maker, op, kind), maker.output("int8" if integer else "float32", 1 / 128)
     inputs = [
         x,
-        *layer(maker, kind, parts, CELLS, outputs),
+        *layer(maker, kind, parts, cells, outputs),
         maker.builder.variable((BATCH, outputs), y.dtype, y.quantization),
-        maker.builder.variable((BATCH, CELLS), *(("int16", Quantization.of(cell_scale)) if integer else ())),
+        maker.builder.variable((BATCH, cells), *(("int16", Quantization.of(cell_scale)) if integer else ())),
         *each_gate(
             parts,
-            lambda: weights(maker, kind, CELLS, wide=True) if integer else bias(maker, kind, CELLS),
+            lambda: weights(maker, kind, cells, wide=True) if integer else bias(maker, kind, cells),
             "norm" in parts,
         ),
     ]
@@ -159,6 +159,9 @@ def recipes():
         for name, (options, parts) in LSTMS.items():
             yield f"lstm/{kind}/{name}", lstm, one_way(**options), kind, parts
         yield f"lstm_step/{kind}/projection", lstm, ops.Lstm(cell_clip=0.6), kind, ("projection",)
+        yield f"lstm_step/{kind}/normalized, ending inside a vector", lstm, ops.Lstm(), kind, ("norm",), 2**-11, 21
+        yield f"svdf/{kind}/long memory", svdf, ops.Svdf(rank=2), kind, True, 37
+        yield f"svdf/{kind}/no memory", svdf, ops.Svdf(), kind, True, 1
         yield f"svdf/{kind}/rank 1", svdf, ops.Svdf(), kind
         yield f"svdf/{kind}/rank 3, no bias", svdf, ops.Svdf(rank=3), kind, False, 5
     yield "lstm/hybrid/asymmetric", lstm, one_way(**asymmetric), "hybrid", ()
@@ -193,4 +196,4 @@ def recipes():
 
 
 def not_compiled():
-    yield from ("lstm/*norm*", "lstm/*/everything", "*/8x8_8*", "basic_lstm/*", "rnn/*/SIGN_BIT", "svdf/*")
+    yield from ("*/8x8_8*", "basic_lstm/*", "rnn/*/SIGN_BIT")

@@ -18,6 +18,8 @@ from litejit.ops.fused import RANGES, Activation
 from litejit.ops.hybrid import quantize_rows
 from litejit.ops.recurrent.parts import CELL, FORGET, INPUT, OUTPUT, Parts, check_parts
 
+NORM_EPSILON = 1e-8  # what a layer normalization adds to the variance
+
 # From arrays in which each sequence is one step and each state is [batch, width], to the next states.
 Step = Callable[[Parts], Sequence[np.ndarray]]
 
@@ -164,7 +166,7 @@ class Recurrent(Stateful):
             if of.peephole:
                 total += self.dot(cell, of.peephole, values.peephole)
             if of.norm:
-                deviation = np.sqrt(total.var(1, keepdims=True) + np.float32(1e-8))
+                deviation = np.sqrt(total.var(1, keepdims=True) + np.float32(NORM_EPSILON))
                 total = (total - total.mean(1, keepdims=True)) / deviation * values.norm + values.bias
             return self.activate(total) if index == CELL else Logistic().real(total)
 

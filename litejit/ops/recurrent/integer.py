@@ -37,6 +37,7 @@ class GateMultipliers(NamedTuple):
     recurrent: Multiplier
     peephole: Multiplier | None
     norm: Multiplier | None
+    least_variance: int  # what the layer normalization takes for a variance under 1
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,8 @@ class IntegerCell:
         if multipliers.peephole:
             total = saturate(total + rescale(cell * gate.peephole, *multipliers.peephole), 16)
         if multipliers.norm:
-            least_variance = max(1, int(np.float32(10000) * self.tensors.gates[index].norm.quant.scale))
-            gained = rounding_divide(_normalize(total, least_variance) * gate.norm + gate.bias, 1024)
-            total = saturate(rescale(gained, multipliers.norm.mantissa, multipliers.norm.exponent + 12), 16)
+            gained = rounding_divide(_normalize(total, multipliers.least_variance) * gate.norm + gate.bias, 1024)
+            total = saturate(rescale(gained, *multipliers.norm), 16)
         return total
 
     def _project(self, arrays: Parts, hidden: np.ndarray) -> np.ndarray:
@@ -158,8 +158,14 @@ def _multipliers(parts: Parts, gate: Gate, intermediate: Tensor, cell_exponent: 
         split(gate.weights.quant.scale * parts.x.quant.scale / step),
         split(gate.recurrent.quant.scale * parts.output_state.quant.scale / step),
         gate.peephole and split(np.float32(2.0**cell_exponent) * gate.peephole.quant.scale / step),
-        gate.norm and split(gate.norm.quant.scale),
+        gate.norm and _gain(gate.norm.quant.scale),
+        max(1, int(np.float32(10000) * gate.norm.quant.scale)) if gate.norm else 1,
     )
+
+
+def _gain(scale: np.float32) -> Multiplier:
+    mantissa, exponent = split(scale)
+    return Multiplier(mantissa, exponent + 15 - GATE_INTEGER_BITS)
 
 
 def check_types(node: Node, parts: Parts) -> None:

@@ -16,7 +16,7 @@ from litejit.ops.dtypes import FLOAT32, INT64
 from litejit.ops.fixed_point import rescale, round_away, rounding_shift, saturate, split
 from litejit.ops.lookup import c_function
 from litejit.ops.quantization import centre
-from litejit.ops.recurrent.base import clip
+from litejit.ops.recurrent.base import NORM_EPSILON, clip
 from litejit.ops.recurrent.integer import check_types, dot, next_cell, stored_limit
 from litejit.ops.recurrent.parts import CELL, FORGET, OUTPUT, Gate, Parts
 
@@ -77,6 +77,6 @@ def _normalize(x: np.ndarray, gate: Gate, scale: np.float32) -> np.ndarray:
     """The layer normalization, whose float32 sums run from left to right."""
     mean, square = (np.cumsum(terms, 1)[:, -1:] / np.float32(x.shape[1]) for terms in (x, x * x))
     variance = square - mean * mean
-    normal = (x - mean) * (1 / np.sqrt(np.where(variance == 0, np.float32(1e-8), variance)))
+    normal = (x - mean) * (1 / np.sqrt(np.where(variance == 0, np.float32(NORM_EPSILON), variance)))
     real = normal * gate.norm * scale + gate.bias.astype(FLOAT32) * (scale * np.float32(2**-10))
     return round_away(saturate(np.nan_to_num(real * np.float32(2**-GATE_EXPONENT)), 16)).astype(INT64)

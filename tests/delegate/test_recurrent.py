@@ -20,13 +20,15 @@ WITHOUT_ORACLE = {
     "hybrid, time major": (bidirectional_rnn, ops.BidirectionalSequenceRnn(time_major=True), "hybrid", "backward"),
     "coarse cell": (lstm, ops.UnidirectionalSequenceLstm(), "int8", (), 2**-7),
 }
-CASES = select("lstm/float32/projection", "lstm/int8/projection", "lstm/int8/time major")
+CASES = select(
+    "lstm/float32/projection", "lstm/int8/projection", "lstm/int8/time major", "svdf/*/rank 3*", "svdf/int8/long*"
+)
 CASES |= {name: Case(name, *recipe) for name, recipe in WITHOUT_ORACLE.items()}
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_state_carries_over_to_the_next_call(case, isa):
     reference, state = Reference(case.module), {}
-    for seed in range(3):
+    for seed in range(5):
         inputs = harness.random_inputs(case.module, seed)
         assert_matches(harness.run(case.module, isa, inputs, threads=2, state=state), reference(*inputs))

@@ -10,9 +10,9 @@ from litejit import ops
 from litejit.codegen.dsl import type_of
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.kernels.hybrid import DEEPEST
-from litejit.delegate.cpu.kernels.lstm.cells import FloatLstm, HybridLstm, IntegerLstm
-from litejit.delegate.cpu.kernels.lstm.sequence import Form, Lstm, by_block
+from litejit.delegate.cpu.kernels.recurrent.cells import FloatLstm, HybridLstm, IntegerLstm
+from litejit.delegate.cpu.kernels.recurrent.products import by_block, matrix, refusal
+from litejit.delegate.cpu.kernels.recurrent.sequence import Form, Lstm
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Locator, NodeStep, Step, constant
 from litejit.delegate.cpu.storage import shift
@@ -43,7 +43,7 @@ class _Direction:
         identities = (t if t is None or t.constant else t.quantization for t in tensors if t is not owner)
         arrays = remember(owner, (isa, node.op, index, *identities), lambda: _constants(node, parts, kernel, isa))
         self.constants = [constant(array) for array in arrays]
-        self.weight_size = sum(array.nbytes for array in arrays[3:])
+        self.weight_size = sum(array.nbytes for array in arrays[4:])
 
 
 class LstmStep(NodeStep):
@@ -88,6 +88,7 @@ def _kernel(op: ops.Recurrent, parts: Parts, output: Tensor, context: Context) -
         gates,
         tuple(index for index in gates if parts.gates[index].peephole),
         diagonal=len(parts.gates[CELL].recurrent.shape) == 1,
+        normalized=parts.gates[CELL].norm is not None,
         projected=parts.projection is not None,
     )
     sources, target = tuple(map(context.stored, parts.sequences)), context.stored(output)
@@ -100,7 +101,7 @@ def _kernel(op: ops.Recurrent, parts: Parts, output: Tensor, context: Context) -
 
 
 def _constants(node: LstmNode, parts: Parts, kernel: Lstm, isa: Isa) -> list[np.ndarray]:
-    """The parameters, the peepholes, the diagonals, and the packed matrices of each of the kernel's products."""
+    """The parameters, the peepholes, the gains, the diagonals, and the packed matrices of each product."""
     form, products, gates, absent = kernel.form, kernel.products(isa), parts.used_gates, np.zeros(1)
     if isinstance(kernel, IntegerLstm):
         cell = IntegerCell.of(node, parts, node.op.cell_clip, node.op.proj_clip)
@@ -113,23 +114,17 @@ def _constants(node: LstmNode, parts: Parts, kernel: Lstm, isa: Isa) -> list[np.
         rows = [real_weights(tensor, tensor.value).astype(products[0].result.dtype) for tensor in filter(None, tensors)]
         return by_block(rows, isa.lanes) if rows else absent
 
-    operands = [[(gate.weights, gate.bias) for gate in gates]]
+    operands = [[(gate.weights, None if form.normalized else gate.bias) for gate in gates]]
     operands += [[(gate.auxiliary, None) for gate in gates]] * (parts.auxiliary is not None)
     operands += [[(gate.recurrent, None) for gate in gates]] * (not form.diagonal)
     operands += [[(parts.projection, parts.projection_bias)] * form.projected]
     packed = [
-        product.pack(*zip(*(_matrix(*pair, zero) for pair in pairs), strict=True)) if pairs else absent
+        product.pack(*zip(*(matrix(*pair, zero) for pair in pairs), strict=True)) if pairs else absent
         for product, pairs, zero in zip(products, operands, zeros, strict=True)
     ]
     diagonals = vectors(gate.recurrent for gate in gates if form.diagonal)
-    return [parameters, vectors(gate.peephole for gate in gates), diagonals, *packed]
-
-
-def _matrix(weights: Tensor, bias: Tensor | None, zero: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """The weights, a bias that also takes the inputs' stored zero off, and the weights' scale."""
-    matrix, scale = (weights.value.view(INT8), float(weights.quant.scale)) if is_8_bit(weights) else (weights.value, 1)
-    given = np.zeros(len(matrix), np.int32) if bias is None else bias.value
-    return matrix, given - zero * matrix.sum(1, np.int64) if zero else given, scale
+    norms = vectors(tensor for gate in gates if form.normalized for tensor in (gate.norm, gate.bias))
+    return [parameters, vectors(gate.peephole for gate in gates), norms, diagonals, *packed]
 
 
 def _refusal(node: LstmNode) -> str | None:
@@ -143,17 +138,9 @@ def _refusal(node: LstmNode) -> str | None:
 
 
 def _direction_refusal(parts: Parts) -> str | None:
-    if not all(tensor.constant for tensor in parts.constants):
-        return "its weights are known only at run time"
-    if parts.gates[CELL].norm:
-        return "layer normalization has no kernel"
     if len({gate.recurrent.shape for gate in parts.used_gates}) > 1:
         return "only some of its recurrent weights are diagonal"
-    matrices = [tensor for tensor in parts.constants if len(tensor.shape) == 2]
-    if len(set(map(is_8_bit, matrices))) > 1:
-        return "only some of its weights are quantized"
-    deep = is_8_bit(matrices[0]) and max(matrix.shape[1] for matrix in matrices) > DEEPEST
-    return "its sums could pass 32 bits" if deep else None
+    return refusal(parts.constants, [tensor for tensor in parts.constants if len(tensor.shape) == 2])
 
 
 @lowers(*OPERATORS, refusal=_refusal)
