@@ -1,29 +1,16 @@
-"""A whole module on the NumPy references, with nothing compiled."""
+"""A whole module on the NumPy references, just as the file has it."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-
-import numpy as np
-
-from litejit.graph import Graph, Module, Shape
-from litejit.ops.execution import State, run_graph
-from litejit.passes.specialize import specialize
+from litejit.runtime.engine import open_engine
+from litejit.runtime.file import open_file
+from litejit.runtime.instance import Instance
+from litejit.runtime.options import Options
 
 
 class Reference:
-    """Runs the graphs of a module, and keeps its variables from call to call."""
+    """Runs the main graph of a module, and keeps its variables from call to call. Every error is a ValueError."""
 
-    def __init__(self, module: Module) -> None:
-        self._module = module
-        self._graphs: dict[tuple[int, tuple[Shape, ...]], Graph] = {}
-        self._state: State = {}
+    def __init__(self, module):
+        self._instance = Instance(open_engine(open_file(module), Options(reference=True)))
 
-    def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
-        return self.call(0, arrays)
-
-    def call(self, graph_index: int, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        key = graph_index, tuple(x.shape for x in arrays)
-        if key not in self._graphs:
-            self._graphs[key] = specialize(self._module, *key)
-        return run_graph(self._graphs[key], arrays, self._state, self)
+    def __call__(self, *arrays):
+        return self._instance.call(0, arrays)

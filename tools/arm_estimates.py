@@ -16,7 +16,7 @@ import click
 from harness import arguments, report
 
 from litejit.codegen import isa
-from litejit.delegate.cpu import compiler
+from litejit.delegate.cpu import compiler, lowering
 from litejit.format import read
 from litejit.graph import Graph
 from litejit.passes.specialize import specialize
@@ -48,7 +48,7 @@ class Loop(NamedTuple):
 def inner_loops(graph: Graph, target: isa.Isa) -> dict[str, list[Loop]]:
     """The loop with the most multiplies in each layer's main kernel."""
     loops = defaultdict(list)
-    for part in (part for part in compiler.split(graph) if isinstance(part, Graph)):
+    for part in (part for part in compiler.split(graph) if not lowering.refusal(part.nodes[0])):
         steps, schedule = compiler.plan(part, target, 1, "float32")
         kernels = list(schedule.kernels)
         for step in steps:

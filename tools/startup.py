@@ -7,7 +7,6 @@ import click
 from harness import arguments, layers, measure, process, report
 
 import litejit
-from litejit.runtime.plan import Compiled
 
 
 def starts(content: bytes, threads: int, runs: int) -> None:
@@ -24,8 +23,8 @@ def starts(content: bytes, threads: int, runs: int) -> None:
 
 def arena(content: bytes, threads: int) -> None:
     model = litejit.load(content, threads=threads)
-    plan, _ = model.engine.plan(0, [tensor.shape for tensor in model.inputs])
-    size = sum(stage.program.arena_size for stage in plan.stages if isinstance(stage, Compiled))
+    plan, _ = model.plan_for([tensor.shape for tensor in model.inputs])
+    size = sum(part.executable.arena_size for part in plan.partitions)
     print(f"\nActivation arena: {report.megabytes(size)}")
 
 

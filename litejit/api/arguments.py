@@ -8,27 +8,61 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from litejit.graph import Graph, Module, Signature, Tensor
+from litejit.graph import STRING, Graph, Module, Shape, Signature, Tensor
 
 Value = TypeVar("Value")
 
 
 def as_input(value: ArrayLike, tensor: Tensor) -> np.ndarray:
     """`value` in the input's type. Python's own numbers and other floats are converted; pixels are never guessed at."""
-    array, wanted = np.asarray(value), tensor.dtype
+    array, wanted = as_array(value, tensor), tensor.dtype
     if array.ndim != len(tensor.shape):
         hint = "; add the batch dimension with x[None]" if array.ndim + 1 == len(tensor.shape) else ""
         raise ValueError(f"input {tensor!r} was given an array of shape {list(array.shape)}{hint}")
-    if array.dtype == wanted:
-        return array
+    if array.dtype == wanted or (wanted == STRING and array.dtype.kind in "SU"):
+        return _checked(array, tensor)
     plain_integers = array.dtype == np.dtype(int)
     if wanted.kind in "fc" and (plain_integers or array.dtype.kind in ("f", wanted.kind)):
         return array.astype(wanted)
     if wanted.kind in "iu" and (plain_integers or np.can_cast(array.dtype, wanted, "equiv")):
         if not np.array_equal(converted := array.astype(wanted), array):
             raise ValueError(f"input {tensor!r} was given values from {array.min()} to {array.max()}")
-        return converted
+        return _checked(converted, tensor)
     raise ValueError(f"input {tensor!r} was given {array.dtype}{quantizing_hint(tensor)}")
+
+
+def for_tensor(array: np.ndarray, tensor: Tensor, shape: Shape) -> np.ndarray:
+    """As TFLite's `set_tensor` takes it: of just the tensor's type and present shape, but for text as bytes."""
+    if array.dtype == tensor.dtype or (tensor.dtype == STRING and array.dtype.kind in "SU"):
+        array = _checked(array, tensor)
+    if array.dtype != tensor.dtype or array.shape != shape:
+        hint = quantizing_hint(tensor) if array.dtype != tensor.dtype else "; for another shape, resize the input first"
+        raise ValueError(
+            f"tensor {tensor.index} ({tensor.name!r}) is {tensor.dtype}{list(shape)}, "
+            f"but was given {array.dtype}{list(array.shape)}{hint}"
+        )
+    return array
+
+
+def needs_check(tensor: Tensor) -> bool:
+    """Whether an array of the tensor's type can hold values that the tensor cannot."""
+    return tensor.dtype == STRING or bool(tensor.bits)
+
+
+def _checked(array: np.ndarray, tensor: Tensor) -> np.ndarray:
+    if tensor.bits and not np.array_equal(array, np.clip(array, *tensor.limits)):
+        raise ValueError(f"input {tensor!r} was given values from {array.min()} to {array.max()}")
+    if tensor.dtype != STRING:
+        return array
+    items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
+    if wrong := [item for item in items if not isinstance(item, bytes)]:
+        raise ValueError(f"a string tensor takes bytes or str, not {type(wrong[0]).__name__}")
+    return np.array(items, STRING).reshape(array.shape)
+
+
+def as_array(value: ArrayLike, tensor: Tensor) -> np.ndarray:
+    """NumPy's own string type would drop the zero bytes at the end of a list's items."""
+    return np.asarray(value, STRING if tensor.dtype == STRING and not isinstance(value, np.ndarray) else None)
 
 
 def quantizing_hint(tensor: Tensor) -> str:

@@ -34,19 +34,23 @@ def tensor_details(subgraph: Subgraph, tensor: Tensor) -> Details:
 
 def operators(subgraph: Subgraph) -> list[tuple[str, Sequence[Tensor | None], Sequence[Tensor]]]:
     """The name, inputs and outputs of the file's operators and then, once allocated, of each compiled partition."""
-    stages = subgraph.workspace.plan.compiled if subgraph.workspace else ()
+    partitions = subgraph.workspace.plan.partitions if subgraph.workspace else ()
     return [
         *((node.op.name, node.inputs, node.outputs) for node in subgraph.graph.nodes),
-        *(("DELEGATE", stage.inputs, stage.outputs) for stage in stages),
+        *(("DELEGATE", part.inputs, part.outputs) for part in partitions if part.compiled),
     ]
+
+
+def indices(tensors: Sequence[Tensor | None]) -> np.ndarray:
+    return np.array([-1 if tensor is None else tensor.index for tensor in tensors], np.int32)
 
 
 def operator_details(index: int, name: str, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> Details:
     return {
         "index": index,
         "op_name": name,
-        "inputs": np.array([-1 if tensor is None else tensor.index for tensor in inputs], np.int32),
-        "outputs": np.array([tensor.index for tensor in outputs], np.int32),
+        "inputs": indices(inputs),
+        "outputs": indices(outputs),
         "operand_types": [scalar_type(tensor) for tensor in inputs if tensor is not None],
         "result_types": [scalar_type(tensor) for tensor in outputs],
     }

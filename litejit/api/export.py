@@ -10,10 +10,10 @@ from typing import NamedTuple
 from litejit.api.arguments import find_signature
 from litejit.delegate.export import choose_target, export_graph, identifier
 from litejit.format.files import write_atomically
-from litejit.runtime.engine import Engine
+from litejit.runtime.engine import Engine, open_engine
+from litejit.runtime.file import ModelLike, open_file
 from litejit.runtime.options import Options
-from litejit.runtime.plan import Request
-from litejit.runtime.source import ModelLike, open_source
+from litejit.runtime.route import Route
 
 
 class Exported(NamedTuple):
@@ -58,26 +58,25 @@ def export(
     stem = stem.with_suffix("") if stem.suffix in (".o", ".h") else stem
     name = identifier(stem.name) if name is None else name
 
-    engine = Engine(open_source(model), options)
-    index = 0 if signature is None else find_signature(engine.source.module, signature).graph
-    request, rows = _request(engine, index, shapes)
-    result = export_graph(engine.specialize(request), name, chosen, threads, precision, rows)
+    engine = open_engine(open_file(model), options)
+    route = _route(engine, 0 if signature is None else find_signature(engine.outline, signature).graph, shapes)
+    result = export_graph(engine.graph(route.request), name, chosen, threads, precision, route.rows)
     paths = Path(f"{stem}.o"), Path(f"{stem}.h")
     for path, content in zip(paths, (result.code, result.header.encode()), strict=True):
         write_atomically(path, content)
     return Exported(*paths, name, chosen.triple, chosen.isa.name, result.arena_size, result.threads)
 
 
-def _request(engine: Engine, graph: int, shapes: Sequence[Sequence[int]] | None) -> tuple[Request, int]:
-    if shapes is None:
-        return Request(graph), 1
-    if len(shapes) != (count := len(engine.declared(graph).inputs)):
-        raise ValueError(f"the model has {count} inputs, but {len(shapes)} shapes were given")
-    if any(size < 1 for shape in shapes for size in shape):
+def _route(engine: Engine, graph: int, shapes: Sequence[Sequence[int]] | None) -> Route:
+    inputs = engine.outline.graphs[graph].inputs
+    if shapes is not None and len(shapes) != len(inputs):
+        raise ValueError(f"the model has {len(inputs)} inputs, but {len(shapes)} shapes were given")
+    if shapes is not None and any(size < 1 for shape in shapes for size in shape):
         raise ValueError(f"every size must be positive, but the shapes are {[list(shape) for shape in shapes]}")
-    request, rows = engine.request(graph, tuple(tuple(map(int, shape)) for shape in shapes), None)
-    if rows > 1 and engine.stateful(graph):
+    given = [x.shape for x in inputs] if shapes is None else [tuple(map(int, shape)) for shape in shapes]
+    route = engine.route(graph, given, keep_rows=True)
+    if route.rows > 1 and engine.plan(route.request).stateful:
         raise ValueError(
-            f"the model has state for one row, not {rows}; export it for one, with a state for each stream"
+            f"the model has state for one row, not {route.rows}; export it for one, with a state for each stream"
         )
-    return request, rows
+    return route

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import enum
-import operator
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from numbers import Integral
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,13 +14,10 @@ from numpy.typing import ArrayLike
 from litejit.api import details
 from litejit.api.arguments import find_signature, in_order
 from litejit.api.details import Details
-from litejit.api.subgraph import Subgraph
-from litejit.api.wrapper import Wrapper
-from litejit.runtime.engine import Engine
-from litejit.runtime.locks import Locked
+from litejit.api.wrapper import Wrapper, thread_count
+from litejit.runtime.engine import open_engine
+from litejit.runtime.file import open_file
 from litejit.runtime.options import Options
-from litejit.runtime.session import Session
-from litejit.runtime.source import open_source
 
 
 class OpResolverType(enum.Enum):
@@ -35,7 +29,7 @@ class OpResolverType(enum.Enum):
     BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
 
 
-class Interpreter(Locked):
+class Interpreter:
     """A drop-in for `tflite_runtime.interpreter.Interpreter`. Calls from several threads take turns.
 
     The keyword-only arguments are those of `litejit.load`. The last five `experimental_` ones tune LiteRT's own
@@ -70,148 +64,99 @@ class Interpreter(Locked):
             raise ValueError("litejit runs on the CPU with its own delegate, and takes no other")
         # By value, so that the enum of an installed TFLite will do as well.
         resolver = OpResolverType(getattr(experimental_op_resolver_type, "value", None))
-        options = Options(_threads(num_threads), precision, isa, resolver is OpResolverType.BUILTIN_REF, strict, cache)
+        options = Options(
+            thread_count(num_threads), precision, isa, resolver is OpResolverType.BUILTIN_REF, strict, cache
+        )
         self.experimental_compress_quantization_zero_points = experimental_compress_quantization_zero_points
-        self._session = Session(Engine(open_source(os.fsdecode(model_path) if model_path else model), options))
-        self._main = Subgraph(self._session, 0, experimental_preserve_all_tensors)
-        self._subgraphs = {0: self._main}
-        self._new_lock()
-        self._views: set[int] = set()
+        engine = open_engine(open_file(os.fsdecode(model_path) if model_path else model, cache), options)
+        # The methods use only the mangled name, so that a subclass is free to use any other.
+        self._interpreter = self.__core = Wrapper(engine, experimental_preserve_all_tensors)
 
     def allocate_tensors(self) -> None:
         """Compile the model for its inputs' present shapes. It costs nothing if they have not changed."""
-        self._ensure_safe()
-        with self._lock:
-            self._main.allocate()
+        self.__core.AllocateTensors()
 
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
         """With `strict`, only the dimensions that are -1 in the input's `shape_signature` may change."""
-        self._ensure_safe()
-        sizes = np.array(tensor_size, np.int64)
-        if sizes.ndim != 1:
-            raise ValueError(f"a shape is a flat list of sizes, not {tensor_size!r}")
-        with self._lock:
-            self._main.resize(input_index, tuple(sizes.tolist()), strict)
+        self.__core.ResizeInputTensor(input_index, tensor_size, strict)
+
+    # A tiny model takes less time than a few Python calls do, so the next three make as few as they can.
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
         """Copy in a value of exactly the tensor's type and shape."""
-        buffer = self._main.small_inputs.get(tensor_index)
-        if (
-            buffer is not None
-            and type(value) is ndarray
-            and value.shape == buffer.shape
-            and value.dtype == buffer.dtype
-        ):
-            buffer[...] = value
-            return
-        with self._lock:
-            self._main.set(tensor_index, value)
+        small = self.__core.main.small_inputs.get(tensor_index)
+        if small is not None and type(value) is ndarray and value.shape == small.shape and value.dtype == small.dtype:
+            small[...] = value
+        else:
+            self.__core.SetTensor(tensor_index, value)
 
     def invoke(self) -> None:
-        if self._views:
-            self._ensure_safe()
-        with self._lock:
-            self._main.invoke()
+        core = self.__core
+        if core.views:
+            core.ensure_safe()
+        with core.lock:
+            core.main.invoke()
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Any:
         """A copy of any tensor's value. For an intermediate, that is the value which the last invoke gave it."""
-        subgraph = self._subgraph(subgraph_index) if subgraph_index else self._main
-        with self._lock:
-            return subgraph.get(tensor_index)
+        core = self.__core
+        with core.lock:
+            return (core.subgraph(subgraph_index) if subgraph_index else core.main).get(tensor_index)
 
     def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
         """A function that gives a view of the tensor. No view may be alive during an invoke, resize or allocation."""
 
         def view() -> np.ndarray:
-            with self._lock:
-                return np.asarray(_Lease(self._main.view(tensor_index), self._views))
+            with self.__core.lock:
+                return np.asarray(_Lease(self.__core.main.view(tensor_index), self.__core.views))
 
         return view
 
     def reset_all_variables(self) -> None:
-        with self._lock:
-            self._session.reset_variable_tensors(0)
+        self.__core.ResetVariableTensors()
 
     def get_input_details(self) -> list[Details]:
-        return [details.tensor_details(self._main, tensor) for tensor in self._main.declared.inputs]
+        return [details.tensor_details(self.__core.main, tensor) for tensor in self.__core.main.declared.inputs]
 
     def get_output_details(self) -> list[Details]:
-        return [details.tensor_details(self._main, tensor) for tensor in self._main.declared.outputs]
+        return [details.tensor_details(self.__core.main, tensor) for tensor in self.__core.main.declared.outputs]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
-        subgraph = self._subgraph(subgraph_index)
+        subgraph = self.__core.subgraph(subgraph_index)
         return [details.tensor_details(subgraph, tensor) for tensor in subgraph.graph.tensors]
 
     def num_subgraphs(self) -> int:
-        return len(self._session.engine.source.module.graphs)
+        return self.__core.NumSubgraphs()
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
-        return {
-            key: {end: list(indices) for end, indices in signature.items()}
-            for key, signature in self._get_full_signature_list().items()
-        }
+        signatures = self.__core.GetSignatureDefs().items()
+        return {key: {end: list(indices) for end, indices in signature.items()} for key, signature in signatures}
 
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
         return SignatureRunner(self, signature_key)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_lock", "_views")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _views=set())
-        self._new_lock()
-
     # TFLite's private methods, which programs call all the same.
 
-    @property
-    def _interpreter(self) -> Wrapper:
-        return Wrapper(self)
-
     def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
-        return {
-            key: {"inputs": dict(sorted(signature.inputs.items())), "outputs": dict(sorted(signature.outputs.items()))}
-            for key, signature in self._session.engine.source.module.signatures.items()
-        }
+        return self.__core.GetSignatureDefs()
 
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> Details:
-        subgraph = self._subgraph(subgraph_index)
-        return details.tensor_details(subgraph, subgraph.tensor(int(tensor_index)))
+        return self.__core.tensor_details(tensor_index, subgraph_index)
 
     def _get_ops_details(self) -> list[Details]:
-        return [details.operator_details(index, *entry) for index, entry in enumerate(details.operators(self._main))]
+        return [details.operator_details(at, *entry) for at, entry in enumerate(details.operators(self.__core.main))]
 
     def _get_op_details(self, op_index: int) -> Details:
-        entries, index = details.operators(self._main), int(op_index)
-        if not 0 <= index < len(entries):
-            raise ValueError(f"there is no node {index}; the indices go from 0 to {len(entries) - 1}")
-        return details.operator_details(index, *entries[index])
+        return self.__core.node_details(op_index)
 
     def _safe_to_run(self) -> bool:
-        return not self._views
+        return not self.__core.views
 
     def _ensure_safe(self) -> None:
-        if self._views:
-            raise RuntimeError(
-                "an array from tensor(), or a slice of one, is still alive; "
-                "keep the function that tensor() gives rather than its result, or use get_tensor()"
-            )
+        self.__core.ensure_safe()
 
     def _native_handle(self) -> NoReturn:
         raise RuntimeError("litejit has no C++ interpreter to hand out; use set_tensor(), invoke() and get_tensor()")
-
-    def _subgraph(self, index: int) -> Subgraph:
-        if index not in self._subgraphs:
-            if not 0 <= operator.index(index) < self.num_subgraphs():
-                raise ValueError(f"there is no subgraph {index}; the model has {self.num_subgraphs()}")
-            self._subgraphs.setdefault(index, Subgraph(self._session, int(index)))
-        return self._subgraphs[index]
-
-    def _set_threads(self, num_threads: int) -> None:
-        with self._lock:
-            engine = self._session.engine
-            self._session.use(Engine(engine.source, replace(engine.options, threads=_threads(num_threads))))
-            for subgraph in self._subgraphs.values():
-                subgraph.rebuild()
 
 
 class InterpreterWithCustomOps(Interpreter):
@@ -229,18 +174,18 @@ class SignatureRunner:
     def __init__(self, interpreter: Interpreter | None = None, signature_key: str | None = None) -> None:
         if interpreter is None:
             raise ValueError("a SignatureRunner needs an interpreter; get one from its get_signature_runner()")
-        signature = find_signature(interpreter._session.engine.source.module, signature_key)
-        self._interpreter = interpreter
-        self._subgraph = interpreter._subgraph(signature.graph)
+        self._core: Wrapper = vars(interpreter)["_Interpreter__core"]
+        signature = find_signature(self._core.instance.engine.outline, signature_key)
+        self._subgraph_index, self._subgraph = signature.graph, self._core.subgraph(signature.graph)
         self._inputs, self._outputs = dict(sorted(signature.inputs.items())), dict(sorted(signature.outputs.items()))
 
     def __call__(self, /, **inputs: ArrayLike) -> dict[str, Any]:
-        arrays = map(np.asarray, in_order(list(self._inputs), (), inputs))
-        given, subgraph = dict(zip(self._inputs.values(), arrays, strict=True)), self._subgraph
-        with self._interpreter._lock:
+        given = dict(zip(self._inputs.values(), in_order(list(self._inputs), (), inputs), strict=True))
+        subgraph = self._subgraph
+        with self._core.lock:
             for index, array in given.items():
-                if array.shape != subgraph.shapes.get(index):
-                    subgraph.resize(index, array.shape)
+                if (shape := array.shape if type(array) is ndarray else np.shape(array)) != subgraph.shapes.get(index):
+                    subgraph.resize(index, shape)
             subgraph.allocate()
             for index, array in given.items():
                 subgraph.set(index, array)
@@ -254,8 +199,7 @@ class SignatureRunner:
         return self._details(self._outputs)
 
     def _details(self, indices: dict[str, int]) -> dict[str, Details]:
-        describe = self._interpreter._get_tensor_details
-        return {name: describe(index, self._subgraph.index) for name, index in indices.items()}
+        return {name: self._core.tensor_details(index, self._subgraph_index) for name, index in indices.items()}
 
 
 class _Lease:
@@ -268,10 +212,3 @@ class _Lease:
 
     def __del__(self) -> None:
         self._leases.discard(id(self))
-
-
-def _threads(num_threads: int | None) -> int:
-    """As TFLite documents it: None and 0 mean one thread, and -1 leaves the choice to us."""
-    if num_threads is not None and not isinstance(num_threads, Integral):
-        raise ValueError(f"num_threads must be an integer, not {num_threads!r}")
-    return int(num_threads or 1)

@@ -9,17 +9,19 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from litejit.api.arguments import as_input, find_signature, find_tensor, in_order
+from litejit.api.arguments import as_input, find_signature, find_tensor, in_order, needs_check
 from litejit.graph import Module, Shape, Tensor
-from litejit.runtime.engine import Engine
+from litejit.runtime.engine import Engine, open_engine
+from litejit.runtime.file import ModelLike, open_file
+from litejit.runtime.instance import Instance, State
 from litejit.runtime.locks import Locked
 from litejit.runtime.options import Options
-from litejit.runtime.session import Session, Variables
-from litejit.runtime.source import ModelLike, open_source
+from litejit.runtime.plan import Plan
+from litejit.runtime.route import Route
 from litejit.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
-    from litejit.runtime.profile import Profile
+    from litejit.api.profile import Profile
 
 
 def load(
@@ -46,38 +48,37 @@ def load(
         strict: refuse a model if any of its nodes would run on the reference.
         cache: whether to use the disk cache.
     """
-    source = open_source(model)
-    graph = 0 if signature is None else find_signature(source.module, signature).graph
+    engine = open_engine(open_file(model, cache), Options(threads, precision, isa, reference, strict, cache))
+    graph = 0 if signature is None else find_signature(engine.outline, signature).graph
     outputs = [outputs] if isinstance(outputs, int | str) else outputs
-    chosen = None if outputs is None else tuple(find_tensor(source.module.graphs[graph], key).index for key in outputs)
-    return Model(Engine(source, Options(threads, precision, isa, reference, strict, cache)), graph, chosen)
+    chosen = None if outputs is None else [find_tensor(engine.file.module.graphs[graph], key) for key in outputs]
+    return Model(engine, graph, None if chosen is None else tuple(tensor.index for tensor in chosen))
 
 
 class Model(Locked):
     """Arrays in, arrays out. Any number of threads may call it at once; a model with state takes them in turn."""
 
     def __init__(
-        self, engine: Engine, graph: int = 0, outputs: tuple[int, ...] | None = None, variables: Variables | None = None
+        self, engine: Engine, graph: int = 0, outputs: tuple[int, ...] | None = None, state: State | None = None
     ) -> None:
-        self.engine = engine
-        self.graph_index, self._chosen = graph, outputs
-        self._stateful = engine.stateful(graph)
-        self._new_lock()
-        self._idle = [self._new_caller(variables)]
-        self.inputs: tuple[Tensor, ...] = engine.declared(graph).inputs
+        self.engine, self.graph_index, self._chosen = engine, graph, outputs
+        self._stateful = engine.stateful
+        self.renew_lock()
+        self._idle = [self._new_caller(state)]
+        declared = engine.outline.graphs[graph]
+        self.inputs: tuple[Tensor, ...] = declared.inputs
         self.outputs: tuple[Tensor, ...] = (
-            engine.declared(graph).outputs
-            if outputs is None
-            else tuple(self.module.graphs[graph].tensors[index] for index in outputs)
+            declared.outputs if outputs is None else tuple(self.module.graphs[graph].tensors[at] for at in outputs)
         )
         # An open length or size is stored as 1, at which the model may not make sense; its first call compiles it.
         if not any(-1 in (tensor.signature or ())[1:] for tensor in self.inputs):
-            self.outputs = self._idle[0].select([tensor.shape for tensor in self.inputs]).plan.outputs
+            plan = self._idle[0].select([tensor.shape for tensor in self.inputs]).plan
+            self.outputs = plan.cut.rest.outputs if plan.cut else plan.outputs
 
     @property
     def module(self) -> Module:
         """The file's graphs, signatures and metadata."""
-        return self.engine.source.module
+        return self.engine.file.module
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -93,7 +94,7 @@ class Model(Locked):
         if named:
             inputs = tuple(in_order(self.input_names, inputs, named))
         if self._stateful:
-            with self._lock:
+            with self.lock:
                 return self._idle[0].call(inputs)
         try:
             caller = self._idle.pop()
@@ -111,18 +112,23 @@ class Model(Locked):
 
     def profile(self, /, *inputs: ArrayLike, runs: int = 20, **named: ArrayLike) -> Profile:
         """The median time of each step over `runs` calls, which leave the model's state as it was."""
-        from litejit.runtime.profile import measure
+        from litejit.api.profile import measure
 
         arrays = _as_inputs(in_order(self.input_names, inputs, named), self.inputs)
-        session = Session(self.engine, self._state())
-        workspace = session.whole(self.graph_index, [array.shape for array in arrays], self._chosen)
+        caller = self._new_caller(self._state())
+        workspace = caller.select([array.shape for array in arrays])
         workspace.fill(arrays)
-        return measure(workspace, self.engine.target, runs)
+        return measure(workspace, self.engine.backend, runs)
+
+    def plan_for(self, shapes: Sequence[Shape]) -> tuple[Plan, Route]:
+        """What a call with inputs of these shapes runs, compiled if it was not yet."""
+        route = self.engine.route(self.graph_index, shapes, self._chosen, keep_rows=True)
+        return self.engine.plan(route.request), route
 
     def reset(self) -> None:
         """Forget the state that earlier calls left, such as an LSTM's."""
         if self._stateful:
-            with self._lock:
+            with self.lock:
                 self._idle = [self._new_caller()]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -131,35 +137,36 @@ class Model(Locked):
     def __repr__(self) -> str:
         return f"<litejit.Model {list(self.inputs)} -> {list(self.outputs)}>"
 
-    def _state(self) -> Variables:
+    def _state(self) -> State:
         if not self._stateful:
             return {}
-        with self._lock:
-            return self._idle[0].session.snapshot()
+        with self.lock:
+            return self._idle[0].instance.snapshot()
 
-    def _new_caller(self, variables: Variables | None = None) -> _Caller:
-        return _Caller(Session(self.engine, variables), self.graph_index, self._chosen)
+    def _new_caller(self, state: State | None = None) -> _Caller:
+        return _Caller(Instance(self.engine, state), self.graph_index, self._chosen)
 
     def _names(self, tensors: Sequence[Tensor], end: str) -> tuple[str, ...]:
-        signatures = [signature for signature in self.module.signatures.values() if signature.graph == self.graph_index]
+        signatures = [entry for entry in self.engine.outline.signatures.values() if entry.graph == self.graph_index]
         names = {index: name for signature in signatures for name, index in getattr(signature, end).items()}
         return tuple(names.get(tensor.index, tensor.name) for tensor in tensors)
 
 
 class _Caller:
-    """A session, and the workspace of its last call, which the next is likely to fit."""
+    """An instance, and the workspace of its last call, which the next is likely to fit."""
 
-    def __init__(self, session: Session, graph: int, outputs: tuple[int, ...] | None) -> None:
-        self.session, self._graph, self._outputs = session, graph, outputs
+    def __init__(self, instance: Instance, graph: int, outputs: tuple[int, ...] | None) -> None:
+        self.instance, self._graph, self._outputs = instance, graph, outputs
         self._workspace: Workspace | None = None
-        self._forms: list[tuple[Shape, np.dtype]] = []
+        self._forms: list[tuple[Shape, np.dtype]] | None = None
         self._single: tuple[np.ndarray, Shape, np.dtype, Callable[[], None], Callable[[], np.ndarray]] | None = None
 
     def select(self, shapes: Sequence[Shape]) -> Workspace:
-        workspace = self.session.workspace(self._graph, shapes, self._outputs)
+        workspace = self.instance.workspace(self._graph, shapes, self._outputs, keep_rows=True)
         inputs, outputs = workspace.inputs, workspace.outputs
-        forms, single = [(x.shape, x.dtype) for x in inputs], None
-        if workspace.copies and len(inputs) == 1 == len(outputs):
+        forms = None if any(map(needs_check, workspace.plan.inputs)) else [(x.shape, x.dtype) for x in inputs]
+        single = None
+        if forms and workspace.small and not workspace.dynamic and len(inputs) == 1 == len(outputs):
             single = inputs[0], *forms[0], workspace.run, outputs[0].copy
         self._workspace, self._forms, self._single = workspace, forms, single
         return workspace
@@ -175,7 +182,7 @@ class _Caller:
                 return result()
         workspace = self._workspace
         if workspace is None or [type(x) is ndarray and (x.shape, x.dtype) for x in inputs] != self._forms:
-            inputs = _as_inputs(inputs, self.session.engine.declared(self._graph).inputs)
+            inputs = _as_inputs(inputs, self.instance.engine.outline.graphs[self._graph].inputs)
             workspace = self.select([array.shape for array in inputs])
         results = workspace.call(inputs)
         return results[0] if len(results) == 1 else tuple(results)

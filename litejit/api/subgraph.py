@@ -9,50 +9,59 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from litejit.api.arguments import find_tensor, quantizing_hint
+from litejit.api.arguments import as_array, find_tensor, for_tensor, needs_check
 from litejit.delegate import aligned
-from litejit.graph import RESOURCE, Graph, Shape, Tensor
+from litejit.graph import RESOURCE, STRING, Graph, Shape, Tensor
 from litejit.graph.limits import check_shape
-from litejit.runtime.session import Session, Variables
-from litejit.runtime.workspace import Workspace, batched
+from litejit.runtime.instance import Instance, State
+from litejit.runtime.workspace import Workspace
 
 # Each intermediate that is asked for costs a new plan. Past this many the caller is walking the graph: keep them all.
 _KEPT_ONE_BY_ONE = 8
 # NumPy copies up to this many elements with the GIL held, so setting such an input needs no lock.
 _SMALL = 500
-# From this many bytes on, pointing the compiled code at an input is quicker than copying it.
+# From this many bytes on, binding a new array is quicker than copying it.
 _LARGE = 1 << 17
 
 
 class Subgraph:
-    """The caller sets inputs in arrays of its own, which `invoke` copies to the workspace.
+    """The workspace keeps the inputs of the last invoke, from which any intermediate can be computed again.
 
-    The workspace thus keeps the inputs of the last invoke, from which any intermediate can be computed again. A large
-    input is handed over instead, and the caller's next write goes to the array that the workspace gave up for it.
+    So the caller writes to other arrays. `invoke` copies the small ones. It binds the large ones, which are replaced
+    at the next write.
     """
 
-    def __init__(self, session: Session, index: int, keep_all: bool = False) -> None:
-        self.session, self.index = session, index
-        self.declared = session.engine.declared(index)
-        self.shapes = {tensor.index: tensor.shape for tensor in self.declared.inputs + self.declared.outputs}
+    def __init__(self, instance: Instance, index: int, keep_all: bool = False) -> None:
+        self.instance, self.index, self._keep_all = instance, index, keep_all
+        self.declared = instance.engine.outline.graphs[index]
+        self.shapes = {tensor.index: tensor.shape for tensor in self.declared.outputs + self.declared.inputs}
         self.workspace: Workspace | None = None
-        self._arrays: dict[int, np.ndarray] = {}  # by tensor index; empty until allocated
         self.small_inputs: dict[int, np.ndarray] = {}
-        self._inner_shapes: dict[int, Shape] | None = None
-        self._staged: dict[int, np.ndarray] = {}
-        self._spares: dict[int, np.ndarray] = {}  # for the inputs that are handed over
+        self._inputs: dict[int, np.ndarray] = {}  # as the caller has set them, by tensor index
+        self._arrays: dict[int, np.ndarray] = {}  # those and the outputs; empty until allocated
+        self._large: dict[int, int] = {}  # the position of each input that is bound
+        self._checked = {tensor.index for tensor in self.declared.inputs if needs_check(tensor)}
         self._kept = self._intermediates() if keep_all else ()
-        self._state_before: Variables | None = None  # None until there has been an invoke
+        self._state_before: State | None = None  # None until there has been an invoke
         self._copies: list[tuple[memoryview, memoryview]] = []
 
     @property
     def graph(self) -> Graph:
-        return self.session.engine.source.module.graphs[self.index]
+        return self.instance.engine.file.module.graphs[self.index]
 
     def tensor(self, index: int) -> Tensor:
         index = operator.index(index)
         ends = (tensor for tensor in self.declared.inputs + self.declared.outputs if tensor.index == index)
         return next(ends, None) or find_tensor(self.graph, index)
+
+    def shape(self, tensor: Tensor) -> Shape:
+        """An input's changes with a resize, and any other with the allocation or the invoke that settles it."""
+        if tensor.index in self._arrays:
+            return self._arrays[tensor.index].shape
+        if self.workspace is None or tensor.index in self.shapes:
+            return self.shapes.get(tensor.index, tensor.shape)
+        shape = self.workspace.plan.shapes.get(tensor.index, self.instance.shapes[self.index].get(tensor.index))
+        return tensor.shape if shape is None else self.workspace.route.whole_shape(tensor.index, shape)
 
     def resize(self, index: int, shape: Shape, strict: bool = False) -> None:
         inputs = {tensor.index: tensor for tensor in self.declared.inputs}
@@ -68,32 +77,35 @@ class Subgraph:
                 f"a strict resize changes only open dimensions: input {tensor.name!r} is {list(signature)}, "
                 f"and cannot become {list(shape)}"
             )
-        self.shapes[index] = shape
+        self.shapes |= {y.index: self.shape(y) for y in self.declared.outputs} | {index: shape}
         self.workspace, self._arrays, self.small_inputs = None, {}, {}
 
     def allocate(self) -> None:
         if self.workspace is not None:
             return
-        workspace = self._workspace(self.session, self._kept)
+        workspace = self._workspace(self.instance, self._kept)
         for tensor, buffer in zip(self.declared.inputs, workspace.inputs, strict=True):
-            if tensor.index not in self._staged or self._staged[tensor.index].shape != buffer.shape:
-                self._staged[tensor.index] = aligned.zeros(buffer.shape, buffer.dtype)
-        self._state_before = self._inner_shapes = None
+            if tensor.index not in self._inputs or self._inputs[tensor.index].shape != buffer.shape:
+                self._inputs[tensor.index] = aligned.zeros(buffer.shape, buffer.dtype)
+        self._state_before = None
         self._adopt(workspace)
-        self.session.reset_variable_tensors(self.index)
+        self.instance.reset_variable_tensors(self.index)
 
     def invoke(self) -> None:
         workspace = self.workspace
         if workspace is None:
             raise RuntimeError("call allocate_tensors() before invoke(), and again after a resize")
-        if self._state_before is None or len(self._state_before) != len(self.session.variables):
-            self._state_before = self.session.snapshot()
+        if self._state_before is None or len(self._state_before) != len(self.instance.state):
+            self._state_before = self.instance.snapshot()
             self._list_copies(workspace)
         for target, source in self._copies:
             target[:] = source
-        if self._spares:
-            self._hand_over(workspace)
+        if self._large and any(workspace.inputs[at] is not self._inputs[x] for x, at in self._large.items()):
+            pairs = zip(self.declared.inputs, workspace.inputs, strict=True)
+            workspace.bind([self._inputs[x.index] if x.index in self._large else bound for x, bound in pairs])
         workspace.run()
+        if workspace.dynamic:
+            self._show(workspace.outputs)
 
     def set(self, index: int, value: ArrayLike) -> None:
         buffer = self._arrays.get(index)
@@ -102,17 +114,17 @@ class Subgraph:
                 raise ValueError(f"tensor {index} ({self.tensor(index).name!r}) is a constant, so it cannot be set")
             buffer = self._array(index)
         array = np.asarray(value)
-        if array.dtype != buffer.dtype or array.shape != buffer.shape:
-            raise self._mismatch(index, array, buffer)
-        self._take_back(index)
-        self._arrays.get(index, buffer)[...] = array
+        if array.dtype != buffer.dtype or array.shape != buffer.shape or index in self._checked:
+            array = for_tensor(as_array(value, self.tensor(index)), self.tensor(index), buffer.shape)
+        if self._is_bound(index):
+            buffer = self._arrays[index] = self._inputs[index] = aligned.empty(buffer.shape, buffer.dtype)
+        buffer[...] = array
 
     def view(self, index: int) -> np.ndarray:
         """A tensor's memory, for the caller to write to."""
-        array = self._array(index)
-        if self._take_back(index):
-            self._arrays[index][...] = array
-        return self._arrays.get(index, array)
+        if self._is_bound(index):
+            self.set(index, self._inputs[index])
+        return self._array(index)
 
     def get(self, index: int) -> Any:
         buffer = self._arrays.get(index)
@@ -120,131 +132,95 @@ class Subgraph:
             buffer = self._array(index)
         return buffer.copy() if buffer.ndim else buffer[()]
 
+    def rebuild(self) -> None:
+        """Move to a new workspace, as after a change of engine, with every value kept."""
+        if self.workspace is not None:
+            self._move(self.workspace.inputs, self._arrays)
+
+    def __getstate__(self) -> tuple[dict[str, Any], list[np.ndarray] | None]:
+        return vars(self) | {"workspace": None, "_copies": []}, self.workspace.inputs if self.workspace else None
+
+    def __setstate__(self, state: tuple[dict[str, Any], list[np.ndarray] | None]) -> None:
+        vars(self).update(state[0])
+        self._inputs = {index: aligned.copy(array) for index, array in self._inputs.items()}
+        if state[1] is not None:
+            self._move(state[1], self._arrays)
+
     def _array(self, index: int) -> np.ndarray:
-        """The memory that holds a tensor's value."""
+        """The memory that holds a tensor's value. An intermediate is an output from now on."""
         if index in self._arrays:
             return self._arrays[index]
         tensor = self.tensor(index)
         if tensor.constant:
             return tensor.value
-        if self.workspace is None:
+        if self.workspace is None and not self._keep_all:
             raise ValueError(f"tensor {index} ({tensor.name!r}) has no memory yet: call allocate_tensors() first")
         if tensor.variable:
-            return self.session.variable(self.index, tensor)
-        every = self._intermediates()
-        if index not in every:
+            return self.instance.variable(self.index, tensor)
+        if self._keep_all:  # nothing has written to it, but TFLite's tools read every tensor
+            return aligned.zeros(tensor.shape, tensor.dtype)
+        if index not in (every := self._intermediates()):
             raise ValueError(f"tensor {index} ({tensor.name!r}) has no value that can be read")
-        self._keep((*self._kept, int(index)) if len(self._kept) < _KEPT_ONE_BY_ONE else every, self.workspace)
-        return self._arrays[index]
-
-    def shape(self, tensor: Tensor) -> Shape:
-        """An input's changes with a resize, and any other with the allocation after it."""
-        if tensor.index in self.shapes:
-            return self.shapes[tensor.index]
-        if self._inner_shapes is None and self.workspace is not None:
-            self._inner_shapes = self._infer_shapes()
-        return (self._inner_shapes or {}).get(tensor.index, tensor.shape)
-
-    def _infer_shapes(self) -> dict[int, Shape]:
-        engine = self.session.engine
-        request, rows = engine.request(self.index, self._input_shapes(), None)
-        graph = engine.specialize(request)
-        return {y.index: batched(y.shape, rows if y in graph.producers else 1) for y in graph.tensors}
-
-    def rebuild(self) -> None:
-        """Move to a new workspace, as after a change of engine, with every value kept."""
-        if self.workspace is not None:
-            self._move(self._workspace(self.session, self._kept), self.workspace.inputs, self._arrays)
-
-    def __getstate__(self) -> tuple[dict[str, Any], list[np.ndarray] | None]:
-        fields: dict[str, Any] = vars(self) | {"workspace": None, "declared": None, "_copies": [], "_spares": {}}
-        return fields, self.workspace.inputs if self.workspace else None
-
-    def __setstate__(self, state: tuple[dict[str, Any], list[np.ndarray] | None]) -> None:
-        fields, last_inputs = state
-        vars(self).update(fields)
-        self.declared = self.session.engine.declared(self.index)
-        self._staged = {index: aligned.copy(array) for index, array in self._staged.items()}
-        if last_inputs is not None:
-            self._move(self._workspace(self.session, self._kept), last_inputs, self._arrays)
-
-    def _keep(self, kept: tuple[int, ...], old: Workspace) -> None:
-        """Make more intermediates outputs, with the values that the last invoke gave them."""
-        new, values = self._workspace(self.session, kept), {}
+        assert self.workspace is not None
+        kept, values = (*self._kept, int(index)) if len(self._kept) < _KEPT_ONE_BY_ONE else every, {}
         if self._state_before is not None:
-            replay = Session(self.session.engine, self._state_before)
-            results = self._workspace(replay, kept).call(old.inputs)
+            replay = Instance(self.instance.engine, self._state_before)
+            results = self._workspace(replay, kept).call(self.workspace.inputs)
             values = dict(zip(self._indices(kept), results, strict=True))
         self._kept = kept
-        self._move(new, old.inputs, values | self._arrays)
+        self._move(self.workspace.inputs, values | self._arrays)
+        return self._arrays[index]
 
-    def _move(self, workspace: Workspace, inputs: Sequence[np.ndarray], values: dict[int, np.ndarray]) -> None:
-        for index, buffer in zip(self._indices(self._kept), workspace.outputs, strict=True):
-            if index in values:
-                buffer[...] = values[index]
-        workspace.fill(inputs)
+    def _move(self, last_inputs: Sequence[np.ndarray], values: dict[int, np.ndarray]) -> None:
+        workspace = self._workspace(self.instance, self._kept)
+        pairs = zip(self._indices(self._kept), workspace.outputs, strict=True)
+        workspace.outputs = [aligned.copy(values.get(index, buffer)) for index, buffer in pairs]
+        workspace.bind(list(map(aligned.copy, last_inputs)), workspace.outputs)
         self._adopt(workspace)
 
     def _adopt(self, workspace: Workspace) -> None:
-        self._arrays = dict(zip(self._indices(self._kept), workspace.outputs, strict=True)) | self._staged
-        self.shapes.update((tensor.index, self._arrays[tensor.index].shape) for tensor in self.declared.outputs)
-        self.small_inputs = {index: array for index, array in self._staged.items() if array.size <= _SMALL}
-        large = [] if workspace.copies else [(at, x) for at, x in self._staged.items() if x.nbytes >= _LARGE]
-        self._spares = {index: aligned.empty(array.shape, array.dtype) for index, array in large}
-        self.workspace = workspace
+        self.workspace, self._large, self.small_inputs = workspace, {}, {}
+        for position, tensor in enumerate(self.declared.inputs):
+            array = self._inputs[tensor.index]
+            if array.nbytes >= _LARGE:
+                self._large[tensor.index] = position
+            elif array.size <= _SMALL and tensor.index not in self._checked:
+                self.small_inputs[tensor.index] = array
+        self._show(workspace.outputs)
         self._list_copies(workspace)
+
+    def _show(self, outputs: Sequence[np.ndarray]) -> None:
+        self._arrays = dict(zip(self._indices(self._kept), outputs, strict=True)) | self._inputs
 
     def _list_copies(self, workspace: Workspace) -> None:
         inputs = zip(self.declared.inputs, workspace.inputs, strict=True)
-        pairs = [(buffer, self._staged[x.index]) for x, buffer in inputs if x.index not in self._spares]
-        pairs += [(before, self.session.variables[key]) for key, before in (self._state_before or {}).items()]
+        pairs = [(buffer, self._inputs[x.index]) for x, buffer in inputs if x.index not in self._large]
+        pairs += [(before, self.instance.state[key]) for key, before in (self._state_before or {}).items()]
         # A memoryview copies a small array in half the time that NumPy takes.
-        self._copies = [(_bytes(target), _bytes(source)) for target, source in pairs]
+        self._copies = [(_memory(target), _memory(source)) for target, source in pairs]
 
-    def _hand_over(self, workspace: Workspace) -> None:
-        arrays = list(workspace.inputs)
-        for position, tensor in enumerate(self.declared.inputs):
-            if tensor.index in self._spares and arrays[position] is not self._staged[tensor.index]:
-                self._spares[tensor.index], arrays[position] = arrays[position], self._staged[tensor.index]
-        if any(map(operator.is_not, arrays, workspace.inputs)):
-            workspace.take_inputs(arrays)
+    def _is_bound(self, index: int) -> bool:
+        held = self.workspace.inputs[self._large[index]] if self.workspace and index in self._large else None
+        return held is not None and held is self._inputs[index]
 
-    def _take_back(self, index: int) -> bool:
-        """If an input has been handed over, give the caller another array for it, with any contents."""
-        held = self.workspace.inputs if self.workspace and index in self._spares else ()
-        if not any(array is self._staged[index] for array in held):
-            return False
-        self._arrays[index] = self._staged[index] = self._spares[index]
-        return True
-
-    def _workspace(self, session: Session, kept: tuple[int, ...]) -> Workspace:
+    def _workspace(self, instance: Instance, kept: tuple[int, ...]) -> Workspace:
+        shapes = [self.shapes[tensor.index] for tensor in self.declared.inputs]
         try:
-            return session.workspace(self.index, self._input_shapes(), self._indices(kept) if kept else None)
+            return instance.workspace(self.index, shapes, self._indices(kept) if kept else None)
         except ValueError as error:
             raise RuntimeError(str(error)) from error
-
-    def _input_shapes(self) -> tuple[Shape, ...]:
-        return tuple(self.shapes[tensor.index] for tensor in self.declared.inputs)
 
     def _indices(self, kept: tuple[int, ...]) -> tuple[int, ...]:
         return (*(tensor.index for tensor in self.declared.outputs), *kept)
 
     def _intermediates(self) -> tuple[int, ...]:
         ends = set(self.graph.outputs)
-        return tuple(tensor.index for tensor in self.graph.producers if tensor.dtype != RESOURCE and tensor not in ends)
-
-    def _mismatch(self, index: int, array: np.ndarray, buffer: np.ndarray) -> ValueError:
-        tensor = self.tensor(index)
-        hint = quantizing_hint(tensor) if array.dtype != buffer.dtype else "; for another shape, resize the input first"
-        return ValueError(
-            f"tensor {index} ({tensor.name!r}) is {buffer.dtype}{list(buffer.shape)}, "
-            f"but was given {array.dtype}{list(array.shape)}{hint}"
-        )
+        return tuple(y.index for y in self.graph.producers if y.dtype != RESOURCE and y not in ends)
 
 
 def _fits(shape: Shape, signature: Shape) -> bool:
     return len(shape) == len(signature) and all(old in (-1, new) for old, new in zip(signature, shape, strict=True))
 
 
-def _bytes(array: np.ndarray) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
+def _memory(array: np.ndarray) -> Any:
+    return array.reshape(-1) if array.dtype == STRING else array.reshape(-1).view(np.uint8).data

@@ -11,12 +11,12 @@ from typing import Any
 import click
 
 from litejit.api.model import load
+from litejit.api.profile import Profile
 from litejit.cli import benchmark_flags, timing, verify
 from litejit.cli.benchmark_flags import switch
 from litejit.cli.common import console, engine_options, model_source, parse_shapes, printable
 from litejit.cli.timing import Schedule, Timing
 from litejit.format.files import CSV, JSON, check_outputs, write_atomically
-from litejit.runtime.profile import Profile
 
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _REFERENCE_RUNS = 3
@@ -109,7 +109,7 @@ def _benchmark(name: str, flags: dict[str, Any]) -> _Result | None:
     inputs = benchmark_flags.make_inputs(reference, *layer_flags)
     if flags["dry_run"]:
         model = load(source, **options)
-        model.engine.plan(model.graph_index, [array.shape for array in inputs])
+        model.plan_for([array.shape for array in inputs])
         click.echo(f"{printable(name)}: compiled, and not run")
         return None
     verdict = verify.check(load(source, **options), inputs) if flags["verify"] else None

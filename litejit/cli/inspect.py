@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import click
 
 from litejit.api.model import Model, load
+from litejit.api.profile import fused, ranges
 from litejit.cli.common import console, engine_options, model_source, parse_shapes, printable, table
 from litejit.cli.inputs import shapes_of
 from litejit.delegate.cpu import compiler
-from litejit.graph import Graph, Shape, Tensor
-from litejit.runtime.plan import Compiled, Plan
-from litejit.runtime.profile import fused, plan_steps, ranges
+from litejit.delegate.cpu.executable import CpuExecutable
+from litejit.graph import Shape, Tensor
+from litejit.runtime.plan import Plan, Request
 
 
 @click.command()
@@ -27,18 +27,19 @@ def command(name: str, shapes: list[Shape], asm: bool, step: int | None, **optio
     """Show MODEL's inputs and outputs, the steps of each compiled partition, and why any node was left out of them."""
     model = load(model_source(name), **options)
     shapes = shapes_of(model, shapes)
-    plan, rows = model.engine.plan(model.graph_index, shapes)
+    plan, route = model.plan_for(shapes)
     if asm or step is not None:
-        _print_assembly(model, plan, shapes, step)
+        _print_assembly(model, plan, route.request, step)
         return
     _print_ends(model, plan)
-    _print_stages(plan)
-    _print_summary(model, plan, rows)
+    _print_steps(plan)
+    _print_summary(model, plan, route.rows)
 
 
 def _print_ends(model: Model, plan: Plan) -> None:
     ends = table("", "index", "name", "type", "shape", "quantization")
-    for end, names, tensors in ("input", model.input_names, plan.inputs), ("output", model.output_names, plan.outputs):
+    outputs = plan.cut.rest.outputs if plan.cut else plan.outputs
+    for end, names, tensors in ("input", model.input_names, plan.inputs), ("output", model.output_names, outputs):
         for name, tensor in zip(names, tensors, strict=True):
             is_open = tensor.signature and -1 in tensor.signature
             shape = f"{list(tensor.shape)}{f' of {list(tensor.signature or ())}' if is_open else ''}"
@@ -57,27 +58,29 @@ def _quantization(tensor: Tensor) -> str:
     )
 
 
-def _print_stages(plan: Plan) -> None:
+def _print_steps(plan: Plan) -> None:
     places, partitions = [], 0
-    for stage in plan.stages:
-        places += [str(partitions)] * len(stage.program.steps) if isinstance(stage, Compiled) else ["-"]
-        partitions += isinstance(stage, Compiled)
+    for part in plan.partitions:
+        places += [str(partitions) if part.compiled else "-"] * len(part.executable.steps)
+        partitions += part.compiled
+    places += ["-"] * len(plan.cut_steps)
     steps = table("step", "partition", "nodes", "operators", "kernel")
-    for number, (place, step) in enumerate(zip(places, plan_steps(plan), strict=True)):
+    for number, (place, step) in enumerate(zip(places, plan.steps, strict=True)):
         steps.add_row(str(number), place, ranges(step.nodes), printable(fused(step.operators)), printable(step.kernel))
     console().print("", steps, "")
 
 
 def _print_summary(model: Model, plan: Plan, rows: int) -> None:
-    programs = [stage.program for stage in plan.compiled]
+    programs = [part.executable.program for part in plan.partitions if isinstance(part.executable, CpuExecutable)]
+    segments = {id(segment): segment.nbytes for program in programs for segment in program.weights.segments}
     counts = Counter(node.op.name for node in model.module.graphs[model.graph_index].nodes)
     facts = {
         "signatures": ", ".join(model.module.signatures) or "none",
         "operators": ", ".join(f"{count} {name}" for name, count in counts.most_common()),
         "partitions": f"{len(programs)}{f', for {programs[0].isa}' if programs else ''}",
-        "on the reference": f"{len(plan.stages) - len(programs)} nodes",
-        "multiply-adds": f"{sum(step.macs for step in plan_steps(plan)):,}",
-        "packed weights": f"{sum(program.weights.nbytes for program in programs):,} bytes",
+        "on the reference": f"{len(plan.uncompiled)} nodes",
+        "multiply-adds": f"{sum(step.macs for step in plan.steps):,}",
+        "packed weights": f"{sum(segments.values()):,} bytes",
         "arena": f"{sum(program.arena_size for program in programs):,} bytes",
     }
     if rows != 1:
@@ -86,11 +89,11 @@ def _print_summary(model: Model, plan: Plan, rows: int) -> None:
         click.echo(f"{name:17}{printable(fact)}")
 
 
-def _print_assembly(model: Model, plan: Plan, shapes: Sequence[Shape], chosen: int | None) -> None:
-    steps = dict(enumerate(plan_steps(plan)))
+def _print_assembly(model: Model, plan: Plan, request: Request, chosen: int | None) -> None:
+    steps = dict(enumerate(plan.steps))
     if chosen is not None and chosen not in steps:
         raise click.BadParameter(f"the steps go from 0 to {len(steps) - 1}", param_hint="--step")
-    code = _assembly(model, shapes)
+    code = _assembly(model, request)
     for number, step in steps.items():
         if chosen in (None, number):
             click.echo(
@@ -100,12 +103,11 @@ def _print_assembly(model: Model, plan: Plan, shapes: Sequence[Shape], chosen: i
                 click.echo(code.pop(symbol, f"# {symbol}: as above"))
 
 
-def _assembly(model: Model, shapes: Sequence[Shape]) -> dict[str, str]:
+def _assembly(model: Model, request: Request) -> dict[str, str]:
     from litejit.codegen import isa
 
-    engine, code = model.engine, {}
-    request, _ = engine.request(model.graph_index, tuple(shapes), None)
-    for part in compiler.split(engine.specialize(request)):
-        if isinstance(part, Graph) and (target := engine.target):
-            code.update(compiler.assembly(part, isa.select(target.isa), target.threads, target.precision))
+    backend, code = model.engine.backend, {}
+    for part in compiler.split(model.engine.graph(request)):
+        if backend and not backend.refusal(part.nodes[0]):
+            code.update(compiler.assembly(part, isa.select(backend.isa), backend.threads, backend.precision))
     return code

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from litejit.api.model import Model, load
+from litejit.api.profile import Profile
 from litejit.cli.isolated import in_new_process
-from litejit.runtime.profile import Profile, plan_steps
 
 
 @dataclass(frozen=True)
@@ -103,8 +103,8 @@ def _steady(
     cpu = time.process_time()
     times = np.array(_time_runs(model, inputs, max(schedule.num_runs, 1), schedule.min_secs, *pace))
     cpu = time.process_time() - cpu
-    plan, rows = model.engine.plan(model.graph_index, [array.shape for array in inputs])
-    target = model.engine.target
+    plan, route = model.plan_for([array.shape for array in inputs])
+    backend = model.engine.backend
     p5, median, p95 = np.percentile(times, (5, 50, 95)).tolist()
     timing = Timing(
         runs=len(times),
@@ -119,9 +119,9 @@ def _steady(
         warmup_mean=float(np.mean(warmup or 0)),
         init=init,
         first_inference=first,
-        macs=rows * sum(step.macs for step in plan_steps(plan)),
-        isa=target.isa if target else "reference",
-        threads=target.threads if target else 1,
+        macs=route.rows * sum(step.macs for step in plan.steps),
+        isa=backend.isa if backend else "reference",
+        threads=backend.threads if backend else 1,
         peak_memory=_peak_memory(),
     )
     return timing, model.profile(*inputs, runs=min(len(times), 200)) if profile else None

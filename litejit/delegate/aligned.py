@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from litejit.graph import Shape
+from litejit.graph import STRING, Shape
 
 LINE = 64  # bytes in a cache line: buffers start on one, and those in the arena have a spare one after them
 
@@ -34,6 +34,20 @@ def address(array: np.ndarray) -> int:
     return array.ctypes.data
 
 
+def with_spare_line(data: np.ndarray) -> np.ndarray:
+    """Bytes that start on a cache line, with a line after them. An array that was allocated here has both already."""
+    memory = data.base
+    if isinstance(memory, np.ndarray) and (memory.dtype, memory.shape) == (np.uint8, (data.size + 2 * LINE,)):
+        start = address(data) - address(memory)
+        if start == -address(memory) % LINE:
+            return memory[start : start + data.size + LINE]
+    spared = zeros((data.size + LINE,), data.dtype)
+    spared[: data.size] = data
+    return spared
+
+
 def _allocate(make: Callable[..., np.ndarray], shape: Shape, dtype: np.dtype) -> np.ndarray:
-    memory = make(math.prod(shape) * dtype.itemsize + LINE, np.uint8)
+    if dtype == STRING:
+        return np.full(shape, b"", STRING)
+    memory = make(math.prod(shape) * dtype.itemsize + 2 * LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -address(memory) % LINE)

@@ -1,29 +1,15 @@
-"""Which nodes the delegate claims, and how they group into partitions."""
+"""Grouping the nodes that a back end claims, and those that it leaves, into partitions."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from litejit.graph import Graph, Node, Tensor
 
 
-@dataclass(frozen=True)
-class Unclaimed:
-    """A node that runs on its reference."""
-
-    node: Node
-    reason: str
-
-
-def is_stateful(node: Node) -> bool:
-    """Such nodes keep their order among themselves."""
-    return not node.op.pure or any(tensor.variable for tensor in node.operands)
-
-
-def split(graph: Graph, refusal: Callable[[Node], str | None]) -> list[Graph | Unclaimed]:
-    """Partitions and unclaimed nodes, in an order in which they can run.
+def split(graph: Graph, refusal: Callable[[Node], str | None]) -> list[Graph]:
+    """Partitions, in an order in which they can run. A back end claims all the nodes of each, or none.
 
     Claimed and unclaimed rounds alternate, and each node runs in the first round of its kind that its inputs allow,
     which makes as few partitions as there can be.
@@ -34,22 +20,16 @@ def split(graph: Graph, refusal: Callable[[Node], str | None]) -> list[Graph | U
     stateful_round = 0
     for node in graph.nodes:
         sources = [round_of[graph.producers[tensor]] for tensor in node.operands if tensor in graph.producers]
-        earliest = max([stateful_round if is_stateful(node) else 0, *sources])
+        earliest = max([stateful_round if node.op.stateful(node) else 0, *sources])
         round_of[node] = number = earliest + (earliest + (reasons[node] is None)) % 2  # claimed rounds are odd
         rounds[number].append(node)
-        if is_stateful(node):
+        if node.op.stateful(node):
             stateful_round = number
 
     shared = set(graph.outputs)
     for node, number in round_of.items():
         shared.update(t for t in node.operands if t in graph.producers and round_of[graph.producers[t]] != number)
-    parts: list[Graph | Unclaimed] = []
-    for number, nodes in sorted(rounds.items()):
-        if number % 2:
-            parts.append(_partition(nodes, shared))
-        else:
-            parts += [Unclaimed(node, reasons[node] or "") for node in nodes]
-    return parts
+    return [_partition(nodes, shared) for _, nodes in sorted(rounds.items())]
 
 
 def _partition(nodes: list[Node], shared: set[Tensor]) -> Graph:

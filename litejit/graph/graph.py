@@ -30,6 +30,7 @@ class Node(Generic[Op]):
     index: int = -1  # its place among the file's operators
     intermediates: tuple[Tensor, ...] = ()  # hold no data, only the quantization of an operator's inner values
     absorbed: tuple[Node, ...] = ()  # the nodes that a rewrite folded into this one
+    composites: tuple[Node, ...] = ()  # the STABLEHLO_COMPOSITE nodes that it was inlined from, outermost first
     subgraphs: tuple[Graph, ...] = ()  # those that an IF or a WHILE runs, once specialized for its inputs
 
     def input(self, position: int = 0) -> Tensor:
@@ -64,6 +65,7 @@ class Graph:
     outputs: tuple[Tensor, ...]
     tensors: tuple[Tensor, ...] = ()  # the file's table, where `tensors[i].index == i`; passes may leave it empty
     name: str = ""
+    cut: Cut | None = None  # what comes after these nodes, if a shape depends on values; `outputs` then feed it
 
     @cached_property
     def producers(self) -> Mapping[Tensor, Node]:
@@ -78,6 +80,16 @@ class Graph:
                 if tensor is not None:
                     found[tensor].append(node)
         return found
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """The part of a specialized graph that cannot be planned until the nodes before it have run."""
+
+    # The nodes whose output shapes depend on values. Its inputs are the outputs of the nodes before, then variables.
+    sizing: Graph
+    rest: Graph  # takes the outputs of `sizing` and gives those of the whole graph; it is not specialized
+    updates: tuple[Tensor, ...] = ()  # the variables that either may write to
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,13 @@ MAX_UNPACKED_BYTES = 2**30  # the dense form of a file's sparse and 4-bit consta
 MAX_ATTACHED_BYTES = 2**28  # the label files and vocabularies packed in a file
 
 
+class TooLarge(ValueError):
+    """The model may be sound, but at these shapes it passes a limit on memory."""
+
+
 def check_arena(size: int) -> None:
     if size > MAX_ARENA_BYTES:
-        raise ValueError(
-            f"the model needs an arena of {size:,} bytes at these shapes; the limit is {MAX_ARENA_BYTES:,}"
-        )
+        raise TooLarge(f"the model needs an arena of {size:,} bytes at these shapes; the limit is {MAX_ARENA_BYTES:,}")
 
 
 def check_shape(shape: Shape, dtype: np.dtype, what: str) -> None:
@@ -31,4 +33,4 @@ def check_shape(shape: Shape, dtype: np.dtype, what: str) -> None:
         raise ValueError(f"{what} has a negative size in its shape {list(shape)}")
     # A zero must not excuse the other sizes: loops and strides are still made from them.
     if math.prod(filter(None, shape)) * dtype.itemsize > MAX_TENSOR_BYTES:
-        raise ValueError(f"{what} is {dtype}{list(shape)}; the limit for a tensor is {MAX_TENSOR_BYTES:,} bytes")
+        raise TooLarge(f"{what} is {dtype}{list(shape)}; the limit for a tensor is {MAX_TENSOR_BYTES:,} bytes")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-
 import numpy as np
 import xxhash
 
@@ -58,13 +56,13 @@ def _quantized(checkpoint: Checkpoint, progress: Progress) -> bytes:
     """Quantizing takes seconds, so the result is kept in the disk cache."""
     variant, preprocessing = checkpoint.variant, checkpoint.preprocessing
     key = f"{variant} {preprocessing} {xxhash.xxh3_128_hexdigest(checkpoint.path.read_bytes())}"
-    if entry := cache.load(key):
-        return base64.b64decode(entry.layout)
+    if content := cache.load(key):
+        return content
     pictures = [preprocessing.normalized(np.asarray(picture)) for picture in dead_leaves(variant.size, _PICTURES)]
     module = read(_file(variant, checkpoint.graph(), "ImageNet"))
     # Made-up pictures show no objects, so they stir the late layers less than photos do. The twin makes up for it.
     twin = read(write(checkpoint.twin(np.stack(pictures[:_TWIN_PICTURES]))))
     calibration = calibrate(module, Stream(module, pictures), progress, twin)
     content = quantize_calibrated(module, calibration, SCHEMES[variant.type], progress).content
-    cache.store(key, cache.Entry(base64.b64encode(content).decode(), programs=[]))
+    cache.store(key, content)
     return content

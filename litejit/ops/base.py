@@ -13,7 +13,7 @@ import numpy as np
 
 from litejit.graph import Node, Operation, Shape, Tensor, limits
 from litejit.ops.checks import check_type, require
-from litejit.ops.dtypes import ANY, FLOAT16, FLOAT32, Types
+from litejit.ops.dtypes import ANY, FLOAT32, SHORT_FLOATS, Types
 
 Arrays = Sequence[Any]  # one array for each of a node's inputs, or None where that input is left out
 AxisMap = dict[tuple[int, int], int]  # from (an input's position, one of its axes) to an axis of the outputs
@@ -31,7 +31,8 @@ def blame(node: Node) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"{node}: {error}") from error
+        kind = limits.TooLarge if isinstance(error, limits.TooLarge) else ValueError
+        raise kind(f"{node}: {error}") from error
 
 
 def elements(tensors: Iterable[Tensor | None]) -> int:
@@ -63,10 +64,13 @@ def broadcast_axes(shapes: Mapping[int, Shape], result: Shape) -> AxisMap:
 
 
 class Runner(Protocol):
-    """What IF, WHILE and CALL_ONCE need from whoever runs the graph."""
+    """What IF and WHILE need from whoever runs the graph."""
 
-    def call(self, graph_index: int, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Run another graph of the module, and return outputs that later calls do not overwrite."""
+    def call(self, graph_index: int, arrays: Sequence[np.ndarray], transient: bool = False) -> list[np.ndarray]:
+        """Run another graph of the module, and return outputs that later calls do not overwrite.
+
+        `transient` says that the next call is likely to have other shapes.
+        """
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,9 @@ class Operator(Operation):
     parameters: ClassVar[tuple[int, ...]] = ()  # the inputs whose values, not only shapes, `shapes` reads
     pure: ClassVar[bool] = True  # it has no state and no randomness, so equal inputs give equal outputs
     options_table: ClassVar[str] = ""  # the schema's table of its options, if that is not named after it
+    options_struct: ClassVar[tuple[str, ...]] = ()  # a custom operator's options, if they are a C struct of int32
+    without_options: ClassVar[Mapping[str, Any]] = {}  # the options that TFLite does not take as 0 if there is no table
+    sizes_itself: ClassVar[bool] = False  # only running it shows the shapes of its outputs; `shapes` gives the file's
 
     shape_inputs: ClassVar[tuple[int, ...]] = ()  # the parameters that decide nothing but the output's shape
     only_copies: ClassVar[bool] = False  # each output element is a copy of an element of the data input
@@ -97,8 +104,8 @@ class Operator(Operation):
     def infer(self, node: Node) -> list[Shape]:
         """Validate the node's types, shapes, options and quantization, and give the shapes of its outputs.
 
-        While a parameter is known only at run time, the outputs keep the shapes that the file declares; `evaluate`
-        then validates the node and holds it to them.
+        While a parameter is known only at run time, this gives the shapes that the file declares, and `evaluate`
+        validates the node and finds the real ones.
         """
         with blame(node), np.errstate(all="ignore"):
             self.check_inputs(node)
@@ -129,12 +136,12 @@ class Operator(Operation):
         raise NotImplementedError
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
-        """The reference of an operator with one output. float16 operands arrive as float32."""
+        """The reference of an operator with one output. Shorter floats arrive as float32."""
         raise NotImplementedError
 
     def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
         """The reference in full, for an operator with several outputs, state or subgraphs to override."""
-        widened = [x.astype(FLOAT32) if x is not None and x.dtype == FLOAT16 else x for x in arrays]
+        widened = [x.astype(FLOAT32) if x is not None and x.dtype in SHORT_FLOATS else x for x in arrays]
         left_out = 0 if self.arity[1] == MANY else self.arity[1] - len(arrays)
         return [self.compute(node, widened + [None] * left_out)]
 
@@ -234,29 +241,27 @@ def evaluate(node: Node, arrays: Arrays, runner: Runner | None = None) -> list[n
     """Run a specialized node on its reference. The results are C-contiguous and share no memory with `arrays`."""
     if node.op.late(node):
         node = _settle(node, arrays)
+    if node.op.pure and not node.op.sizes_itself and not any(y.size for y in node.outputs):
+        return [np.empty(y.shape, y.dtype) for y in node.outputs]
     with blame(node), np.errstate(all="ignore"):
         results = node.op.run(node, arrays, runner)
         outputs = [np.array(y, tensor.dtype, order="C") for y, tensor in zip(results, node.outputs, strict=True)]
-        _check_declared(node, [y.shape for y in outputs])
+        for tensor, y in zip(node.outputs, outputs, strict=True):
+            if y.shape != tensor.shape and not node.op.sizes_itself:
+                raise ValueError(f"output {tensor!r} came out with shape {list(y.shape)}")
     return outputs
 
 
 def _settle(node: Node, arrays: Arrays) -> Node:
-    """The node with the present values of its run-time parameters as constants, validated."""
+    """The node with the present values of its run-time parameters as constants, and the outputs that follow."""
     inputs = list(node.inputs)
     for position in node.op.late(node):
         inputs[position] = replace(node.input(position), data=arrays[position], variable=False)
     settled = replace(node, inputs=tuple(inputs))
-    shapes = node.op.infer(settled)
-    with blame(node):
-        _check_declared(node, shapes)
-    return settled
+    return with_shapes(settled, node.op.infer(settled))
 
 
-def _check_declared(node: Node, shapes: Sequence[Shape]) -> None:
-    for tensor, shape in zip(node.outputs, shapes, strict=True):
-        if shape != tensor.shape:
-            raise ValueError(
-                f"output {tensor!r} came out with shape {list(shape)}; "
-                "shapes that depend on the values of a model's inputs are not supported"
-            )
+def with_shapes(node: Node, shapes: Sequence[Shape]) -> Node:
+    """The node with new output tensors of these shapes."""
+    pairs = zip(node.outputs, shapes, strict=True)
+    return replace(node, outputs=tuple(replace(y, shape=shape, data=None, variable=False) for y, shape in pairs))

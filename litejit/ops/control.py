@@ -99,16 +99,23 @@ class ControlFlow(Operator):
 
     arity = (1, MANY)
     pure = False
+    sizes_itself = True
 
     def subgraphs(self) -> tuple[int, int]:
         raise NotImplementedError
+
+    def updates(self, node: Node) -> list[Tensor]:
+        return [x for graph in node.subgraphs for inner in graph.nodes for x in inner.op.updates(inner)]
 
     def arguments(self, node: Node) -> list[Tensor]:
         """The inputs that go to the subgraphs."""
         return [node.input(position) for position, tensor in enumerate(node.inputs) if not is_resource(tensor)]
 
-    def results(self, node: Node, first: Graph, second: Graph) -> Sequence[Tensor]:
-        """Check the specialized subgraphs against each other, and give tensors that are like the node's outputs."""
+    def results(self, node: Node, first: Graph, second: Graph) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        """Check the condition, and give the two lists of tensors that the node's outputs may be like.
+
+        Where they have the same shapes, the node is steady: those are the shapes of its outputs, whatever the values.
+        """
         raise NotImplementedError
 
     def shapes(self, node: Node) -> list[Shape]:
@@ -118,12 +125,6 @@ class ControlFlow(Operator):
 def _check_condition(tensors: Sequence[Tensor]) -> None:
     require(len(tensors) == 1 and tensors[0].size == 1, "its condition must be a single value")
     check_type(tensors[0], [BOOL])
-
-
-def _check_alike(first: Sequence[Tensor], second: Sequence[Tensor], rule: str) -> None:
-    require(
-        [(a.dtype, a.shape) for a in first] == [(b.dtype, b.shape) for b in second], f"{rule}: {first} and {second}"
-    )
 
 
 def _present(runner: Runner | None) -> Runner:
@@ -145,10 +146,9 @@ class If(ControlFlow):
     def arguments(self, node: Node) -> list[Tensor]:
         return super().arguments(node)[1:]
 
-    def results(self, node: Node, first: Graph, second: Graph) -> Sequence[Tensor]:
+    def results(self, node: Node, first: Graph, second: Graph) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         _check_condition([node.input()])
-        _check_alike(first.outputs, second.outputs, "its branches must give the same types and shapes")
-        return first.outputs
+        return first.outputs, second.outputs
 
     def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
         branch = self.then_subgraph_index if arrays[0].item() else self.else_subgraph_index
@@ -163,15 +163,17 @@ class While(ControlFlow):
     def subgraphs(self) -> tuple[int, int]:
         return self.cond_subgraph_index, self.body_subgraph_index
 
-    def results(self, node: Node, first: Graph, second: Graph) -> Sequence[Tensor]:
+    def results(self, node: Node, first: Graph, second: Graph) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         _check_condition(first.outputs)
-        _check_alike(second.inputs, second.outputs, "its values must keep their types and shapes from turn to turn")
-        return second.outputs
+        return second.inputs, second.outputs
 
     def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
-        call, values = _present(runner).call, arrays[: len(node.outputs)]
+        call, values, changed = _present(runner).call, arrays[: len(node.outputs)], False
         for _ in range(MAX_ITERATIONS + 1):
-            if not call(self.cond_subgraph_index, values)[0].item():
+            (going,) = call(self.cond_subgraph_index, values, changed)
+            require(going.size == 1, "its condition must be a single value")
+            if not going.item():
                 return values
-            values = call(self.body_subgraph_index, values)
+            before, values = values, call(self.body_subgraph_index, values, changed)
+            changed = [x.shape for x in before] != [x.shape for x in values]
         raise ValueError(f"the loop passed the limit of {MAX_ITERATIONS:,} iterations")

@@ -1,28 +1,30 @@
-"""Running a whole specialized graph on the references."""
+"""The reference executor: a whole graph on the operators' NumPy references."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from litejit.graph import Graph, Tensor, initial_value
+from litejit.graph import Graph, Tensor
 from litejit.ops.base import Runner, evaluate
-
-State = dict[Tensor, np.ndarray]  # `specialize` keeps the identity of variable tensors, so they serve as keys
 
 
 def run_graph(
-    graph: Graph, arrays: Sequence[np.ndarray], state: State, runner: Runner | None = None
+    graph: Graph,
+    arrays: Sequence[np.ndarray],
+    runner: Runner | None = None,
+    after_each: Callable[[], None] | None = None,
 ) -> list[np.ndarray]:
-    """The graph's outputs. Each intermediate is freed after its last use."""
+    """The graph's outputs. Its variables are among its inputs, and are updated in place.
+
+    Each intermediate is freed after its last use. An output that no node makes is not copied.
+    """
     values = dict(zip(graph.inputs, arrays, strict=True))
     kept = set(graph.outputs)
 
     def value(tensor: Tensor) -> np.ndarray:
-        if tensor.variable and tensor not in state:
-            state[tensor] = initial_value(tensor)
-        return state[tensor] if tensor.variable else tensor.value if tensor.constant else values[tensor]
+        return tensor.value if tensor.constant else values[tensor]
 
     for node in graph.nodes:
         results = evaluate(node, [tensor and value(tensor) for tensor in node.inputs], runner)
@@ -30,4 +32,6 @@ def run_graph(
         for tensor in node.operands:
             if graph.consumers[tensor][-1] is node and tensor not in kept:
                 values.pop(tensor, None)
-    return [value(tensor).copy() for tensor in graph.outputs]
+        if after_each:
+            after_each()
+    return [value(tensor) for tensor in graph.outputs]

@@ -96,7 +96,7 @@ class _Fold:
             with np.errstate(all="ignore"):
                 if (factor == 1).all():
                     return weights, _tensor(owner.name, offset)
-                return _tensor(weights.name, weights.value * factor.reshape(along)), _tensor(owner.name, offset)
+                return _tensor(weights.name, _scaled(weights.value, factor.reshape(along))), _tensor(owner.name, offset)
 
         inputs = [node.optional(position) for position in range(node.op.bias_input + 1)]
         key = "folded", weights, node.op.channel_axis, factor.tobytes(), offset.tobytes()
@@ -104,5 +104,10 @@ class _Fold:
         return tuple(inputs)
 
 
+def _scaled(weights: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    """Multiplied in float64, with no temporary of that type."""
+    return np.multiply(weights, factor, out=np.empty(weights.shape, np.float32), casting="same_kind")
+
+
 def _tensor(name: str, values: np.ndarray) -> Tensor:
-    return Tensor(name, np.dtype(np.float32), values.shape, data=values.astype(np.float32))
+    return Tensor(name, np.dtype(np.float32), values.shape, data=values.astype(np.float32, copy=False))

@@ -24,7 +24,7 @@ def _trim(node: Node[ops.Convolution]) -> Node:
         return node
 
     def cut() -> Tensor:
-        data = weights.value[:, rows.start : rows.stop, columns.start : columns.stop].copy()
+        data = weights.value[:, rows.start : rows.stop, columns.start : columns.stop]
         return replace(weights, shape=data.shape, data=data, index=-1)
 
     trimmed = (

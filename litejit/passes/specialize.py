@@ -9,21 +9,35 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from litejit.graph import Graph, Module, Node, Shape, Tensor, limits
-from litejit.ops.base import Unknown, blame, evaluate
+from litejit.graph import Graph, Module, Node, Shape, Tensor, initial_value, limits
+from litejit.ops.base import blame, evaluate, with_shapes
 from litejit.ops.checks import check_same_type, require
 from litejit.ops.control import CallOnce, ControlFlow, Declaration, is_resource
 from litejit.ops.creation import OfShape
 from litejit.ops.custom import resolve
-from litejit.ops.execution import State, run_graph
-from litejit.passes.variables import Variables, find_variables, handles
+from litejit.ops.execution import run_graph
+from litejit.passes.checks import check_calls, check_ends, check_known
+from litejit.passes.composites import inline_composites
+from litejit.passes.cutting import Deferred, final_outputs
+from litejit.passes.stablehlo import lower_stablehlo
+from litejit.passes.tables import freeze_tables
+from litejit.passes.variables import Variables, add_counters, find_variables, handles
 
-MODULE_PASSES: tuple[Callable[[Module], Module], ...] = ()  # applied in order, once, before any shape is known
+# Applied in order, once, before any shape is known.
+MODULE_PASSES: tuple[Callable[[Module], Module], ...] = (
+    inline_composites,
+    lower_stablehlo,
+    freeze_tables,
+    add_counters,
+)
 
-MAX_NESTING = 32
-# Folding may make this many bytes, and this many more for each byte of the file's constants. Past that a node is left
-# to run time, where its memory is planned and reused.
-FOLDING_ALLOWANCE, FOLDING_GROWTH = 2**24, 16
+# What folding may spend, and what each byte of the file's constants adds to that. A node that does not fit is left to
+# run time, where it is compiled and its memory is reused.
+FOLDING_BYTES, FOLDING_BYTES_GROWTH = 2**24, 16
+FOLDING_WORK, FOLDING_WORK_GROWTH = 2**26, 256  # in the units of `Operator.work`
+# The nodes of subgraphs that may be specialized, and how many more for each node of the file. Past that, a branch or a
+# loop is planned when it runs: nested ones could otherwise take time that doubles with each level.
+NESTED_NODES, NESTED_NODES_GROWTH = 2000, 4
 
 
 @dataclass
@@ -38,37 +52,45 @@ class _Shared:
 _SHARED: WeakKeyDictionary[Module, _Shared] = WeakKeyDictionary()
 
 
-def specialize(module: Module, graph_index: int = 0, input_shapes: Sequence[Shape] | None = None) -> Graph:
-    """One graph of the module, validated, for inputs of the given shapes or else the file's.
+def specialize(
+    module: Module,
+    graph: int | Graph = 0,
+    input_shapes: Sequence[Shape] | None = None,
+    outputs: Sequence[int] | None = None,
+) -> Graph:
+    """One graph of the module, or the rest after a cut, validated, for inputs of the given shapes or else the file's.
 
-    Its tensors keep their `index`. Constants and variables also keep their identity from call to call, and a resource
-    variable is one tensor in all graphs, with the value that CALL_ONCE gives it as its `data`.
+    `outputs` are the indices of tensors to give in place of the graph's outputs. Tensors keep their `index`. Constants
+    and variables also keep their identity from call to call, and a resource variable is one tensor in all graphs, with
+    the value that CALL_ONCE gives it as its `data`.
     """
     if module not in _SHARED:
         prepared = reduce(lambda so_far, apply: apply(so_far), MODULE_PASSES, module)
-        _check_known(prepared)
+        check_known(prepared)
+        check_calls(prepared)
         _SHARED.setdefault(module, _Shared(prepared.graphs, _initialized_variables(prepared)))
-    return _Specializer(_SHARED[module]).graph(graph_index, input_shapes)
-
-
-def _check_known(module: Module) -> None:
-    used = (resolve(node.op) for graph in module.graphs for node in graph.nodes)
-    missing = sorted({op.name for op in used if type(op) is Unknown})
-    if missing:
-        raise ValueError(
-            f"the model uses operators that litejit does not have: {', '.join(missing)}. "
-            "An operator can be supplied as a Python function with litejit.register_operator"
-        )
+    specializer = _Specializer(_SHARED[module])
+    source = graph if isinstance(graph, Graph) else specializer.source(graph)
+    if outputs is not None:
+        source = replace(source, outputs=tuple(source.tensors[index] for index in outputs))
+    check_ends(source)
+    return specializer.graph(source, [x.shape for x in source.inputs] if input_shapes is None else input_shapes)
 
 
 def _initialized_variables(module: Module) -> Variables:
     variables = find_variables(module)
     specializer = _Specializer(_Shared(module.graphs, variables))
     calls = {node.op: node for graph in module.graphs for node in graph.nodes if isinstance(node.op, CallOnce)}
-    state: State = {}
+    state: dict[Tensor, np.ndarray] = {}
     for op, node in calls.items():
         with blame(node):
-            run_graph(specializer.graph(op.init_subgraph_index, []), [], state)
+            graph = specializer.graph(specializer.source(op.init_subgraph_index), [])
+            require(graph.cut is None, "the shapes in its graph depend on values")
+            work = sum(inner.op.work(inner) for inner in graph.nodes)
+            require(specializer.spend(work, 0), f"its graph takes {work:,} operations, which passes the limit")
+            used = tuple(tensor for tensor in graph.consumers if tensor.variable)
+            state = {tensor: initial_value(tensor) for tensor in used if tensor not in state} | state
+            run_graph(replace(graph, inputs=used), [state[tensor] for tensor in used])
     return {
         handle: _with_data(tensor, state[tensor]) if tensor in state else tensor for handle, tensor in variables.items()
     }
@@ -84,52 +106,55 @@ class _Specializer:
 
     def __init__(self, shared: _Shared) -> None:
         self.shared = shared
-        self.done: dict[tuple[int, tuple[Shape, ...]], Graph] = {}
-        self.open: list[int] = []
+        self.subgraphs: dict[tuple[int, tuple[Shape, ...]], Graph] = {}
         self.from_shapes: set[Tensor] = set()  # constants that hold only for these input shapes
-        self.constants: set[Tensor] = set()  # those of the file that have added to the allowance
-        self.allowance = FOLDING_ALLOWANCE
+        self.constants: set[Tensor] = set()  # those of the file that have added to the allowances
+        self.bytes_left, self.work_left = FOLDING_BYTES, FOLDING_WORK
+        self.nodes_left = NESTED_NODES + NESTED_NODES_GROWTH * sum(len(graph.nodes) for graph in shared.graphs)
 
-    def graph(self, index: int, input_shapes: Sequence[Shape] | None) -> Graph:
+    def source(self, index: int) -> Graph:
         require(0 <= index < len(self.shared.graphs), f"the model has no graph {index}")
-        require(index not in self.open, f"graph {index} calls itself")
-        require(len(self.open) < MAX_NESTING, f"control flow is nested more than {MAX_NESTING} deep")
-        source = self.shared.graphs[index]
-        given = [tensor.shape for tensor in source.inputs] if input_shapes is None else input_shapes
-        shapes = tuple(tuple(map(int, shape)) for shape in given)
-        require(len(shapes) == len(source.inputs), f"graph {index} has {len(source.inputs)} inputs, not {len(shapes)}")
-        if (index, shapes) not in self.done:
-            self.open.append(index)
-            self.done[index, shapes] = self._graph(source, shapes)
-            self.open.pop()
-        return self.done[index, shapes]
+        return self.shared.graphs[index]
 
-    def _graph(self, source: Graph, shapes: Sequence[Shape]) -> Graph:
+    def spend(self, work: int, size: int) -> bool:
+        if affordable := work <= self.work_left and size <= self.bytes_left:
+            self.work_left, self.bytes_left = self.work_left - work, self.bytes_left - size
+        return affordable
+
+    def graph(self, source: Graph, shapes: Sequence[Shape]) -> Graph:
+        require(len(shapes) == len(source.inputs), f"the graph has {len(source.inputs)} inputs, not {len(shapes)}")
         variables = self.shared.variables
         known = {tensor: variables[handle] for tensor, handle in handles(source).items() if handle in variables}
         for tensor, shape in zip(source.inputs, shapes, strict=True):
             limits.check_shape(shape, tensor.dtype, f"tensor {tensor.name!r}")
-            known[tensor] = replace(tensor, shape=shape, data=None, variable=False)
-        nodes = []
+            known[tensor] = replace(tensor, shape=tuple(map(int, shape)), data=None, variable=False)
+        nodes, deferred = [], Deferred()
         for node in source.nodes:
             if isinstance(node.op, Declaration):
                 node.op.infer(node)
                 continue
             with blame(node):
                 inputs = tuple(tensor and self._lookup(tensor, known) for tensor in node.inputs)
-            bound = self._infer(replace(node, op=resolve(node.op), inputs=inputs))
-            folded = self._fold(node, bound)
-            if folded is None:
-                nodes.append(bound)
-            known.update(zip(node.outputs, folded or bound.outputs, strict=True))
+            bound = replace(node, op=resolve(node.op), inputs=inputs)
+            if deferred.holds_up(bound):
+                results = deferred.add(bound, sizing=False)
+            elif (sized := self._infer(bound)) is None:
+                results = deferred.add(bound, sizing=True)
+            elif (folded := self._fold(node, sized)) is None:
+                nodes.append(sized)
+                results = sized.outputs
+            else:
+                results = folded
+            known.update(zip(node.outputs, results, strict=True))
         table = (known.get(tensor, tensor) for tensor in source.tensors)
-        return Graph(
+        graph = Graph(
             tuple(nodes),
             tuple(known[tensor] for tensor in source.inputs),
             tuple(self._lookup(tensor, known) for tensor in source.outputs),
             tuple(old if is_resource(new) else new for old, new in zip(source.tensors, table, strict=True)),
             source.name,
         )
+        return deferred.attach(graph, variables.values())
 
     def _lookup(self, tensor: Tensor, known: dict[Tensor | None, Tensor]) -> Tensor:
         if tensor not in known:
@@ -140,40 +165,55 @@ class _Specializer:
                 known[tensor] = tensor
             if tensor.constant and tensor not in self.constants:
                 self.constants.add(tensor)
-                self.allowance += FOLDING_GROWTH * tensor.nbytes
+                self.bytes_left += FOLDING_BYTES_GROWTH * tensor.nbytes
+                self.work_left += FOLDING_WORK_GROWTH * tensor.nbytes
         return known[tensor]
 
-    def _infer(self, node: Node) -> Node:
-        """The node with new outputs of the right shapes."""
+    def _infer(self, node: Node) -> Node | None:
+        """The node with new outputs of the right shapes, or None if those depend on values."""
         shapes = node.op.infer(node)
         if isinstance(node.op, ControlFlow):
             with blame(node):
-                node, shapes = self._enter(node)
-        pairs = zip(node.outputs, shapes, strict=True)
-        return replace(node, outputs=tuple(replace(y, shape=shape, data=None, variable=False) for y, shape in pairs))
+                return self._enter(node)
+        return None if node.op.sizes_itself or node.op.late(node) else with_shapes(node, shapes)
 
-    def _enter(self, node: Node[ControlFlow]) -> tuple[Node, list[Shape]]:
+    def _enter(self, node: Node[ControlFlow]) -> Node | None:
         """Specialize a node's subgraphs, which decide its output shapes and the variables that it depends on."""
         require(not any(map(is_resource, node.inputs)), "variables cannot be passed to a subgraph")
         arguments = node.op.arguments(node)
-        graphs = [self.graph(index, [tensor.shape for tensor in arguments]) for index in node.op.subgraphs()]
-        results = node.op.results(node, *graphs)
-        require(len(results) == len(node.outputs), f"it has {len(node.outputs)} outputs, not {len(results)}")
-        for ours, theirs in (arguments, graphs[0].inputs), (arguments, graphs[1].inputs), (node.outputs, results):
+        first, second = (self._subgraph(index, tuple(x.shape for x in arguments)) for index in node.op.subgraphs())
+        if first is None or second is None:
+            return None
+        results = node.op.results(node, *(replace(graph, outputs=final_outputs(graph)) for graph in (first, second)))
+        for ours, theirs in (
+            (arguments, first.inputs),
+            (arguments, second.inputs),
+            *((node.outputs, y) for y in results),
+        ):
+            require(len(ours) == len(theirs), f"it has {len(ours)} outputs, not {len(theirs)}")
             for pair in zip(ours, theirs, strict=True):
                 check_same_type(*pair)
-        used = dict.fromkeys(tensor for graph in graphs for tensor in graph.consumers if is_resource(tensor))
-        return replace(node, inputs=(*node.inputs, *used), subgraphs=tuple(graphs)), [
-            tensor.shape for tensor in results
-        ]
+        shapes, other_shapes = ([tensor.shape for tensor in tensors] for tensors in results)
+        if first.cut or second.cut or shapes != other_shapes:
+            return None
+        used = dict.fromkeys(tensor for graph in (first, second) for tensor in graph.consumers if is_resource(tensor))
+        return with_shapes(replace(node, inputs=(*node.inputs, *used), subgraphs=(first, second)), shapes)
+
+    def _subgraph(self, index: int, shapes: tuple[Shape, ...]) -> Graph | None:
+        if (index, shapes) not in self.subgraphs:
+            self.nodes_left -= len(self.source(index).nodes)
+            if self.nodes_left < 0:
+                return None
+            self.subgraphs[index, shapes] = self.graph(self.source(index), shapes)
+        return self.subgraphs[index, shapes]
 
     def _fold(self, original: Node, node: Node) -> tuple[Tensor, ...] | None:
         """The node's outputs as constants, if they can be computed now."""
         of_shape = isinstance(node.op, OfShape)
-        cost = sum(tensor.nbytes for tensor in node.outputs)
-        if not node.op.pure or (node.operands and not of_shape) or cost > self.allowance:
+        if not node.op.pure or (node.operands and not of_shape):
             return None
-        self.allowance -= cost
+        if not self.spend(node.op.work(node), sum(tensor.nbytes for tensor in node.outputs)):
+            return None
         if original in self.shared.folded:
             return self.shared.folded[original]
         arrays = evaluate(node, [tensor and tensor.data for tensor in node.inputs])

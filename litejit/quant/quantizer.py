@@ -27,7 +27,7 @@ from litejit.quant.report import Report, rank_layers
 from litejit.quant.scales import SCHEMES
 from litejit.quant.swish import open_swishes, worth_opening
 from litejit.quant.widening import fewest, widening_order
-from litejit.runtime.source import ModelLike, open_source
+from litejit.runtime.file import ModelLike, open_file
 
 WIDER_TYPES: dict[str, np.dtype] = {"float32": FLOAT32, "int16": INT16}
 
@@ -69,7 +69,7 @@ def quantize(
         progress: called with the stage, how much of it is done, and its total or None.
     """
     _check_options(scheme, min_snr, widen_to)
-    module = open_source(model).module
+    module = open_file(model).module
     check_float(module)
     calibrated = calibrate(module, Stream(module, calibration, mean, std), progress)
     return quantize_calibrated(module, calibrated, SCHEMES[scheme], progress, float_io, min_snr, WIDER_TYPES[widen_to])

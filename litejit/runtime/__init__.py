@@ -1,1 +1,1 @@
-"""Running a graph: compiled partitions and reference nodes in order, profiling, and the public classes."""
+"""Running a model: an `Engine`, which all its callers share, and an `Instance` for each of them."""

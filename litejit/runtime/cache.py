@@ -1,80 +1,76 @@
-"""The disk cache of compiled programs.
+"""The disk cache. It only ever saves time: what cannot be read, trusted or written counts as missing.
 
-An entry is one file: a checksum, the length of a JSON header, the header, and the arrays and objects that it points to.
-The cache only ever saves time. An entry that cannot be read, trusted or written counts as missing.
+An entry is a checksum and a pickle. Its large arrays are blobs: files named by the digest of their bytes, which entries
+share and which are mapped, not read. Entries hold machine code, so a file is used only if no other user can have
+written it, and unpickling adds no risk to that.
 """
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
-import json
+import io
+import mmap
 import os
+import pickle
 import stat
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO
+from weakref import WeakValueDictionary
 
 import numpy as np
 import platformdirs
 import xxhash
 
 from litejit.codegen import isa
-from litejit.delegate import aligned
-from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu.program import Program, StepInfo
 
-MAX_BYTES = 1 << 30
+MAX_BYTES = 2 << 30
+LEAST_BLOB = 1 << 16  # bytes
 
 _CHECKSUM_BYTES = 16
-_HEADER_START = _CHECKSUM_BYTES + 8
 _SUFFIX = ".litejit"
-
-
-class Entry(NamedTuple):
-    layout: Any  # what the caller needs besides the programs, as JSON values
-    programs: Sequence[Program]
+_arrays: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()  # the blobs that this process has in memory
 
 
 def directory() -> Path:
-    return Path(os.environ.get("LITEJIT_CACHE_DIR") or platformdirs.user_cache_dir("litejit", appauthor=False))
+    if chosen := os.environ.get("LITEJIT_CACHE_DIR"):
+        return Path(chosen)
+    with contextlib.suppress(KeyError, RuntimeError):
+        if (usual := Path(platformdirs.user_cache_dir("litejit", appauthor=False))).is_absolute():
+            return usual
+    raise FileNotFoundError("this user has no home folder for the cache; set LITEJIT_CACHE_DIR")
 
 
-def load(key: str) -> Entry | None:
-    path = _path(key)
-    try:
-        content = _read_private(path)
-    except OSError:
-        return None
-    if content[:_CHECKSUM_BYTES].tobytes() != _checksum(path, [content[_CHECKSUM_BYTES:].data]):
-        return None
+def load(key: str) -> Any:
+    with contextlib.suppress(OSError), _open(name := _name(key)) as file:
+        checksum, content = file.read(_CHECKSUM_BYTES), file.read()
+        if checksum == _checksum(name, content):
+            return _Unpickler(io.BytesIO(content)).load()
+    return None
+
+
+def store(key: str, value: Any) -> None:
+    name, content = _name(key), io.BytesIO()
     with contextlib.suppress(OSError):
-        path.touch()  # eviction goes by modification time
-    return _decode(content)
+        _Pickler(content, pickle.HIGHEST_PROTOCOL).dump(value)
+        _write([_checksum(name, content.getvalue()), content.getvalue()], name).close()
 
 
-def store(key: str, entry: Entry) -> None:
-    path, pieces = _path(key), _encode(entry)
-    if sum(map(len, pieces)) > MAX_BYTES:
-        return
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Not `write_atomically`: an entry must be private, and its checksum makes syncing needless.
-        # A draft has an entry's suffix, so that one left by a killed process is evicted like any other.
-        descriptor, draft = tempfile.mkstemp(_SUFFIX, "draft-", path.parent)
-        try:
-            with open(descriptor, "wb") as file:
-                file.writelines([_checksum(path, pieces), *pieces])
-            os.replace(draft, path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-        _evict()
+def map_blob(digest: str) -> mmap.mmap:
+    """Its bytes are not checked against the digest."""
+    with _open(digest) as file:
+        return _map(file)
+
+
+def add_blob(chunks: Iterable[bytes]) -> mmap.mmap:
+    with _write(chunks) as file:
+        return _map(file)
 
 
 def entries() -> dict[Path, int]:
-    """The size of each entry, the one used last first."""
+    """The size of each entry and blob, the one used last first."""
     found = {}
     for path in directory().glob(f"*{_SUFFIX}"):
         with contextlib.suppress(FileNotFoundError):  # another process evicted it
@@ -82,26 +78,100 @@ def entries() -> dict[Path, int]:
     return {path: found[path].st_size for path in sorted(found, key=lambda path: -found[path].st_mtime_ns)}
 
 
-def clear() -> None:
-    for path in entries():
-        path.unlink(missing_ok=True)
-
-
-def _evict() -> None:
-    total = 0
+def clear(keeping: int = 0) -> None:
+    """Remove all but the files used last that fit in `keeping` bytes."""
     for path, size in entries().items():
-        total += size
-        if total > MAX_BYTES:
-            path.unlink(missing_ok=True)
+        if 0 < size <= keeping:
+            keeping -= size
+        elif size or not keeping:  # an empty one is a draft that has only just been begun
+            with contextlib.suppress(FileNotFoundError, PermissionError):  # Windows keeps a file that is mapped
+                path.unlink()
 
 
-def _path(key: str) -> Path:
-    return directory() / (xxhash.xxh3_128_hexdigest(f"{key} {_environment()}".encode()) + _SUFFIX)
+class _Pickler(pickle.Pickler):
+    def persistent_id(self, value: Any) -> tuple[str, np.dtype, tuple[int, ...]] | None:
+        if type(value) is not np.ndarray or value.nbytes < LEAST_BLOB or value.dtype.hasobject:
+            return None
+        content = value if value.dtype == np.uint8 and value.ndim == 1 else value.reshape(-1).view(np.uint8)
+        digest = xxhash.xxh3_128_hexdigest(np.ascontiguousarray(content).data)
+        try:
+            _checked(digest)
+        except OSError:
+            _write([np.ascontiguousarray(content).data], digest).close()
+        _arrays.setdefault(digest, content)
+        return digest, value.dtype, value.shape
+
+
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, saved: Any) -> np.ndarray:
+        digest, dtype, shape = saved
+        if (content := _arrays.get(digest)) is None:
+            content = _arrays[digest] = np.frombuffer(_checked(digest), np.uint8)
+        return content if (dtype, shape) == (content.dtype, content.shape) else content.view(dtype).reshape(shape)
+
+
+def _checked(digest: str) -> mmap.mmap:
+    with _open(digest) as file:
+        if digest_of(file) != digest:
+            raise OSError(f"the blob {digest} is damaged")
+        return _map(file)
+
+
+def digest_of(file: BinaryIO) -> str:
+    state = xxhash.xxh3_128()
+    for chunk in chunks_of(file):
+        state.update(chunk)
+    return state.hexdigest()
+
+
+def chunks_of(file: BinaryIO) -> Iterator[bytes]:
+    file.seek(0)
+    return iter(functools.partial(file.read, LEAST_BLOB), b"")
+
+
+def _map(file: BinaryIO) -> mmap.mmap:
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+@contextlib.contextmanager
+def _open(name: str) -> Iterator[BinaryIO]:
+    path = directory() / (name + _SUFFIX)
+    with path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        shared = hasattr(os, "geteuid") and (
+            status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        )
+        if shared or not status.st_size:
+            raise PermissionError(f"{path} was not written by this user's litejit")
+        with contextlib.suppress(OSError):
+            path.touch()  # eviction goes by modification time
+        yield file
+
+
+def _write(chunks: Iterable[bytes | memoryview], name: str = "") -> BinaryIO:
+    """Write a file, by default under its digest, and give it open for reading. Files are replaced, never changed."""
+    directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+    # A draft has an entry's suffix, so that one left by a killed process is evicted like any other.
+    descriptor, draft = tempfile.mkstemp(_SUFFIX, "draft-", directory())
+    try:
+        with open(descriptor, "w+b") as file:
+            file.writelines(chunks)
+            path = directory() / ((name or digest_of(file)) + _SUFFIX)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    written = path.open("rb")
+    clear(keeping=MAX_BYTES)
+    return written
+
+
+def _name(key: str) -> str:
+    return xxhash.xxh3_128_hexdigest(f"{key} {_environment()}".encode())
 
 
 @functools.cache
 def _environment() -> str:
-    """Everything besides the key that decides what the compiler writes: litejit's own code, LLVM and the CPU."""
+    """Everything besides the key that decides what an entry holds: litejit's own code, NumPy, LLVM and the CPU."""
     code = xxhash.xxh3_128()
     # With pathlib, this loop would be a third of a warm start.
     for folder, _, names in sorted(os.walk(Path(__file__).parents[1])):
@@ -109,74 +179,9 @@ def _environment() -> str:
             if name.endswith(".py"):
                 with open(os.path.join(folder, name), "rb", buffering=0) as file:
                     code.update(file.read())
-    return f"{code.hexdigest()} {isa.host_fingerprint()}"
+    return f"{code.hexdigest()} {np.__version__} {isa.host_fingerprint()}"
 
 
-def _checksum(path: Path, pieces: Sequence[bytes | memoryview]) -> bytes:
+def _checksum(name: str, content: bytes) -> bytes:
     # The name is hashed too, so that a sound entry under another's name is refused.
-    checksum = xxhash.xxh3_128(path.name.encode())
-    for piece in pieces:
-        checksum.update(piece)
-    return checksum.digest()
-
-
-def _read_private(path: Path) -> np.ndarray:
-    """An entry holds machine code, so it is read only if no other user can have written it."""
-    with path.open("rb") as file:
-        status = os.fstat(file.fileno())
-        shared = hasattr(os, "geteuid") and (
-            status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-        )
-        if shared or status.st_size > 2 * MAX_BYTES:
-            raise PermissionError(f"{path} was not written by this user's litejit")
-        content = aligned.empty((status.st_size,), np.dtype(np.uint8))
-        file.readinto(content.data)
-    return content
-
-
-def _encode(entry: Entry) -> list[bytes | memoryview]:
-    body: list[bytes | memoryview] = []
-    length = 0
-
-    def place(data: bytes | memoryview) -> tuple[int, int]:
-        nonlocal length
-        start, padding = length, bytes(-len(data) % LINE)
-        body.extend((data, padding))
-        length += len(data) + len(padding)
-        return start, start + len(data)
-
-    def describe(name: str, value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return [place(value.ravel().view(np.uint8).data), value.dtype.str, value.shape]
-        if name == "objects":
-            return [place(code) for code in value]
-        return [dataclasses.asdict(step) for step in value] if name == "steps" else value
-
-    programs = [{name: describe(name, value) for name, value in vars(program).items()} for program in entry.programs]
-    header = json.dumps({"layout": entry.layout, "programs": programs}, default=np.generic.item).encode()
-    header += b" " * (-(_HEADER_START + len(header)) % LINE)
-    return [len(header).to_bytes(8, "little"), header, *body]
-
-
-def _decode(content: np.ndarray) -> Entry:
-    header_end = _HEADER_START + int.from_bytes(content[_CHECKSUM_BYTES:_HEADER_START].tobytes(), "little")
-    header, body = json.loads(content[_HEADER_START:header_end].tobytes()), content[header_end:]
-
-    def array(span: list[int], dtype: str, shape: list[int]) -> np.ndarray:
-        return body[slice(*span)].view(dtype).reshape(shape)
-
-    def program(fields: dict[str, Any]) -> Program:
-        fields = _with_tuples(fields)
-        fields.update(
-            objects=tuple(body[slice(*span)].tobytes() for span in fields["objects"]),
-            weights=array(*fields["weights"]),
-            schedule=array(*fields["schedule"]),
-            steps=tuple(StepInfo(**_with_tuples(step)) for step in fields["steps"]),
-        )
-        return Program(**fields)
-
-    return Entry(header["layout"], [program(fields) for fields in header["programs"]])
-
-
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+    return xxhash.xxh3_128_digest(name.encode() + content)

@@ -1,167 +1,152 @@
-"""The engine under `Model` and `Interpreter`: it finds or makes the plan for each set of input shapes."""
+"""The engine: a compiled model. It finds or makes the plan for each set of input shapes."""
 
 from __future__ import annotations
 
+import weakref
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from litejit.codegen import isa
 from litejit.delegate.cpu import pool
+from litejit.delegate.cpu.backend import CpuBackend
 from litejit.graph import Graph, Shape
-from litejit.graph.sizes import first_long_axis
+from litejit.graph.sizes import with_size
 from litejit.runtime import cache
-from litejit.runtime.locks import PLANNING
+from litejit.runtime.file import ModelFile
+from litejit.runtime.lru import Lru
 from litejit.runtime.options import Options
-from litejit.runtime.plan import Plan, Reference, Request, Target
-from litejit.runtime.source import Source
-from litejit.runtime.stored import from_entry, to_entry
+from litejit.runtime.plan import Plan, Request
+from litejit.runtime.route import Route
 
-if TYPE_CHECKING:
-    from litejit.runtime.sliding import Sliding
-
-# A program meets the shapes that it lives on first. Later ones are passing: not worth a file each, nor a plan
-# where others can serve.
-_LASTING_PLANS = 4
+_PLANS_KEPT = 16  # for each graph
+_INNER_PLANS_KEPT = 256  # for each cut and each loop whose shapes change, which go through many in ordinary use
+# Besides the file's own, only the first four shapes of each graph go to the disk cache: later ones seldom recur.
+_PLANS_STORED = 4
 
 
 class Engine:
-    """One model with one set of options. It holds no buffers and no state, so threads may share it."""
+    """A file, with one set of options, and its plans. It holds no buffers and no state, so threads share it."""
 
-    def __init__(self, source: Source, options: Options) -> None:
-        self.source = source
-        self.options = options
-        self.target = _target(options)
-        self._first = self._find(Request())
-        # This parses the file, unless it has a plan and so is known to be sound. Plans that call the user's functions
-        # hold only until others are registered, so they are neither shared nor stored.
-        if self._first is None and source.has_custom_operators:
-            self.source = source.private()
+    def __init__(self, file: ModelFile, options: Options, backend: CpuBackend | None) -> None:
+        self.file, self.options, self.backend = file, options, backend
+        self._plans: dict[tuple[int, int, bool], Lru[Plan]] = {}
+        self._plans_met: dict[tuple[int, int, bool], int] = defaultdict(int)
+        self._decisions: Lru[Any] = Lru(1024)  # on batches and pieces
+        self._on_disk = bool(file.digest and backend and options.cache)
+        self.shareable = file.digest is not None
+        with file.lock:
+            if (found := self._load("outline")) is None:
+                from litejit.runtime import planner
 
-    def declared(self, graph: int = 0) -> Graph:
-        """A graph's inputs and outputs as the file has them."""
-        return self._first.declared if self._first and graph == 0 else self.source.module.graphs[graph]
+                # Plans that call the user's functions hold only until others are registered.
+                if planner.has_custom_operators(file.module):
+                    self._on_disk = self.shareable = False
+                self._store("outline", found := planner.outline_of(file.module))
+        # The signatures and the graphs' inputs and outputs, and whether any graph has state.
+        self.outline, self.stateful = found
 
-    def stateful(self, graph: int) -> bool:
-        if graph == 0 and self._first and self._first.self_contained:
-            return any(tensor.variable for tensor in self._first.tensors)
-        return self.source.has_variables
+    def route(
+        self, graph: int, shapes: Sequence[Shape], outputs: tuple[int, ...] | None = None, keep_rows: bool = False
+    ) -> Route:
+        """How a caller's inputs of these shapes are run. `passes.batching` explains `keep_rows`."""
+        whole, declared = Request(graph, tuple(shapes), outputs), self.outline.graphs[graph]
+        if whole.shapes == tuple(x.shape for x in declared.inputs):
+            return Route(whole)
+        if route := self._decisions.get((whole, keep_rows)):
+            return route
+        with self.file.lock:
+            from litejit.passes.batching import Batching, choose_batching, rows_of
 
-    def plan(self, graph: int, shapes: Sequence[Shape], outputs: tuple[int, ...] | None = None) -> tuple[Plan, int]:
-        """The plan for inputs of these shapes, and how many times it must run to cover their rows."""
-        request, rows = self.request(graph, tuple(shapes), outputs)
-        plan = self.source.plans.get((self.target, request))
-        if plan is None:
-            with PLANNING:
-                plan = self._find(request) or self._make(request)
-        if self.options.strict:
-            _refuse_reference(plan)
-        return plan, rows
+            if (rows := rows_of(declared, shapes)) == 1:
+                return self._in_pieces(whole, declared) or Route(whole)
+            batching = choose_batching(self.file.module, graph, shapes, outputs, keep_rows)
+        row = tuple(with_size(shape, 0, 1) for shape in shapes)
+        routes = {
+            Batching.AS_WRITTEN: Route(whole),
+            Batching.REPEAT: Route(Request(graph, row, outputs), rows),
+            Batching.WIDEN: Route(Request(graph, row, outputs, widened=rows)),
+        }
+        return self._decisions.put((whole, keep_rows), routes[batching])
 
-    def request(self, graph: int, shapes: tuple[Shape, ...], outputs: tuple[int, ...] | None) -> tuple[Request, int]:
-        declared = tuple(tensor.shape for tensor in self.declared(graph).inputs)
-        if shapes == declared:
-            return Request(graph, None, outputs), 1
-        whole, rows = Request(graph, shapes, outputs), _rows(declared, shapes)
-        if rows == 1:
-            return whole, 1
+    def plan(self, request: Request) -> Plan:
+        place = request.graph, request.depth, request.transient
+        plans = self._plans.get(place) or self._plans.setdefault(
+            place, Lru(_INNER_PLANS_KEPT if request.depth or request.transient else _PLANS_KEPT)
+        )
+        if (plan := plans.get(request)) is None:
+            with self.file.lock:
+                plan = plans.get(request) or plans.put(request, self._find_or_make(request, place))
+        if self.options.strict and (left := plan.uncompiled):
+            lines = (
+                f"\n  node {step.nodes[0]} ({step.operators[0]}): {step.kernel.partition(': ')[2]}" for step in left
+            )
+            raise RuntimeError("strict mode: the delegate leaves these nodes to the reference:" + "".join(lines))
+        return plan
 
-        from litejit.runtime.batching import Batching, choose_batching
+    def graph(self, request: Request) -> Graph:
+        """The specialized graph that the request's plan is made from."""
+        with self.file.lock:
+            from litejit.runtime.planner import graph_for
 
-        row_shapes = tuple((1, *shape[1:]) for shape in shapes)
-        row = Request(graph, None if row_shapes == declared else row_shapes)
-        batching = self.source.batching.get(row)
-        if batching is None:
-            with PLANNING:
-                batching = self.source.batching.put(row, choose_batching(self.source.module, row, self.stateful(graph)))
-        if batching is Batching.AS_WRITTEN or (batching is Batching.WHOLE and rows):
-            return whole, 1
-        if batching is Batching.WIDEN and rows:
-            return row._replace(outputs=outputs, batch=rows), 1
-        return row._replace(outputs=outputs), rows
+            return graph_for(self.file.module, request)
 
-    def sliding(self, graph: int, shapes: Sequence[Shape], outputs: tuple[int, ...] | None) -> Sliding | None:
-        """For a passing length of a 1-D model, how to cut the input into pieces."""
-        if self.target is None or self.source.plans_met < _LASTING_PLANS or len(shapes) != 1:
-            return None
-        (shape,), declared = shapes, self.declared(graph)
-        axis = _resized_length(declared.inputs[0].shape, shape)
-        if axis is None or self.source.plans.get((self.target, Request(graph, (shape,), outputs))):
-            return None
-
-        from litejit.runtime.sliding import find_sliding
-
-        found = self.source.sliding.get((graph, axis))
-        if found is None:
-            with PLANNING:
-                found = find_sliding(self.source.module, graph, shape, axis)
-            if found is None:
-                return None
-            self.source.sliding.put((graph, axis), found)
-        wanted = [tensor.index for tensor in declared.outputs] if outputs is None else outputs
-        if all(index in found.timelines for index in wanted):
-            return replace(found, head=None) if found.timelines else None
-        return found if found.head and outputs is None and not self.options.strict else None
-
-    def specialize(self, request: Request) -> Graph:
-        from litejit.runtime.shapes import specialize
-
-        with PLANNING:
-            return specialize(self.source.module, request)
-
-    def _find(self, request: Request) -> Plan | None:
-        """A plan that is in memory or on the disk."""
-        if plan := self.source.plans.get((self.target, request)):
+    def _find_or_make(self, request: Request, place: tuple[int, int, bool]) -> Plan:
+        lasting = request.history is not None and not request.transient
+        self._plans_met[place] += 1
+        if lasting and (plan := self._load(request)):
+            for part in plan.partitions if self.backend else ():
+                self.backend.restored(part.executable)  # type: ignore[union-attr]
             return plan
-        key = self._disk_key(request)
-        entry = cache.load(key) if key else None
-        if entry is None:
-            return None
-        with PLANNING:
-            self.source.plans_met += 1
-            return self.source.plans.put((self.target, request), from_entry(entry, lambda: self.specialize(request)))
 
-    def _make(self, request: Request) -> Plan:
         from litejit.runtime.planner import make_plan
 
-        graph = self.specialize(request)
-        plan = make_plan(graph, self.source.module.graphs[request.graph], self.target)
-        key = self._disk_key(request)
-        if key and (request == Request(request.graph) or self.source.plans_met < _LASTING_PLANS):
-            cache.store(key, to_entry(plan, graph))
-        self.source.plans_met += 1
-        return self.source.plans.put((self.target, request), plan)
+        plan = make_plan(self.file.module, request, self.backend)
+        self.file.page_out()
+        own = Request(request.graph, tuple(x.shape for x in self.outline.graphs[request.graph].inputs))
+        if lasting and (request == own or self._plans_met[place] <= _PLANS_STORED):
+            self._store(request, plan)
+        return plan
 
-    def _disk_key(self, request: Request) -> str | None:
-        digest = self.source.digest
-        return f"{digest} {self.target} {request}" if digest and self.target and self.options.cache else None
+    def _in_pieces(self, whole: Request, declared: Graph) -> Route | None:
+        """After a model's first few shapes, a new length of a 1-D input is covered by pieces, for the same result."""
+        from litejit.passes.sliding import find_sliding, resized_length
+
+        place = whole.graph, 0, False
+        if self.backend is None or len(whole.shapes) != 1 or self._plans_met[place] < _PLANS_STORED:
+            return None
+        (shape,), plans = whole.shapes, self._plans.get(place)
+        if (axis := resized_length(declared.inputs[0].shape, shape)) is None or (plans and plans.get(whole)):
+            return None
+        key = whole.graph, axis
+        found = self._decisions.get(key) or self._decisions.put(key, find_sliding(self.file.module, *key, shape))
+        sliding = found.for_outputs(whole.outputs or [y.index for y in declared.outputs], whole.outputs is None)
+        if sliding is None or (pieces := sliding.pieces(shape)) is None:
+            return None
+        outputs = tuple(x.index for x in sliding.head.rest.inputs) if sliding.head else whole.outputs
+        return Route(Request(whole.graph, (pieces[0],), outputs), 1, sliding, pieces[1])
+
+    def _load(self, what: object) -> Any:
+        return cache.load(f"{self.file.digest} {self.backend} {what}") if self._on_disk else None
+
+    def _store(self, what: object, value: object) -> None:
+        if self._on_disk:
+            cache.store(f"{self.file.digest} {self.backend} {what}", value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Engine, (self.source, self.options)
+        return open_engine, (self.file, self.options)
 
 
-def _target(options: Options) -> Target | None:
-    if options.reference:
-        return None
-    cores = pool.available_threads()
-    threads = min(int(options.threads), cores) if options.threads > 0 else cores
-    return Target(isa.select(options.isa).name, threads, options.precision)
+_open: weakref.WeakValueDictionary[tuple[object, ...], Engine] = weakref.WeakValueDictionary()
 
 
-def _rows(declared: Sequence[Shape], shapes: Sequence[Shape]) -> int:
-    """The batch size, if every input was made for one row and is given the same number. Otherwise 1."""
-    alike = all(old[:1] == (1,) and len(old) == len(new) for old, new in zip(declared, shapes, strict=True))
-    return shapes[0][0] if alike and len({shape[0] for shape in shapes}) == 1 else 1
-
-
-def _resized_length(declared: Shape, shape: Shape) -> int | None:
-    """The axis of a 1-D input's length, if the shape is new and all after that axis is as the file has it."""
-    axis = first_long_axis(shape)
-    alike = len(shape) == len(declared) and shape[axis + 1 :] == declared[axis + 1 :]
-    return axis if axis and alike and shape != declared else None
-
-
-def _refuse_reference(plan: Plan) -> None:
-    left = [f"{stage.node}: {stage.reason}" for stage in plan.stages if isinstance(stage, Reference)]
-    if left:
-        raise RuntimeError("strict mode: the delegate leaves these nodes to the reference:\n  " + "\n  ".join(left))
+def open_engine(file: ModelFile, options: Options) -> Engine:
+    """The process's one engine for these bytes and options."""
+    backend = None
+    if not options.reference:
+        cores = pool.available_threads()
+        threads = min(int(options.threads), cores) if options.threads > 0 else cores
+        backend = CpuBackend(isa.select(options.isa).name, threads, options.precision, file.weights)
+    key = file.digest, options, backend
+    engine = _open.get(key) or Engine(file, options, backend)
+    return _open.setdefault(key, engine) if engine.shareable else engine

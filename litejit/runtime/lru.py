@@ -1,4 +1,4 @@
-"""A bounded map of the things used most recently."""
+"""A bounded map that drops the entry used least recently."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 Value = TypeVar("Value")
 
 
-class Recent(Generic[Value]):
+class Lru(Generic[Value]):
     """Threads may share one with no lock: a race costs a value made twice, never a wrong one."""
 
     def __init__(self, capacity: int) -> None:

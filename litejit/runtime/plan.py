@@ -1,91 +1,52 @@
-"""A plan: one graph at known shapes, as compiled partitions and reference nodes in running order."""
+"""A plan: one graph at known shapes, as partitions in running order."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from litejit.delegate.cpu.executable import Executable
-from litejit.delegate.cpu.program import Program
-from litejit.graph import Graph, Node, Shape, Tensor
+from litejit.delegate.backend import Executable, StepInfo
+from litejit.graph import Cut, Shape, Tensor
 
 
-class Request(NamedTuple):
-    """What a plan computes."""
+@dataclass(frozen=True)
+class Request:
+    """What a plan computes. Its `repr` is its key in the disk cache."""
 
-    graph: int = 0
-    shapes: tuple[Shape, ...] | None = None  # of the inputs, if they are not the file's
+    graph: int
+    shapes: tuple[Shape, ...]  # of the inputs
     outputs: tuple[int, ...] | None = None  # indices of the tensors to give, if they are not the graph's outputs
-    batch: int = 1  # rows to widen the graph to, once it has been specialized for one
+    widened: int = 1  # rows to widen the graph to, once it has been specialized for one
+    transient: bool = False  # a loop is passing through these shapes
+    cut: Cut | None = field(default=None, repr=False)  # the plan is for the rest after this
+    depth: int = 0  # how many cuts come before it
+    history: str | None = ""  # a digest of the requests before those cuts; None keeps the plan off the disk
 
 
-class Target(NamedTuple):
-    """What a plan is compiled for."""
-
-    isa: str
-    threads: int
-    precision: str
-
-
-@dataclass(frozen=True, eq=False)
-class Compiled:
-    """A partition that the delegate runs in one native call."""
-
+class Partition(NamedTuple):
     executable: Executable
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
-
-    @property
-    def program(self) -> Program:
-        return self.executable.program
-
-
-@dataclass(frozen=True, eq=False)
-class Reference:
-    """A node that runs on its NumPy reference."""
-
-    node: Node
-    reason: str
-
-    @property
-    def inputs(self) -> tuple[Tensor, ...]:
-        return tuple(self.node.operands)
-
-    @property
-    def outputs(self) -> tuple[Tensor, ...]:
-        return self.node.outputs
-
-
-Stage = Compiled | Reference
+    compiled: bool  # false if it runs on the reference
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
-    stages: tuple[Stage, ...]
-    declared: Graph  # the inputs and outputs as the file has them, with no nodes
+    outputs: tuple[Tensor, ...]  # with a cut, what is handed on to that
+    partitions: tuple[Partition, ...]
+    cut: Cut | None
+    cut_steps: tuple[StepInfo, ...]  # one for each of its nodes
+    shapes: dict[int, Shape]  # of the tensors that it makes, by index
+    stateful: bool
+    updates: frozenset[str]  # the names of the resource variables that it may write to
 
     @property
-    def tensors(self) -> tuple[Tensor, ...]:
-        """Those that enter or leave the plan or one of its stages."""
-        parts: tuple[Plan | Stage, ...] = (self, *self.stages)
-        return tuple(dict.fromkeys(tensor for part in parts for tensor in (*part.inputs, *part.outputs)))
+    def steps(self) -> list[StepInfo]:
+        return [*(step for part in self.partitions for step in part.executable.steps), *self.cut_steps]
 
     @property
-    def self_contained(self) -> bool:
-        """Whether it runs with nothing more from the model's file."""
-        return all(isinstance(stage, Compiled) for stage in self.stages) and not any(y.constant for y in self.outputs)
-
-    @property
-    def compiled(self) -> list[Compiled]:
-        return [stage for stage in self.stages if isinstance(stage, Compiled)]
-
-    @property
-    def native(self) -> Compiled | None:
-        """The only stage, if one native call takes the inputs to the outputs and keeps no state."""
-        if len(self.stages) != 1 or not isinstance(stage := self.stages[0], Compiled):
-            return None
-        whole = set(stage.inputs) <= set(self.inputs) and set(stage.outputs) == set(self.outputs)
-        distinct = len({*self.inputs, *self.outputs}) == len(self.inputs) + len(self.outputs)
-        return stage if whole and distinct and not any(tensor.variable for tensor in stage.inputs) else None
+    def uncompiled(self) -> list[StepInfo]:
+        """The steps that run on the reference."""
+        left = (step for part in self.partitions if not part.compiled for step in part.executable.steps)
+        return [*left, *self.cut_steps[: len(self.cut.sizing.nodes) if self.cut else 0]]

@@ -1,30 +1,67 @@
-"""Making a plan from a graph. This is the slow path, which imports the operators and the kernels."""
+"""Making a plan. This is the slow path, which imports the operators and the passes."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from dataclasses import replace
 
-from litejit.codegen import isa
-from litejit.delegate.cpu import compiler
-from litejit.delegate.cpu.executable import Executable
-from litejit.graph import Graph
+from litejit import ops
+from litejit.delegate import partition
+from litejit.delegate.backend import Backend
+from litejit.delegate.reference import ReferenceExecutable, describe
+from litejit.graph import Graph, Module, Node
 from litejit.graph.limits import check_arena
-from litejit.runtime.plan import Compiled, Plan, Reference, Stage, Target
+from litejit.passes.batching import widen
+from litejit.passes.checks import check_memory
+from litejit.passes.specialize import specialize
+from litejit.runtime.plan import Partition, Plan, Request
+
+_LIGHT = 1 << 18  # bytes of weights, under which one run on the reference takes less time than compiling does
 
 
-def make_plan(graph: Graph, declared: Graph, target: Target | None) -> Plan:
-    """Plan `graph`, a specialization of `declared`. With no target, every node runs on its reference."""
-    stages = tuple(_delegated(graph, target) if target else (Reference(node, "on request") for node in graph.nodes))
-    return Plan(graph.inputs, graph.outputs, stages, Graph((), declared.inputs, declared.outputs))
+def graph_for(module: Module, request: Request) -> Graph:
+    graph = specialize(module, request.cut.rest if request.cut else request.graph, request.shapes, request.outputs)
+    graph = graph if request.widened == 1 else widen(module, graph, request.widened)
+    check_memory(graph)
+    return graph
 
 
-def _delegated(graph: Graph, target: Target) -> Iterator[Stage]:
-    arenas = 0
-    for part in compiler.split(graph):
-        if isinstance(part, Graph):
-            program = compiler.compile_graph(part, isa.select(target.isa), target.threads, target.precision)
-            arenas += program.arena_size
-            check_arena(arenas)
-            yield Compiled(Executable(program), part.inputs, part.outputs)
-        else:
-            yield Reference(part.node, part.reason)
+def make_plan(module: Module, request: Request, backend: Backend | None) -> Plan:
+    """With no back end, every node runs on its reference."""
+    graph, partitions, arenas = graph_for(module, request), [], 0
+    if request.transient and sum(tensor.nbytes for tensor in graph.consumers if tensor.constant) < _LIGHT:
+        backend = None
+    refusals = {node: backend.refusal(node) if backend else "on request" for node in graph.nodes}
+    for part in partition.split(graph, refusals.get):
+        claimant = None if refusals[part.nodes[0]] else backend
+        executable = claimant.compile(part) if claimant else ReferenceExecutable(part, refusals.get)
+        check_arena(arenas := arenas + executable.arena_size)
+        partitions.append(Partition(executable, part.inputs, part.outputs, claimant is not None))
+
+    sizing, rest = (graph.cut.sizing.nodes, graph.cut.rest.nodes) if graph.cut else ((), ())
+    steps = [describe(node, "its output's shape depends on values") for node in sizing]
+    steps += [replace(describe(node, None), kernel="planned once its shapes are known") for node in rest]
+    updates = [*(x for node in graph.nodes for x in node.op.updates(node)), *(graph.cut.updates if graph.cut else ())]
+    return Plan(
+        graph.inputs,
+        graph.outputs,
+        tuple(partitions),
+        graph.cut,
+        tuple(steps),
+        shapes={tensor.index: tensor.shape for tensor in graph.producers},
+        stateful=any(node.op.stateful(node) for node in (*graph.nodes, *sizing, *rest)),
+        updates=frozenset(tensor.name for tensor in updates if tensor.index < 0),
+    )
+
+
+def outline_of(module: Module) -> tuple[Module, bool]:
+    """The module with only its signatures and its graphs' ends, and whether it has any state."""
+
+    def has_state(node: Node) -> bool:
+        return node.op.stateful(node) and not isinstance(node.op, ops.ControlFlow | ops.Unknown)
+
+    graphs = tuple(Graph((), graph.inputs, graph.outputs) for graph in module.graphs)
+    return Module(graphs, module.signatures), any(has_state(node) for graph in module.graphs for node in graph.nodes)
+
+
+def has_custom_operators(module: Module) -> bool:
+    return any(isinstance(node.op, ops.Unknown) for graph in module.graphs for node in graph.nodes)

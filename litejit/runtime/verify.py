@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from litejit.graph import RESOURCE, Graph, Node, Tensor
-from litejit.runtime.engine import Engine
-from litejit.runtime.session import Session
+from litejit.runtime.engine import Engine, open_engine
+from litejit.runtime.instance import Instance
 
 Values = Mapping[int, np.ndarray]  # by tensor index
 
@@ -42,13 +42,12 @@ class Verifier:
 
     def __init__(self, engine: Engine, graph_index: int, inputs: Sequence[np.ndarray]) -> None:
         self._engine, self._index, self._inputs = engine, graph_index, inputs
-        request, _ = engine.request(graph_index, tuple(array.shape for array in inputs), None)
-        self._graph = engine.specialize(request)
+        self._graph = engine.graph(engine.route(graph_index, [array.shape for array in inputs]).request)
         self.tensors = [y for y in self._graph.producers if y.index >= 0 and y.dtype != RESOURCE]
         self.tolerances = _tolerances(self._graph, ROUNDED if engine.options.precision == "half" else FLOAT)
 
     def reference(self) -> Values:
-        engine = Engine(self._engine.source, replace(self._engine.options, reference=True, strict=False))
+        engine = open_engine(self._engine.file, replace(self._engine.options, reference=True, strict=False))
         return self._run(engine, self.tensors)
 
     def first_parting(self, expected: Values) -> Parting | None:
@@ -66,8 +65,8 @@ class Verifier:
         return [tensor for tensor in self.tensors if tensor in done and tensor in needed]
 
     def _run(self, engine: Engine, tensors: Sequence[Tensor]) -> Values:
-        indices, session = tuple(tensor.index for tensor in tensors), Session(engine)
-        workspace = session.workspace(self._index, [array.shape for array in self._inputs], indices)
+        indices, instance = tuple(tensor.index for tensor in tensors), Instance(engine)
+        workspace = instance.workspace(self._index, [array.shape for array in self._inputs], indices)
         return dict(zip(indices, workspace.call(self._inputs), strict=True))
 
     def _compare(self, tensors: Sequence[Tensor], expected: Values) -> Parting | None:

@@ -1,272 +1,184 @@
-"""Workspaces: the buffers and arenas with which one caller runs a plan."""
+"""A workspace: the buffers and frames with which one caller runs one plan. Bind buffers, then run."""
 
 from __future__ import annotations
 
-import math
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from litejit.delegate import aligned
-from litejit.delegate.cpu.program import Program
-from litejit.graph import Shape, Tensor
-from litejit.graph.limits import MAX_ARENA_BYTES
-from litejit.runtime.plan import Compiled, Plan, Reference
+from litejit.delegate.backend import Frame, StepInfo
+from litejit.graph import Cut, Tensor
+from litejit.graph.limits import MAX_ARENA_BYTES, TooLarge
+from litejit.runtime.plan import Plan, Request
+from litejit.runtime.route import Route, batched
 
 if TYPE_CHECKING:
     from litejit.ops import Runner
 
+Timings = list[tuple[StepInfo, float, int]]  # a step, the seconds that it took, and for how many rows
+
 # Up to this many bytes of inputs and outputs, copying them is quicker than binding the caller's arrays.
 _COPY_LIMIT = 1 << 17
-# Python handles Ctrl-C only between native calls, so a large batch goes in pieces of about a tenth of a second.
-_WORK_PER_CALL = 1 << 32  # multiply-adds
-_BYTE_WORK = 8  # and how many of them take about as long as moving a byte
+
+
+class Owner(Protocol):
+    """What a workspace needs from its instance."""
+
+    def variable(self, graph: int, tensor: Tensor) -> np.ndarray: ...
+
+    def select_stream(self, row: int, graph: int, updates: frozenset[str]) -> None: ...
+
+    def finish(
+        self, before: Workspace, cut: Cut, arrays: list[np.ndarray], timings: Timings | None
+    ) -> list[np.ndarray]: ...
 
 
 class Workspace:
-    """Fill `inputs`, call `run`, read `outputs`. One run covers `rows` runs of the plan."""
+    """`inputs` and `outputs` are the arrays that are bound: at first its own.
 
-    inputs: list[np.ndarray]
-    outputs: list[np.ndarray]
+    If it is `dynamic`, each run makes new `outputs`, since their shapes depend on values.
+    """
 
-    def __init__(self, plan: Plan, rows: int) -> None:
-        self.plan = plan
-        self.rows = rows
-        self.copies = True  # whether `call` goes through `inputs` and `outputs`
+    def __init__(self, plan: Plan, route: Route, owner: Owner, runner: Runner) -> None:
+        self.plan, self.route, self._owner = plan, route, owner
+        self.request: Request = route.request
+        self._ends = (*plan.inputs, *plan.outputs)
+        inner = {x for part in plan.partitions for x in (*part.inputs, *part.outputs)}.union(plan.outputs)
+        size = route.rows * sum(x.nbytes for x in (*self._ends, *(x for x in inner if x.variable)))
+        if size > MAX_ARENA_BYTES:
+            raise TooLarge(f"a batch of {route.rows:,} takes {size:,} bytes; the limit is {MAX_ARENA_BYTES:,}")
 
-    def run(self) -> None:
-        raise NotImplementedError
+        # An output that no partition writes is an input, a constant, a variable or an earlier output, and is copied.
+        places = {tensor: place for place, tensor in reversed(list(enumerate(self._ends)))}
+        self._places = {x: place for x, place in places.items() if not x.constant and not x.variable}
+        self._copied = [(x, place) for place, x in enumerate(self._ends) if self._places.get(x) != place]
+        self._inner = {x: self._allocate(x) for x in inner if x not in self._places}
+        self._frames: list[Frame] = [part.executable.allocate(runner) for part in plan.partitions]
+        simple = len(plan.partitions) == 1 and not (self._copied or plan.cut)
+        self._max_rows = plan.partitions[0].executable.max_rows if simple and not plan.stateful else 1
+        self._head = route.sliding.head if route.sliding else None
+        self._one_turn = 0 < route.rows <= self._max_rows and not route.sliding
 
-    def profile(self) -> list[float]:
-        """Run, and give the seconds that each step of each stage took."""
-        raise NotImplementedError
+        own = [aligned.zeros(route.whole_shape(x.index, x.shape), x.dtype) for x in self._ends]
+        self.inputs, self._results = own[: len(plan.inputs)], own[len(plan.inputs) :]
+        self.outputs, self.dynamic = self._results, bool(plan.cut or self._head)
+        self.small = sum(array.nbytes for array in own) <= _COPY_LIMIT
+        self._native: Callable[[], int] | None = None  # if this alone is a whole run
+        self._bound, self._simple = False, simple
+        self._values: dict[Tensor, np.ndarray] = {}
+        if self._head:
+            self.outputs = owner.finish(self, self._head, self._results, None)
+        elif plan.cut:
+            self.outputs = [aligned.zeros(batched(y.shape, route.rows), y.dtype) for y in plan.cut.rest.outputs]
 
-    def call(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Run on arrays of the inputs' shapes and types, and give outputs that the caller owns."""
-        self.fill(arrays)
-        self.run()
-        return [output.copy() for output in self.outputs]
+    def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray] | None = None) -> None:
+        """Use these contiguous arrays, of the shapes and types of those before. A dynamic one takes no outputs."""
+        self.inputs = list(inputs)
+        if outputs is not None and not self.dynamic:
+            self.outputs = self._results = list(outputs)
+        self._bound, self._native = False, None
+
+    def run(self, timings: Timings | None = None) -> None:
+        """An error at run time is a RuntimeError."""
+        try:
+            if self._native is None or timings is not None:
+                self.execute(timings)
+            elif status := self._native():
+                raise _failure(self.plan.steps[status - 1])
+        except ValueError as error:
+            raise RuntimeError(str(error)) from error
+
+    def call(self, arrays: Sequence[np.ndarray], run: Callable[[Workspace], None] = run) -> list[np.ndarray]:
+        """Run on any arrays of the inputs' shapes and types, and give outputs that the caller owns."""
+        if self.small:
+            self.fill(arrays)
+            run(self)
+            return [output.copy() for output in self.outputs]
+        inputs, outputs = self.inputs, self.outputs
+        usable = [x if x.flags.c_contiguous and x.flags.aligned else aligned.copy(x) for x in arrays]
+        self.bind(usable, [aligned.empty(y.shape, y.dtype) for y in outputs])
+        try:
+            run(self)
+            return self.outputs
+        finally:
+            self.bind(inputs, outputs)
+            self._values = {}
+            for frame in self._frames:
+                frame.unbind()
 
     def fill(self, arrays: Sequence[np.ndarray]) -> None:
         for position, buffer in enumerate(self.inputs):
             buffer[...] = arrays[position]
 
-    def take_inputs(self, arrays: list[np.ndarray]) -> None:
-        """Make these contiguous arrays the inputs. Only a workspace that does not copy can."""
-        raise NotImplementedError
+    def execute(self, timings: Timings | None = None) -> None:
+        """`run` from inside another run, where an error stays a ValueError."""
+        results = self.until_cut(timings)
+        if self.dynamic and (cut := self.plan.cut or self._head) and self.route.rows == 1:
+            self.outputs = self._owner.finish(self, cut, results, timings)
 
-    def _allocate(self, tensors: Sequence[Tensor]) -> list[np.ndarray]:
-        _check_batch(tensors, self.rows)
-        return [aligned.zeros(batched(tensor.shape, self.rows), tensor.dtype) for tensor in tensors]
+    def until_cut(self, timings: Timings | None) -> list[np.ndarray]:
+        """Run the plan's own partitions, and give their outputs."""
+        arrays = self.inputs + self._results
+        if not self._one_turn:
+            self._run_turns([array.reshape(-1) for array in arrays], timings)
+            return self._results
+        if not self._bound:
+            self._bind_frames(arrays, self.route.rows)
+            self._bound, self._native = True, self._frames[0].run if self._simple else None
+        self._run_frames(arrays, self.route.rows, timings)
+        return self._results
 
-
-def _check_batch(tensors: Iterable[Tensor], rows: int) -> None:
-    if (size := rows * sum(tensor.nbytes for tensor in tensors)) > MAX_ARENA_BYTES:
-        raise ValueError(f"a batch of {rows:,} takes {size:,} bytes; the limit is {MAX_ARENA_BYTES:,}")
-
-
-def batched(shape: Shape, rows: int) -> Shape:
-    """The shape of that many tensors, one after the other."""
-    return shape if rows == 1 else (rows * math.prod(shape[:1]), *shape[1:])
-
-
-def _some_rows(batches: Sequence[np.ndarray], rows: int, start: int, count: int = 1) -> list[np.ndarray]:
-    return [batch.reshape(rows, batch.size // rows)[start : start + count] for batch in batches]
-
-
-def new_workspace(plan: Plan, rows: int, variable: Callable[[Tensor, int], np.ndarray], context: Runner) -> Workspace:
-    """`variable` gives the array that holds a variable tensor for one row of a batch."""
-    if rows and (stage := plan.native):
-        return _Native(plan, rows, stage)
-    if rows == 1:
-        return _Staged(plan, lambda tensor: variable(tensor, 0), context)
-    return _RowByRow(plan, rows, variable, context)
-
-
-class _Native(Workspace):
-    """One native call takes the inputs to the outputs, so it can as well work on the caller's own arrays."""
-
-    def __init__(self, plan: Plan, rows: int, stage: Compiled) -> None:
-        super().__init__(plan, rows)
-        self.inputs, self.outputs = self._allocate(plan.inputs), self._allocate(plan.outputs)
-        positions = {tensor: position for position, tensor in enumerate((*plan.inputs, *plan.outputs))}
-        self._order = [positions[tensor] for tensor in (*stage.inputs, *stage.outputs)]
-        self._program = stage.program
-        self._buffers = self._in_order(self.inputs + self.outputs)
-        self._frame = stage.executable.frame(_some_rows(self._buffers, rows, 0))
-        self._frame.bind(self._buffers, rows)
-        self.copies = sum(buffer.nbytes for buffer in self._buffers) <= _COPY_LIMIT
-        work = sum(step.macs + _BYTE_WORK * step.traffic for step in stage.program.steps)
-        self._rows_per_call = max(1, _WORK_PER_CALL // max(work, 1))
-
-    def run(self) -> None:
-        if self.rows > self._rows_per_call:
-            self._run_on(self._buffers)
-        elif status := self._frame.run():
-            raise _bad_index(self._program, status)
-
-    def call(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        if self.copies:
-            return super().call(arrays)
-        inputs = list(arrays)
-        for position, array in enumerate(arrays):
-            if not (array.flags.c_contiguous and array.flags.aligned):
-                inputs[position] = self.inputs[position]
-                inputs[position][...] = array
-        outputs = [aligned.empty(buffer.shape, buffer.dtype) for buffer in self.outputs]
-        self._run_on(self._in_order(inputs + outputs))
-        return outputs
-
-    def take_inputs(self, arrays: list[np.ndarray]) -> None:
-        self.inputs = arrays
-        self._buffers = self._in_order(arrays + self.outputs)
-        self._frame.bind(self._buffers, self.rows)
-
-    def profile(self) -> list[float]:
-        if self.rows == 1:
-            return list(self._frame.profile())
+    def _run_turns(self, flat: list[np.ndarray], timings: Timings | None) -> None:
+        plan, streams, finished = self.plan, self.plan.stateful and self.route.rows > 1, []
         try:
-            return np.sum([self._profile_row(row) for row in range(self.rows)], axis=0).tolist()
+            for row, rows, starts, kept in self.route.turns(self._ends, self._max_rows):
+                parts = [
+                    whole[start : start + rows * x.size].reshape(batched(x.shape, rows))
+                    for whole, start, x in zip(flat, starts, self._ends, strict=True)
+                ]
+                saved = [(y := part.reshape(-1)[:n], y.copy()) for part, n in zip(parts, kept, strict=False) if n]
+                if streams:
+                    self._owner.select_stream(row, self.request.graph, plan.updates)
+                self._bind_frames(parts, rows)
+                self._run_frames(parts, rows, timings)
+                for target, value in saved:
+                    target[...] = value
+                if plan.cut:
+                    finished.append(self._owner.finish(self, plan.cut, parts[len(plan.inputs) :], timings))
         finally:
-            self._frame.bind(self._buffers, self.rows)
+            if streams:
+                self._owner.select_stream(0, self.request.graph, plan.updates)
+        if finished:
+            self.outputs = [_stack(rows) for rows in zip(*finished, strict=True)]
 
-    def _profile_row(self, row: int) -> np.ndarray:
-        self._frame.bind(_some_rows(self._buffers, self.rows, row))
-        return self._frame.profile()
+    def _bind_frames(self, arrays: list[np.ndarray], rows: int) -> None:
+        self._values = values = self._inner | {x: arrays[place] for x, place in self._places.items()}
+        for frame, part in zip(self._frames, self.plan.partitions, strict=True):
+            frame.bind([values[x] for x in (*part.inputs, *part.outputs)], rows)
 
-    def _in_order(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        return [arrays[position] for position in self._order]
+    def _run_frames(self, arrays: list[np.ndarray], rows: int, timings: Timings | None) -> None:
+        for frame, part in zip(self._frames, self.plan.partitions, strict=True):
+            if timings is not None:
+                timings += ((*pair, rows) for pair in zip(part.executable.steps, frame.profile(), strict=True))
+            elif status := frame.run():
+                raise _failure(part.executable.steps[status - 1])
+        for tensor, place in self._copied:
+            arrays[place][...] = self._values[tensor]
 
-    def _run_on(self, arrays: list[np.ndarray]) -> None:
-        for start in range(0, self.rows, self._rows_per_call):
-            rows = min(self._rows_per_call, self.rows - start)
-            part = arrays if rows == self.rows else _some_rows(arrays, self.rows, start, rows)
-            if status := self._frame.run_on(part, rows):
-                raise _bad_index(self._program, status)
-
-
-class _Staged(Workspace):
-    """Any plan. Tensors that compiled code touches have fixed buffers; the others live only until their last use."""
-
-    def __init__(self, plan: Plan, variable: Callable[[Tensor], np.ndarray], context: Runner) -> None:
-        super().__init__(plan, 1)
-        fixed = {*plan.inputs, *plan.outputs, *(x for stage in plan.compiled for x in (*stage.inputs, *stage.outputs))}
-        fixed.update(tensor for stage in plan.stages for tensor in stage.inputs if tensor.variable)
-        values = {tensor: variable(tensor) if tensor.variable else _buffer(tensor) for tensor in fixed}
-        self.inputs, self.outputs = [values[x] for x in plan.inputs], [values[y] for y in plan.outputs]
-
-        last_use = {tensor: stage for stage in plan.stages for tensor in (*stage.outputs, *stage.inputs)}
-        self._steps: list[_Partition | _Node] = []
-        for stage in plan.stages:
-            if isinstance(stage, Compiled):
-                self._steps.append(_Partition(stage, values))
-            else:
-                spent = {x for x in (*stage.inputs, *stage.outputs) if last_use[x] is stage} - fixed
-                self._steps.append(_Node(stage, values, fixed, spent, context))
-
-    def run(self) -> None:
-        for step in self._steps:
-            step.run()
-
-    def profile(self) -> list[float]:
-        return [seconds for step in self._steps for seconds in step.profile()]
+    def _allocate(self, tensor: Tensor) -> np.ndarray:
+        if tensor.variable:
+            return self._owner.variable(self.request.graph, tensor)
+        return tensor.value if tensor.constant else aligned.zeros(tensor.shape, tensor.dtype)
 
 
-class _Partition:
-    def __init__(self, stage: Compiled, values: dict[Tensor, np.ndarray]) -> None:
-        self._program = stage.program
-        self._frame = stage.executable.frame([values[tensor] for tensor in (*stage.inputs, *stage.outputs)])
-        self.profile = self._frame.profile
-
-    def run(self) -> None:
-        if status := self._frame.run():
-            raise _bad_index(self._program, status)
+def _stack(rows: Sequence[np.ndarray]) -> np.ndarray:
+    if len(shapes := {row.shape for row in rows}) > 1 or rows[0].shape[:1] != (1,):
+        raise ValueError(f"the batch's rows give outputs of shapes {sorted(map(list, shapes))}, which do not stack")
+    return np.concatenate(rows)
 
 
-class _Node:
-    def __init__(
-        self,
-        stage: Reference,
-        values: dict[Tensor, np.ndarray],
-        fixed: set[Tensor],
-        spent: set[Tensor],
-        context: Runner,
-    ) -> None:
-        from litejit.ops import evaluate
-
-        self._evaluate: Callable[[list[Any]], list[np.ndarray]] = partial(evaluate, stage.node, runner=context)
-        self._node, self._values, self._fixed, self._spent = stage.node, values, fixed, spent
-
-    def run(self) -> None:
-        values = self._values
-        arrays = [x and (x.data if x.constant else values[x]) for x in self._node.inputs]
-        try:
-            results = self._evaluate(arrays)
-        except ValueError as error:
-            raise RuntimeError(str(error)) from error
-        for tensor, result in zip(self._node.outputs, results, strict=True):
-            if tensor in self._fixed:
-                values[tensor][...] = result
-            else:
-                values[tensor] = result
-        for tensor in self._spent:
-            del values[tensor]
-
-    def profile(self) -> list[float]:
-        start = time.perf_counter()
-        self.run()
-        return [time.perf_counter() - start]
-
-
-class Repeated(Workspace):
-    """Runs another workspace several times, on parts of its own inputs and outputs."""
-
-    def __init__(self, part: Workspace, times: int) -> None:
-        super().__init__(part.plan, times)
-        self._part = part
-
-    def run(self) -> None:
-        for _ in self._turns():
-            self._part.run()
-
-    def profile(self) -> list[float]:
-        return np.sum([self._part.profile() for _ in self._turns()], axis=0).tolist()
-
-    def _turns(self) -> Iterator[None]:
-        """Fill the part's inputs before each yield, and take its outputs after it."""
-        raise NotImplementedError
-
-
-class _RowByRow(Repeated):
-    """Each row is a stream with its own state, which is lent to the plan for its turn."""
-
-    def __init__(self, plan: Plan, rows: int, variable: Callable[[Tensor, int], np.ndarray], context: Runner) -> None:
-        lent = {tensor: _buffer(tensor) for tensor in plan.tensors if tensor.variable}
-        super().__init__(_Staged(plan, lent.__getitem__, context), rows)
-        self.inputs, self.outputs = self._allocate(plan.inputs), self._allocate(plan.outputs)
-        _check_batch(lent, rows)
-        self._states = [(array, [variable(tensor, row) for row in range(rows)]) for tensor, array in lent.items()]
-
-    def _turns(self) -> Iterator[None]:
-        for row in range(self.rows):
-            self._part.fill([batch[row] for batch in self.inputs])
-            for lent, own in self._states:
-                lent[...] = own[row]
-            yield
-            for lent, own in self._states:
-                own[row][...] = lent
-            for place, result in zip(_some_rows(self.outputs, self.rows, row), self._part.outputs, strict=True):
-                place[...] = result.reshape(-1)
-
-
-def _buffer(tensor: Tensor) -> np.ndarray:
-    return aligned.copy(tensor.value) if tensor.constant else aligned.zeros(tensor.shape, tensor.dtype)
-
-
-def _bad_index(program: Program, status: int) -> RuntimeError:
-    step = program.steps[status - 1]
+def _failure(step: StepInfo) -> ValueError:
     nodes = ", ".join(f"node {index} ({name})" for index, name in zip(step.nodes, step.operators, strict=True))
-    return RuntimeError(f"{nodes}: an index is out of range")
+    return ValueError(f"{nodes}: {step.failure}")

@@ -44,7 +44,7 @@ def execute(program, arrays, arena, at_end):
     process = _process(program.isa)
     run, _, *kernels = process.load(program.objects, program.symbols)
     tables = [np.zeros(2 + len(kernels), np.int64), np.zeros(Io.TENSORS + len(arrays), np.int64)]
-    buffers = [*tables, program.schedule, program.weights, arena, *arrays]
+    buffers = [*tables, program.schedule, *program.weights.segments, arena, *arrays]
     page, spans = mmap.PAGESIZE, [buffer.nbytes + -buffer.nbytes % mmap.PAGESIZE for buffer in buffers]
     guards = np.cumsum([0, *(span + page for span in spans)]).tolist()
     size = guards[-1] + page

@@ -15,9 +15,8 @@ import numpy as np
 from llvmlite.binding import ObjectFileRef
 
 from litejit.codegen.isa import host_features
-from litejit.delegate import partition
 from litejit.delegate.cpu import chains, compiler, lowering
-from litejit.delegate.cpu.executable import Executable
+from litejit.delegate.cpu.executable import CpuExecutable, CpuFrame
 from litejit.graph import Graph, Module, initial_value
 from litejit.passes import specialize as specializing
 from tests.cases.case import assert_matches
@@ -70,7 +69,8 @@ def run(model, isa, inputs, threads=1, precision="float32", state=None):
     """
     graph = specialize(model, inputs)
     parts = compiler.split(graph)
-    assert not (left := [f"{p.node}: {p.reason}" for p in parts if isinstance(p, partition.Unclaimed)]), left
+    assert not graph.cut
+    assert not (left := [f"{node}: {reason}" for node in graph.nodes if (reason := lowering.refusal(node))]), left
     state = {} if state is None else state
     values = dict(zip(graph.inputs, inputs, strict=True))
     for part in parts:
@@ -96,13 +96,20 @@ def execute(program, isa, arrays, at_end=True):
     arena = np.roll(_noise(program.arena_size), at_end)
     if isa.needs <= host_features():
         arrays = [guarded(array, at_end) for array in arrays]
-        program = dataclasses.replace(program, weights=guarded(program.weights, at_end, writable=False))
-        status = Executable(program).frame(arrays, guarded(arena, at_end)).run()
+        segments = tuple(guarded(segment, at_end, writable=False) for segment in program.weights.segments)
+        program = dataclasses.replace(program, weights=program.weights._replace(segments=segments))
+        status = bound_frame(CpuExecutable(program), arrays, guarded(arena, at_end)).run()
     else:
         status, arrays = emulator.execute(program, arrays, arena, at_end)
     if status:
         raise IndexError(f"step {status - 1} met a bad index")
     return arrays
+
+
+def bound_frame(executable, arrays, arena=None):
+    frame = executable.allocate() if arena is None else CpuFrame(executable, arena)
+    frame.bind(arrays)
+    return frame
 
 
 @functools.lru_cache(maxsize=16)

@@ -12,10 +12,11 @@ from numpy.testing import assert_array_equal
 from litejit import ops
 from litejit.codegen.dsl import i32
 from litejit.delegate.cpu import compiler, driver, pool, system
-from litejit.delegate.cpu.executable import Executable
+from litejit.delegate.cpu.executable import CpuExecutable
 from litejit.delegate.cpu.kernels.rules import RULES, Rule
 from litejit.delegate.cpu.steps import Call, Kernel, Step
 from litejit.format import Builder
+from tests.delegate import harness
 from tests.delegate.targets import BEST
 
 ROWS = 37
@@ -53,12 +54,12 @@ def mirrors(count, threads):
     with mock.patch.dict(RULES, {ops.Neg: rule}):
         program = compiler.compile_graph(builder.graph(x), BEST, threads)
     assert program.threads == min(threads, ROWS)
-    return Executable(program)
+    return CpuExecutable(program)
 
 
 def frame_of(executable):
     x, y = np.arange(ROWS, dtype=np.int32), np.zeros(ROWS, np.int32)
-    return executable.frame([x, y]), x, y
+    return harness.bound_frame(executable, [x, y]), x, y
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 64])
@@ -102,7 +103,7 @@ def test_workers_sleep_and_wake_again():
 def test_one_call_repeats_over_instances(threads):
     frame, _, _ = frame_of(mirrors(3, threads))
     x = np.arange(5 * ROWS, dtype=np.int32).reshape(5, ROWS)
-    frame.bind([x, y := np.zeros_like(x)], repeat=5)
+    frame.bind([x, y := np.zeros_like(x)], rows=5)
     frame.run()
     assert_array_equal(y, x[:, ::-1] + 3)
 
@@ -117,7 +118,7 @@ def test_the_status_names_the_first_step_that_failed_and_does_not_last(threads):
 
 
 def test_a_profile_has_a_time_for_each_step():
-    seconds = frame_of(mirrors(4, 2))[0].profile()
+    seconds = np.array(frame_of(mirrors(4, 2))[0].profile())
     assert seconds.shape == (4,)
     assert (seconds >= 0).all()
     assert seconds.sum() > 0

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", 
 # The whole package on two threads, beside its reference. An argument replaces the triple that LLVM reports.
 SCRIPT = """
 import sys, llvmlite.binding, numpy, litejit
-from litejit.delegate import isa
+from litejit.codegen import isa
 from tests.delegate.networks import Network
 if sys.argv[1:]:
     llvmlite.binding.get_process_triple = lambda: sys.argv[1]

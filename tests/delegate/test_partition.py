@@ -1,9 +1,8 @@
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.cpu import compiler
+from litejit.delegate.cpu import compiler, lowering
 from litejit.format import Builder
-from litejit.graph import Graph
 from tests.delegate import harness
 
 
@@ -12,7 +11,7 @@ def unclaimed(builder, x):
 
 
 def names(parts):
-    return [[node.index for node in part.nodes] if isinstance(part, Graph) else part.node.index for part in parts]
+    return [[node.index for node in part.nodes] for part in parts]
 
 
 def test_independent_branches_merge_around_unclaimed_nodes():
@@ -20,9 +19,9 @@ def test_independent_branches_merge_around_unclaimed_nodes():
     x = builder.input((8,))
     branches = [builder.apply(ops.Relu(), unclaimed(builder, builder.apply(ops.Abs(), x))) for _ in range(2)]
     parts = compiler.split(harness.specialize(builder.graph(builder.apply(ops.Add(), *branches))))
-    assert names(parts) == [[0, 3], 1, 4, [2, 5, 6]]
-    assert parts[1].reason == "CUMSUM has no kernel"
-    assert [(len(part.inputs), len(part.outputs)) for part in (parts[0], parts[3])] == [(1, 2), (2, 1)]
+    assert names(parts) == [[0, 3], [1, 4], [2, 5, 6]]
+    assert lowering.refusal(parts[1].nodes[0]) == "CUMSUM has no kernel"
+    assert [(len(part.inputs), len(part.outputs)) for part in (parts[0], parts[2])] == [(1, 2), (2, 1)]
 
 
 def test_a_tensor_read_inside_and_outside_is_an_output():

@@ -63,8 +63,7 @@ def test_parameters_known_only_at_run_time():
     assert_matches_oracle(module, [X, np.int32([0, 0])], [X, np.int32([1, 0])])
     with pytest.raises(ValueError, match=r"node 0 \(SLICE\): .*out of range"):
         Reference(module)(X, np.int32([2, 0]))
-    with pytest.raises(ValueError, match="shapes that depend on the values"):
-        Reference(module)(X, np.int32([0, 1]))
+    assert_matches(Reference(module)(X, np.int32([0, 1])), [X[:1, 1:]])
 
 
 @pytest.mark.parametrize(
@@ -157,6 +156,10 @@ def test_while_at_several_counts_and_shapes():
     assert_matches_oracle(countdown(ops.Add()), [np.int32([5]), X], [np.int32([0]), X], [np.int32([2]), X[:1]])
 
 
+def test_while_whose_values_grow():
+    assert_matches_oracle(countdown(ops.Concatenation()), [np.int32([3]), X], [np.int32([0]), X], [np.int32([1]), X])
+
+
 def test_endless_loop_is_stopped(monkeypatch):
     monkeypatch.setattr(control, "MAX_ITERATIONS", 20)
     with pytest.raises(ValueError, match=r"node 0 \(WHILE\): .*limit of 20 iterations"):
@@ -166,7 +169,6 @@ def test_endless_loop_is_stopped(monkeypatch):
 @pytest.mark.parametrize(
     ("module", "cause"),
     [
-        (countdown(ops.Concatenation()), "keep their types and shapes"),
         (Module((graph_of(branch(0, 0), YES, X),)), "calls itself"),
         (Module((graph_of(branch(1, 7), YES, X), graph_of(negate, X))), "no graph 7"),
         (Module((graph_of(branch(1, 1), X, X), graph_of(negate, X))), "single value"),
@@ -188,8 +190,8 @@ def chain(*operators):
 
 
 def test_unknown_operators_are_refused_together():
-    with pytest.raises(ValueError, match="does not have: Mystery, SVDF"):
-        specialize(chain(ops.Unknown("SVDF"), ops.Neg(), ops.Unknown("Mystery"), ops.Unknown("SVDF")))
+    with pytest.raises(ValueError, match="does not have: Mystery, Riddle"):
+        specialize(chain(ops.Unknown("Riddle"), ops.Neg(), ops.Unknown("Mystery"), ops.Unknown("Riddle")))
 
 
 def test_custom_operator_gets_its_options_and_sets_its_shapes():

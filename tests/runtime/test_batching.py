@@ -6,11 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import litejit
 from litejit import ops
+from litejit.delegate.cpu import executable
 from litejit.format import Builder, read, write
 from litejit.graph import Module
-from litejit.runtime import workspace
-from litejit.runtime.batching import Batching, choose_batching
-from litejit.runtime.plan import Request
+from litejit.passes.batching import Batching, choose_batching
 from tests.reference import Reference
 from tests.runtime import graphs
 from tests.runtime.graphs import chain, inputs_for
@@ -49,13 +48,14 @@ ROWS = {
     "weights dominate": (graphs.dense, Batching.WIDEN),
     "weights dominate, and the batch is open": (
         lambda: chain((1, 32), (ops.FullyConnected(), np.eye(500, 32, dtype=np.float32)), signature=(-1, 32)),
-        Batching.WHOLE,
+        Batching.AS_WRITTEN,
     ),
     "a RESHAPE that would swallow the batch": (lambda: chain((1, 4, 6), reshape(1, -1, 2)), Batching.REPEAT),
     "the batch folded away and back": (
         lambda: chain((1, 4, 6), reshape(24), (ops.Softmax(beta=1.0),), reshape(1, 24)),
         Batching.REPEAT,
     ),
+    "a mean over the one row, which TFLite cannot batch": (lambda: centred(reshape(1, 4)), Batching.REPEAT),
     "a slice exported for one row": (first_row_only, Batching.REPEAT),
     "two inputs with an open batch": (graphs.calculator, Batching.REPEAT),
 }
@@ -64,8 +64,9 @@ ROWS = {
 @pytest.mark.parametrize("slow", [False, True], ids=["delegate", "reference"])
 @pytest.mark.parametrize(("make", "batching"), ROWS.values(), ids=ROWS)
 def test_each_row_equals_its_single_run(make, batching, slow):
-    assert choose_batching(read(make()), Request()) is batching
     model = litejit.load(make(), reference=slow)
+    shapes = [x.shape for x in inputs_for(model, 3)]
+    assert choose_batching(read(make()), 0, shapes, None, keep_rows=True) is batching
     for rows in 3, 0, 8:
         batch = inputs_for(model, rows)
         results = model.run(batch)
@@ -92,10 +93,9 @@ def test_rows_that_meet_run_as_the_file_says(make):
     assert not np.allclose(model(x)[:1], model(x[:1]))
 
 
-@pytest.mark.parametrize("make", [lambda: centred(reshape(1, 4)), lambda: chain((1, 4), reshape(2, 2))])
-def test_an_unsafe_batch_names_the_operator_and_shapes(make):
+def test_a_batch_with_no_meaning_names_the_operator_and_shapes():
     with pytest.raises(ValueError, match=r"\(RESHAPE\).*\[3, 4\].*cannot be reshaped to \[\d, \d\]"):
-        litejit.load(make())(np.zeros((3, 4)))
+        litejit.load(chain((1, 4), reshape(2, 2)))(np.zeros((3, 4)))
 
 
 @pytest.mark.parametrize("slow", [False, True], ids=["delegate", "reference"])
@@ -136,9 +136,10 @@ def test_repeating_compiles_nothing(compiles):
 
 
 def test_a_long_batch_goes_in_pieces(monkeypatch):
-    model = litejit.load(graphs.classifier())
+    monkeypatch.setattr(executable, "_WORK_PER_CALL", 300_000)
+    model = litejit.load(graphs.classifier_module())
     (x,) = inputs_for(model, 50)
-    monkeypatch.setattr(workspace, "_WORK_PER_CALL", 300_000)
+    assert 1 < model.plan_for([x.shape])[0].partitions[0].executable.max_rows < 50
     assert_array_equal(model(x), np.concatenate([model(row[None]) for row in x]))
 
 

@@ -62,7 +62,9 @@ def check(content, calls, tolerance, for_oracle=None, whole=False):
         for inputs, answers in zip(calls, expected, strict=True):
             for found, answer in zip(model.run(inputs), answers, strict=False):
                 assert_agree(found, np.asarray(answer), tolerance)
-        assert not whole or model.engine.plan(0, [x.shape for x in calls[0]])[0].native
+        assert not whole or [part.compiled for part in model.plan_for([x.shape for x in calls[0]])[0].partitions] == [
+            True
+        ]
 
 
 @pytest.mark.parametrize("name", [name for name in models.NAMES if name.endswith(("qs8", "qu8"))])

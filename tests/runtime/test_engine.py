@@ -20,9 +20,9 @@ def samples(length):
 
 def test_instances_share_code_and_weights(compiles, allocated):
     interpreters = [allocated(bytearray(graphs.classifier())) for _ in range(8)]
-    model = litejit.load(graphs.classifier(), cache=False)
-    plans = {interpreter._main.workspace.plan for interpreter in interpreters}
-    assert plans == {model.engine.plan(0, [(1, 8, 8, 3)])[0]}
+    model = litejit.load(graphs.classifier())
+    plans = {interpreter._interpreter.main.workspace.plan for interpreter in interpreters}
+    assert plans == {model.plan_for([(1, 8, 8, 3)])[0]}
     assert len(compiles) == 1
 
 
@@ -34,7 +34,7 @@ def test_known_shapes_compile_nothing_and_passing_ones_are_forgotten(compiles):
     for length in [*range(20, 32), *range(5, 10), 10, 11, 12, 13, 19]:
         model(samples(length))
     assert len(compiles) == 28
-    assert len(cache.entries()) == 4
+    assert len(cache.entries()) == 1 + 4  # its outline and its first plans
 
 
 MODELS = {
@@ -70,7 +70,7 @@ def test_each_target_has_its_own_entry_and_cache_false_has_none(compiles):
     litejit.load(graphs.classifier(), isa="portable")
     litejit.load(graphs.classifier(9), isa="portable")
     litejit.load(graphs.classifier(), isa="portable")
-    assert len(cache.entries()) == 2
+    assert len(cache.entries()) == 2 * 2  # an outline and a plan each
     assert len(compiles) == 3
 
 

@@ -66,7 +66,7 @@ def test_an_intermediate_is_computed_again_only_the_first_time(compiles, allocat
         interpreter.invoke()
         interpreter.get_tensor(features)
     assert len(compiles) == 2
-    assert [tensor.index for tensor in interpreter._main.workspace.plan.outputs[1:]] == [features]
+    assert [tensor.index for tensor in interpreter._interpreter.main.workspace.plan.outputs[1:]] == [features]
 
 
 def test_preserving_all_tensors_takes_one_plan(compiles, allocated):
@@ -125,8 +125,8 @@ def test_a_live_runner_does_not_block_invoke(allocated):
 
 @pytest.mark.parametrize(("given", "used"), [(None, 1), (0, 1), (np.int64(1), 1), (-1, None), (64, None)])
 def test_thread_counts(given, used, allocated):
-    engine = allocated(graphs.classifier(), num_threads=given)._session.engine
-    assert engine.target.threads == (used or pool.available_threads())
+    engine = allocated(graphs.classifier(), num_threads=given)._interpreter.instance.engine
+    assert engine.backend.threads == (used or pool.available_threads())
 
 
 def test_setting_the_threads_keeps_values_and_state(allocated):

@@ -168,7 +168,7 @@ def test_calls_to_one_model_overlap():
 def test_threads_that_load_at_once_compile_once(compiles):
     with ThreadPoolExecutor(4) as pool:
         models = list(pool.map(litejit.load, [graphs.classifier()] * 4))
-    assert len(compiles) == len({model.engine.source for model in models}) == 1
+    assert len(compiles) == len({model.engine.file for model in models}) == 1
 
 
 def test_a_stateful_model_takes_its_callers_in_turn():
@@ -210,7 +210,7 @@ def test_deleting_frees_buffers_at_once(content, allocated):
         model, interpreter = litejit.load(content()), allocated(content())
         model.run(inputs_for(model))
         interpreter.invoke()
-        workspaces = weakref.WeakSet([model._idle[0]._workspace, interpreter._main.workspace])
+        workspaces = weakref.WeakSet([model._idle[0]._workspace, interpreter._interpreter.main.workspace])
         del model, interpreter
         assert not workspaces
     finally:

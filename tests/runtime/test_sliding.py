@@ -5,9 +5,8 @@ from numpy.testing import assert_array_equal
 import litejit
 from litejit import ops
 from litejit.format import Builder, read, write
+from litejit.passes.sliding import find_sliding
 from litejit.runtime import engine
-from litejit.runtime.pieces import Headed, Pieces
-from litejit.runtime.sliding import find_sliding
 from tests.runtime import graphs
 
 SAME, VALID = ops.Padding.SAME, ops.Padding.VALID
@@ -73,7 +72,7 @@ GLOBAL = {
 
 @pytest.fixture(autouse=True)
 def every_length_is_passing(monkeypatch):
-    monkeypatch.setattr(engine, "_LASTING_PLANS", 0)
+    monkeypatch.setattr(engine, "_PLANS_STORED", 0)
 
 
 @pytest.mark.parametrize("steps", LOCAL.values(), ids=LOCAL)
@@ -82,18 +81,18 @@ def test_pieces_equal_the_whole(steps, monkeypatch):
     inner = [tensor.index for tensor in read(content).main.producers]
     expected = litejit.load(content, outputs=inner, reference=True)
     # On the reference too, so that the many lengths compile nothing.
-    monkeypatch.setattr("litejit.delegate.cpu.compiler.refusal", lambda node: "left for the test")
+    monkeypatch.setattr("litejit.delegate.cpu.lowering.refusal", lambda node: "left for the test")
     pieces = litejit.load(content, outputs=inner, cache=False)
     for length in *range(700, 709), 1500, 2049:
         x = whole_numbers(1, 1, length, CHANNELS)
         for found, whole in zip(pieces.run([x]), expected.run([x]), strict=True):
             assert_array_equal(found, whole, strict=True)
-        assert isinstance(pieces._idle[0]._workspace, Pieces)
+        assert len(pieces.plan_for([x.shape])[1].pieces) > 1
 
 
 @pytest.mark.parametrize("steps", GLOBAL.values(), ids=GLOBAL)
 def test_what_reads_far_is_not_cut(steps):
-    assert not find_sliding(read(model([conv(3), *steps])), 0, (1, 1, 700, CHANNELS), 2).timelines
+    assert not find_sliding(read(model([conv(3), *steps])), 0, 2, (1, 1, 700, CHANNELS)).timelines
 
 
 def test_a_head_that_pools_over_time_follows_the_pieces(allocated):
@@ -108,7 +107,7 @@ def test_a_head_that_pools_over_time_follows_the_pieces(allocated):
         interpreter.allocate_tensors()
         interpreter.set_tensor(0, x)
         interpreter.invoke()
-        assert isinstance(interpreter._main.workspace, Headed)
+        assert interpreter._interpreter.main.workspace.route.sliding.head
         assert_array_equal(interpreter.get_tensor(output), expected(x)[0], strict=True)
     assert_array_equal(interpreter.get_tensor(pooled), expected(x)[1], strict=True)
 

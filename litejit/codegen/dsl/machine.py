@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +14,9 @@ import llvmlite.binding as llvm
 from litejit.codegen.dsl.function import Function
 
 LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
+
+# Held for every use of LLVM, so that a fork can wait until no thread is inside it.
+LLVM_LOCK = threading.RLock()
 
 # Full-width vectors stay whole, and nothing turns into a call to the C library.
 _ATTRIBUTES = 'attributes #0 = { nounwind "no-builtins" "prefer-vector-width"="512" "min-legal-vector-width"="512" }'
@@ -30,7 +35,8 @@ def architecture(triple: str) -> str:
 
 def host_triple(wanted: str = "") -> str:
     """What this process can load; for another architecture than its own, Linux on that."""
-    triple = llvm.get_process_triple()
+    with LLVM_LOCK:
+        triple = llvm.get_process_triple()
     if wanted and wanted != architecture(triple):
         return f"{wanted}-linux-gnu"
     return f"{triple}-elf" if "windows" in triple else triple  # LLVM's loader is reliable there only for ELF
@@ -38,7 +44,8 @@ def host_triple(wanted: str = "") -> str:
 
 @cache
 def host_features() -> frozenset[str]:
-    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    with LLVM_LOCK:
+        return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,7 @@ class Machine:
         bodies = [part for part in (*functions, *private) if isinstance(part, Function)]
         parts += {line: None for function in bodies for line in function.declarations.values()}
         with (
+            LLVM_LOCK,
             llvm.create_context() as context,
             self._target() as target,
             llvm.parse_assembly("\n".join([*parts, _ATTRIBUTES]), context) as module,
@@ -113,13 +121,27 @@ class Library:
     """An object file loaded into this process, for as long as this lives."""
 
     def __init__(self, code: bytes) -> None:
-        target = Machine(host_triple())._target()
-        # llvmlite's memory manager keeps an object's code and constants together, within reach of near addressing.
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target, use_lmm=True)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
-        self._code = code  # LLVM keeps pointing into it
+        with LLVM_LOCK:
+            _unload()
+            target = Machine(host_triple())._target()
+            # llvmlite's memory manager keeps an object's code and constants together, within reach of near addressing.
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target, use_lmm=True)
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+        # The last reference may go in any thread, which should not have to wait for a compile: the next load frees it.
+        # LLVM keeps pointing into `code` until then.
+        weakref.finalize(self, _unused.append, (self._engine, code)).atexit = False
 
     def address(self, symbol: str) -> int:
         """0 where this library does not define the symbol."""
-        return self._engine.get_function_address(symbol)
+        with LLVM_LOCK:
+            return self._engine.get_function_address(symbol)
+
+
+_unused: list[tuple[llvm.ExecutionEngine, bytes]] = []
+
+
+def _unload() -> None:
+    while _unused:
+        engine, _code = _unused.pop()
+        engine.close()

@@ -11,13 +11,14 @@ import xxhash
 from litejit.codegen.dsl import Function
 from litejit.codegen.isa import Isa
 from litejit.delegate import partition as partitioning
+from litejit.delegate.backend import StepInfo
 from litejit.delegate.cpu import driver
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.lowering import lower, refusal
-from litejit.delegate.cpu.program import Program, StepInfo
+from litejit.delegate.cpu.program import Program
 from litejit.delegate.cpu.schedule import Schedule
 from litejit.delegate.cpu.steps import Kernel, Step
-from litejit.delegate.partition import Unclaimed
+from litejit.delegate.cpu.weights import WeightStore
 from litejit.graph import Graph, is_8_bit
 from litejit.passes.rewrite import rewrite
 
@@ -28,13 +29,14 @@ KERNELS_PER_OBJECT = 100  # bounds LLVM's memory, which holds a whole object's f
 _compiled: OrderedDict[tuple[Isa, Kernel | None], tuple[str, bytes]] = OrderedDict()
 
 
-def split(graph: Graph) -> list[Graph | Unclaimed]:
-    """The partitions that this back end claims, and the nodes between them."""
+def split(graph: Graph) -> list[Graph]:
     return partitioning.split(graph, refusal)
 
 
-def compile_graph(partition: Graph, isa: Isa, threads: int = 1, precision: str = "float32") -> Program:
-    steps, schedule = plan(partition, isa, threads, precision)
+def compile_graph(
+    partition: Graph, isa: Isa, threads: int = 1, precision: str = "float32", store: WeightStore | None = None
+) -> Program:
+    steps, schedule = plan(partition, isa, threads, precision, store)
     (_, driver_object), *kernels = _compile([None, *schedule.kernels], isa)
     symbols = [symbol for symbol, _ in kernels]
     objects = {id(code): code for code in (driver_object, *(code for _, code in kernels))}
@@ -57,7 +59,9 @@ def assembly(partition: Graph, isa: Isa, threads: int = 1, precision: str = "flo
     return {function.name: isa.machine().assembly([function]) for function in functions}
 
 
-def plan(partition: Graph, isa: Isa, threads: int, precision: str) -> tuple[list[Step], Schedule]:
+def plan(
+    partition: Graph, isa: Isa, threads: int, precision: str, store: WeightStore | None = None
+) -> tuple[list[Step], Schedule]:
     if precision == "half" and isa.half_dot is None:
         raise ValueError(
             f'precision="half" needs bfloat16 (x86) or float16 (Arm) arithmetic, which {isa} on this CPU lacks; '
@@ -66,7 +70,7 @@ def plan(partition: Graph, isa: Isa, threads: int, precision: str) -> tuple[list
     with np.errstate(all="ignore"):  # odd constants overflow as they do in the reference, silently
         context = Context(rewrite(partition, refusal), isa, min(threads, driver.MAX_THREADS), precision)
         steps = lower(context)
-    return steps, Schedule(steps, context)
+    return steps, Schedule(steps, context, store)
 
 
 def generate(kernel: Kernel, isa: Isa) -> Function:
@@ -100,6 +104,7 @@ def _describe(step: Step, symbols: list[str]) -> StepInfo:
         kernel=step.label,
         symbols=tuple(symbols),
         macs=step.macs,
+        failure=step.failure,
         traffic=step.weight_size + sum(tensor.nbytes for tensor in (*step.inputs, *step.outputs)),
         integer=any(is_8_bit(node.output) for node in step.nodes if node.outputs),
     )

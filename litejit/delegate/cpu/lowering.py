@@ -5,8 +5,7 @@ from __future__ import annotations
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels import RULES
 from litejit.delegate.cpu.steps import Step
-from litejit.delegate.partition import is_stateful
-from litejit.graph import Node
+from litejit.graph import STRING, Node
 
 
 def refusal(node: Node) -> str | None:
@@ -18,6 +17,8 @@ def refusal(node: Node) -> str | None:
         return f"input {late[0]} is known only at run time"
     if any(tensor is not None and tensor.size == 0 for tensor in (*node.inputs, *node.outputs)):
         return "it has an empty tensor"
+    if any(tensor is not None and tensor.dtype == STRING for tensor in (*node.inputs, *node.outputs)):
+        return "it has a string tensor"
     return rule.refusal(node)
 
 
@@ -33,7 +34,7 @@ def _groups(context: Context) -> list[list[Node]]:
 
     def joins(group: list[Node], node: Node) -> bool:
         absorbs, link = RULES[type(group[0].op)].absorbs, group[-1].output
-        if absorbs is None or link in results or is_stateful(node) or is_stateful(group[-1]):
+        if absorbs is None or link in results or any(member.op.stateful(member) for member in (node, group[-1])):
             return False
         return all(reader is node for reader in graph.consumers[link]) and absorbs(group, node)
 

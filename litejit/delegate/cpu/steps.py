@@ -36,6 +36,7 @@ class Buffer:
     data: np.ndarray | None = None
     region: int = -1
     offset: int = 0
+    digest: bytes = b""  # of the constant, once the store of weights has needed it
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +88,7 @@ class Step(ABC):
     outputs: tuple[Tensor, ...]  # what it writes, with any temporary tensor and any variable that it updates
     scratch: tuple[Tensor, ...] = ()  # working memory of which each thread has its own, for the length of a call
     label: str  # the kernel and its schedule, for people
+    failure: str = "an index is out of range"  # what it means if one of its kernels leaves with 1
     cycles: float  # a rough cost of the whole step on one core
     macs: int = 0
     weight_size: int = 0  # bytes of constants that every row reads, and that columns divide

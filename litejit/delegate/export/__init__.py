@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from litejit.codegen.dsl import Function
 from litejit.codegen.dsl.machine import Constant
-from litejit.delegate import partition
 from litejit.delegate.cpu import compiler, driver
+from litejit.delegate.cpu.lowering import refusal
 from litejit.delegate.export.entry import Entry
 from litejit.delegate.export.header import header
 from litejit.delegate.export.targets import Target, choose_target
@@ -41,7 +41,7 @@ def export_graph(graph: Graph, name: str, target: Target, threads: int, precisio
     kernels = [compiler.generate(kernel, isa) for kernel in schedule.kernels]
     tables = [
         Constant("litejit_schedule", schedule.words.tobytes()),
-        Constant("litejit_weights", schedule.weights.tobytes()),
+        Constant("litejit_weights", schedule.weights.segments[0].tobytes()),
     ]
     parts: list[Constant | Function] = [*tables, *kernels]  # in the order of `driver.Model`
     model = Constant("litejit_model", [item.name for item in parts])
@@ -62,7 +62,8 @@ def _is_prefix(name: str) -> bool:
 
 def _whole(graph: Graph) -> Graph:
     """The one partition that holds every node."""
-    parts = compiler.split(graph)
-    if left := [f"{part.node}: {part.reason}" for part in parts if isinstance(part, partition.Unclaimed)]:
+    left = [f"{node}: {reason}" for node in graph.nodes if (reason := refusal(node))]
+    left += [f"{node}: its output's shape depends on values" for node in (graph.cut.sizing.nodes if graph.cut else ())]
+    if left:
         raise ValueError("\n  ".join(["cannot export a model with nodes that only Python can run:", *left]))
-    return next((part for part in parts if isinstance(part, Graph)), Graph((), (), ()))
+    return next(iter(compiler.split(graph)), Graph((), (), ()))

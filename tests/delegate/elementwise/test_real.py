@@ -4,7 +4,7 @@ import pytest
 from litejit import ops
 from litejit.codegen import isa as isas
 from litejit.delegate.cpu import compiler
-from litejit.delegate.cpu.executable import Executable
+from litejit.delegate.cpu.executable import CpuExecutable
 from litejit.delegate.cpu.kernels.elementwise import real
 from litejit.format import Builder
 from litejit.graph import Module
@@ -78,7 +78,7 @@ def test_hard_swish_in_place_at_every_length(dtype, native):
     for length in range(1, 4 * native.lanes + 2):
         x = random.uniform(-4, 4, length).astype(dtype)
         graph, both = harness.specialize(single(ops.HardSwish(), x.shape, dtype=dtype)), harness.guarded(x)
-        assert Executable(compiler.compile_graph(graph, native)).frame([both, both]).run() == 0
+        assert harness.bound_frame(CpuExecutable(compiler.compile_graph(graph, native)), [both, both]).run() == 0
         _assert_hard_swish(x, both)
 
 

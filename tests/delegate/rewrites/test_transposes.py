@@ -70,7 +70,7 @@ def test_transposes_cancel_and_the_result_stays(recipe, left):
     assert sum(isinstance(node.op, ops.Transpose) for node in rewritten.nodes) == left
     indices = sorted(part.index for node in rewritten.nodes for part in (node, *node.absorbed))
     assert indices == [*range(len(graph.nodes))]
-    for actual, expected in zip(run_graph(rewritten, inputs, {}), run_graph(graph, inputs, {}), strict=True):
+    for actual, expected in zip(run_graph(rewritten, inputs), run_graph(graph, inputs), strict=True):
         harness.assert_matches(actual, expected)
 
 

@@ -52,7 +52,7 @@ def test_folded_graph_equals_the_unfused_reference(producer, tail, left):
     folded, inputs = rewrite(graph), harness.random_inputs(graph)
     assert len(folded.nodes) == 1 + left
     assert sorted(part.index for node in folded.nodes for part in (node, *node.absorbed)) == [*range(len(graph.nodes))]
-    for actual, expected in zip(run_graph(folded, inputs, {}), run_graph(graph, inputs, {}), strict=True):
+    for actual, expected in zip(run_graph(folded, inputs), run_graph(graph, inputs), strict=True):
         harness.assert_matches(actual, expected)
 
 

@@ -1,25 +1,18 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from litejit.delegate.cpu.program import Program, StepInfo
 from litejit.runtime import cache
 
-PROGRAM = Program(
-    isa="portable",
-    threads=2,
-    objects=(b"first", b"", b"third" * 30),
-    symbols=("run", "kernel"),
-    weights=np.arange(200, dtype=np.uint8),
-    schedule=np.arange(-3, 4),
-    arena_size=128,
-    io_sizes=(3, 5),
-    steps=(StepInfo((0, 1), ("PAD", "CONV_2D"), "3x3", ("kernel",), np.int64(9), 4, True),),
-)
-ENTRY = cache.Entry({"stages": [1, "two"]}, [PROGRAM, replace(PROGRAM, weights=np.zeros(0, np.uint8))])
+ENTRY = {"steps": [1, "two"], "code": b"third" * 30, "schedule": np.arange(-3, 4)}
+WEIGHTS = np.arange(cache.LEAST_BLOB, dtype=np.int32).reshape(2, -1)
+
+
+def path_of(key):
+    return cache.directory() / f"{cache._name(key)}.litejit"
 
 
 @pytest.fixture(autouse=True)
@@ -28,15 +21,37 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-def test_an_entry_comes_back_whole_with_aligned_weights():
+def test_an_entry_comes_back_whole():
     assert cache.load("key") is None
     cache.store("key", ENTRY)
-    entry = cache.load("key")
-    assert entry.layout == ENTRY.layout
-    for found, stored in zip(entry.programs, ENTRY.programs, strict=True):
-        np.testing.assert_equal(vars(found), vars(stored))
-        assert found.objects == stored.objects and found.steps == stored.steps
-    assert entry.programs[0].weights.ctypes.data % 64 == 0
+    np.testing.assert_equal(cache.load("key"), ENTRY)
+
+
+def test_entries_share_a_large_array_which_is_mapped_once():
+    for key in "ab":
+        cache.store(key, [key, WEIGHTS.copy()])
+    assert len(cache.entries()) == 3
+    first, second = (cache.load(key)[1] for key in "ab")
+    np.testing.assert_array_equal(first, WEIGHTS, strict=True)
+    assert first.ctypes.data == second.ctypes.data
+    assert first.ctypes.data % 64 == 0
+    assert not first.flags.writeable
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"x" + path.read_bytes()[1:])])
+def test_an_entry_whose_array_is_lost_or_damaged_is_missing_until_stored_again(damage):
+    cache.store("key", WEIGHTS.copy())
+    damage(max(cache.entries(), key=cache.entries().get))
+    assert cache.load("key") is None
+    cache.store("key", WEIGHTS.copy())
+    np.testing.assert_array_equal(cache.load("key"), WEIGHTS)
+
+
+def test_a_file_too_large_for_the_cache_evicts_nothing(monkeypatch):
+    cache.store("key", ENTRY)
+    monkeypatch.setattr(cache, "MAX_BYTES", 10_000)
+    assert cache.add_blob([bytes(20_000)])[:] == bytes(20_000)
+    assert list(cache.entries()) == [path_of("key")]
 
 
 def flip(position):
@@ -52,8 +67,7 @@ DAMAGE = {
     "cut short": lambda content: content[:-64],
     "extended": lambda content: content + b"\0",
     "checksum": flip(0),
-    "header length": flip(16),
-    "header": flip(40),
+    "start": flip(16),
     "body": flip(-100),
 }
 
@@ -73,7 +87,7 @@ def test_an_entry_of_another_cpu_or_version_is_never_loaded(monkeypatch):
     (foreign,) = cache.entries()
     monkeypatch.setattr(cache, "_environment", lambda: "another CPU")
     assert cache.load("key") is None
-    foreign.rename(cache._path("key"))
+    foreign.rename(path_of("key"))
     assert cache.load("key") is None
 
 
@@ -100,7 +114,7 @@ def test_a_cache_that_cannot_be_written_costs_nothing(folder):
 def test_the_entries_used_longest_ago_go_first(monkeypatch):
     for age, key in enumerate("abc"):
         cache.store(key, ENTRY)
-        os.utime(cache._path(key), (age, age))
+        os.utime(path_of(key), (age, age))
     monkeypatch.setattr(cache, "MAX_BYTES", sum(cache.entries().values()))
     cache.load("a")
     cache.store("d", ENTRY)
@@ -109,9 +123,9 @@ def test_the_entries_used_longest_ago_go_first(monkeypatch):
 
 def test_readers_see_whole_entries_while_others_write():
     def write_then_read(number):
-        cache.store("key", cache.Entry(number, [replace(PROGRAM, weights=np.full(100_000, number, np.uint8))]))
-        entry = cache.load("key")
-        return (entry.programs[0].weights == entry.layout).all()
+        cache.store("key", (number, np.full(50_000, number, np.uint8)))
+        label, values = cache.load("key")
+        return (values == label).all()
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(write_then_read, range(40)))

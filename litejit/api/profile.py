@@ -5,10 +5,9 @@ from __future__ import annotations
 import csv
 import io
 import json
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
-from functools import cache
 from itertools import accumulate
 
 import numpy as np
@@ -16,10 +15,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from litejit.delegate.cpu.program import StepInfo
-from litejit.runtime.locks import PLANNING
-from litejit.runtime.plan import Plan, Reference, Target
-from litejit.runtime.workspace import Workspace
+from litejit.delegate.backend import StepInfo
+from litejit.delegate.cpu.backend import CpuBackend
+from litejit.runtime.workspace import Timings, Workspace
 
 _BAR_WIDTH = 12
 
@@ -108,30 +106,29 @@ class Profile:
         return text.getvalue().rstrip()
 
 
-def measure(workspace: Workspace, target: Target | None, runs: int) -> Profile:
+def measure(workspace: Workspace, backend: CpuBackend | None, runs: int) -> Profile:
     """The median time of each step over `runs` runs on the workspace's present inputs."""
     if runs < 1:
         raise ValueError(f"a profile takes at least one run, not {runs}")
-    if not workspace.rows:
+    if not workspace.route.rows:
         raise ValueError("an empty batch has nothing to profile")
     workspace.run()
-    medians = np.median([workspace.profile() for _ in range(runs)], axis=0).tolist()
+    infos: dict[int, StepInfo] = {}
+    totals: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((runs, 2)))  # the seconds and the rows of each run
+    for run in range(runs):
+        timings: Timings = []
+        workspace.run(timings)
+        for info, *figures in timings:
+            infos[id(info)] = info
+            totals[id(info)][run] += figures
     steps = []
-    for info, seconds in zip(plan_steps(workspace.plan), medians, strict=True):
-        macs, traffic = info.macs * workspace.rows, info.traffic * workspace.rows
-        gmacs, gigabytes = (macs / seconds / 1e9, traffic / seconds / 1e9) if seconds else (0.0, 0.0)
-        share = gmacs / (_ceiling(target.isa, info.integer) * target.threads) if target and macs else 0.0
+    for key, info in infos.items():
+        seconds, rows = np.median(totals[key], axis=0).tolist()
+        macs = round(info.macs * rows)
+        gmacs, gigabytes = (macs / seconds / 1e9, info.traffic * rows / seconds / 1e9) if seconds else (0.0, 0.0)
+        share = gmacs / backend.ceiling(info.integer) if backend and macs else 0.0
         steps.append(Step(info.nodes, info.operators, info.kernel, seconds, macs, gmacs, gigabytes, share))
-    return Profile(tuple(steps), *((target.isa, target.threads) if target else ("reference", 1)))
-
-
-def plan_steps(plan: Plan) -> Iterator[StepInfo]:
-    for stage in plan.stages:
-        if isinstance(stage, Reference):
-            node, traffic = stage.node, sum(tensor.nbytes for tensor in (*stage.inputs, *stage.outputs))
-            yield StepInfo((node.index,), (node.op.name,), f"reference: {stage.reason}", (), 0, traffic, False)
-        else:
-            yield from stage.program.steps
+    return Profile(tuple(steps), *((backend.isa, backend.threads) if backend else ("reference", 1)))
 
 
 def ranges(numbers: Sequence[int]) -> str:
@@ -143,12 +140,3 @@ def ranges(numbers: Sequence[int]) -> str:
 
 def fused(operators: Sequence[str]) -> str:
     return " + ".join(name if count == 1 else f"{count} {name}" for name, count in Counter(operators).items())
-
-
-@cache
-def _ceiling(isa_name: str, integer: bool) -> float:
-    from litejit.codegen import isa
-    from litejit.delegate.cpu import ceiling
-
-    with PLANNING:
-        return ceiling.measure(isa.select(isa_name), integer)

@@ -1,0 +1,67 @@
+"""What the runtime asks of a back end: to claim nodes, compile them, allocate a frame, and run it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from litejit.graph import Graph, Node
+
+if TYPE_CHECKING:
+    from litejit.ops import Runner
+
+
+@dataclass(frozen=True)
+class StepInfo:
+    """What a profile, a listing or an error says about one step."""
+
+    nodes: tuple[int, ...]  # the file's indices of the nodes that it covers
+    operators: tuple[str, ...]  # their names
+    kernel: str  # the kernel and its schedule, in words
+    traffic: int  # bytes read and written
+    symbols: tuple[str, ...] = ()  # the functions that it calls
+    macs: int = 0
+    integer: bool = False  # whether its multiply-adds are 8-bit
+    failure: str = "an index is out of range"  # what it means if the step fails
+
+
+class Frame(Protocol):
+    """The working memory in which one caller runs an executable. One thread at a time may use it."""
+
+    @property
+    def run(self) -> Callable[[], int]:
+        """A function that gives 0, or 1 + the number of the step that failed."""
+
+    def bind(self, arrays: Sequence[np.ndarray], rows: int = 1) -> None:
+        """Run on these contiguous arrays, the partition's inputs and then its outputs, once for each of their rows."""
+
+    def unbind(self) -> None:
+        """Let go of the arrays."""
+
+    def profile(self) -> Sequence[float]:
+        """Run, and give the seconds that each step took."""
+
+
+class Executable(Protocol):
+    """A compiled partition. It holds no state, so threads share it, and it pickles, so the disk cache holds it."""
+
+    steps: tuple[StepInfo, ...]
+    arena_size: int  # the bytes that a frame takes
+    max_rows: int  # the most that a frame should be bound to at once
+
+    def allocate(self, runner: Runner | None = None) -> Frame: ...
+
+
+class Backend(Protocol):
+    """One way to run the nodes of one model. Its `repr` has all the settings that its executables depend on."""
+
+    def refusal(self, node: Node) -> str | None:
+        """Why it leaves a specialized node, or None if it claims it."""
+
+    def compile(self, partition: Graph) -> Executable: ...
+
+    def restored(self, executable: Executable) -> None:
+        """Take note of an executable from the disk cache, so that later ones share its weights."""

@@ -1,0 +1,46 @@
+"""The CPU behind the back ends' interface. The compiler is imported only if there is something to compile."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cache
+
+from litejit.codegen import isa as isas
+from litejit.delegate.backend import Executable
+from litejit.delegate.cpu.executable import CpuExecutable
+from litejit.delegate.cpu.weights import WeightStore
+from litejit.graph import Graph, Node
+
+
+@dataclass(frozen=True)
+class CpuBackend:
+    isa: str
+    threads: int
+    precision: str
+    store: WeightStore = field(repr=False, compare=False)
+
+    def refusal(self, node: Node) -> str | None:
+        from litejit.delegate.cpu.lowering import refusal
+
+        return refusal(node)
+
+    def compile(self, partition: Graph) -> CpuExecutable:
+        from litejit.delegate.cpu import compiler
+
+        isa = isas.select(self.isa)
+        return CpuExecutable(compiler.compile_graph(partition, isa, self.threads, self.precision, self.store))
+
+    def restored(self, executable: Executable) -> None:
+        if isinstance(executable, CpuExecutable):
+            self.store.add(executable.program.weights)
+
+    def ceiling(self, integer: bool) -> float:
+        """The GMAC/s that the threads reach in a loop of nothing but 8-bit, or float, multiply-adds."""
+        return self.threads * _ceiling(self.isa, integer)
+
+
+@cache
+def _ceiling(isa: str, integer: bool) -> float:
+    from litejit.delegate.cpu import ceiling
+
+    return ceiling.measure(isas.select(isa), integer)

@@ -1,0 +1,139 @@
+"""An instance: one caller's variables, and its workspaces for the shapes that it used last."""
+
+from __future__ import annotations
+
+import time
+import weakref
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from litejit.delegate import aligned
+from litejit.graph import Cut, Shape, Tensor, initial_value
+from litejit.runtime.engine import Engine
+from litejit.runtime.lru import Lru
+from litejit.runtime.plan import Request
+from litejit.runtime.route import Route
+from litejit.runtime.workspace import Timings, Workspace
+
+# The graph and the tensor's index. A resource variable is for all graphs, and goes by its name.
+_Key = tuple[int | None, int | str]
+# Each variable's arrays. Workspaces are bound to number 0. Each row of a batch is a stream with values of its own, and
+# those of stream n wait in number n + 1 while another stream runs.
+State = dict[tuple[_Key, int], np.ndarray]
+
+_WORKSPACES_KEPT = 4  # for each graph
+_INNER_WORKSPACES_KEPT = 32  # for each cut and each subgraph
+
+
+class Instance:
+    """For one thread at a time. It is also the runner with which IF and WHILE call other graphs."""
+
+    def __init__(self, engine: Engine, state: State | None = None) -> None:
+        self.state = {key: aligned.copy(value) for key, value in (state or {}).items()}
+        self._stream = 0
+        self._tensors: dict[_Key, Tensor] = {}  # of the variables that workspaces have asked for
+        self._writers: dict[str, set[int]] = defaultdict(set)  # the entry points that write to each resource variable
+        self.shapes: dict[int, dict[int, Shape]] = defaultdict(dict)  # by graph, of the tensors after its last cuts
+        self.use(engine)
+
+    def use(self, engine: Engine) -> None:
+        self.engine = engine
+        self._workspaces: dict[object, Lru[Workspace]] = {}
+
+    def workspace(
+        self, graph: int, shapes: Sequence[Shape], outputs: tuple[int, ...] | None = None, keep_rows: bool = False
+    ) -> Workspace:
+        """For a caller's inputs, which may be a batch."""
+        recent, key = self._recent(graph, _WORKSPACES_KEPT), (tuple(shapes), outputs, keep_rows)
+        if (workspace := recent.get(key)) is None:
+            workspace = recent.put(key, self._new_workspace(self.engine.route(graph, shapes, outputs, keep_rows)))
+            for name in workspace.plan.updates:
+                self._writers[name].add(graph)
+        return workspace
+
+    def call(self, graph_index: int, arrays: Sequence[np.ndarray], transient: bool = False) -> list[np.ndarray]:
+        """Run a graph just as the file has it."""
+        request = Request(graph_index, tuple(x.shape for x in arrays), transient=transient)
+        return self._inner_workspace(request).call(arrays, Workspace.execute)
+
+    def finish(
+        self, before: Workspace, cut: Cut, arrays: list[np.ndarray], timings: Timings | None
+    ) -> list[np.ndarray]:
+        """Run all that follows a workspace's own partitions, given their outputs."""
+        from litejit.ops import run_graph
+
+        graph = before.request.graph
+        while True:
+            variables = [self.variable(graph, tensor) for tensor in cut.sizing.inputs[len(arrays) :]]
+            times = [time.perf_counter()]
+            arrays = run_graph(cut.sizing, arrays + variables, self, lambda: times.append(time.perf_counter()))  # noqa: B023
+            if timings is not None:
+                timings += ((*pair, 1) for pair in zip(before.plan.cut_steps, np.diff(times), strict=False))
+            on_disk = cut is before.plan.cut and before.request.history is not None
+            history = xxhash.xxh3_128_hexdigest(repr(before.request).encode()) if on_disk else None
+            shapes = tuple(x.shape for x in arrays)
+            before = self._inner_workspace(
+                Request(graph, shapes, None, 1, before.request.transient, cut, before.request.depth + 1, history)
+            )
+            self.shapes[graph] |= {x.index: x.shape for x in before.plan.inputs} | before.plan.shapes
+            before.fill(arrays)
+            arrays = before.until_cut(timings)
+            if before.plan.cut is None:
+                return [array.copy() for array in arrays]
+            cut = before.plan.cut
+
+    def variable(self, graph: int, tensor: Tensor) -> np.ndarray:
+        key = (graph, tensor.index) if tensor.index >= 0 else (None, tensor.name)
+        self._tensors[key] = tensor
+        if (key, 0) not in self.state:
+            self.state[key, 0] = aligned.copy(initial_value(tensor))
+        return self.state[key, 0]
+
+    def select_stream(self, row: int, graph: int, updates: frozenset[str]) -> None:
+        """Give the variables the values of one row's stream. A resource that the graph only reads serves all rows."""
+        if row == self._stream:
+            if shared := sorted(name for name in updates if row == 0 and self._writers[name] - {graph}):
+                raise ValueError(
+                    f"the rows of a batch cannot each have their own variable {shared[0]!r}, which another signature "
+                    "writes to as well; pass one row at a time"
+                )
+            return
+        for key in self._tensors:
+            if key[0] is not None or key[1] in updates:
+                live = self.state[key, 0]
+                self._parked(key, self._stream)[...] = live
+                live[...] = self._parked(key, row)
+        self._stream = row
+
+    def reset_variable_tensors(self, graph: int) -> None:
+        """As in TFLite, resource variables keep their values."""
+        for (key, _), array in self.state.items():
+            if key[0] == graph and key in self._tensors:
+                array[...] = initial_value(self._tensors[key])
+
+    def snapshot(self) -> State:
+        return {key: value.copy() for key, value in self.state.items()}
+
+    def _parked(self, key: _Key, stream: int) -> np.ndarray:
+        """Where a stream's value waits while another stream runs."""
+        if (key, stream + 1) not in self.state:
+            self.state[key, stream + 1] = initial_value(self._tensors[key])
+        return self.state[key, stream + 1]
+
+    def _recent(self, key: object, capacity: int) -> Lru[Workspace]:
+        return self._workspaces.get(key) or self._workspaces.setdefault(key, Lru(capacity))
+
+    def _inner_workspace(self, request: Request) -> Workspace:
+        recent = self._recent((request.graph, request.depth), _INNER_WORKSPACES_KEPT)
+        return recent.get(request) or recent.put(request, self._new_workspace(Route(request)))
+
+    def _new_workspace(self, route: Route) -> Workspace:
+        proxy = weakref.proxy(self)  # so that no cycle keeps the buffers waiting for the garbage collector
+        return Workspace(self.engine.plan(route.request), route, proxy, proxy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Instance, (self.engine, self.state), {"_writers": self._writers}
