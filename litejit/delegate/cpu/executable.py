@@ -59,8 +59,8 @@ class CpuFrame:
     def __init__(self, executable: CpuExecutable, arena: np.ndarray) -> None:
         self._program = executable.program
         self._end = Io.TENSORS + len(self._program.io_sizes)
-        self._io: Any = (ctypes.c_uint64 * (self._end + len(executable.shared_weights)))()
-        self._io[self._end :] = executable.shared_weights
+        self._io = (ctypes.c_uint64 * (self._end + len(executable.shared_weights)))()
+        self._io[self._end :] = [*executable.shared_weights]
         addresses = executable.model.ctypes.data, arena.ctypes.data, ctypes.addressof(self._io), pool.ADDRESS
         self.run: Callable[[], int] = partial(executable.entry, *map(ctypes.c_void_p.from_param, addresses))
         self._arrays: list[np.ndarray] = []
@@ -68,7 +68,7 @@ class CpuFrame:
         self.run.memory = executable, arena, self._io, self._arrays  # type: ignore[attr-defined]
 
     def bind(self, arrays: Sequence[np.ndarray], rows: int = 1) -> None:
-        words = [rows, 0]
+        words: list[Any] = [rows, 0]
         for array, size in zip(arrays, self._program.io_sizes, strict=True):
             if array.nbytes != size * rows or not array.flags.c_contiguous:
                 raise ValueError(f"expected {size * rows} contiguous bytes, got {array.dtype}{list(array.shape)}")
