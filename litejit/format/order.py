@@ -31,8 +31,6 @@ def check_order(graph: Graph) -> None:
         for operand in filter(None, node.inputs):
             use(operand, node)
         for tensor in node.outputs:
-            if tensor.variable:
-                raise ValueError(f"{node} has the variable tensor {tensor!r} as an output")
             define(tensor, node)
     for position, tensor in enumerate(graph.outputs):
         use(tensor, f"output {position}")

@@ -20,7 +20,6 @@ from litejit.ops import OPERATORS
 
 Item = TypeVar("Item")
 
-_LEFT_OUT = -1
 # Well past any operator's version today. A node is judged by its types and options, not by this number.
 MAX_VERSION = 32
 
@@ -36,7 +35,7 @@ def read(source: bytes | bytearray | memoryview) -> Module:
     graphs = reader.graphs()
     return Module(
         graphs,
-        dict(_signature(table, graphs) for table in model.tables("signature_defs", "SignatureDef")),
+        _signatures(model, graphs),
         reader.metadata(),
         attachments.find(data),
         model.text("description"),
@@ -67,9 +66,9 @@ class _Reader:
     def metadata(self) -> dict[str, bytes]:
         found = {}
         for table in self._model.tables("metadata", "Metadata"):
-            data = self._tensors.buffer(table.scalar("buffer"))
-            table.source.spend(len(data))
-            found[table.text("name")] = bytes(data)
+            if (data := self._tensors.buffer(table.scalar("buffer"))) is not None:
+                table.source.spend(len(data))
+                found[table.text("name")] = bytes(data)
         return found
 
     def _parts(self, graph: Table) -> tuple[list[Table], list[Table]]:
@@ -91,7 +90,7 @@ class _Reader:
         return _pick(self._operators, node.scalar("opcode_index"), "operator code")
 
     def _graph(self, table: Table, tensor_tables: list[Table], node_tables: list[Table]) -> Graph:
-        tensors = [self._tensors.read(tensor, index) for index, tensor in enumerate(tensor_tables)]
+        tensors = self._tensors.read(tensor_tables, set(table.integers("inputs")))
         graph = Graph(
             tuple(self._node(node, index, tensors) for index, node in enumerate(node_tables)),
             tuple(_pick(tensors, index, "input tensor") for index in table.integers("inputs")),
@@ -107,7 +106,9 @@ class _Reader:
         try:
             return Node(
                 options.read(name, table),
-                tuple(None if at == _LEFT_OUT else _pick(tensors, at, "tensor") for at in table.integers("inputs")),
+                tuple(
+                    None if at == schema.LEFT_OUT else _pick(tensors, at, "tensor") for at in table.integers("inputs")
+                ),
                 tuple(_pick(tensors, at, "tensor") for at in table.integers("outputs")),
                 index,
                 tuple(_pick(tensors, at, "tensor") for at in table.integers("intermediates")),
@@ -131,18 +132,25 @@ def _operator_name(table: Table) -> str:
     return name
 
 
-def _signature(table: Table, graphs: Sequence[Graph]) -> tuple[str, Signature]:
-    key, index = table.text("signature_key"), table.scalar("subgraph_index")
-    graph = _pick(graphs, index, f"signature {key!r}: graph")
+def _signatures(model: Table, graphs: Sequence[Graph]) -> dict[str, Signature]:
+    """Tools that edit a graph often leave its signature as it was. The model still runs, so that is no error."""
+    found = {}
+    for table in model.tables("signature_defs", "SignatureDef"):
+        if (index := table.scalar("subgraph_index")) < len(graphs):
+            inputs, outputs = (_named_ends(table, end, getattr(graphs[index], end)) for end in ("inputs", "outputs"))
+            found[table.text("signature_key")] = Signature(index, inputs, outputs)
+    return found
 
-    def entries(field: str, ends: Sequence[Tensor]) -> dict[str, int]:
-        table.source.spend(len(ends))
-        found = {entry.text("name"): entry.scalar("tensor_index") for entry in table.tables(field, "TensorMap")}
-        if strays := set(found.values()) - {tensor.index for tensor in ends}:
-            raise ValueError(f"signature {key!r}: tensor {min(strays)} is not one of its graph's {field}")
-        return found
 
-    return key, Signature(index, entries("inputs", graph.inputs), entries("outputs", graph.outputs))
+def _named_ends(signature: Table, field: str, ends: Sequence[Tensor]) -> dict[str, int]:
+    """A name for any other tensor goes to the one end that has none, if there is no doubt, and is otherwise dropped."""
+    signature.source.spend(len(ends))
+    named = {entry.text("name"): entry.scalar("tensor_index") for entry in signature.tables(field, "TensorMap")}
+    indices = {tensor.index for tensor in ends}
+    stale, unnamed = [name for name, index in named.items() if index not in indices], indices - set(named.values())
+    if len(stale) == len(unnamed) == 1:
+        named[stale[0]] = unnamed.pop()
+    return {name: index for name, index in named.items() if index in indices}
 
 
 def _pick(items: Sequence[Item], index: int, what: str) -> Item:

@@ -17,6 +17,7 @@ from litejit.graph import RESOURCE, STRING
 
 IDENTIFIER = b"TFL3"
 VERSION = 3
+LEFT_OUT = -1  # the index of an optional tensor that is not there
 OFFSET = "UOffsetTRelative"
 
 
@@ -35,8 +36,15 @@ _NEWER_FIELDS = {
     "Tensor": {"external_buffer": Field(10, "Uint32", 0)},
     "FullyConnectedOptions": {"quant_spec": Field(5, OFFSET, 0)},
 }
-# The parts that we read of the second schema, that of a model's TFLITE_METADATA, which the package lacks.
-_METADATA_TABLES = {
+# Tables that the package lacks: newer ones, then the parts that we read of the schema of a model's TFLITE_METADATA.
+_OTHER_TABLES = {
+    "BlockwiseQuantization": {
+        "scales": Field(0, "Int32", 0),
+        "zero_points": Field(1, "Int32", 0),
+        "block_size": Field(2, "Int32", 0),
+        "block_shape": Field(3, OFFSET, 0),
+    },
+    "StablehloCaseOptions": {"branch_subgraph_indices": Field(0, OFFSET, 0)},
     "ModelMetadata": {"subgraph_metadata": Field(3, OFFSET, 0)},
     "SubGraphMetadata": {"input_tensor_metadata": Field(2, OFFSET, 0), "output_tensor_metadata": Field(3, OFFSET, 0)},
     "TensorMetadata": {"process_units": Field(4, OFFSET, 0), "associated_files": Field(6, OFFSET, 0)},
@@ -48,6 +56,7 @@ _NEWER_MEMBERS = {
     "TensorType": {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"},
     "QuantizationDetails": {2: "BlockwiseQuantization", 3: "MultiAxisQuantization"},
     "BuiltinOperator": {209: "STABLEHLO_CASE"},
+    "BuiltinOptions2": {23: "StablehloCaseOptions"},
 }
 
 
@@ -67,8 +76,8 @@ class _Probe:
 @cache
 def layout(table: str) -> dict[str, Field]:
     """The fields of a table, by their snake_case names."""
-    if table in _METADATA_TABLES:
-        return _METADATA_TABLES[table]
+    if table in _OTHER_TABLES:
+        return _OTHER_TABLES[table]
     fields, probe = {}, _Probe()
     for name, add in vars(importlib.import_module(f"tflite.{table}")).items():
         if name.startswith(f"{table}Add"):

@@ -42,9 +42,9 @@ def densify(values: np.ndarray, shape: Shape, sparsity: Table) -> np.ndarray:
     positions = np.zeros(min(dense.size, 1), np.int32)
     for dimension, level in zip(order, levels, strict=True):
         positions = _descend(positions, level, sizes[dimension], strides[dimension])
-    if len(positions) != len(values):
+    if len(positions) > len(values):
         raise ValueError(f"its sparse indices name {len(positions)} values, but its buffer has {len(values)}")
-    dense.reshape(-1)[positions] = values
+    dense.reshape(-1)[positions] = values[: len(positions)]
     return dense
 
 

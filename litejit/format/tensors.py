@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
 from litejit.format import encoding, schema
 from litejit.format.sparse import densify
 from litejit.format.table import Table
-from litejit.graph import RESOURCE, STRING, Quantization, Shape, Tensor, limits
+from litejit.graph import RESOURCE, STRING, Blocks, Quantization, Shape, Tensor, limits
 from litejit.graph.sizes import ceil_div
+from litejit.ops.dtypes import BFLOAT16, FLOAT16, FLOAT32, INTEGERS
 
-_STORED_RANGES = {dtype: np.iinfo(dtype) for dtype in schema.DTYPES.values() if dtype.kind in "iu"}
+_STORED_RANGES = {dtype: np.iinfo(dtype) for dtype in INTEGERS}
+_BLOCKWISE = "BlockwiseQuantization"
 
 
 class TensorReader:
@@ -20,71 +25,133 @@ class TensorReader:
 
     def __init__(self, model: Table) -> None:
         self._buffers = model.tables("buffers", "Buffer")
-        self._unpacked_bytes = 0
+        self._unpacked: dict[tuple[int, np.dtype, int], np.ndarray] = {}  # signatures share their weights' buffers
+        self._room = limits.MAX_UNPACKED_BYTES + 4 * len(model.source.data)
 
-    def buffer(self, index: int) -> memoryview:
+    def buffer(self, index: int) -> memoryview | None:
+        """None if the file has no such buffer."""
         if index >= len(self._buffers):
-            if index == 0:  # by convention the empty buffer, which some writers leave out
-                return memoryview(b"")
-            raise ValueError(f"buffer {index} does not exist; the file has {len(self._buffers)}")
+            return None
         table = self._buffers[index]
         offset = table.scalar("offset")
         if offset > 1:  # the data follow the flatbuffer; 1 is a placeholder that means none
             return table.source.span(offset, table.scalar("size"), f"buffer {index}")
         return table.view("data")
 
-    def read(self, table: Table, index: int) -> Tensor:
-        name, tensor_type = table.text("name"), table.scalar("type")
+    def read(self, tables: Sequence[Table], inputs: Collection[int]) -> list[Tensor]:
+        """The tensors of one graph. Any data that the file has for its `inputs` mean nothing."""
+        tensors: list[Tensor] = []
+        for index, table in enumerate(tables):
+            with _blame(table, index):
+                tensors.append(self._tensor(table, index, index in inputs))
+        for index, table in enumerate(tables):
+            if tensors[index].dtype in _STORED_RANGES and _scheme(table) == _BLOCKWISE:
+                with _blame(table, index):
+                    tensors[index] = replace(tensors[index], quantization=_blockwise(tables, tensors, index))
+        return tensors
+
+    def _tensor(self, table: Table, index: int, is_input: bool) -> Tensor:
+        tensor_type, shape = table.scalar("type"), table.integers("shape")
+        dtype, bits = schema.dtype_of(tensor_type), schema.BITS.get(tensor_type)
+        limits.check_shape(shape, dtype, "it")
+        data = None if is_input else self._data(table, dtype, bits, shape)
         try:
-            dtype, bits, shape = schema.dtype_of(tensor_type), schema.BITS.get(tensor_type), table.integers("shape")
-            limits.check_shape(shape, dtype, "it")
-            data = self._data(table, dtype, bits, shape)
-            quantization = _quantization(table.table("quantization", "QuantizationParameters"), dtype, shape, data)
-            signature = _signature(table.integers("shape_signature"), shape)
-        except ValueError as error:
-            raise ValueError(f"tensor {index} ({name!r}): {error}") from None
-        return Tensor(name, dtype, shape, quantization, data, index, signature, table.scalar("is_variable"), bits)
+            quantization = _quantization(table, dtype, shape, data)
+        except ValueError:
+            if data is None or dtype.itemsize < 4:
+                raise
+            quantization = None  # the scales of a bias take no part in the arithmetic
+        signature = _signature(table.integers("shape_signature"), shape)
+        variable = table.scalar("is_variable")
+        return Tensor(table.text("name"), dtype, shape, quantization, data, index, signature, variable, bits)
 
     def _data(self, table: Table, dtype: np.dtype, bits: int | None, shape: Shape) -> np.ndarray | None:
-        buffer = self.buffer(table.scalar("buffer"))
-        sparsity = table.table("sparsity", "SparsityParameters")
+        index, sparsity = table.scalar("buffer"), table.table("sparsity", "SparsityParameters")
+        buffer = self.buffer(index) if index else memoryview(b"")  # buffer 0 stands for none, whatever it holds
+        if buffer is None:
+            raise ValueError(f"buffer {index} does not exist; the file has {len(self._buffers)}")
         if not buffer and sparsity is None:
             return None
         if dtype == RESOURCE:
             raise ValueError("a resource cannot be a constant")
-        size = math.prod(shape)
         if dtype == STRING:
             table.source.spend(len(buffer))
-            data = encoding.decode_strings(buffer, shape)
-        elif sparsity is not None:
-            if bits:
-                raise ValueError("sparse INT4 constants are not supported")
+            return _frozen(encoding.decode_strings(buffer, shape))
+
+        size, values = math.prod(shape), np.frombuffer(buffer, dtype, len(buffer) // dtype.itemsize)
+        if bits:
+            if (key := (index, dtype, bits)) not in self._unpacked:
+                self._reserve(len(values) * 8 // bits)
+                self._unpacked[key] = _frozen(encoding.unpack(values, bits))
+            values = self._unpacked[key]
+        if sparsity is not None:
             self._reserve(size * dtype.itemsize)
-            data = densify(np.frombuffer(buffer, dtype, len(buffer) // dtype.itemsize), shape, sparsity)
-        elif len(buffer) != (needed := ceil_div(size * bits, 8) if bits else size * dtype.itemsize):
-            raise ValueError(f"{dtype}{list(shape)} needs {needed:,} bytes, but its buffer has {len(buffer):,}")
-        elif bits:
-            self._reserve(size)
-            data = encoding.unpack(np.frombuffer(buffer, dtype), bits)[:size].reshape(shape)
-        else:
-            return np.ndarray(shape, dtype, buffer)
-        data.flags.writeable = False
-        return data
+            return _frozen(densify(values, shape, sparsity))
+        if len(values) < size:
+            needed = ceil_div(size * (bits or 8 * dtype.itemsize), 8)
+            raise ValueError(f"its shape {list(shape)} needs {needed:,} bytes, but its buffer has {len(buffer):,}")
+        return values[:size].reshape(shape)
 
     def _reserve(self, size: int) -> None:
-        self._unpacked_bytes += size
-        if self._unpacked_bytes > limits.MAX_UNPACKED_BYTES:
-            raise ValueError(f"sparse and 4-bit constants unfold past the limit of {limits.MAX_UNPACKED_BYTES:,} bytes")
+        self._room -= size
+        if self._room < 0:
+            raise ValueError(
+                f"sparse and packed constants unfold past the limit of {limits.MAX_UNPACKED_BYTES:,} bytes "
+                "and four times the file's size"
+            )
+
+
+@contextmanager
+def _blame(table: Table, index: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"tensor {index} ({table.text('name')!r}): {error}") from None
+
+
+def _frozen(data: np.ndarray) -> np.ndarray:
+    data.flags.writeable = False
+    return data
 
 
 def _signature(signature: Shape, shape: Shape) -> Shape | None:
-    if signature and (len(signature) != len(shape) or min(signature) < -1):
-        raise ValueError(f"its shape signature {list(signature)} does not fit its shape {list(shape)}")
-    return signature or None
+    """One that does not fit the shape is left over from an edit of the file, and says nothing."""
+    return signature if signature and len(signature) == len(shape) and min(signature) >= -1 else None
 
 
-def _quantization(table: Table | None, dtype: np.dtype, shape: Shape, data: np.ndarray | None) -> Quantization | None:
-    if table is None or "scale" not in table or dtype not in _STORED_RANGES:
+def _scheme(tensor: Table) -> str:
+    """The kind of table that has the details of its quantization, or "NONE"."""
+    quantization = tensor.table("quantization", "QuantizationParameters")
+    number = quantization.scalar("details_type") if quantization else 0
+    return schema.names("QuantizationDetails").get(number, "UnknownQuantization")
+
+
+def _blockwise(tables: Sequence[Table], tensors: Sequence[Tensor], index: int) -> Quantization:
+    quantization = tables[index].table("quantization", "QuantizationParameters")
+    details = quantization and quantization.table("details", _BLOCKWISE)
+    if quantization is None or details is None:
+        raise ValueError("it is quantized in blocks, but has no table for them")
+
+    def constant(field: str, types: Sequence[np.dtype]) -> Tensor:
+        at = details.scalar(field)
+        if not (0 <= at < len(tensors) and tensors[at].constant and tensors[at].dtype in types):
+            raise ValueError(f"its {field} must be in a constant of numbers, and tensor {at} is not one")
+        if _scheme(tables[at]) == _BLOCKWISE:
+            raise ValueError(f"its {field} have blocks of their own")
+        return tensors[at]
+
+    floats, symmetric = (FLOAT32, FLOAT16, BFLOAT16), details.scalar("zero_points") == schema.LEFT_OUT
+    scales, zero_points = constant("scales", floats), None if symmetric else constant("zero_points", floats + INTEGERS)
+    blocks = Blocks(scales, zero_points, details.scalar("block_size"), details.integers("block_shape"))
+    blocks.layout(tensors[index].shape)
+    if not scales.size:
+        raise ValueError("it has no scales")
+    return Quantization.in_blocks(blocks, quantization.scalar("quantized_dimension"))
+
+
+def _quantization(tensor: Table, dtype: np.dtype, shape: Shape, data: np.ndarray | None) -> Quantization | None:
+    table = tensor.table("quantization", "QuantizationParameters") if dtype in _STORED_RANGES else None
+    if table is None or "scale" not in table:
         return None
     scales, zero_points = table.array("scale", np.float32), table.array("zero_point", np.int64)
     if len(scales) == 0 or (len(scales) == 1 and scales[0] == 0):  # how old converters say "not quantized"
@@ -121,8 +188,6 @@ def missing_feature(table: Table) -> str | None:
         return "external buffers"
     if (tensor_type := table.scalar("type")) not in schema.DTYPES:
         return f"tensors of type {schema.names('TensorType').get(tensor_type, tensor_type)}"
-    quantization = table.table("quantization", "QuantizationParameters")
-    if quantization is not None and (details := quantization.scalar("details_type")):
-        scheme = schema.names("QuantizationDetails").get(details, "unknown")
+    if (scheme := _scheme(table)) not in ("NONE", "CustomQuantization", _BLOCKWISE):  # TFLite ignores custom details
         return f"{scheme.removesuffix('Quantization').lower()} quantization"
     return None

@@ -9,6 +9,7 @@ import flatbuffers
 import numpy as np
 import tflite
 
+from litejit import ops
 from litejit.format import attachments, encoding, options, schema
 from litejit.format.table import Offset, write_bytes, write_table
 from litejit.graph import STRING, Graph, Module, Node, Quantization, Signature, Tensor
@@ -55,19 +56,20 @@ class _Writer:
 
     def _graph(self, graph: Graph, places: Mapping[Tensor, int]) -> Offset:
         # Constants are written dense, and TFLite refuses to densify those: the node's result becomes the constant.
-        dense = {y: node.input().value for node in graph.nodes if node.op.name == "DENSIFY" for y in node.outputs}
+        nodes = [node for node in graph.nodes if not isinstance(node.op, ops.Densify)]
+        dense = {node.output: node.input().value for node in graph.nodes if isinstance(node.op, ops.Densify)}
         tensors = [replace(tensor, data=dense[tensor]) if tensor in dense else tensor for tensor in places]
         return write_table(
             self._builder,
             "SubGraph",
-            tensors=[self._tensor(tensor) for tensor in tensors],
+            tensors=[self._tensor(tensor, places) for tensor in tensors],
             inputs=_indices(graph.inputs, places),
             outputs=_indices(graph.outputs, places),
-            operators=[self._node(node, places) for node in graph.nodes if node.op.name != "DENSIFY"],
+            operators=[self._node(node, places) for node in nodes],
             name=graph.name,
         )
 
-    def _tensor(self, tensor: Tensor) -> Offset:
+    def _tensor(self, tensor: Tensor, places: Mapping[Tensor, int]) -> Offset:
         packed_type = schema.PACKED_TYPES.get((tensor.dtype, tensor.bits or 0))
         tensor_type = packed_type if tensor.bits else schema.TENSOR_TYPES.get(tensor.dtype)
         if tensor_type is None:
@@ -81,18 +83,21 @@ class _Writer:
             shape_signature=tensor.signature,
             has_rank=True,
             buffer=self._buffer(_contents(tensor)) if tensor.constant else 0,
-            quantization=tensor.quantization and self._quantization(tensor.quantization),
+            quantization=tensor.quantization and self._quantization(tensor.quantization, places),
             is_variable=tensor.variable,
         )
 
-    def _quantization(self, quantization: Quantization) -> Offset:
-        return write_table(
-            self._builder,
-            "QuantizationParameters",
-            scale=quantization.scales.astype(np.float32),
-            zero_point=quantization.zero_points.astype(np.int64),
-            quantized_dimension=quantization.axis,
-        )
+    def _quantization(self, quantization: Quantization, places: Mapping[Tensor, int]) -> Offset:
+        fields: dict[str, object]
+        if blocks := quantization.blocks:
+            kind, (first, second) = "BlockwiseQuantization", _indices([blocks.scales, blocks.zero_points], places)
+            sizes = {"block_size": blocks.size, "block_shape": blocks.shape or None}
+            details = write_table(self._builder, kind, scales=first, zero_points=second, **sizes)
+            fields = {"details_type": schema.numbers("QuantizationDetails")[kind], "details": details}
+        else:
+            scales, zero_points = quantization.scales.astype(np.float32), quantization.zero_points.astype(np.int64)
+            fields = {"scale": scales, "zero_point": zero_points}
+        return write_table(self._builder, "QuantizationParameters", **fields, quantized_dimension=quantization.axis)
 
     def _buffer(self, data: bytes) -> int:
         self._buffers.append(write_table(self._builder, "Buffer", data=write_bytes(self._builder, data, _ALIGNMENT)))
@@ -153,8 +158,10 @@ def place_tensors(graph: Graph) -> dict[Tensor, int]:
     """Each tensor's index in the file: the graph's own table first, then the others as they are used."""
     used = [tensor for node in graph.nodes for tensor in (*node.inputs, *node.intermediates, *node.outputs) if tensor]
     tensors = dict.fromkeys([*graph.tensors, *graph.inputs, *used, *graph.outputs])
+    blocks = [tensor.quant.blocks for tensor in tensors if tensor.quantization]
+    tensors |= dict.fromkeys(constant for each in blocks if each for constant in each.tensors)
     return {tensor: index for index, tensor in enumerate(tensors)}
 
 
 def _indices(tensors: Iterable[Tensor | None], places: Mapping[Tensor, int]) -> tuple[int, ...]:
-    return tuple(-1 if tensor is None else places[tensor] for tensor in tensors)
+    return tuple(schema.LEFT_OUT if tensor is None else places[tensor] for tensor in tensors)

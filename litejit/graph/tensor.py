@@ -15,21 +15,65 @@ STRING = np.dtype(object)  # each element is a `bytes`
 
 
 @dataclass(frozen=True, eq=False)
-class Quantization:
-    """real = scale * (stored - zero_point), with one pair for the tensor or one per index of `axis`."""
+class Blocks:
+    """The constants that give a scale and a zero point for each block of a tensor. Zero points may be fractions."""
 
-    scales: np.ndarray  # float32
-    zero_points: np.ndarray  # int64, as long as `scales`
+    scales: Tensor
+    zero_points: Tensor | None = None
+    size: int = 0  # a block is a run of this many elements along the last axis,
+    shape: Shape = ()  # or else has this shape; a constant then has a size of 1 along any axis on which it is uniform
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [self.scales, self.zero_points] if self.zero_points else [self.scales]
+
+    def layout(self, shape: Shape) -> tuple[Shape, np.ndarray, np.ndarray]:
+        """For a tensor of this shape: that of a block, and the scales and the zero points as arrays of its rank."""
+        block = self.shape or (1,) * (len(shape) - 1) + (self.size,)
+        if len(block) != len(shape) or min(block) < 1 or (not self.shape and shape[-1] % self.size):
+            raise ValueError(f"blocks of {list(block)} do not fit the shape {list(shape)}")
+        counts = tuple(-(-size // length) for size, length in zip(shape, block, strict=True))
+
+        def grid(values: np.ndarray) -> np.ndarray:
+            if not self.shape and values.size == math.prod(counts):
+                return values.reshape(counts)
+            if values.ndim != len(counts) or any(
+                n not in (1, count) for n, count in zip(values.shape, counts, strict=True)
+            ):
+                raise ValueError(f"{list(values.shape)} scales or zero points do not fit {list(counts)} blocks")
+            return values
+
+        zero_points = self.zero_points.value if self.zero_points else np.zeros((1,) * len(shape), np.int64)
+        return block, grid(self.scales.value), grid(zero_points)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """real = scale * (stored - zero_point), with one pair for the tensor, each index of `axis` or each block."""
+
+    scales: np.ndarray  # float32; with blocks, a flat view of their constant
+    zero_points: np.ndarray  # int64, as long as `scales`; with blocks, see `Blocks.layout` instead
     axis: int = 0
+    blocks: Blocks | None = None
 
     @classmethod
     def of(cls, scales: ArrayLike, zero_points: ArrayLike = 0, axis: int = 0) -> Quantization:
         scales = np.array(scales, np.float32, ndmin=1)
         return cls(scales, np.broadcast_to(np.asarray(zero_points, np.int64), scales.shape), axis)
 
+    @classmethod
+    def in_blocks(cls, blocks: Blocks, axis: int = 0) -> Quantization:
+        scales = blocks.scales.value.reshape(-1)
+        return cls(scales, np.broadcast_to(np.int64(0), scales.shape), axis, blocks)
+
     @property
     def per_channel(self) -> bool:
-        return len(self.scales) > 1
+        """Whether `scale` and `zero_point` are not the whole of it."""
+        return len(self.scales) > 1 or self.blocks is not None
+
+    @property
+    def block_size(self) -> int:
+        return self.blocks.size if self.blocks else 0
 
     @property
     def scale(self) -> np.float32:

@@ -92,6 +92,10 @@ NONZERO = [1, -2, 7, -8, 3]
 PACKED_WEIGHTS = {
     "int4": {"weights": {"type": 17}, "weights_buffer": {"data": [0x01, 0xE0, 0, 0, 0x70, 0, 0x08, 0x03]}},
     "compressed rows": sparse(NONZERO, [0, 1], ROWS),
+    "compressed rows of int4": {
+        "weights": sparse(NONZERO, [0, 1], ROWS)["weights"] | {"type": 17},
+        "weights_buffer": {"data": [0xE1, 0x87, 0x03]},
+    },
     "compressed columns": sparse(
         [1, -8, 7, 3, -2], [1, 0], [dense_level(4), compressed_level([0, 2, 3, 4, 5], [0, 3, 2, 3, 0])]
     ),

@@ -45,6 +45,12 @@ def strings(words):
     return {"weights": {"type": 5, "shape": [2]}, "weights_buffer": {"data": np.int32(words).view(np.uint8)}}
 
 
+def blocks(**fields):
+    """The bias becomes the scales of the weights' blocks."""
+    details = made("BlockwiseQuantization", **{"scales": BIAS, "zeroPoints": -1, "blockSize": 4} | fields)
+    return {"weights_scales": {"detailsType": 2, "details": details}, "bias": {"type": 0}}
+
+
 REFUSED = {
     "another schema": ({"model": {"version": 4}}, "schema version 4"),
     "no graph": ({"model": {"subgraphs": []}}, "no graph"),
@@ -55,16 +61,11 @@ REFUSED = {
     "operator code index": ({"second": {"opcodeIndex": 2}}, "operator code 2 does not exist"),
     "buffer index": ({"weights": {"buffer": 70}}, "'weights'.*buffer 70 does not exist"),
     "buffer past the end": ({"weights_buffer": {"offset": 10**6, "size": 16}}, "truncated or damaged"),
-    "metadata buffer": ({"model": {"metadata": [made("Metadata", name="a", buffer=9)]}}, "buffer 9 does not exist"),
-    "signature's graph": ({"model": signature(graph=1)}, "signature 'main': graph 1 does not exist"),
-    "signature's tensor": ({"model": signature(tensor=HIDDEN)}, "tensor 3 is not one of its graph's inputs"),
     "buffer too short": ({"weights": {"shape": [4, 5]}}, "needs 20 bytes, but its buffer has 16"),
-    "buffer too long": ({"weights": {"shape": [4, 3]}}, "needs 12 bytes, but its buffer has 16"),
     "negative size": ({"x": {"shape": [1, -4]}}, "negative size"),
     "rank": ({"x": {"shape": [1] * 13}}, "rank 13; the limit is 12"),
     "size": ({"x": {"shape": [2**16, 2**15]}}, "the limit for a tensor"),
     "size behind a zero": ({"x": {"shape": [0, 2**30, 2**30]}}, "the limit for a tensor"),
-    "shape signature": ({"x": {"shapeSignature": [-1]}}, "shape signature"),
     "negative scale": ({"x_scales": {"scale": [-1.0]}}, "positive and finite, but one is -1"),
     "infinite scale": ({"x_scales": {"scale": [INF]}}, "one is inf"),
     "NaN among scales": ({"weights_scales": {"scale": [1, NAN, 1, 1]}}, "one is nan"),
@@ -78,8 +79,6 @@ REFUSED = {
     "written twice": ({"second": {"outputs": [HIDDEN]}}, "set twice, by node 0.* and by node 1"),
     "input overwritten": ({"second": {"outputs": [INPUT]}}, "set twice, by input 0"),
     "constant overwritten": ({"second": {"outputs": [BIAS]}}, "is a constant, but is also set by node 1"),
-    "variable as a result": ({"y": {"isVariable": True}}, "variable tensor 'y'"),
-    "foreign options": ({"first": {"builtinOptionsType": 1}}, "Conv2DOptions, not FullyConnectedOptions"),
     "no such activation": ({"options": {"fusedActivationFunction": 9}}, "fused_activation_function is 9"),
     "quant_spec": ({"options": {"quantSpec": [1]}}, "quant_spec is not supported"),
     "operator version": ({"code": {"version": 99}}, "version 99 of RELU"),
@@ -91,7 +90,15 @@ REFUSED = {
         "custom options are damaged",
     ),
     "external buffer": ({"weights": {"externalBuffer": 1}}, "not support: external buffers"),
-    "blockwise": ({"weights_scales": {"detailsType": 2}}, "not support: blockwise quantization"),
+    "multi-axis": ({"weights_scales": {"detailsType": 3}}, "not support: multiaxis quantization"),
+    "no blocks": ({"weights_scales": {"detailsType": 2}}, "has no table for them"),
+    "scales that are not there": (blocks(scales=9), "tensor 9 is not one"),
+    "scales that are no constant": (blocks(scales=HIDDEN), "tensor 3 is not one"),
+    "zero points that are no constant": (blocks(zeroPoints=INPUT), "its zero_points must be in a constant"),
+    "blocks of nothing": (blocks(blockSize=0), r"blocks of \[1, 0\] do not fit"),
+    "blocks that span rows": (blocks(blockSize=8), r"blocks of \[1, 8\] do not fit"),
+    "too few blocks": (blocks(blockSize=2), r"do not fit \[4, 2\] blocks"),
+    "blocks of another rank": (blocks(blockShape=[4]), r"blocks of \[4\] do not fit"),
     "variant": ({"x": {"type": 14}}, "tensors of type VARIANT"),
     "too few strings": (strings([1, 12, 12]), "does not hold the 2 strings"),
     "another count of strings": (strings([3, 16, 16, 16]), "does not hold the 2 strings"),
@@ -116,6 +123,29 @@ REFUSED = {
 def test_damage_is_named(changes, message):
     with pytest.raises(ValueError, match=message):
         read(edited(**changes))
+
+
+# What LiteRT runs all the same, and what must be true of the module.
+TOLERATED = {
+    "buffer too long": ({"bias": {"shape": [2]}}, lambda m: m.main.tensors[BIAS].value.tolist() == [1, 2]),
+    "data in buffer 0": ({"x_buffer": {"data": [1, 2, 3, 4]}}, lambda m: not m.main.tensors[HIDDEN].constant),
+    "data for an input": ({"x": {"buffer": 1}}, lambda m: not m.main.inputs[0].constant),
+    "stale shape signature": ({"x": {"shapeSignature": [-1]}}, lambda m: m.main.inputs[0].signature is None),
+    "bad scale of a bias": ({"bias_scales": {"scale": [INF] * 4}}, lambda m: not m.main.tensors[BIAS].quantization),
+    "custom details": ({"x_scales": {"detailsType": 1}}, lambda m: m.main.inputs[0].quant.zero_point == 3),
+    "metadata buffer": ({"model": {"metadata": [made("Metadata", name="a", buffer=9)]}}, lambda m: not m.metadata),
+    "signature's graph": ({"model": signature(graph=1)}, lambda m: not m.signatures),
+    "signature's tensor": ({"model": signature(tensor=40)}, lambda m: m.signatures["main"].inputs == {"x": INPUT}),
+    "signature's tensor, in doubt": (
+        {"model": signature(tensor=40), "graph": {"inputs": [INPUT, BIAS]}},
+        lambda m: m.signatures["main"].inputs == {},
+    ),
+}
+
+
+@pytest.mark.parametrize(("changes", "holds"), TOLERATED.values(), ids=TOLERATED)
+def test_harmless_flaws_are_passed_over(changes, holds):
+    assert holds(read(edited(**changes)))
 
 
 def archive(name):
@@ -187,6 +217,12 @@ def test_weights_are_read_only_views_of_the_file(wrap):
 @pytest.mark.parametrize("changes", PACKED_WEIGHTS.values(), ids=PACKED_WEIGHTS)
 def test_packed_weights_come_out_dense(changes):
     assert_array_equal(read(edited(**changes)).main.tensors[WEIGHTS].value, WEIGHT_VALUES, strict=True)
+
+
+def test_tensors_that_share_a_packed_buffer_share_its_values():
+    model = unpack(edited(**PACKED_WEIGHTS["int4"]))
+    model.subgraphs *= 2
+    assert np.shares_memory(*(graph.tensors[WEIGHTS].value for graph in read(pack(model)).graphs))
 
 
 def test_a_buffer_may_follow_the_flatbuffer():

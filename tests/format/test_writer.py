@@ -16,7 +16,7 @@ from tests.format.editing import INPUT, OUTPUT, two_layers, unpack
 BUILT_IN = sorted(ops.OPERATORS.keys() & schema.numbers("BuiltinOperator").keys())
 
 # Options that change no result: shapes, types and scales already say the same.
-REDUNDANT_OPTIONS = {"pot_scale_int16", "quantized_bias_type", "in_data_type", "out_data_type", "quant_spec"}
+REDUNDANT_OPTIONS = {"pot_scale_int16", "in_data_type", "out_data_type", "quant_spec"}
 
 # Chosen for their features: sparsity, intermediates, int16, variables, attachments, custom options and signatures.
 REAL_MODELS = [
@@ -36,7 +36,7 @@ REAL_MODELS = [
 def test_an_operator_has_the_options_of_its_table(name):
     table = options.table_name(name)
     stored = set(schema.layout(table)) if table else set()
-    declared = {field.name for field in fields(ops.OPERATORS[name])}
+    declared = {field.name.removesuffix("_") for field in fields(ops.OPERATORS[name])}
     assert stored - REDUNDANT_OPTIONS <= declared <= stored
 
 
@@ -53,11 +53,21 @@ def test_a_real_model_written_again_gives_the_same_results(shared, name):
         assert_array_equal(ours, theirs)
 
 
+def newer_than_2_14(model):
+    first_new = schema.numbers("BuiltinOperator")["STABLEHLO_LOGISTIC"]
+    tensors = [tensor for graph in model.subgraphs for tensor in graph.tensors]
+    return any(code.builtinCode >= first_new for code in model.operatorCodes) or any(
+        tensor.type >= schema.numbers("TensorType")["INT4"] or (tensor.quantization and tensor.quantization.details)
+        for tensor in tensors
+    )
+
+
 @pytest.mark.parametrize("package", ["tflite_runtime", "ai_edge_litert"])
 def test_every_operator_is_written_at_a_version_that_the_peers_have(package):
     interpreter = pytest.importorskip(f"{package}.interpreter").Interpreter
     for content in seeds.one_node_models().values():
-        assert interpreter(model_content=content).get_output_details()
+        if package == "ai_edge_litert" or not newer_than_2_14(unpack(content)):
+            assert interpreter(model_content=content).get_output_details()
 
 
 def test_reading_loses_nothing_that_was_written():
