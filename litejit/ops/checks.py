@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from litejit.graph import Quantization, Shape, Tensor
-from litejit.ops.dtypes import FLOATS, INDICES, INT16, QUANTIZED, limits
+from litejit.graph import Node, Quantization, Shape, Tensor
+from litejit.ops.dtypes import FLOATS, INTEGERS, QUANTIZED, limits
 
 
 def require(condition: object, cause: str) -> None:
@@ -22,15 +22,23 @@ def check_type(tensor: Tensor, allowed: Sequence[np.dtype]) -> None:
         raise ValueError(f"tensor {tensor.name!r} is {tensor.type_name}, but must be {expected}")
 
 
+def check_outputs(node: Node, *dtypes: np.dtype) -> None:
+    """Each output has the type in its place. `Operator.infer` checks their number."""
+    for tensor, dtype in zip(node.outputs, dtypes, strict=False):
+        check_type(tensor, [dtype])
+
+
 def check_same_type(first: Tensor, *others: Tensor) -> None:
     for other in others:
-        check_type(other, [first.dtype])
+        if (other.dtype, other.bits) != (first.dtype, first.bits):
+            raise ValueError(f"tensor {other.name!r} is {other.type_name}, but must be {first.type_name}")
 
 
 def check_like_type(first: Tensor, *others: Tensor) -> None:
     """The same type, except that floats may differ in width."""
     for other in others:
         check_type(other, FLOATS if first.dtype in FLOATS else [first.dtype])
+        check_unpacked(other)
 
 
 def check_rank(tensor: Tensor, least: int, most: int | None = None) -> None:
@@ -58,21 +66,32 @@ def check_filled(*tensors: Tensor) -> None:
 def check_quantized(*tensors: Tensor) -> None:
     """Activations of a quantized type need one positive scale and a zero point that the type can hold."""
     for tensor in tensors:
-        if tensor.dtype not in QUANTIZED:
-            continue
-        quant = tensor.quant
-        if len(quant.scales) != 1:
-            raise ValueError(f"tensor {tensor.name!r} has {len(quant.scales)} scales, but must have one")
-        if not 0 < quant.scale < math.inf:
-            raise ValueError(f"tensor {tensor.name!r} has scale {quant.scale}, which is not positive and finite")
-        low, high = (0, 0) if tensor.dtype == INT16 else limits(tensor.dtype)
-        if not low <= quant.zero_point <= high:
-            raise ValueError(f"tensor {tensor.name!r} has zero point {quant.zero_point}, outside [{low}, {high}]")
+        if tensor.dtype in QUANTIZED:
+            check_unpacked(tensor)
+            check_one_scale(tensor)
+
+
+def check_unpacked(tensor: Tensor) -> None:
+    """Arithmetic clamps to whole bytes, so only conversions and copies can give a tensor of 4 or 2 bits."""
+    if tensor.bits and not tensor.constant:
+        raise ValueError(f"tensor {tensor.name!r} is {tensor.type_name}, but must be {tensor.dtype}")
+
+
+def check_one_scale(tensor: Tensor) -> None:
+    quant, (low, high) = tensor.quant, tensor.limits
+    if quant.per_channel:
+        raise ValueError(f"tensor {tensor.name!r} has {len(quant.scales)} scales, but must have one")
+    if not 0 < quant.scale < math.inf:
+        raise ValueError(f"tensor {tensor.name!r} has scale {quant.scale}, which is not positive and finite")
+    if not low <= quant.zero_point <= high:
+        raise ValueError(f"tensor {tensor.name!r} has zero point {quant.zero_point}, outside [{low}, {high}]")
 
 
 def check_channel_quantized(tensor: Tensor, axis: int) -> Quantization:
     """Weights have one scale, or one for each index of `axis`. A channel of zeros may have scale 0."""
     quant, count = tensor.quant, len(tensor.quant.scales)
+    if quant.blocks:
+        raise ValueError(f"tensor {tensor.name!r} is quantized in blocks, which this operator does not take")
     if count != 1 and quant.axis != axis:
         raise ValueError(f"tensor {tensor.name!r} is quantized along axis {quant.axis}, not {axis}")
     if count != 1 and not (count and 0 <= axis < len(tensor.shape) and count == tensor.shape[axis]):
@@ -85,9 +104,19 @@ def check_channel_quantized(tensor: Tensor, axis: int) -> Quantization:
     return quant
 
 
-def check_symmetric(weights: Tensor) -> None:
-    if np.count_nonzero(weights.quant.zero_points):
-        raise ValueError(f"weights {weights!r} must have zero point 0")
+def check_dequantizable(tensor: Tensor) -> None:
+    """It has one scale, or one for each index of any axis, or one for each block."""
+    check_type(tensor, QUANTIZED)
+    if blocks := tensor.quant.blocks:
+        blocks.layout(tensor.shape)
+    else:
+        check_channel_quantized(tensor, tensor.quant.axis)
+
+
+def check_symmetric(*tensors: Tensor) -> None:
+    for tensor in tensors:
+        if np.count_nonzero(tensor.quant.zero_points):
+            raise ValueError(f"tensor {tensor!r} must have zero point 0")
 
 
 def check_fit(fits: object, weights: Tensor, x: Tensor) -> None:
@@ -104,7 +133,7 @@ def check_indices(indices: np.ndarray, size: int) -> None:
 
 def integers(tensor: Tensor, count: int | None = None) -> list[int]:
     """The values of a small constant that holds a shape, axes or the like."""
-    check_type(tensor, INDICES)
+    check_type(tensor, INTEGERS)
     if count is not None and tensor.size != count:
         raise ValueError(f"tensor {tensor!r} must hold {count} values")
     return tensor.value.ravel().tolist()

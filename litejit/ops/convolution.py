@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
 
 from litejit.graph import Node, Shape
-from litejit.ops.base import (
-    BAND,
-    NUMPY_CALL,
-    AxisMap,
-    operator,
-    same_axes,
-)
-from litejit.ops.checks import check_fit, check_rank, check_symmetric, integers, require
-from litejit.ops.dtypes import BYTES, INT8, INT16, QUANTIZED
+from litejit.ops.base import BAND, NUMPY_CALL, AxisMap, elements, operator, same_axes
+from litejit.ops.checks import check_filled, check_fit, check_rank, check_symmetric, integers, require
+from litejit.ops.dtypes import BYTES, FLOAT32, INT8, INT16, QUANTIZED
 from litejit.ops.weighted import Finish, Weighted
 from litejit.ops.windows import Padding, Window
 
@@ -29,6 +24,7 @@ def _taps(node: Node) -> int:
 class Convolution(Weighted):
     """A window slides over the image; padded positions add nothing."""
 
+    ignores_other_activations = True
     padding: Padding = Padding.SAME
     stride_h: int = 1
     stride_w: int = 1
@@ -38,8 +34,8 @@ class Convolution(Weighted):
     def windows(self, node: Node) -> tuple[Window, Window]:
         image, kernel = node.input(0).shape, node.input(1).shape
         return (
-            Window.of(image[1], kernel[1], self.stride_h, self.dilation_h_factor, self.padding),
-            Window.of(image[2], kernel[2], self.stride_w, self.dilation_w_factor, self.padding),
+            Window.of(image[1], kernel[1], self.stride_h, self.dilation_h_factor, self.padding, may_be_empty=True),
+            Window.of(image[2], kernel[2], self.stride_w, self.dilation_w_factor, self.padding, may_be_empty=True),
         )
 
     def tap(self, pixels: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -50,6 +46,8 @@ class Convolution(Weighted):
         x, weights = node.input(0), node.input(1)
         check_rank(x, 4)
         check_rank(weights, 4)
+        check_filled(weights)
+        check_fit(x.shape[3], weights, x)
         if x.dtype == INT8 == weights.dtype:
             check_symmetric(weights)
         rows, columns = self.windows(node)
@@ -57,30 +55,31 @@ class Convolution(Weighted):
 
     def apply(self, node: Node, x: np.ndarray, weights: np.ndarray, finish: Finish) -> np.ndarray:
         rows, columns = self.windows(node)
-        y = np.empty(node.output.shape, node.output.dtype)
+        y = np.empty((*node.output.shape[:3], weights.shape[self.channel_axis]), node.output.dtype)
         height = max(1, BAND // y[0, 0].size)
         column_taps = list(columns.taps())
         for image, top in product(range(len(x)), range(0, rows.output, height)):
-            band = y[image : image + 1, top : top + height]
+            place = np.s_[image : image + 1, top : top + height]
+            band = y[place]
             sums = np.zeros(band.shape, x.dtype)
             row_taps = rows.band(top, top + band.shape[1]).taps()
             for (i, to_rows, from_rows), (j, to_columns, from_columns) in product(row_taps, column_taps):
                 sums[0, to_rows, to_columns] += self.tap(x[image, from_rows, from_columns], weights[:, i, j])
-            band[...] = finish(sums, slice(image, image + 1))
+            band[...] = finish(sums, place)
         return y
 
     def axis_map(self, node: Node) -> AxisMap:
         return same_axes([0])
 
     def window_along(self, node: Node, axis: int) -> tuple[int, int] | None:
-        if axis not in (1, 2) or self.hybrid(node):  # a hybrid node quantizes by the range of the whole image
+        if axis not in (1, 2) or self.quantizes_input(node):  # by the range of the whole image
             return None
         return self.windows(node)[axis - 1].reach(self.padding)
 
     def work(self, node: Node) -> int:
         pixels = node.output.size // self.channels(node)
         bands = node.output.shape[0] + node.output.size // BAND
-        return node.input().size + pixels * node.input(1).size + bands * _taps(node) * NUMPY_CALL
+        return elements((*node.inputs, node.output)) + pixels * node.input(1).size + bands * _taps(node) * NUMPY_CALL
 
 
 @operator("CONV_2D")
@@ -89,14 +88,20 @@ class Conv2D(Convolution):
 
     versions = {INT8: 3, INT16: 4}
     hybrid_versions = (2, 5)
+    packed_versions = {4: 7}
     quantizes_to = QUANTIZED
+    quantized_bias_type: np.dtype = field(default=FLOAT32, kw_only=True)
 
     def groups(self, node: Node) -> int:
         return node.input(0).shape[3] // node.input(1).shape[3]
 
-    def asymmetric(self, node: Node) -> bool:
-        scales = node.input(1).quant.scales
-        return bool((scales != scales[0]).any())
+    def dense(self, node: Node) -> bool:
+        return self.groups(node) == 1
+
+    def input_rows(self, node: Node) -> int:
+        """Pixels, where each output pixel reads just its own, and otherwise images."""
+        pointwise = all(w.kernel == w.stride == 1 and w.size == w.output and not w.before for w in self.windows(node))
+        return math.prod(node.output.shape[: 3 if pointwise and self.dense(node) else 1])
 
     def output_shape(self, node: Node) -> Shape:
         shape = super().output_shape(node)
@@ -122,11 +127,21 @@ class DepthwiseConv2D(Convolution):
     channel_axis = 3
     versions = {INT8: 3, INT16: 5}
     hybrid_versions = (4, 6)
+    packed_versions = {4: 7}
     quantizes_to = QUANTIZED
     depth_multiplier: int = 1  # TFLite ignores this option; see `multiplier`
 
     def multiplier(self, node: Node) -> int:
         return self.channels(node) // node.input(0).shape[3]
+
+    def dense(self, node: Node) -> bool:
+        return False
+
+    def quantizes_input(self, node: Node) -> bool:
+        return False  # which would cost more than its few products
+
+    def wide(self, node: Node) -> bool:
+        return super().wide(node) or (node.input().dtype == INT16 and self.bias(node) is None)
 
     def output_shape(self, node: Node) -> Shape:
         shape = super().output_shape(node)
@@ -147,6 +162,7 @@ class DepthwiseConv2D(Convolution):
 class Transposed(Weighted):
     """The transpose of a convolution: each input pixel adds a scaled kernel into the output."""
 
+    ignores_other_activations = True
     padding: Padding = Padding.SAME
     stride_h: int = 1
     stride_w: int = 1
@@ -154,6 +170,9 @@ class Transposed(Weighted):
     def image_size(self, node: Node) -> tuple[int, int]:
         """The height and width of the output."""
         raise NotImplementedError
+
+    def quantizes_input(self, node: Node) -> bool:
+        return False
 
     def windows(self, node: Node) -> tuple[Window, Window]:
         """Those of the forward convolution: `size` is this node's output, and `output` is its input."""
@@ -167,13 +186,15 @@ class Transposed(Weighted):
         x, weights = node.input(self.data_input), node.input(1)
         check_rank(x, 4)
         check_rank(weights, 4)
+        check_filled(weights)
+        require(x.shape[1] and x.shape[2], f"the images of {x!r} are empty")
         check_fit(x.shape[3] == weights.shape[3], weights, x)
         rows, columns = self.windows(node)
         return x.shape[0], rows.size, columns.size, self.channels(node)
 
     def apply(self, node: Node, x: np.ndarray, weights: np.ndarray, finish: Finish) -> np.ndarray:
         rows, columns = self.windows(node)
-        y = np.empty(node.output.shape, node.output.dtype)
+        y = np.empty((*node.output.shape[:3], len(weights)), node.output.dtype)
         for image in range(len(x)):
             sums = np.zeros((1, *y.shape[1:]), x.dtype)
             for (i, from_rows, to_rows), (j, from_columns, to_columns) in product(rows.taps(), columns.taps()):
@@ -186,7 +207,8 @@ class Transposed(Weighted):
 
     def work(self, node: Node) -> int:
         x = node.input(self.data_input)
-        return node.output.size + x.size // x.shape[3] * node.input(1).size + x.shape[0] * _taps(node) * NUMPY_CALL
+        products = x.size // x.shape[3] * node.input(1).size
+        return elements((*node.inputs, node.output)) + products + x.shape[0] * _taps(node) * NUMPY_CALL
 
 
 @operator("TRANSPOSE_CONV")
@@ -200,6 +222,7 @@ class TransposeConv(Transposed):
     versions = {INT8: 2, "fused_activation_function": 4}
     quantizes_to = BYTES
     shape_inputs = (0,)
+    quantized_bias_type: np.dtype = field(default=FLOAT32, kw_only=True)
 
     def image_size(self, node: Node) -> tuple[int, int]:
         _, height, width, channels = integers(node.input(0), 4)
@@ -213,6 +236,8 @@ class TransposeConv(Transposed):
 @operator("Convolution2DTransposeBias")
 class Convolution2DTransposeBias(Transposed):
     """MediaPipe's custom operator: it takes the input, weights and bias, and works out the output's size."""
+
+    options_struct = ("padding", "stride_w", "stride_h")
 
     def image_size(self, node: Node) -> tuple[int, int]:
         def extent(size: int, kernel: int, stride: int) -> int:

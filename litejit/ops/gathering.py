@@ -6,18 +6,14 @@ import math
 
 import numpy as np
 
-from litejit.graph import Node, Shape
+from litejit.graph import STRING, Node, Shape
 from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks
-from litejit.ops.base import (
-    Arrays,
-    AxisMap,
-    OnePass,
-    operator,
-    same_axes,
-)
+from litejit.ops.base import Arrays, AxisMap, OnePass, operator, same_axes
 from litejit.ops.checks import check_indices, check_type, positive_axis, require
-from litejit.ops.dtypes import BOOL, BYTES, FLOAT32, FLOATS, INDICES, INT8, INT16
+from litejit.ops.dtypes import BOOL, BYTES, FIXED_SIZE, FLOATS, INDICES, INT8, INT16, VALUES
+from litejit.ops.hybrid import as_read
+from litejit.ops.quantization import dequantize
 from litejit.ops.reshaping import Movement
 
 
@@ -25,6 +21,7 @@ from litejit.ops.reshaping import Movement
 class Gather(Movement):
     """Takes a tensor and indices into one of its axes. Their first `batch_dims` axes go together."""
 
+    types = VALUES
     arity = (2, 2)
     versions = {INT8: 2, BOOL: 3, INT16: 4, "batch_dims": 5}
     quantizes_to = BYTES
@@ -66,20 +63,21 @@ class Gather(Movement):
 class GatherNd(Movement):
     """The last axis of the indices runs over the first axes of the tensor."""
 
+    types = VALUES
     arity = (2, 2)
-    versions = {INT16: 3}
+    versions = {STRING: 2, INT16: 3}
 
     def output_shape(self, node: Node) -> Shape:
         x, indices = node.input(), node.input(1)
         check_type(indices, (INT16, *INDICES))
-        require(indices.shape and 0 < indices.shape[-1] <= len(x.shape), f"indices {indices!r} do not fit {x!r}")
+        require(indices.shape and indices.shape[-1] <= len(x.shape), f"indices {indices!r} do not fit {x!r}")
         return indices.shape[:-1] + x.shape[indices.shape[-1] :]
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x, coordinates = arrays[0], tuple(np.moveaxis(arrays[1], -1, 0))
         for indices, size in zip(coordinates, x.shape, strict=False):
             check_indices(np.asarray(indices), size)
-        return x[coordinates]
+        return np.broadcast_to(x[(*coordinates, ...)], node.output.shape)  # with no coordinates, all of x each time
 
     def axis_map(self, node: Node) -> AxisMap:
         return same_axes(range(len(node.input(1).shape) - 1), 1)
@@ -87,9 +85,9 @@ class GatherNd(Movement):
 
 @operator("EMBEDDING_LOOKUP")
 class EmbeddingLookup(OnePass):
-    """Takes indices and a table. A symmetrically quantized table may give float rows."""
+    """Takes indices and a table. A quantized table may give float rows."""
 
-    types = (FLOAT32, *BYTES)
+    types = FIXED_SIZE
     arity = (2, 2)
     data_input = 1
 
@@ -98,18 +96,19 @@ class EmbeddingLookup(OnePass):
         check_type(indices, INDICES)
         checks.check_rank(indices, 1)
         checks.check_rank(table, 2, MAX_RANK)
-        check_type(node.output, (table.dtype, *FLOATS))
-        if table.dtype in BYTES and node.output.dtype in FLOATS:
-            checks.check_channel_quantized(table, 0)
+        if node.output.dtype not in FLOATS:
+            checks.check_same_type(table, node.output)
+        elif table.dtype not in FLOATS:
+            checks.check_dequantizable(table)
         return [indices.shape + table.shape[1:]]
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         indices, table = arrays
         check_indices(indices, len(table))
-        if table.dtype in BYTES and node.output.dtype in FLOATS:
-            scales = np.broadcast_to(node.input(1).quant.scales, len(table))[indices]
-            return (table[indices].view(INT8).T * scales).T
-        return table[indices]
+        if table.dtype in FLOATS or node.output.dtype not in FLOATS:
+            return table[indices]
+        tensor = as_read(node.input(1))
+        return dequantize(table[indices].view(tensor.dtype), tensor, indices)
 
     def axis_map(self, node: Node) -> AxisMap:
         return same_axes([0])
@@ -119,6 +118,7 @@ class EmbeddingLookup(OnePass):
 class DynamicUpdateSlice(Movement):
     """Takes a tensor, a block to write over it, and the block's first indices, which are clamped so that it fits."""
 
+    types = FIXED_SIZE
     arity = (3, 3)
 
     def output_shape(self, node: Node) -> Shape:

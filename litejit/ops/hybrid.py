@@ -1,11 +1,28 @@
-"""Dynamic-range ("hybrid") operators quantize their float input as they run, one batch row at a time."""
+"""Dynamic-range ("hybrid") operators have integer weights and a float input, which most quantize as they run."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from litejit.ops.dtypes import FLOAT32
+from litejit.graph import Quantization, Tensor
+from litejit.ops.dtypes import FLOAT32, INT8, UINT8
 from litejit.ops.fixed_point import round_away
+
+
+def is_symmetric(weights: Tensor) -> bool:
+    """Whether TFLite reads them as signed, with zero point 0, whatever the file says: early converters said uint8."""
+    return not weights.quant.blocks and (weights.dtype == INT8 or (weights.dtype == UINT8 and not weights.bits))
+
+
+def as_read(weights: Tensor) -> Tensor:
+    """The weights of a dynamic-range operator, with the type and the zero points that they really have."""
+    quant = weights.quant
+    if not is_symmetric(weights) or (weights.dtype == INT8 and not quant.zero_points.any()):
+        return weights
+    data = None if weights.data is None else weights.data.view(INT8)
+    return replace(weights, dtype=INT8, quantization=Quantization.of(quant.scales, 0, quant.axis), data=data)
 
 
 def quantize_rows(x: np.ndarray, asymmetric: bool) -> tuple[np.ndarray, np.ndarray]:

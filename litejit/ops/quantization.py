@@ -5,10 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from litejit.graph import Tensor
-from litejit.ops.dtypes import FLOAT32, limits
+from litejit.ops.dtypes import FLOAT32, INTEGERS
 from litejit.ops.fixed_point import round_away
 
 Bounds = tuple[float, float]  # stored integers, or real numbers for a float tensor
+Rows = slice | np.ndarray  # an index into a tensor's first axis
+ALL = slice(None)
 
 
 def centre(x: np.ndarray, tensor: Tensor) -> np.ndarray:
@@ -18,23 +20,49 @@ def centre(x: np.ndarray, tensor: Tensor) -> np.ndarray:
 
 def store(centred: np.ndarray, tensor: Tensor, bounds: Bounds | None = None) -> np.ndarray:
     """Add the zero point, and clamp to `bounds` or else to the tensor's type."""
-    return np.clip(centred + tensor.quant.zero_point, *(bounds or limits(tensor.dtype))).astype(tensor.dtype)
+    quant = tensor.quant
+    zero = _parameters(tensor, ALL)[1] if quant.per_channel else quant.zero_point
+    return np.clip(centred + zero, *(bounds or tensor.limits)).astype(tensor.dtype)
 
 
-def store_rounded(steps: np.ndarray, tensor: Tensor) -> np.ndarray:
+def store_rounded(steps: np.ndarray, tensor: Tensor, bounds: Bounds | None = None) -> np.ndarray:
     """`store` for floats that count steps of the scale. Infinities saturate, and NaN gives the lowest value."""
     finite = np.fmin(np.fmax(steps, np.float32(-(2**24))), np.float32(2**24))
-    return store(round_away(finite).astype(np.int64), tensor)
+    return store(round_away(finite).astype(np.int64), tensor, bounds)
 
 
 def quantize(real: np.ndarray, tensor: Tensor) -> np.ndarray:
-    return store_rounded(np.asarray(real, FLOAT32) / tensor.quant.scale, tensor)
+    return store_rounded(np.asarray(real, FLOAT32) / _parameters(tensor, ALL)[0], tensor)
 
 
-def dequantize(x: np.ndarray, tensor: Tensor) -> np.ndarray:
-    """The real values of `x`, in float32. The tensor may be quantized per channel, or hold floats already."""
-    if tensor.dtype.kind == "f":
-        return x.astype(FLOAT32)
-    quant = tensor.quant
-    shape = [-1 if axis == quant.axis else 1 for axis in range(x.ndim)] if quant.per_channel else []
-    return (x.astype(FLOAT32) - quant.zero_points.astype(FLOAT32).reshape(shape)) * quant.scales.reshape(shape)
+def dequantize(x: np.ndarray, tensor: Tensor, rows: Rows = ALL) -> np.ndarray:
+    """The real values of `x`, which is `rows` of the tensor, in float32. The tensor may hold floats already."""
+    real = x.astype(FLOAT32)
+    if tensor.dtype in INTEGERS:
+        scales, zero_points = _parameters(tensor, rows)
+        if zero_points.any():
+            real -= zero_points.astype(FLOAT32)
+        real *= scales
+    return real
+
+
+def _parameters(tensor: Tensor, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The scales and zero points of these rows, in shapes that broadcast to theirs."""
+    quant, rank = tensor.quant, len(tensor.shape)
+    if not quant.per_channel:
+        return quant.scales.reshape(()), quant.zero_points.reshape(())
+    if quant.blocks:
+        block, *grids = quant.blocks.layout(tensor.shape)
+    else:
+        block, shape = (1,) * rank, [-1 if axis == quant.axis else 1 for axis in range(rank)]
+        grids = [quant.scales.reshape(shape), quant.zero_points.reshape(shape)]
+
+    def spread(grid: np.ndarray) -> np.ndarray:
+        for axis, size in enumerate(tensor.shape):
+            if grid.shape[axis] != 1:
+                grid = grid.take(np.arange(size)[ALL if axis else rows] // block[axis], axis)
+            if axis == 0 and quant.blocks:  # only now that the other rows are gone, and before it grows
+                grid = grid.astype(FLOAT32)
+        return grid
+
+    return spread(grids[0]), spread(grids[1])

@@ -10,9 +10,8 @@ import numpy as np
 from litejit.graph import Node, Shape, Tensor
 from litejit.graph.sizes import ceil_div, round_up
 from litejit.ops.base import NUMPY_CALL, Arrays, Operator, Runner, elements, operator
-from litejit.ops.checks import check_rank, check_shape, check_type, integers, require
+from litejit.ops.checks import check_outputs, check_rank, check_shape, check_type, integers, require
 from litejit.ops.dtypes import FLOAT32, FLOAT64, INDICES, INT64, UINT32
-from litejit.ops.outputs import check_outputs
 from litejit.ops.random_bits import philox
 
 BLOCK = 4  # the words that the generator gives for each value of its counter

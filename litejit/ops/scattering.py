@@ -14,6 +14,7 @@ from litejit.graph.limits import MAX_RANK
 from litejit.ops.base import Arrays, AxisMap, OnePass, operator
 from litejit.ops.checks import (
     check_indices,
+    check_outputs,
     check_rank,
     check_same_type,
     check_scalar,
@@ -23,7 +24,6 @@ from litejit.ops.checks import (
     require,
 )
 from litejit.ops.dtypes import BOOL, FLOAT32, FLOATS, INDICES, INT8, INT32, INT64, NUMBERS, UINT8
-from litejit.ops.outputs import check_outputs
 from litejit.ops.reshaping import Movement
 
 

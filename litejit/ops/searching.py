@@ -10,9 +10,8 @@ import numpy as np
 from litejit.graph import STRING, Node, Shape
 from litejit.graph.limits import MAX_RANK
 from litejit.ops.base import Arrays, AxisMap, Elementwise, Operator, Runner, elements, operator, same_axes
-from litejit.ops.checks import check_rank, check_shape, check_type, require
+from litejit.ops.checks import check_outputs, check_rank, check_shape, check_type, require
 from litejit.ops.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INDICES, INT32, INT64, NUMBERS, UINT8, UINT32, VALUES
-from litejit.ops.outputs import check_outputs
 
 
 def find(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

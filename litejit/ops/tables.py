@@ -6,9 +6,16 @@ import numpy as np
 
 from litejit.graph import RESOURCE, STRING, Node, Shape
 from litejit.ops.base import Arrays, AxisMap, Operator, operator, same_axes
-from litejit.ops.checks import check_filled, check_rank, check_same_type, check_shape, check_type, require
+from litejit.ops.checks import (
+    check_filled,
+    check_outputs,
+    check_rank,
+    check_same_type,
+    check_shape,
+    check_type,
+    require,
+)
 from litejit.ops.dtypes import HANDLES, INT64, STRINGS
-from litejit.ops.outputs import check_outputs
 from litejit.ops.searching import Searching, find
 
 ENTRIES = (INT64, *STRINGS)  # the types of keys and of values

@@ -9,10 +9,9 @@ import numpy as np
 from litejit.graph import STRING, Node, Shape
 from litejit.graph.limits import MAX_RANK
 from litejit.ops.base import BAND, NUMPY_CALL, Arrays, Operator, Runner, operator
-from litejit.ops.checks import check_filled, check_rank, check_shape, check_type, require
+from litejit.ops.checks import check_filled, check_outputs, check_rank, check_shape, check_type, require
 from litejit.ops.dtypes import FIXED_SIZE, FLOAT32, FLOAT64, INT32, INT64, STRINGS, UINT8
 from litejit.ops.fingerprint import BLOCK, fingerprints
-from litejit.ops.outputs import check_outputs
 
 MAX_GRAM_BYTES = 2**22  # of all the phrases that SKIP_GRAM forms, whose number is exponential in its options
 

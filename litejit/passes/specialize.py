@@ -16,9 +16,11 @@ from litejit.ops.control import CallOnce, ControlFlow, Declaration, is_resource
 from litejit.ops.creation import OfShape
 from litejit.ops.custom import resolve
 from litejit.ops.execution import run_graph
+from litejit.passes.assignments import assign_written_variables
 from litejit.passes.checks import check_calls, check_ends, check_known
 from litejit.passes.composites import inline_composites
 from litejit.passes.cutting import Deferred, final_outputs
+from litejit.passes.dequantizing import dequantize_weights
 from litejit.passes.stablehlo import lower_stablehlo
 from litejit.passes.tables import freeze_tables
 from litejit.passes.variables import Variables, add_counters, find_variables, handles
@@ -29,6 +31,8 @@ MODULE_PASSES: tuple[Callable[[Module], Module], ...] = (
     lower_stablehlo,
     freeze_tables,
     add_counters,
+    assign_written_variables,
+    dequantize_weights,
 )
 
 # What folding may spend, and what each byte of the file's constants adds to that. A node that does not fit is left to

@@ -94,6 +94,8 @@ def _linked(node: Node, side: Callable[..., Tensor]) -> list[Tensor]:
 
 
 def _keeps_channels(node: Node) -> bool:
+    if isinstance(node.op, ops.Pad):
+        return node.optional(2) is None  # a fill value would not take the gains
     if not isinstance(node.op, ops.Mean):
         return True
     return node.input(1).constant and len(node.input().shape) - 1 not in node.op.axes(node)

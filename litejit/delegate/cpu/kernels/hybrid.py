@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 
 from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, f32, f64, fma, i16, i32, maximum, minimum
 from litejit.codegen.isa import Isa
@@ -13,7 +15,7 @@ from litejit.delegate.cpu.steps import Kernel
 DEEPEST = 2**31 // (255 * 128)  # products that a 32-bit sum holds
 STREAMS = 4  # vectors whose extremes are sought side by side, to cover the latency
 
-# How the least value, the greatest and the poison gather. b * 0 is NaN just where b is not finite.
+# How to combine values into the least, the greatest, and a "poison" that is NaN if any of them is not finite.
 _COMBINERS = minimum, maximum, lambda a, b: fma(b, 0, a)
 
 
@@ -26,16 +28,42 @@ class QuantizeRows(Kernel):
     asymmetric: bool
 
     def emit(self, k: Function, isa: Isa) -> None:
+        """Rows go in groups of one for each lane, so that short ones share the work of finding their scales."""
         source, target, ranges, rows, length = k.pointer(), k.pointer(), k.pointer(), k.integer(), k.integer()
-        with k.loop(rows) as row:
-            x, y = source + row * length * self.source.size, target + row * length * self.target.size
-            self.row(isa, x, y, ranges + row * 8, length)
+        lanes, size = isa.lanes, 4 * isa.lanes
+        extremes, parameters = [k.stack(lanes * size) for _ in _COMBINERS], [k.stack(size) for _ in range(3)]
+        offsets = range(0, lanes * size, size)
+        for table, offset in product(extremes, offsets):
+            (table + offset).store(k.constant(f32, 0, lanes))
+        with k.loop(rows, step=lanes) as first:
+            count = minimum(rows - first, lanes)
+            with k.loop(count) as row:
+                x = source + (first + row) * length * self.source.size
+                for table, extreme in zip(extremes, self._extremes(isa, x, length), strict=True):
+                    (table + row * size).store(extreme)
+            stored = [[(table + offset).load(f32, lanes) for offset in offsets] for table in extremes]
+            for table, values in zip(parameters, self._parameters(*map(_reduce_each, stored, _COMBINERS)), strict=True):
+                table.store(values)
+            with k.loop(count) as row:
+                scale, inverse, zero = ((table + row * 4).load(f32) for table in parameters)
+                start = (first + row) * length
+                x, y = source + start * self.source.size, target + start * self.target.size
+                self._quantize(isa, x, y, ranges + (first + row) * 8, length, scale, inverse, zero.view(i32))
 
     def row(self, isa: Isa, x: Ptr, y: Ptr, stored_range: Ptr, length: Vec) -> None:
-        low, high, poison = self._extremes(isa, x, length)
+        extremes = map(Vec.reduce, self._extremes(isa, x, length), _COMBINERS)
+        self._quantize(isa, x, y, stored_range, length, *self._parameters(*extremes))
+
+    def _parameters(self, low: Vec, high: Vec, poison: Vec) -> tuple[Vec, Vec, Vec]:
+        """The scale, which is NaN for a row that is not all finite, its inverse and the zero point."""
         scale, inverse, zero = _asymmetric(low, high) if self.asymmetric else _symmetric(low, high)
+        return scale + poison * 0, inverse, zero
+
+    def _quantize(
+        self, isa: Isa, x: Ptr, y: Ptr, stored_range: Ptr, length: Vec, scale: Vec, inverse: Vec, zero: Vec
+    ) -> None:
         stored_zero = zero.like(0) if self.target is i16 else zero + (0 if self.target.signed else 128)
-        stored_range.store(scale + poison)
+        stored_range.store(scale)
         (stored_range + 4).store(stored_zero)
         least, most = ((bound - zero).to(f32).splat(isa.lanes) for bound in (-127 - self.asymmetric, 127))
         for start, count in vectors(x.k, length, isa.lanes):
@@ -45,8 +73,8 @@ class QuantizeRows(Kernel):
     def _load(self, isa: Isa, row: Ptr, start: int | Vec, count: int | Vec | None) -> Vec:
         return isa.convert((row + start * self.source.size).load(self.source, isa.lanes, count), f32)
 
-    def _extremes(self, isa: Isa, row: Ptr, length: Vec) -> tuple[Vec, Vec, Vec]:
-        """The least and the greatest value, with zero among them; then NaN if any is not finite, or else zero."""
+    def _extremes(self, isa: Isa, row: Ptr, length: Vec) -> list[Vec]:
+        """By lane, the least and the greatest value, with zero among them; then NaN if any is not finite."""
         k, zeros = row.k, row.k.constant(f32, 0, isa.lanes)
         found = Var(zeros), Var(zeros), Var(zeros)
 
@@ -60,17 +88,24 @@ class QuantizeRows(Kernel):
         whole = length & -(STREAMS * isa.lanes)
         with k.loop(whole, step=STREAMS * isa.lanes) as start:
             include([self._load(isa, row, start + vector * isa.lanes, None) for vector in range(STREAMS)])
-        with k.loop(length, whole, isa.lanes) as start:
-            include([self._load(isa, row, start, length - start)])
-        low, high, poison = (extreme.value.reduce(combine) for extreme, combine in zip(found, _COMBINERS, strict=True))
-        return low, high, poison * 0
+        for offset, count in vectors(k, length - whole, isa.lanes):
+            include([self._load(isa, row, whole + offset, count)])
+        return [extreme.value for extreme in found]
+
+
+def _reduce_each(rows: list[Vec], combine: Callable[[Vec, Vec], Vec]) -> Vec:
+    """Lane i of the result is all the lanes of `rows[i]` combined. There are as many rows as lanes."""
+    lanes = len(rows)
+    while len(rows) > 1:
+        pairs = zip(rows[::2], rows[1::2], strict=True)
+        rows = [combine(*(a.shuffle(range(odd, 2 * lanes, 2), b) for odd in (0, 1))) for a, b in pairs]
+    return rows[0]
 
 
 def _symmetric(low: Vec, high: Vec) -> tuple[Vec, Vec, Vec]:
-    """The scale, its inverse and the zero point."""
     reach = maximum(-low, high)
     reach = reach.differs(0).select(reach, 127)
-    return reach / 127, 127 / reach, low.k.constant(i32, 0)
+    return reach / 127, 127 / reach, low.k.constant(i32, 0, low.lanes)
 
 
 def _asymmetric(low: Vec, high: Vec) -> tuple[Vec, Vec, Vec]:

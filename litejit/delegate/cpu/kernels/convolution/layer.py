@@ -79,7 +79,7 @@ class ConvLayer(Layer):
 
     @property
     def input_ranges(self) -> int:
-        return self.batch
+        return self.node.op.input_rows(self.node)
 
     @property
     def input_shape(self) -> tuple[int, int, int]:

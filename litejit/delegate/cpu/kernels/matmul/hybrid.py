@@ -35,7 +35,7 @@ class QuantizeStep(Step):
         self._x = x = layer.input
         self.nodes, self.inputs, self.outputs = (layer.node,), () if x.constant else (x,), (values, ranges)
         self.rows, self.cycles = ranges.shape[0], 6 * x.size / context.isa.lanes
-        self._kernel = QuantizeRows(context.stored(x), context.stored(values), layer.asymmetric)
+        self._kernel = QuantizeRows(context.stored(x), context.stored(values), asymmetric=True)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         places = self.starts((self._x, *self.outputs), rows, at)

@@ -93,11 +93,6 @@ class Layer:
         return self.node.op.wide(self.node)
 
     @property
-    def asymmetric(self) -> bool:
-        """Whether a hybrid layer's input gets a zero point."""
-        return self.node.op.asymmetric(self.node)
-
-    @property
     def input_ranges(self) -> int:
         """How many equal parts of a hybrid layer's input have a scale of their own."""
         return self.pixels

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from litejit import ops
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels import elementwise
 from litejit.delegate.cpu.kernels.elementwise.expression import is_scalar
@@ -19,13 +20,29 @@ from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor, is_8_bit
 from litejit.graph.limits import MAX_TENSOR_BYTES
 from litejit.graph.sizes import round_up
+from litejit.ops.weighted import Product
 
 MOST_POST_OPS = 8  # their code is repeated for each vector of a tile
 MOST_LANES = 16  # of any ISA
 MOST_SPARE_WEIGHTS = 2**28  # zeros in the lanes that no channel takes
 
 
+def _arithmetic_refusal(layer: Layer, op: Product) -> str | None:
+    node, x, weights, y = layer.node, layer.input, layer.weights.tensor, layer.output
+    if (op.hybrid(node) and not op.quantizes_input(node)) or (weights.quantization and weights.quant.blocks):
+        return "it multiplies by dequantized weights"
+    if x.dtype.kind != "f" and y.dtype != x.dtype:
+        return f"its input is {x.dtype} and its output {y.dtype}"
+    if weights.dtype == np.int16 and isinstance(op, ops.FullyConnected):
+        return "its weights are int16"
+    if x.dtype == np.int16 and not op.wide(node) and not op.wraps(node):
+        return "it has no bias to bound its sums to 32 bits"
+    return None
+
+
 def refusal(layer: Layer) -> str | None:
+    if isinstance(op := layer.node.op, Product) and (reason := _arithmetic_refusal(layer, op)):
+        return reason
     if 4 * max(layer.input.size, layer.output.size) > MAX_TENSOR_BYTES * layer.batch:
         return "its input or output would be too large a tensor in the type that the kernels take"
     lanes = layer.channels if layer.depthwise else layer.groups * round_up(layer.group_channels, MOST_LANES)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor
 from litejit.graph.limits import MAX_TENSOR_BYTES
-from litejit.ops.fixed_point import Multiplier
 from litejit.ops.fused import stored_bounds
 
 
@@ -38,20 +36,6 @@ def _lower_dense(group: Sequence[Node], context: Context) -> list[Step]:
     return methods.lower(dense_layer(group[0]), group[1:], context)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _BatchLayer(Layer):
-    @property
-    def int64_sums(self) -> bool:
-        return bool(self.output.dtype == np.int16)
-
-    @property
-    def asymmetric(self) -> bool:
-        return self.node.op.asymmetric_quantize_inputs
-
-    def multipliers(self) -> Multiplier:
-        return Multiplier(*map(self.by_row, self.node.op.multiplier(self.node)))
-
-
 def _batch_layer(node: Node[ops.BatchMatmul]) -> Layer:
     """The second operand is the weights. The first is copied if it is transposed or broadcast."""
     a, b, y, op = node.input(0), node.input(1), node.output, node.op
@@ -61,7 +45,7 @@ def _batch_layer(node: Node[ops.BatchMatmul]) -> Layer:
     lead = next((axis for axis, size in enumerate(own) if size > 1), len(own))
     weights = Weights.of(b, channels, depth, not op.adj_y).broadcast(own[lead:], y.shape[lead:-2])
     batch, shape = math.prod(y.shape[:-2]) if lead < len(own) else 1, (*y.shape[:-1], depth)
-    return _BatchLayer(
+    return Layer(
         node=node,
         input=Tensor(a.name, a.dtype, shape, a.quantization) if op.adj_x or a.shape != shape else a,
         weights=weights.for_input(a),
