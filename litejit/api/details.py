@@ -26,7 +26,7 @@ def tensor_details(subgraph: Subgraph, tensor: Tensor) -> Details:
             "scales": np.array(quant.scales if quant else [], np.float32),
             "zero_points": np.array(quant.zero_points if quant else [], np.int32),
             "quantized_dimension": quant.axis if quant else 0,
-            "block_size": 0,
+            "block_size": quant.block_size if quant else 0,
         },
         "sparsity_parameters": {},
     }

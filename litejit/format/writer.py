@@ -82,7 +82,7 @@ class _Writer:
             shape=tuple(tensor.shape),
             shape_signature=tensor.signature,
             has_rank=True,
-            buffer=self._buffer(_contents(tensor)) if tensor.constant else 0,
+            buffer=self._buffer(_contents(tensor)) if tensor.constant and tensor.size else 0,
             quantization=tensor.quantization and self._quantization(tensor.quantization, places),
             is_variable=tensor.variable,
         )
