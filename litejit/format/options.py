@@ -88,7 +88,7 @@ def _builtin_values(cls: Any, operator: Table) -> dict[str, Any]:
     table = operator.table(holder, kind) if operator.scalar(f"{holder}_type") == number else None
     if table is None:
         # TFLite ignores a table of another kind, and gives its kernel a struct of zeros, not the schema's defaults.
-        return {field: _zero(hint) for field, hint in types.items()} | dict(getattr(cls, "without_options", {}))
+        return {field: _zero(hint) for field, hint in types.items()} | dict(cls.without_options)
     if "quant_spec" in table and table.view("quant_spec"):
         raise ValueError("the option quant_spec is not supported")
     return {field: _table_value(table, field.removesuffix("_"), hint) for field, hint in types.items()}

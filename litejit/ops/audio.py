@@ -38,8 +38,6 @@ class AudioSpectrogram(Operator):
         return [(channels, max(0, (samples - self.window_size) // self.stride + 1), self.fft_length // 2 + 1)]
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
-        if not node.output.size:
-            return np.empty(node.output.shape, FLOAT32)
         frames = sliding_window_view(arrays[0].T, self.window_size, 1)[:, :: self.stride]
         magnitudes = np.abs(np.fft.rfft(frames * np.hanning(self.window_size + 1)[:-1], self.fft_length))
         return magnitudes**2 if self.magnitude_squared else magnitudes

@@ -20,8 +20,9 @@ def _one_case_for_each_setting():
     for name, case in CASES.items():
         if "/float32/" in name or "/int32/" in name:
             node = case.graph.nodes[0]
-            # With no activation, TFLite's LSTMs take their output from scratch memory that nothing has written.
-            if vars(node.op) and "LSTM" not in node.op.name and node.op.name in schema.numbers("BuiltinOperator"):
+            # A seed of 0 asks for a random one. With no activation, TFLite's LSTMs read scratch memory unwritten.
+            repeatable = "seed" not in vars(node.op) and "LSTM" not in node.op.name
+            if vars(node.op) and repeatable and node.op.name in schema.numbers("BuiltinOperator"):
                 found.setdefault(node.op.name, {}).setdefault(node.op, name)
     return {operator: list(names.values())[:3] for operator, names in found.items()}
 

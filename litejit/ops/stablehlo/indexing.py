@@ -99,7 +99,7 @@ class Gather(OnePass):
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x, windows, shape = arrays[0], self.windows(node), node.output.shape
-        if not x.ndim or not node.output.size:
+        if not x.ndim:
             return np.resize(x, shape)
         choices = sliding_window_view(x, self.slice_sizes)
         starts = zip(windows.starts(arrays[1]), choices.shape, strict=False)

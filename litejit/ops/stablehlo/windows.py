@@ -58,8 +58,6 @@ class WindowReduction(Operator):
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x, initial, sweeps, function = arrays[0], arrays[1].reshape(()), self.sweeps(node), self.combiner.function
-        if not node.output.size:
-            return np.empty(node.output.shape, x.dtype)
         y = spread(x, [sweep.spread for sweep in sweeps], initial)
         if self.combiner in (Combiner.ALL, Combiner.ANY):
             y = y.astype(bool)
