@@ -23,8 +23,6 @@ from litejit import ops
 from litejit.format import schema
 from litejit.format.table import Table, write_table
 
-_STRUCTS = {"Convolution2DTransposeBias": ("padding", "stride_w", "stride_h")}
-
 # The schema's two unions of option tables, and the field of an Operator that holds each.
 _UNIONS = {"BuiltinOptions": "builtin_options", "BuiltinOptions2": "builtin_options2"}
 
@@ -115,8 +113,8 @@ def _custom_bytes(operator: Table) -> bytes:
 
 def _struct_fields(cls: Any) -> dict[str, int]:
     """The members of a custom operator's C struct, each with what C adds to the schema's number for it."""
-    fields = getattr(cls, "options_struct", ()) or _STRUCTS.get(cls.name, ())
-    return {field: int(_field_types(cls)[field] is ops.Padding) for field in fields}  # C's 0 is "unknown padding"
+    types = _field_types(cls)
+    return {field: int(types[field] is ops.Padding) for field in cls.options_struct}  # C's 0 is "unknown padding"
 
 
 def _custom_values(cls: Any, data: bytes) -> dict[str, Any]:
