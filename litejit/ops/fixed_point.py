@@ -34,11 +34,6 @@ def exact_log2(scale: float | np.floating) -> int | None:
     return round(power) if abs(power - round(power)) < 1e-3 else None
 
 
-def check_multiplier(size: float, max_exponent: int = MAX_EXPONENT) -> None:
-    if not size < 2**max_exponent:
-        raise ValueError(f"its scales give a multiplier of {size:.3g}; the limit is 2^{max_exponent}")
-
-
 def split(real: ArrayLike) -> Multiplier:
     """Write a real multiplier with a mantissa in [2^30, 2^31), or as zero if it is below 2^-32."""
     real = np.clip(np.asarray(real, np.float64), -_HUGE, _HUGE)
@@ -107,6 +102,3 @@ def rescale_int64(a: np.ndarray, mantissa: Integers, exponent: Integers) -> np.n
     """The rescale of the 64-bit sums of int16 operators: a 16-bit mantissa and one rounding, ties toward +infinity."""
     factor, shift = factor_and_shift(mantissa, exponent)
     return (a * factor + (np.int64(1) << (shift - 1))) >> shift
-
-
-rescale_wide = rescale_int64

@@ -61,10 +61,6 @@ class Normalization(OnePass):
         return (1 if node.input().dtype in FLOATS else 8) * FIXED_POINT_WORK * (node.output.size + NUMPY_CALL)
 
 
-def _row_maximum(x: np.ndarray) -> np.ndarray:
-    return x.max(-1, keepdims=True) if x.size else x
-
-
 def _exponents(node: Node, beta: float) -> np.ndarray:
     """For 8-bit inputs, beta * scale * -d with 26 fraction bits, for each distance d below a row's maximum.
 
@@ -111,9 +107,9 @@ class Softmax(Normalization):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x = arrays[0]
         if x.dtype == FLOAT32:
-            powers = np.exp((x - _row_maximum(x)) * np.float32(self.beta))
+            powers = np.exp((x - x.max(-1, keepdims=True)) * np.float32(self.beta))
             return powers / powers.sum(-1, keepdims=True)
-        distance = _row_maximum(x).astype(INT64) - x
+        distance = x.max(-1, keepdims=True).astype(INT64) - x
         if x.dtype == INT16:
             return self._compute_int16(node, distance)
         powers = self.exponentials(node)[distance]
@@ -159,9 +155,9 @@ class LogSoftmax(Normalization):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x = arrays[0]
         if x.dtype == FLOAT32:
-            x = x - _row_maximum(x)
+            x = x - x.max(-1, keepdims=True)
             return x - np.log(np.exp(x).sum(-1, keepdims=True))
-        distance, (low, high) = _row_maximum(x).astype(INT64) - x, limits(x.dtype)
+        distance, (low, high) = x.max(-1, keepdims=True).astype(INT64) - x, limits(x.dtype)
         total = rounding_shift(self.exponentials(node), 12)[distance].sum(-1, keepdims=True)
         return np.clip(rounding_shift(self.exponents(node)[distance] - logarithm(total), 22) + high, low, high)
 

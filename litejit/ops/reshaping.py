@@ -235,7 +235,7 @@ class Tile(Movement):
         return tuple(size * count for size, count in zip(shape, integers(node.input(1), len(shape)), strict=True))
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
-        return np.tile(arrays[0], integers(node.input(1))) if node.output.size else np.empty(node.output.shape)
+        return np.tile(arrays[0], integers(node.input(1)))
 
     def axis_map(self, node: Node) -> AxisMap:
         return same_axes(axis for axis, count in enumerate(integers(node.input(1))) if count == 1)

@@ -90,7 +90,7 @@ class ResizeBilinear(Resize):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x, (rows, columns) = arrays[0], self.blends(node)
         y, v = np.empty(node.output.shape, x.dtype), columns.weight[:, None]
-        height = max(1, BAND // max(y[:, 0].size, 1))
+        height = max(1, BAND // y[:, 0].size)
         for band in (slice(top, top + height) for top in range(0, y.shape[1], height)):
             total, u = 0, rows.weight[band, None, None]
             # The order of this sum and of its products decides how uint8 rounds.

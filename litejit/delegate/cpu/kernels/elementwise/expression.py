@@ -139,6 +139,3 @@ class ExpressionBuilder:
     def write(self, tensor: Tensor, value: Value) -> None:
         rounds = tensor.dtype == np.float16 and value.type is f32
         self.values[tensor] = self.add(Restore(f16), f16, [value]) if rounds else value
-
-
-Recipe = ExpressionBuilder
