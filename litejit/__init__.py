@@ -14,9 +14,14 @@ if TYPE_CHECKING:
     from litejit.api.compat import OpResolverType as OpResolverType
     from litejit.api.compat import SignatureRunner as SignatureRunner
     from litejit.api.compat import load_delegate as load_delegate
+    from litejit.api.compiled_model import CompiledModel as CompiledModel
+    from litejit.api.compiled_model_options import CpuOptions as CpuOptions
+    from litejit.api.compiled_model_options import HardwareAccelerator as HardwareAccelerator
+    from litejit.api.compiled_model_options import Options as Options
     from litejit.api.export import export as export
     from litejit.api.model import Model as Model
     from litejit.api.model import load as load
+    from litejit.api.tensor_buffer import TensorBuffer as TensorBuffer
     from litejit.ops import register_operator as register_operator
     from litejit.quant import quantize as quantize
 
@@ -30,6 +35,11 @@ _HOMES = {
     "OpResolverType": "api.compat",
     "SignatureRunner": "api.compat",
     "load_delegate": "api.compat",
+    "CompiledModel": "api.compiled_model",
+    "CpuOptions": "api.compiled_model_options",
+    "HardwareAccelerator": "api.compiled_model_options",
+    "Options": "api.compiled_model_options",
+    "TensorBuffer": "api.tensor_buffer",
     "register_operator": "ops",
     "quantize": "quant",
     "install": "api.aliases",

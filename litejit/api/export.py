@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from litejit.api.arguments import find_signature
 from litejit.delegate.export import choose_target, export_graph, identifier
-from litejit.format.files import write_atomically
+from litejit.format.files import EXPORTED_HEADER, EXPORTED_OBJECT, check_outputs, write_atomically
 from litejit.runtime.engine import Engine, open_engine
 from litejit.runtime.file import ModelLike, open_file
 from litejit.runtime.options import Options
@@ -38,7 +38,7 @@ def export(
     signature: str | None = None,
     name: str | None = None,
 ) -> Exported:
-    """Compile a model ahead of time, into `output`.o and `output`.h.
+    """Compile a model ahead of time, into `output`.o and `output`.h. It replaces only files that it wrote.
 
     Args:
         target: the system to run on, such as "aarch64-linux-android"; by default this one.
@@ -57,11 +57,12 @@ def export(
         raise ValueError(f"{os.fspath(output)!r} is a folder; give the files' name too, as in {str(stem / 'model')!r}")
     stem = stem.with_suffix("") if stem.suffix in (".o", ".h") else stem
     name = identifier(stem.name) if name is None else name
+    paths = Path(f"{stem}.o"), Path(f"{stem}.h")
+    check_outputs(*zip(paths, (EXPORTED_OBJECT, EXPORTED_HEADER), strict=True))
 
     engine = open_engine(open_file(model), options)
     route = _route(engine, 0 if signature is None else find_signature(engine.outline, signature).graph, shapes)
     result = export_graph(engine.graph(route.request), name, chosen, threads, precision, route.rows)
-    paths = Path(f"{stem}.o"), Path(f"{stem}.h")
     for path, content in zip(paths, (result.code, result.header.encode()), strict=True):
         write_atomically(path, content)
     return Exported(*paths, name, chosen.triple, chosen.isa.name, result.arena_size, result.threads)

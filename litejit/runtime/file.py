@@ -68,6 +68,9 @@ _open: weakref.WeakValueDictionary[str, ModelFile] = weakref.WeakValueDictionary
 
 def open_file(model: ModelLike, use_cache: bool = False) -> ModelFile:
     """With `use_cache`, the copy of a large file lies in the disk cache, and takes memory only where it is read."""
+    if marker := os.environ.pop("LITEJIT_UNUSED", None):  # an empty folder, which `litejit python` looks for at the end
+        with contextlib.suppress(OSError):
+            os.rmdir(marker)
     if isinstance(model, Graph | Module):
         return ModelFile(Module((model,)) if isinstance(model, Graph) else model)
     if isinstance(model, str | os.PathLike):

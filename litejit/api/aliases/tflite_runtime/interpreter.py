@@ -1,3 +1,0 @@
-"""litejit's interpreter, under the name that programs import."""
-
-from litejit.api.compat import *  # noqa: F403
