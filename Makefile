@@ -1,17 +1,29 @@
 # Each target makes the environment that it needs. Choose another with `make test PYTHON=python3.13 VENV=.venv313`.
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(VENV)/bin
+BIN = $(VENV)/bin
 
-.PHONY: demo test lint benchmark fuzz clean
+.PHONY: demo test test-lowest lint benchmark fuzz clean
 .PRECIOUS: $(VENV)/with-%
 
 demo: $(VENV)/installed
 	$(BIN)/litejit benchmark mobilenet_v2_qs8 --verify
 
 # The workers already use every core, so NumPy's own threads would only get in their way.
+PYTEST = OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal $(PYTEST_FLAGS)
+
 test: $(VENV)/with-test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal $(PYTEST_FLAGS)
+	$(PYTEST)
+
+# On the oldest release of each dependency that pyproject.toml allows. It needs Python 3.11.
+test-lowest: VENV = .venv-lowest
+test-lowest:
+	$(PYTHON) -m venv --clear $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip install --quiet --python $(VENV) --resolution lowest-direct --requirements pyproject.toml
+	$(BIN)/uv pip freeze --quiet --python $(VENV) > $(VENV)/lowest.txt
+	$(BIN)/uv pip install --quiet --python $(VENV) --constraints $(VENV)/lowest.txt --editable '.[test]'
+	$(PYTEST)
 
 # mypy's verdict depends on NumPy's version, which the tests' requirements settle.
 lint: $(VENV)/with-test $(VENV)/with-lint
@@ -27,7 +39,7 @@ fuzz: $(VENV)/with-fuzz
 	$(BIN)/python tools/fuzz.py
 
 clean:
-	rm -rf $(VENV) build dist
+	rm -rf $(VENV) .venv-lowest build dist
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,9 +1,30 @@
-"""Fixtures for the whole suite."""
+"""Options and fixtures for the whole suite."""
 
 import os
+import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", type=int, default=1, metavar="N", help="run one in N of each test's cases")
+    parser.addoption("--whole", action="append", default=[], metavar="PATH", help="but all of the cases under PATH")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Every test keeps at least one case, and the same ones in each run."""
+    cases, whole = defaultdict(list), tuple(config.option.whole)
+    for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):
+        cases[item.nodeid.partition("[")[0]].append(item)
+    kept = {
+        item
+        for test, group in cases.items()
+        for item in group[:: 1 if test.startswith(whole) else config.option.sample]
+    }
+    items[:] = [item for item in items if item in kept]
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,5 @@
 import io
+import zlib
 
 import numpy as np
 import pytest
@@ -37,6 +38,12 @@ def with_clear_corner(pixels):
     return Image.fromarray(np.dstack([pixels, alpha]))
 
 
+def with_clear_black(png):
+    """Older Pillows cannot write this chunk for 16 bits. It goes after the header, which ends at byte 33."""
+    chunk = b"tRNS\0\0"
+    return png[:33] + (2).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) + png[33:]
+
+
 PICTURES = {
     "RGB": (lambda: saved(Image.fromarray(RGB)), RGB),
     "rotated PNG": (lambda: sideways("PNG"), RGB),
@@ -45,7 +52,7 @@ PICTURES = {
     "grey": (lambda: saved(Image.fromarray(GREY)), GREY_AS_RGB),
     "16-bit grey": (lambda: saved(Image.fromarray(GREY.astype(np.uint16) * 257)), GREY_AS_RGB),
     "16-bit grey with a clear level": (
-        lambda: saved(Image.fromarray(GREY.astype(np.uint16) * 257), transparency=0),
+        lambda: with_clear_black(saved(Image.fromarray(GREY.astype(np.uint16) * 257))),
         white_corner(GREY_AS_RGB),
     ),
     "one bit": (lambda: saved(Image.fromarray(GREY > 127)), (GREY_AS_RGB > 127) * 255),
