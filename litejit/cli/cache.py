@@ -13,5 +13,5 @@ def command(action: str) -> None:
     if action == "clear":
         cache.clear()
     click.echo(f"folder   {cache.directory()}")
-    click.echo(f"{'removed' if action == 'clear' else 'entries'}  {len(sizes)}")
+    click.echo(f"{('removed' if action == 'clear' else 'files'):9}{len(sizes)}")
     click.echo(f"size     {sum(sizes) / 2**20:,.1f} MiB of at most {cache.MAX_BYTES / 2**20:,.0f}")

@@ -89,6 +89,11 @@ def wrote(path: Path, content: bytes) -> str:
     return f"Wrote {printable(str(path))} ({filesize.decimal(len(content), precision=2)})."
 
 
+def shortened(name: str, length: int) -> str:
+    """Converters join the names of all that they fuse, which can make hundreds of characters."""
+    return name if len(name) <= length else f"{name[: length - 3]}..."
+
+
 def printable(text: str) -> str:
     """Text from a user's file, with anything that a terminal would obey written as an escape."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)

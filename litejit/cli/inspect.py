@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -27,10 +28,15 @@ def command(name: str, shapes: list[Shape], asm: bool, step: int | None, **optio
     """Show MODEL's inputs and outputs, the steps of each compiled partition, and why any node was left out of them."""
     model = load(model_source(name), **options)
     shapes = shapes_of(model, shapes)
-    plan, route = model.plan_for(shapes)
     if asm or step is not None:
+        plan, route = model.plan_for(shapes)
         _print_assembly(model, plan, route.request, step)
-        return
+    else:
+        print_plan(model, shapes)
+
+
+def print_plan(model: Model, shapes: Sequence[Shape]) -> None:
+    plan, route = model.plan_for(shapes)
     _print_ends(model, plan)
     _print_steps(plan)
     _print_summary(model, plan, route.rows)
@@ -43,7 +49,9 @@ def _print_ends(model: Model, plan: Plan) -> None:
         for name, tensor in zip(names, tensors, strict=True):
             is_open = tensor.signature and -1 in tensor.signature
             shape = f"{list(tensor.shape)}{f' of {list(tensor.signature or ())}' if is_open else ''}"
-            ends.add_row(end, str(tensor.index), printable(name), str(tensor.dtype), shape, _quantization(tensor))
+            if end == "output" and plan.cut and tensor.index not in plan.shapes:
+                shape = "may depend on values"
+            ends.add_row(end, str(tensor.index), printable(name), tensor.type_name, shape, _quantization(tensor))
     console().print(ends)
 
 

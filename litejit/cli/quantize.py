@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from litejit.cli.common import FILE, console, model_source, parse_numbers, printable, table, wrote
+from litejit.cli.common import FILE, console, model_source, parse_numbers, printable, shortened, table, wrote
 from litejit.cli.progress import progress_bar
 from litejit.format.files import HTML, TFLITE, check_outputs, write_atomically
 from litejit.quant import Report, page, quantize
@@ -15,7 +15,7 @@ from litejit.quant.quantizer import WIDER_TYPES
 from litejit.quant.scales import SCHEMES
 
 _BAR = 10  # characters, for the noisiest layer
-_LONGEST_CELL = 24  # converters join the names of all that they fuse; the page has them whole
+_LONGEST_CELL = 24  # characters; the page has the names whole
 
 
 @click.command()
@@ -45,10 +45,6 @@ def command(name: str, calibration: str, output: Path, report_file: Path | None,
     click.echo(wrote(output, result.content))
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_CELL else f"{text[: _LONGEST_CELL - 3]}..."
-
-
 def _print_report(report: Report, top: int) -> None:
     headings, *rows = report.accuracy_table()
     accuracy = table(*headings, figures=3)
@@ -59,5 +55,5 @@ def _print_report(report: Report, top: int) -> None:
     layers.add_column()
     for row, layer in zip(rows[:top], report.layers, strict=False):
         length = round(_BAR * layer.share / (report.layers[0].share or 1))
-        layers.add_row(*(_shortened(printable(cell)) for cell in row), "#" * length)
+        layers.add_row(*(shortened(printable(cell), _LONGEST_CELL) for cell in row), "#" * length)
     console().print(accuracy, "", *([layers, ""] if top else []), *map(printable, report.notes()), sep="\n")

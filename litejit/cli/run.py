@@ -15,7 +15,7 @@ from litejit.api.model import Model, load
 from litejit.cli import inputs
 from litejit.cli.common import FILE, engine_options, model_source, parse_numbers, printable
 from litejit.format.files import NPY, NPZ, check_outputs, write_atomically
-from litejit.graph import Tensor
+from litejit.graph import STRING, Tensor
 from litejit.media import labels
 
 
@@ -58,7 +58,7 @@ def command(
         return
     photo = any(path.suffix.lower() not in inputs.ARRAY_SUFFIXES for path in files)
     for position, (tensor, result) in enumerate(zip(model.outputs, results, strict=True)):
-        click.echo(f"{printable(model.output_names[position])}: {result.dtype}{list(result.shape)}")
+        click.echo(f"{printable(model.output_names[position])}: {tensor.type_name}{list(result.shape)}")
         names = None
         if _holds_scores(tensor, result):
             names = labels.read(label_file, result.shape[-1]) if label_file else labels.packed(model.module, position)
@@ -80,6 +80,7 @@ def _has_random_weights(model: Model) -> bool:
 
 def _save(path: Path, names: Sequence[str], results: Sequence[np.ndarray]) -> None:
     file = io.BytesIO()
+    results = [y.astype(np.bytes_) if y.dtype == STRING else y for y in results]  # objects would be pickled
     if path.suffix == ".npy":
         np.save(file, results[0])
     else:

@@ -104,6 +104,9 @@ def _steady(
     times = np.array(_time_runs(model, inputs, max(schedule.num_runs, 1), schedule.min_secs, *pace))
     cpu = time.process_time() - cpu
     plan, route = model.plan_for([array.shape for array in inputs])
+    macs = route.rows * sum(step.macs for step in plan.steps)
+    if plan.cut:  # only a run shows the steps that follow a shape that depends on values
+        macs = sum(step.macs for step in model.profile(*inputs, runs=1).steps)
     backend = model.engine.backend
     p5, median, p95 = np.percentile(times, (5, 50, 95)).tolist()
     timing = Timing(
@@ -119,7 +122,7 @@ def _steady(
         warmup_mean=float(np.mean(warmup or 0)),
         init=init,
         first_inference=first,
-        macs=route.rows * sum(step.macs for step in plan.steps),
+        macs=macs,
         isa=backend.isa if backend else "reference",
         threads=backend.threads if backend else 1,
         peak_memory=_peak_memory(),

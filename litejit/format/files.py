@@ -34,6 +34,7 @@ NPZ = FileType("an .npz file", rb"PK.*\.npy", ".npz")
 CSV = FileType("a CSV file", rb"\w+(,\w+)+\r?\n", ".csv")
 JSON = FileType("a JSON file", rb'\[?\s*\{\s*"', ".json")
 HTML = FileType("an HTML page", rb"<!DOCTYPE html>", ".html")
+RAW = FileType("a .bin file", rb"(?!)", ".bin")  # no content shows that a file holds raw values
 # A header or an object file of the same name is more likely the user's own than not, so a suffix shows nothing.
 EXPORTED_HEADER = FileType("a header that litejit wrote", rb"/\* Written by litejit ")
 EXPORTED_OBJECT = FileType("an object file that litejit wrote", rb"(\x7fELF|\xcf\xfa\xed\xfe).*litejit_model\0")

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from litejit.format.files import reason
-from litejit.graph import Tensor
+from litejit.graph import Tensor, is_8_bit
 from litejit.ops import quantize
+from litejit.ops.tolerances import is_float
 
 _PHOTO_FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"}
 
@@ -70,12 +71,12 @@ def to_input(
     height, width, channels, planar = _layout(tensor)
     resized = image.convert("L" if channels == 1 else "RGB").resize((width, height), Image.Resampling.BILINEAR)
     pixels = np.asarray(resized, np.float32).reshape(1, height, width, channels)
-    if mean is None and std is None and tensor.dtype in (np.uint8, np.int8):
-        values = pixels + np.iinfo(tensor.dtype).min
+    if mean is None and std is None and is_8_bit(tensor) and not tensor.bits:
+        values = pixels + tensor.limits[0]
     else:
         defaults = (127.5, 127.5) if mean is None and std is None else (0, 1)
         values = _normalize(pixels, defaults[0] if mean is None else mean, defaults[1] if std is None else std)
-        values = values if tensor.dtype.kind == "f" else quantize(values, tensor)
+        values = values if is_float(tensor.dtype) else quantize(values, tensor)
     return np.ascontiguousarray(values.transpose(0, 3, 1, 2) if planar else values, tensor.dtype)
 
 

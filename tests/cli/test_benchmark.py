@@ -10,6 +10,7 @@ import litejit
 from litejit import cli, models
 from litejit.cli import benchmark_flags, timing
 from tests.runtime import graphs
+from tests.runtime.dynamic_graphs import last_and_first_words, nonzero
 
 QUICK = "--num_runs=7 --min_secs=0 --warmup_min_secs=0"
 
@@ -60,6 +61,11 @@ def test_with_no_model_every_built_in_one_runs(monkeypatch, in_this_process):
         ("--model model.tflite --enable_op_profiling=false", "latency", "CONV_2D"),
         ("model.tflite --max_secs=0", "over 1 runs", "CONV_2D"),
         ("model.tflite --dry_run --verbose", "--num_runs=7", "latency"),
+        ("model.tflite --list_signatures", "classify", "latency"),
+        ("model.tflite --signature_to_run_for= --benchmark_name=mine --allow_fp16=1", "mine on", "model.tflite"),
+        ("model.tflite --enable_op_profiling --op_profiling_output_mode=csv", "nodes,operators,", "ceiling "),
+        ("model.tflite --print_preinvoke_state=true --dry_run", "packed weights", "latency"),
+        ("model.tflite --use_caching --optimize_memory_for_large_tensors=1 --result_file_path=", "latency", "CONV_2D"),
         ("mobilenet_v1_0.25_32_qs8 --input_layer_shape=2,32,32,3", "latency", "CONV_2D"),
     ],
 )
@@ -72,6 +78,7 @@ def test_flags(line, present, absent, in_this_process):
     ("flags", "cause"),
     [
         ("--use_gpu", "CPU only"),
+        ("--result_file_path=result.pb", "no protocol buffers"),
         ("--input_layer=other", "no input 'other'; it has 'image', 'picture'"),
         ("--input_layer_shape=1,8,8,3:1", "2 shapes for 1 inputs"),
         ("--input_layer_shape=1x8", "is not like"),
@@ -81,6 +88,27 @@ def test_flags(line, present, absent, in_this_process):
 )
 def test_bad_flags(flags, cause):
     assert cause in benchmark(f"model.tflite {flags}", status=2)
+
+
+def test_a_signatures_outputs_and_steps_are_written_and_written_again(in_this_process):
+    Path("two.tflite").write_bytes(graphs.calculator())
+    np.float32([1, -2, 3, -4]).tofile("x.bin")
+    for _ in range(2):
+        benchmark(
+            "two.tflite --signature_to_run_for=multiply --input_layer_value_files=x:x.bin --output_filepath=y.bin "
+            "--input_layer_value_range=y,2,2 --op_profiling_output_file=steps"
+        )
+    assert np.fromfile("y.bin", np.float32).tolist() == [2, -4, 6, -8, 2, 0, 6, 0]
+    assert "MUL" in Path("steps").read_text("utf-8")
+
+
+def test_strings_and_shapes_that_depend_on_values(in_this_process):
+    Path("words.tflite").write_bytes(last_and_first_words())
+    Path("words.bin").write_bytes(b"ant\0bee\0cat")
+    benchmark("words.tflite --input_layer_value_files=words:words.bin --output_filepath=y.bin")
+    assert Path("y.bin").read_bytes() == b"cat\0ant\0"
+    Path("nonzero.tflite").write_bytes(nonzero())
+    assert "WHERE" in benchmark("nonzero.tflite --verify --enable_op_profiling")
 
 
 def test_inputs_follow_their_flags():

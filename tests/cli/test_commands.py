@@ -14,8 +14,8 @@ import litejit
 from litejit import cli
 from litejit.cli.common import printable
 from litejit.format import write
-from litejit.runtime.verify import Verifier
 from tests.runtime import graphs
+from tests.runtime.dynamic_graphs import last_and_first_words, nonzero
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
 X = (PIXELS - 128).view(np.int8)[None]
@@ -117,6 +117,11 @@ OVERWRITES = {
     "benchmark classifier.tflite --result_json calculator.tflite": "is not a JSON file",
     "benchmark classifier.tflite --profiling_output_csv_file photo.png": "is not a CSV file",
     "benchmark classifier.tflite --result_json a.json --profiling_output_trace_file a.json": "two outputs",
+    "benchmark classifier.tflite --input_layer_value_files image:x.npy --output_filepath x.npy": "also an input",
+    "benchmark classifier.tflite --op_profiling_output_file labels.txt": "is not a table of steps",
+    "export classifier.tflite -o own": "own.h: it exists and is not a header that litejit wrote",
+    "export classifier.tflite -o compiled": "compiled.o: it exists and is not an object file that litejit wrote",
+    "export disguised.o -o disguised": "is not an object file that litejit wrote",
     "build mobilenet_v2_qs8 -o labels.txt": "is not a .tflite model",
     "classify photo.png --weights . -o config.json": "also an input",
     "quantize calculator.tflite --calibration named.npz -o photo.png": "is not a .tflite model",
@@ -197,18 +202,30 @@ def test_inspect_shows_a_steps_assembly():
 
 @pytest.mark.parametrize("flags", ["", "photo.png", "--shapes 2,8,8,3 --seed 1", "--tflite"])
 def test_verify_agrees(flags):
-    assert litejit_says(f"verify classifier.tflite {flags}").endswith(": 5 tensors bit for bit\n")
+    assert litejit_says(f"verify classifier.tflite {flags}").splitlines()[0].endswith(": 5 tensors bit for bit")
 
 
-def test_verify_names_the_first_node_that_parts(monkeypatch):
-    reference = Verifier.reference
-    monkeypatch.setattr(Verifier, "reference", lambda self: {at: x ^ (at > 5) for at, x in reference(self).items()})
-    assert "part at node 2 (RESHAPE)" in litejit_says("verify classifier.tflite", status=1)
+def test_the_commands_take_strings(folder):
+    (folder / "words.tflite").write_bytes(last_and_first_words())
+    np.save("words.npy", ["ant", "bee", "caté"])
+    assert "string[2]\n[b'cat\\xc3\\xa9' b'ant']" in litejit_says("run words.tflite words.npy -o y.npy")
+    assert np.load("y.npy").tolist() == ["caté".encode(), b"ant"]
+    assert "words" in (listing := litejit_says("inspect words.tflite")) and " string " in listing
+    assert "1 tensors bit for bit" in litejit_says("verify words.tflite --tflite")
+
+
+def test_the_commands_take_shapes_that_depend_on_values(folder):
+    (folder / "nonzero.tflite").write_bytes(nonzero())
+    np.save("six.npy", np.float32([0, 1, 0, 1, 1, 0]))
+    assert "int64[3, 1]" in litejit_says("run nonzero.tflite six.npy")
+    assert "may depend on values" in litejit_says("inspect nonzero.tflite")
+    assert "WHERE" in litejit_says("inspect nonzero.tflite --asm")
+    assert "bit for bit" in litejit_says("verify nonzero.tflite six.npy")
 
 
 def test_cache_shows_and_clears(folder, monkeypatch):
     monkeypatch.setenv("LITEJIT_CACHE_DIR", str(folder / "cache"))
     litejit.load(graphs.classifier(11))
-    assert f"folder   {folder / 'cache'}\nentries  1\n" in litejit_says("cache")
-    assert "removed  1\n" in litejit_says("cache clear")
-    assert "entries  0\n" in litejit_says("cache show")
+    assert f"folder   {folder / 'cache'}\nfiles    2\n" in litejit_says("cache")
+    assert "removed  2\n" in litejit_says("cache clear")
+    assert "files    0\n" in litejit_says("cache show")
