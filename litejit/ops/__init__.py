@@ -17,6 +17,7 @@ from litejit.ops.activations import (
     ReluN1To1,
     Tanh,
 )
+from litejit.ops.audio import AudioSpectrogram, Mfcc
 from litejit.ops.base import OPERATORS, Elementwise, Operator, Runner, Unknown, evaluate, operator
 from litejit.ops.binary import (
     Add,
@@ -68,6 +69,7 @@ from litejit.ops.fake_quant import FakeQuant
 from litejit.ops.fixed_point import Multiplier
 from litejit.ops.fused import Activation, Fused
 from litejit.ops.gathering import DynamicUpdateSlice, EmbeddingLookup, Gather, GatherNd
+from litejit.ops.genai import ScaledDotProductAttention, UpdateExternalKvCache
 from litejit.ops.joining import Concatenation, Joining, Pack
 from litejit.ops.local_response import LocalResponseNormalization
 from litejit.ops.maths import (
@@ -90,10 +92,12 @@ from litejit.ops.maths import (
     Square,
 )
 from litejit.ops.matmul import BatchMatmul, FullyConnected
+from litejit.ops.mediapipe import MaxPoolingWithArgmax2D, MaxUnpooling2D
 from litejit.ops.normalization import L2Normalization, LogSoftmax, Softmax
 from litejit.ops.padding import BatchToSpaceNd, Bordered, MirrorMode, MirrorPad, Pad, PadV2, SpaceToBatchNd
-from litejit.ops.pooling import AveragePool2D, MaxPool2D, Pool
+from litejit.ops.pooling import AveragePool2D, L2Pool2D, MaxPool2D, Pool
 from litejit.ops.quantization import Bounds, dequantize, quantize
+from litejit.ops.quantizer_tools import HadamardRotation, NumericVerify
 from litejit.ops.rearranging import MatrixDiag, MatrixSetDiag, ReverseSequence
 from litejit.ops.recurrent.base import Recurrent, Stateful
 from litejit.ops.recurrent.lstm import BidirectionalSequenceLstm, Lstm, LstmKernel, UnidirectionalSequenceLstm
@@ -153,6 +157,7 @@ from litejit.ops.volumes import Conv3D, Conv3DTranspose, Volumetric
 from litejit.ops.weighted import Weighted
 from litejit.ops.windows import Padding, Window
 
-# An operator joins `OPERATORS` when its module is imported, whether or not it is named above.
+# An operator joins `OPERATORS` when its module is imported, whether or not it is named above. StableHLO's are
+# not, since many share a name with a built-in operator.
 for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
     importlib.import_module(_module.name)

@@ -82,7 +82,7 @@ class ReverseSequence(Movement):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x, lengths = np.moveaxis(arrays[0], self.axes(node), (0, 1)), arrays[1][:, None]
         steps = np.arange(x.shape[1])
-        require((lengths <= len(steps)).all(), f"a length passes the {len(steps)} steps that its sequences have")
+        require((lengths <= len(steps)).all(), f"a length is out of range for {len(steps)} steps")
         y = x[np.arange(len(x))[:, None], np.where(steps < lengths, lengths - 1 - steps, steps)]
         return np.moveaxis(y, (0, 1), self.axes(node))
 

@@ -15,11 +15,12 @@ from litejit import ops
 from litejit.format import read, write
 from litejit.graph import STRING, Graph, Module, Node, Quantization, Tensor
 from litejit.media import labels
+from litejit.ops import dtypes
 from litejit.passes.specialize import specialize
 
 _INTEGERS = (-(2**31), -65, -2, -1, 0, 0, 1, 1, 2, 2, 3, 4, 5, 7, 16, 17, 64, 255, 256, 65536, 2**30, 2**31 - 1)
 _REALS = (0.0, -1.0, 1e-45, 1e-30, 1e-12, 1e-6, 1 / 256, 0.5, 1.0, 300.0, 1e12, 3e38, float("inf"), float("nan"))
-_DTYPES = tuple(map(np.dtype, ("float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool", "complex64")))
+_DTYPES = (*dtypes.NUMBERS * 3, *dtypes.FIXED_SIZE)  # the usual ones come up most often
 
 # A valid model may be as large as the limits allow, and slow for that reason alone. Past this size it is only loaded.
 _RUN_BYTES = 2**18
@@ -113,7 +114,9 @@ def _reshape(tensor: Tensor, rng: random.Random) -> Tensor:
 
 
 def _retype(tensor: Tensor, rng: random.Random) -> Tensor:
-    dtype = rng.choice(_DTYPES)
+    dtype = rng.choice((*_DTYPES, STRING))
+    if tensor.constant and STRING in (dtype, tensor.dtype):
+        return replace(tensor, dtype=dtype, data=np.full(tensor.shape, b"a b" if dtype == STRING else 1, dtype))
     with np.errstate(all="ignore"):
         return replace(tensor, dtype=dtype, data=tensor.value.real.astype(dtype) if tensor.constant else None)
 
@@ -128,7 +131,7 @@ def _requantize(tensor: Tensor, rng: random.Random) -> Tensor:
 def _refill(tensor: Tensor, rng: random.Random) -> Tensor:
     if not tensor.constant:
         return replace(tensor, variable=not tensor.variable)
-    if not tensor.size or rng.random() < 0.25:
+    if not tensor.size or tensor.dtype == STRING or rng.random() < 0.25:
         return replace(tensor, data=None)
     data = tensor.value.copy()
     with np.errstate(all="ignore"):
@@ -177,6 +180,8 @@ def _change_option(node: Node, rng: random.Random) -> Node:
             value = rng.choice(_INTEGERS)
         case float():
             value = rng.choice(_REALS)
+        case np.dtype():
+            value = rng.choice(_DTYPES)
         case tuple():
             value = _rewire(value, _INTEGERS, rng)
     return replace(node, op=replace(node.op, **{name: value}))

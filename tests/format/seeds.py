@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -18,10 +19,13 @@ LONGEST = 2**14
 
 @cache
 def one_node_models():
+    """The smallest case of each operator, for each set of types and number of inputs, that has no empty tensor."""
     smallest = {}
     for case in sorted(CASES.values(), key=lambda case: -sum(tensor.nbytes for tensor in case.graph.tensors)):
-        node = case.graph.nodes[-1]
-        smallest[f"{node.op.name}_{(node.optional(node.op.data_input) or node.output).dtype}"] = case
+        node, tensors = case.graph.nodes[-1], case.graph.tensors
+        if all(tensor.size for tensor in tensors):
+            types = sorted({tensor.dtype.name for tensor in tensors})
+            smallest["_".join([node.op.name, *types, str(len(node.inputs))])] = case
     return {name: case.model for name, case in sorted(smallest.items()) if len(case.model) <= LONGEST}
 
 
@@ -31,7 +35,9 @@ def models():
     files = one_node_models() | {f"block_{kind}": _block(kind) for kind in ("fp32", "fp16", "qs8", "qu8")}
     files |= dict(gather("seeds"))
     files |= {f"weights_{name}": editing.edited(**changes) for name, changes in editing.PACKED_WEIGHTS.items()}
-    return files | {make.__name__[1:]: make() for make in (_upsampling, _branches, _variable, _described)}
+    return files | {
+        make.__name__[1:]: make() for make in (_upsampling, _branches, _loop, _densify, _variable, _described)
+    }
 
 
 def _block(kind):
@@ -59,6 +65,22 @@ def _branches():
     choice = ops.If(then_subgraph_index=1, else_subgraph_index=2)
     y = main.apply(choice, main.input((), np.bool_), main.input((4,)), dtype=np.float32, shape=(4,))
     return write(Module((main.graph(y), *graphs)))
+
+
+def _loop():
+    main, condition, body = Builder(), Builder(), Builder()
+    count, _ = condition.input((), np.int32), condition.input((4,))
+    going = condition.apply(ops.Less(), count, np.int32(3), dtype=np.bool_)
+    following = [body.apply(ops.Add(), body.input((), np.int32), np.int32(1)), body.apply(ops.Neg(), body.input((4,)))]
+    loop = ops.While(cond_subgraph_index=1, body_subgraph_index=2)
+    ends = main.node(loop, [np.int32(0), main.input((4,))], [replace(y, name="") for y in following])
+    return write(Module((main.graph(ends), condition.graph(going), body.graph(following))))
+
+
+def _densify():
+    builder = Builder()
+    weights = builder.apply(ops.Densify(), np.ones(4, np.float32))
+    return write(builder.graph(builder.apply(ops.Mul(), builder.input((4,)), weights)))
 
 
 def _variable():

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from litejit import ops
 from litejit.format import read, write
 from tests.format import mutations, seeds
 
@@ -18,6 +19,11 @@ def test_mutated_models_run_or_are_refused(mutate, count, shard):
     rng, files = random.Random(shard), list(seeds.models().values())
     ran = [mutations.exercise(mutate(rng.choice(files), rng)) for _ in range(count)]
     assert 0 < sum(ran) < count  # the mutations reach both the checks and the kernels
+
+
+def test_every_operator_is_in_a_seed():
+    graphs = (graph for file in seeds.models().values() for graph in read(file).graphs)
+    assert ops.OPERATORS.keys() - {node.op.name for graph in graphs for node in graph.nodes} == set()
 
 
 def test_every_integer_option_may_be_zero_or_negative():
@@ -38,7 +44,8 @@ def test_every_integer_option_may_be_zero_or_negative():
 
 
 @pytest.mark.parametrize(
-    "name", ["upsampling", "block_qs8", "block_fp16", "branches", "variable", "described", "weights_int4"]
+    "name",
+    ["upsampling", "block_qs8", "block_fp16", "branches", "loop", "densify", "variable", "described", "weights_int4"],
 )
 def test_the_seeds_are_sound(name):
     assert mutations.exercise(seeds.models()[name])

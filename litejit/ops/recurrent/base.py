@@ -43,6 +43,7 @@ class Stateful(Operator):
 
     types: ClassVar[Types] = (FLOAT32,)
     pure = False
+    weights_input: ClassVar[int] = 1  # a matrix that is never left out
     hybrid_version: ClassVar[int] = 2
     fused_activation_function: Activation = Activation.TANH
     asymmetric_quantize_inputs: bool = False
@@ -52,7 +53,7 @@ class Stateful(Operator):
         require(node.outputs, "it has no output")
 
     def hybrid(self, node: Node) -> bool:
-        weights = node.optional(2)
+        weights = node.optional(self.weights_input)
         return node.input().dtype == FLOAT32 and weights is not None and weights.dtype in BYTES
 
     def dot(self, x: np.ndarray, tensor: Tensor, weights: np.ndarray) -> np.ndarray:
@@ -80,7 +81,7 @@ class Recurrent(Stateful):
 
     versions = {"asymmetric_quantize_inputs": 3}
     rank: ClassVar[int] = 3  # of the input; with 2 it is a single step
-    required: ClassVar[tuple[int, ...]] = ()  # the inputs that may not be left out, besides the first
+    required: ClassVar[tuple[int, ...]] = ()  # the inputs that may not be left out, besides those that `arity` needs
 
     # The operators that have these options declare them as fields.
     time_major = True

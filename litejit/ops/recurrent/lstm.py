@@ -37,6 +37,7 @@ class ForwardLstm(Recurrent):
 
     types: ClassVar[Types] = (FLOAT32, INT8)
     arity = (1, 24)
+    weights_input = 2
     required = (2, 3, 4, 18, 19)
     cell_clip: float = 0.0
     proj_clip: float = 0.0
@@ -91,6 +92,7 @@ class BidirectionalSequenceLstm(Recurrent):
     """Takes the input, a layer each way, their states, and perhaps an auxiliary input with weights each way."""
 
     arity = (1, 48)
+    weights_input = 2
     required = (2, 3, 4, 19, 20, 21, 35, 36, 37, 38)
     cell_clip: float = 0.0
     proj_clip: float = 0.0

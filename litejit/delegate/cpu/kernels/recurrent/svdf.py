@@ -20,7 +20,7 @@ from litejit.delegate.cpu.kernels.recurrent.products import Product, matrix, ref
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.cpu.storage import restore, zero_point
-from litejit.graph import Node, Tensor, is_8_bit
+from litejit.graph import Node, Tensor
 from litejit.graph.sizes import ceil_div, round_up
 from litejit.ops.dtypes import FLOAT32, UINT8
 from litejit.ops.recurrent.base import real_weights
@@ -123,8 +123,8 @@ class SvdfStep(NodeStep):
         op, isa, x, features, time = node.op, context.isa, node.input(0), node.input(1), node.input(2)
         (self.rows, units), floating = node.output.shape, x.dtype == FLOAT32
         types = context.stored(x), context.stored(node.output)
-        options = floating and is_8_bit(features), op.asymmetric_quantize_inputs, op.fused_activation_function
-        self._kernel = kernel = Svdf(x.shape[1], units, op.rank, time.shape[1], *types, *options)
+        hybrid, options = op.hybrid(node), (op.asymmetric_quantize_inputs, op.fused_activation_function)
+        self._kernel = kernel = Svdf(x.shape[1], units, op.rank, time.shape[1], *types, hybrid, *options)
         _, newest, sums = kernel.scratch(isa)
         self.scratch = (Tensor("vectors", UINT8, (2 * sums - newest,)),)
         self.outputs = node.output, node.input(4)
