@@ -47,3 +47,8 @@ def recipes():
 
 def not_compiled():
     yield from ("random_*", "multinomial/*")
+
+
+def seeds():
+    yield "table_of_words", table_model(WORDS, NUMBERS)
+    yield "table_of_numbers", table_model(NUMBERS, WORDS)

@@ -10,7 +10,7 @@ import numpy as np
 from litejit import ops
 from litejit.format import Builder, write
 from litejit.graph import RESOURCE, Module, Signature, Tensor
-from tests.cases import CASES, gather
+from tests.cases import CASES, gather, stablehlo
 from tests.format import editing
 from tools.harness.layers import RELU6, Layers
 
@@ -34,10 +34,9 @@ def models():
     """Files by name."""
     files = one_node_models() | {f"block_{kind}": _block(kind) for kind in ("fp32", "fp16", "qs8", "qu8")}
     files |= dict(gather("seeds"))
+    files |= {f"stablehlo_{name.replace('/', '_')}": file for name, (file, _) in stablehlo.modules().items()}
     files |= {f"weights_{name}": editing.edited(**changes) for name, changes in editing.PACKED_WEIGHTS.items()}
-    return files | {
-        make.__name__[1:]: make() for make in (_upsampling, _branches, _loop, _densify, _variable, _described)
-    }
+    return files | {make.__name__[1:]: make() for make in (_upsampling, _branches, _loop, _variable, _described)}
 
 
 def _block(kind):
@@ -75,12 +74,6 @@ def _loop():
     loop = ops.While(cond_subgraph_index=1, body_subgraph_index=2)
     ends = main.node(loop, [np.int32(0), main.input((4,))], [replace(y, name="") for y in following])
     return write(Module((main.graph(ends), condition.graph(going), body.graph(following))))
-
-
-def _densify():
-    builder = Builder()
-    weights = builder.apply(ops.Densify(), np.ones(4, np.float32))
-    return write(builder.graph(builder.apply(ops.Mul(), builder.input((4,)), weights)))
 
 
 def _variable():

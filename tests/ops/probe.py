@@ -4,6 +4,7 @@ Many of LiteRT's kernels check no types, and take any bytes for the type that th
 LiteRT runs only if, on small whole numbers, it gives what the case's own type gives.
 """
 
+import warnings
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -11,11 +12,11 @@ from itertools import product
 import numpy as np
 
 from litejit import format, ops
-from litejit.graph import STRING, Graph, Module, Node, Quantization, Tensor
+from litejit.graph import STRING, Graph, Node, Quantization, Tensor, initial_value
+from litejit.ops.base import with_shapes
 from litejit.ops.dtypes import BOOL, FLOAT32, INDICES, INT8, INT16, INT32, INT64, QUANTIZED, VALUES
 from tests import oracle
 from tests.cases import CASES
-from tests.reference import Reference
 
 SCALE = 1 / 16
 CONVERSIONS = {op.name: op for op in (ops.Cast(), ops.Quantize(), ops.Dequantize())}  # tried from any type to any
@@ -26,11 +27,11 @@ LITERT = oracle.Child()  # not the one that other tests use, since a kernel may 
 
 @cache
 def _plain_cases():
-    """By operator, the smallest case without scales or strings; a float one if there is any."""
+    """By operator, the smallest case without scales, strings or empty tensors; a float one if there is any."""
     found = {}
     for case in CASES.values():
         node, tensors = case.graph.nodes[0], case.graph.tensors
-        if not any(tensor.quantization or tensor.dtype == STRING for tensor in tensors):
+        if all(tensor.size and not tensor.quantization and tensor.dtype != STRING for tensor in tensors):
             dtype = _data_type(node)
             rank = dtype != FLOAT32, dtype != INT32, node.output.size == 1, sum(tensor.size for tensor in tensors)
             found.setdefault(node.op.name, []).append((rank, case.name))
@@ -100,15 +101,14 @@ def _conversions(op):
             yield f"{x.dtype} to {y.dtype}", Graph((Node(op, (x,), (y,)),), (x,), (y,)), [_encode(real, x)], [real]
 
 
-def _forms(name):
+def _retypings(name):
     """For each other type of the data, and of the indices: a label, the graph, its inputs and the real outputs."""
     case = _plain_cases()[name]
     node, plain = case.graph.nodes[0], (None, None)
     data = _data_type(node)
 
     def expected(values):
-        graph, inputs = _retyped(case, data, data, values, plain)
-        return Reference(Module((graph,)))(*inputs)
+        return _run(*_retyped(case, data, data, values, plain))
 
     def small(low, high):
         return lambda x: np.random.default_rng(x.size).integers(low, high, x.shape, endpoint=True)
@@ -143,20 +143,31 @@ def _means(outputs, graph, wanted):
     return True
 
 
+def forms(name):
+    return _conversions(CONVERSIONS[name]) if name in CONVERSIONS else _retypings(name)
+
+
+def _run(graph, inputs):
+    (node,), given = graph.nodes, dict(zip(graph.inputs, inputs, strict=True))
+    node = with_shapes(node, node.op.infer(node))
+    return ops.evaluate(node, [x and given.get(x, initial_value(x) if x.variable else x.data) for x in node.inputs])
+
+
+def _fault(graph, inputs, wanted):
+    try:
+        return None if _means(_run(graph, inputs), graph, wanted) else "its result differs"
+    except ValueError as error:
+        return str(error)
+
+
+def _litert_runs(graph, inputs, wanted):
+    try:
+        return _means(*LITERT.ask(*oracle.PLAIN, format.write(graph), [inputs]), graph, wanted)
+    except (oracle.Refused, oracle.Died):
+        return False
+
+
 def gaps(name):
     """The forms of an operator that LiteRT runs rightly and litejit does not, each with what litejit did instead."""
-    found = {}
-    with np.errstate(all="ignore"):
-        for label, graph, inputs, wanted in _conversions(CONVERSIONS[name]) if name in CONVERSIONS else _forms(name):
-            model = format.write(graph)
-            try:
-                (theirs,) = LITERT.ask(*oracle.PLAIN, model, [inputs])
-            except (oracle.Refused, oracle.Died):
-                continue
-            if _means(theirs, graph, wanted):
-                try:
-                    if not _means(Reference(format.read(model))(*inputs), graph, wanted):
-                        found[label] = "its result differs"
-                except ValueError as error:
-                    found[label] = str(error)
-    return found
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):  # casts drop imaginary parts
+        return {label: fault for label, *form in forms(name) if (fault := _fault(*form)) and _litert_runs(*form)}

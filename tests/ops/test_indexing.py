@@ -1,13 +1,16 @@
-"""What the cases of the searching, scattering and text operators leave out: bad values, and limits."""
+"""What the cases of the searching, scattering and text operators leave out: changing shapes, bad values and limits."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+import litejit
 from litejit import format, ops
 from litejit.graph import STRING, Node, Tensor
+from tests import oracle
 from tests.cases import CASES
+from tests.cases.case import assert_matches
 from tests.reference import Reference
 
 # A case, the position of one of its model's inputs, a value to fill that with, and the cause of the refusal.
@@ -28,6 +31,23 @@ def test_bad_values_are_refused(name, position, value, cause):
     inputs[position] = np.full_like(inputs[position], value)
     with pytest.raises(ValueError, match=f"node 0 .*{cause}"):
         Reference(CASES[name].module)(*inputs)
+
+
+# A case, and the last input of each of several calls.
+CHANGING = {
+    "where/bool/vector": [np.arange(19) < count for count in (3, 0, 19, 3)],
+    "unique/int32/int32 places": [np.arange(40, dtype="int32") % count for count in (7, 1, 40)],
+    "segment_sum/float32/rows": [np.arange(7, dtype="int32") // count for count in (2, 7, 1)],
+    "skip_gram/string/skips": [np.array([text], STRING) for text in (b"a b c d e", b"a b c", b"a b c d")],
+}
+
+
+@pytest.mark.parametrize(("name", "lasts"), CHANGING.items(), ids=CHANGING)
+def test_the_shapes_follow_the_values_from_call_to_call(name, lasts):
+    case = CASES[name]
+    calls, model = [[*case.inputs[:-1], last] for last in lasts], litejit.load(case.model, cache=False)
+    for inputs, expected in zip(calls, oracle.run_calls(case.model, calls), strict=True):
+        assert_matches(model.run(inputs), expected)
 
 
 def evaluate(op, inputs, *dtypes):
