@@ -8,6 +8,7 @@ or a hang costs one row. The exit status is 1 if any file fails.
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ DYNAMIC_RANGE = 0.1
 
 AGREES, DIFFERS, FAILS, SKIPPED = "agrees", "differs", "fails", "LiteRT does not run it"
 _WORDS = np.array([b"a", b"good film", b"", b"the cat sat"], object)
-_INDEX_BOUNDS = (0, 9), (0, 1), (1, 1)  # for wide integers, which may be indices or sizes: the first that LiteRT takes
+_BOUNDS = None, (0, 1), (1, 1), (0, 0)  # inputs may be indices or sizes: the first of these that LiteRT takes is used
 
 
 class Result(NamedTuple):
@@ -50,11 +51,12 @@ def check(model: bytes, subject: oracle.Child, seed: int) -> Result:
         found = subject.ask("litejit", "AUTO", model, calls)
     except (ValueError, oracle.Refused, oracle.Died) as error:
         return Result(FAILS, note=str(error))
+    mended = _mended(model)
     try:
-        judge, expected = oracle.consult(model, calls)
+        judge, expected = oracle.consult(mended, calls)
     except (oracle.Refused, oracle.Died):
-        judge, expected = oracle.DEFAULT, oracle.ask(oracle.DEFAULT, model, calls)
-    allowed = _allowance(module, judge, model)
+        judge, expected = oracle.DEFAULT, oracle.ask(oracle.DEFAULT, mended, calls)
+    allowed = max(_allowance(module, judge, model), FLOAT * (mended is not model))
     errors = [
         (_error(ours[name], wanted), max(allowed, FLOAT * (wanted.dtype.kind in "fcV")), name)
         for ours, theirs in zip(map(_by_name, found), map(_by_name, expected), strict=True)
@@ -66,26 +68,59 @@ def check(model: bytes, subject: oracle.Child, seed: int) -> Result:
 
 
 def _calls_that_litert_takes(model: bytes, seed: int) -> list:
-    main, *signatures = oracle.ask(oracle.DEFAULT, model, [])
-    for bounds in _INDEX_BOUNDS:
-        calls: list = [[_draw(detail, bounds, seed) for detail in main]]
-        for number, signature in enumerate(signatures, seed + 1):
-            ((key, details),) = signature.items()
-            calls.append({key: {name: _draw(detail, bounds, number) for name, detail in details.items()}})
-        try:
-            oracle.ask(oracle.DEFAULT, model, calls)
-            return calls
-        except (oracle.Refused, oracle.Died) as error:
-            failure = error
-    raise failure
+    """One of the main graph, and one of each signature but those that LiteRT fails on."""
+    calls, failures = [], []
+    for number, details in enumerate(oracle.ask(oracle.DEFAULT, model, []), seed):
+        for bounds in _BOUNDS:
+            call = _draw_call(details, bounds, number)
+            try:
+                oracle.ask(oracle.DEFAULT, model, [call])
+            except (oracle.Refused, oracle.Died) as error:
+                failures.append(error)
+            else:
+                calls.append(call)
+                break
+    if not calls:
+        raise failures[0]
+    return calls
 
 
-def _draw(detail: dict[str, Any], index_bounds: tuple[int, int], seed: int) -> np.ndarray:
+def _draw_call(details: list | dict, bounds: tuple[int, int] | None, seed: int) -> list | dict:
+    if isinstance(details, list):
+        return [_draw(detail, bounds, seed) for detail in details]
+    return {key: {name: _draw(one, bounds, seed) for name, one in named.items()} for key, named in details.items()}
+
+
+def _draw(detail: dict[str, Any], bounds: tuple[int, int] | None, seed: int) -> np.ndarray:
     dtype, shape = np.dtype(detail["dtype"]), tuple(detail["shape"].tolist())
     if dtype.kind in "SO":
         return np.resize(np.roll(_WORDS, seed), shape)
-    bounds = index_bounds if dtype.kind in "iu" and dtype.itemsize > 2 else None
     return np.asarray(random_input(Tensor(detail["name"], dtype, shape, index=detail["index"]), shape, bounds, seed))
+
+
+def _mended(model: bytes) -> bytes:
+    """LiteRT gives zeros for an integer BATCH_MATMUL with a scale for each channel, so it gets those in floats."""
+
+    def is_broken(node: Node) -> bool:
+        quantization = node.input(1).quantization if isinstance(node.op, ops.BatchMatmul) else None
+        return bool(quantization and quantization.per_channel and node.output.quantization)
+
+    def in_floats(node: Node) -> list[Node]:
+        *operands, y = (Tensor(x.name, np.dtype(np.float32), x.shape) for x in (*node.inputs, node.output))
+        return [
+            *(Node(ops.Dequantize(), (x,), (real,)) for x, real in zip(node.inputs, operands, strict=True)),
+            Node(node.op, tuple(operands), (y,)),
+            Node(ops.Quantize(), (y,), node.outputs),
+        ]
+
+    module = format.read(model)
+    if not any(is_broken(node) for graph in module.graphs for node in graph.nodes):
+        return model
+    graphs = (
+        replace(graph, nodes=tuple(new for n in graph.nodes for new in (in_floats(n) if is_broken(n) else [n])))
+        for graph in module.graphs
+    )
+    return format.write(replace(module, graphs=tuple(graphs)))
 
 
 def _by_name(answer: list[np.ndarray] | dict[str, np.ndarray]) -> dict[Any, np.ndarray]:
