@@ -185,6 +185,10 @@ class _Caller:
             inputs = _as_inputs(inputs, self.instance.engine.outline.graphs[self._graph].inputs)
             workspace = self.select([array.shape for array in inputs])
         results = workspace.call(inputs)
+        if workspace.plan.cut:
+            from litejit.passes.batching import check_rows_kept
+
+            check_rows_kept(self.instance.engine.outline.graphs[self._graph], [x.shape for x in inputs], results)
         return results[0] if len(results) == 1 else tuple(results)
 
 

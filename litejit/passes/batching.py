@@ -65,19 +65,15 @@ def choose_batching(
     elif isinstance(written, Graph):
         if rows_are_apart(row, written):
             return Batching.AS_WRITTEN if _weights_dominate(row) else Batching.REPEAT
-        is_open = any((x.signature or ())[:1] == (-1,) for x in row.inputs)
-        if not keep_rows or is_open or written.cut or all(y.shape[:1] == (rows,) for y in written.outputs):
+        # With a cut, only the run shows whether the rows are kept, and `check_rows_kept` then says so.
+        if not keep_rows or _is_open(row) or written.cut or all(y.shape[:1] == (rows,) for y in written.outputs):
             return Batching.AS_WRITTEN
 
     own = row if outputs is None else attempt(1, None)
     if not any(isinstance(graph, Graph) and _has_one_row(graph) for graph in (row, own)):
         if not isinstance(written, Graph):
             raise written
-        lost = next(y for y in final_outputs(row) if y.shape[:1] != (1,))
-        raise ValueError(
-            f"a batch of {rows} has no place in output {lost!r}, and its rows may be combined there; "
-            "pass one row at a time, or use litejit.Interpreter to get what TFLite gives"
-        )
+        raise _rows_lost(rows, repr(next(y for y in final_outputs(row) if y.shape[:1] != (1,))))
     try:
         if _weights_dominate(row) and rows_are_apart(row, wide := widen(module, row, rows)):
             check_memory(wide)
@@ -85,6 +81,14 @@ def choose_batching(
     except ValueError:
         pass
     return Batching.REPEAT
+
+
+def check_rows_kept(declared: Graph, shapes: Sequence[Shape], results: Sequence[np.ndarray]) -> None:
+    """The part of `keep_rows` that waits for a run whose output shapes depend on values."""
+    if (rows := rows_of(declared, shapes)) != 1 and not _is_open(declared):
+        for position, result in enumerate(results):
+            if result.shape[:1] != (rows,):
+                raise _rows_lost(rows, f"{position}, of shape {list(result.shape)}")
 
 
 def widen(module: Module, row: Graph, rows: int) -> Graph:
@@ -142,6 +146,17 @@ def same_but_for_shapes(a: Node, b: Node) -> bool:
     first, second = ({at: x for at, x in inputs.items() if x.constant} for inputs in given)
     return first.keys() == second.keys() and all(
         x is second[at] or np.array_equal(x.value, second[at].value) for at, x in first.items()
+    )
+
+
+def _is_open(graph: Graph) -> bool:
+    return any((x.signature or ())[:1] == (-1,) for x in graph.inputs)
+
+
+def _rows_lost(rows: int, output: str) -> ValueError:
+    return ValueError(
+        f"a batch of {rows} has no place in output {output}, and its rows may be combined there; "
+        "pass one row at a time, or use litejit.Interpreter to get what TFLite gives"
     )
 
 

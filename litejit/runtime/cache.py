@@ -92,12 +92,13 @@ class _Pickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> tuple[str, np.dtype, tuple[int, ...]] | None:
         if type(value) is not np.ndarray or value.nbytes < LEAST_BLOB or value.dtype.hasobject:
             return None
-        content = value if value.dtype == np.uint8 and value.ndim == 1 else value.reshape(-1).view(np.uint8)
-        digest = xxhash.xxh3_128_hexdigest(np.ascontiguousarray(content).data)
+        flat = (value.dtype, value.ndim, value.flags.c_contiguous) == (np.uint8, 1, True)
+        content = value if flat else np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+        digest = xxhash.xxh3_128_hexdigest(content.data)
         try:
             _checked(digest)
         except OSError:
-            _write([np.ascontiguousarray(content).data], digest).close()
+            _write([content.data], digest).close()
         _arrays.setdefault(digest, content)
         return digest, value.dtype, value.shape
 

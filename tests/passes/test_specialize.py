@@ -215,3 +215,46 @@ def test_custom_operator_that_misbehaves(function, cause):
     ops.register_operator("Misbehaves", function)
     with pytest.raises(ValueError, match=rf"node 0 \(Misbehaves\): .*{cause}"):
         Reference(chain(ops.Unknown("Misbehaves")))(X)
+
+
+def large_convolution(builder):
+    image, window = (
+        builder.apply(ops.Fill(), np.int32([1, side, side, 1]), np.float32(1), dtype="float32") for side in (500, 150)
+    )
+    return builder.apply(ops.Conv2D(), image, window)
+
+
+def test_folding_is_bounded_by_its_work():
+    assert [node.op.name for node in specialize(Module((graph_of(large_convolution),))).nodes] == ["CONV_2D"]
+
+
+def test_call_once_is_bounded_by_its_work():
+    with pytest.raises(ValueError, match=r"CALL_ONCE\): its graph takes [\d,]+ operations"):
+        specialize(Module((graph_of(once_then(negate), X), graph_of(large_convolution))))
+
+
+def test_nested_branches_at_ever_new_shapes_are_planned_when_they_run():
+    """Each level calls the next at two shapes, which makes 2^depth of them."""
+
+    def level(number, depth):
+        def body(builder, flag, x):
+            if number == depth:
+                return builder.apply(ops.Sum(), x, np.int32([0]))
+            padded = (builder.apply(ops.Pad(), x, np.int32([[0, more]])) for more in (0, 2**number))
+            inner = ops.If(number + 1, number + 1)
+            return builder.apply(
+                ops.Add(), *(builder.apply(inner, flag, flag, p, dtype="float32", shape=()) for p in padded)
+            )
+
+        return graph_of(body, YES, X[0, :1])
+
+    deep, shallow = (Module(tuple(level(number, depth) for number in range(depth + 1))) for depth in (24, 4))
+    assert specialize(deep).cut
+    assert not specialize(shallow).cut
+    assert Reference(shallow)(YES, np.float32([3]))[0] == 3 * 2**4
+
+
+def test_nesting_has_a_limit():
+    graphs = [graph_of(branch(number + 1, number + 1), YES, X) for number in range(40)]
+    with pytest.raises(ValueError, match="nested more than 32 deep"):
+        specialize(Module((*graphs, graph_of(negate, X))))

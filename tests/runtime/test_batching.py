@@ -8,7 +8,7 @@ import litejit
 from litejit import ops
 from litejit.delegate.cpu import executable
 from litejit.format import Builder, read, write
-from litejit.graph import Module
+from litejit.graph import RESOURCE, Module, Signature, Tensor
 from litejit.passes.batching import Batching, choose_batching
 from tests.reference import Reference
 from tests.runtime import graphs
@@ -147,3 +147,58 @@ def test_a_batch_past_the_memory_limit_is_refused():
     x = np.broadcast_to(np.int8(0), (2**25, 8, 8, 3))
     with pytest.raises(ValueError, match="the limit is 4,294,967,296"):
         litejit.load(graphs.classifier())(x)
+
+
+def with_restore(updates):
+    """`infer` adds a variable to its input, and with `updates` stores the sum. `restore` sets the variable."""
+
+    def handle(builder):
+        return builder.node(ops.VarHandle(shared_name="w"), [], [Tensor("handle", RESOURCE, ())], infer=False)[0]
+
+    infer, restore = Builder(), Builder()
+    x, variable = infer.apply(ops.Reshape(), infer.input((1, 2, 2)), np.int32([1, 4])), handle(infer)
+    y = infer.apply(ops.Add(), x, infer.apply(ops.ReadVariable(), variable, dtype="float32", shape=(1, 4)))
+    if updates:
+        infer.node(ops.AssignVariable(), [variable, y], [], infer=False)
+    value = restore.input((1, 4))
+    restore.node(ops.AssignVariable(), [handle(restore), value], [], infer=False)
+    signatures = {"infer": Signature(0, {"x": 0}, {"y": y.index}), "restore": Signature(1, {"x": 0}, {"y": 0})}
+    interpreter = litejit.Interpreter(model_content=write(Module((infer.graph(y), restore.graph(value)), signatures)))
+    return map(interpreter.get_signature_runner, signatures)
+
+
+def test_every_row_sees_a_variable_that_another_signature_set():
+    infer, restore = with_restore(updates=False)
+    for value in 5, 7:
+        restore(x=np.full((1, 4), value, np.float32))
+        assert_array_equal(infer(x=np.ones((3, 2, 2), np.float32))["y"], np.full((3, 4), value + 1))
+
+
+def test_rows_cannot_have_their_own_copies_of_what_another_signature_sets():
+    infer, restore = with_restore(updates=True)
+    x = np.ones((3, 2, 2), np.float32)
+    assert_array_equal(infer(x=x)["y"], np.ones((3, 4)))
+    restore(x=np.full((1, 4), 5, np.float32))
+    with pytest.raises(RuntimeError, match="their own variable 'w', which another signature writes to"):
+        infer(x=x)
+    assert_array_equal(infer(x=x[:1])["y"], np.full((1, 4), 6))
+
+
+@pytest.mark.parametrize("slow", [False, True], ids=["delegate", "reference"])
+def test_each_row_has_its_own_state_inside_a_branch(slow):
+    inner, start = read(graphs.accumulator()).graphs
+    main = Builder()
+    flag = main.apply(ops.Reshape(), main.input((1, 1), bool), np.int32([1]))
+    y = main.apply(ops.If(2, 2), flag, main.input((1, 4)), dtype="float32", shape=(1, 4))
+    model = litejit.load(Module((main.graph(y), start, inner)), reference=slow)
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    for turn in 1, 2:
+        assert_array_equal(model(np.ones((3, 1), bool), x), 2 * (10 + turn * x))
+
+
+def test_a_first_dimension_that_is_time_is_not_cut_into_rows_for_being_too_long():
+    content = chain(
+        (1, 4), reshape(1, -1), (ops.Softmax(beta=1.0),), (ops.Tile(), np.int32([1, 2**16])), reshape(1, -1)
+    )
+    with pytest.raises(ValueError, match="the limit for a tensor"):
+        litejit.load(content, reference=True)(np.zeros((4000, 4), np.float32))

@@ -38,6 +38,11 @@ def test_entries_share_a_large_array_which_is_mapped_once():
     assert not first.flags.writeable
 
 
+def test_a_broadcast_array_comes_back_whole():
+    cache.store("key", np.broadcast_to(np.int64(7), cache.LEAST_BLOB))
+    np.testing.assert_array_equal(cache.load("key"), np.full(cache.LEAST_BLOB, 7))
+
+
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"x" + path.read_bytes()[1:])])
 def test_an_entry_whose_array_is_lost_or_damaged_is_missing_until_stored_again(damage):
     cache.store("key", WEIGHTS.copy())

@@ -177,3 +177,18 @@ REFUSALS = {
 def test_native_extensions_are_refused_clearly(action, error, message):
     with pytest.raises(error, match=message):
         action()
+
+
+def test_a_subclass_may_use_any_attribute_names():
+    class Mine(litejit.Interpreter):
+        def __init__(self):
+            super().__init__(model_content=graphs.classifier())
+            for name in [*vars(self), "_lock", "_main", "_core", "_views", "_subgraph"]:
+                if not name.startswith("_Interpreter__"):
+                    setattr(self, name, None)
+
+    interpreter = Mine()
+    runner = interpreter.get_signature_runner()
+    assert_array_equal(runner(picture=image())["classes"], expected("scores", image()))
+    assert runner._subgraph_index == 0
+    assert_array_equal(interpreter.get_tensor(indices(interpreter)["pool"]), expected("pool", image()))

@@ -277,3 +277,48 @@ def test_the_documented_dask_example(start, tmp_path):
     _, errors, status = finish(start(LOOPBACK_ONLY + example))
     assert status == 0, errors
     assert_array_equal(np.load(tmp_path / "scores.npy"), model(images))
+
+
+FORK_WHILE_FREED = """
+import collections, signal
+from tests.runtime import graphs
+files = [graphs.classifier(side) for side in range(3, 25)]
+
+def serve():
+    kept = collections.deque(maxlen=18)
+    while True:
+        kept.extend(map(litejit.load, files))
+
+litejit.load(graphs.classifier(2))
+threading.Thread(target=serve, daemon=True).start()
+for _ in range(40):
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        litejit.load(graphs.classifier(2))
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+@posix_only
+def test_a_fork_while_another_thread_loads_and_frees_models(start, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    assert finish(start(PRELUDE + FORK_WHILE_FREED)) == ("", "", 0)
+
+
+def test_one_slow_load_holds_up_no_other_model():
+    entered, release = threading.Event(), threading.Event()
+
+    def shapes(shape, options):
+        entered.set()
+        assert release.wait(60)
+        return [shape]
+
+    litejit.register_operator("SlowToPlan", lambda x, options: x, shapes)
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(litejit.load, graphs.with_custom("SlowToPlan"))
+        assert entered.wait(60)
+        model = litejit.load(graphs.classifier(11), cache=False)
+        assert model(*inputs_for(model, 2)).shape == (2, 5)
+        release.set()
+        assert slow.result()(np.zeros((1, 4), np.float32)).tolist() == [[2] * 4]
