@@ -1,4 +1,4 @@
-"""Write docs/operators.md from the operators' declarations and from what the delegate claims of the test cases.
+"""Renew the table that ends docs/operators.md, from the operators' declarations and what is compiled of the test cases.
 
 Run it from the project's root as `python -m tools.operator_table`.
 """
@@ -13,82 +13,92 @@ from pathlib import Path
 
 import numpy as np
 
-from litejit import ops
+from litejit import format, ops
 from litejit.delegate.cpu import lowering
-from litejit.format import Builder
-from litejit.graph import Node, Tensor
+from litejit.graph import STRING, Module, Node, is_8_bit
+from litejit.ops.dtypes import FIXED_SIZE, FLOAT32
 from litejit.passes.specialize import specialize
-from tests.cases import CASES
+from tests.cases import CASES, stablehlo
+from tests.format import seeds
 
 PAGE = Path(__file__).parents[1] / "docs/operators.md"
-TYPES = ("float32", "float16", "uint8", "int8", "int16", "int32", "int64", "bool", "complex64")
+HEADING = "| Operator | float32 |"
+TYPES = ("float32", "float16", "uint8", "int8", "int16", "int32", "int64", "bool")
 HYBRID = "hybrid"
-AT_LOAD = (ops.CallOnce, ops.Densify, ops.Rank, ops.ShapeOf, ops.VarHandle)
-
-INTRODUCTION = """\
-# Operators
-
-The type is that of the input that carries the data; *hybrid* is float data with 8-bit or 4-bit weights.
-
-| Mark | The operator |
-|---|---|
-| JIT | Is compiled, given constant shapes, axes and paddings |
-| part | Is compiled with some options or shapes, and otherwise runs on its reference |
-| ref | Runs on its NumPy reference, between the compiled parts |
-| load | Is resolved when the model is loaded, as is any operator whose inputs are all constants |
-
-`litejit inspect` gives the reason for each node of a model that is not compiled. A model with an operator that is not
-listed is refused, with all such names in one message; you can [supply it in Python](api.md#custom-operators).
-`python -m tools.operator_table` writes this page.
-"""
+# The page describes these in words, since what becomes of them does not depend on a type.
+UNTYPED = {
+    *("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "DENSIFY", "RANK", "SHAPE"),
+    *("IF", "WHILE", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE"),
+    *("HASHTABLE", "HASHTABLE_FIND", "HASHTABLE_IMPORT", "HASHTABLE_SIZE"),
+}
 
 
-def examples() -> dict[str, dict[str, list[Node]]]:
-    """Valid nodes by operator and type: those of the test cases, and some for the operators that have none."""
-    builder = Builder()
-    image, state = builder.input((1, 4, 4, 8)), builder.variable((1, 4, 4, 8))
-    builder.node(ops.AssignVariable(), [state, builder.apply(ops.ReadVariable(), state)], [])
-    weights, bias = np.ones((8, 2, 2, 8), np.float32), np.ones(8, np.float32)
-    builder.apply(ops.Convolution2DTransposeBias(stride_h=2, stride_w=2), image, weights, bias)
-    found = defaultdict(lambda: defaultdict(list))
-    for graph in builder.graph([]), *(specialize(case.module) for case in CASES.values()):
-        for node in graph.nodes:
-            hybrid = isinstance(node.op, ops.Weighted | ops.BatchMatmul) and node.op.hybrid(node)
-            found[node.op.name][HYBRID if hybrid else node.input(node.op.data_input).dtype.name].append(node)
+def kind(node: Node) -> str:
+    data = node.optional(node.op.data_input) or node.output
+    weights = (tensor for tensor in node.inputs if tensor and tensor.quantization and is_8_bit(tensor))
+    return HYBRID if data.dtype == FLOAT32 and any(weights) else data.dtype.name
+
+
+def examples() -> dict[str, dict[str, list[Module]]]:
+    """Valid models of one node, without empty tensors, by operator and kind."""
+    files = seeds.models()["upsampling"], *(file for file, _ in stablehlo.modules().values())
+    found: dict[str, dict[str, list[Module]]] = defaultdict(lambda: defaultdict(list))
+    for module in *(case.module for case in CASES.values()), *map(format.read, files):
+        if all(tensor.size for tensor in module.main.tensors):
+            node = module.main.nodes[0]
+            found[node.op.name][kind(node)].append(module)
     return found
 
 
-def retyped(nodes: list[Node], old: str, new: str) -> Iterator[Node]:
-    """Those of the nodes that are still valid with every tensor of one type changed to another."""
+def retyped(module: Module, old: str, new: str) -> Module:
+    """The main graph with every tensor of one type changed to another."""
+    with np.errstate(all="ignore"):
+        tensors = {
+            x: replace(x, dtype=np.dtype(new), data=None if x.data is None else x.data.astype(new))
+            for x in module.main.tensors
+            if x.dtype == old
+        }
 
-    def convert(tensor: Tensor | None) -> Tensor | None:
-        if tensor is None or tensor.dtype != old:
-            return tensor
-        return replace(tensor, dtype=np.dtype(new), data=None if tensor.data is None else tensor.data.astype(new))
+    def swap(group: tuple) -> tuple:
+        return tuple(tensors.get(tensor, tensor) for tensor in group)
 
-    for node in nodes:
-        changed = replace(node, inputs=tuple(map(convert, node.inputs)), outputs=tuple(map(convert, node.outputs)))
+    main = module.main
+    nodes = tuple(replace(node, inputs=swap(node.inputs), outputs=swap(node.outputs)) for node in main.nodes)
+    main = replace(main, nodes=nodes, inputs=swap(main.inputs), outputs=swap(main.outputs), tensors=swap(main.tensors))
+    return replace(module, graphs=(main, *module.graphs[1:]))
+
+
+def verdicts(modules: list[Module]) -> Iterator[bool]:
+    """For each model that is valid and leaves work for run time, whether all of that is compiled."""
+    for module in modules:
         with suppress(ValueError):
-            changed.op.infer(changed)
-            yield changed
+            graph = specialize(module)
+            if graph.nodes:
+                yield all(lowering.refusal(node) is None for node in graph.nodes)
 
 
-def mark(operator: type[ops.Operator], kind: str, known: dict[str, list[Node]]) -> str:
-    if not known[kind] and (kind == HYBRID or np.dtype(kind) not in operator.types):
+def mark(operator: type[ops.Operator], wanted: str, known: dict[str, list[Module]]) -> str:
+    if not known[wanted] and (wanted == HYBRID or np.dtype(wanted) not in operator.types):
         return ""
-    if operator in AT_LOAD:
-        return "load"
-    nodes = known[kind] or [node for like in ("float32", "int8") for node in retyped(known[like], like, kind)]
-    claimed = {lowering.refusal(node) is None for node in nodes if not node.op.late(node)}
-    return "ref" if True not in claimed else "JIT" if False not in claimed else "part"
+    modules = known[wanted] or [retyped(like, old, wanted) for old in ("float32", "int8") for like in known[old][:8]]
+    compiled = set(verdicts(modules))
+    return "ref" if True not in compiled else "JIT" if False not in compiled else "part"
+
+
+def other_types(operator: type[ops.Operator]) -> str:
+    others = [dtype for dtype in operator.types if dtype.name not in TYPES and dtype != STRING]
+    names = ["all numbers"] if set(FIXED_SIZE) <= set(operator.types) else sorted({dtype.name for dtype in others})
+    return ", ".join(names + ["string"] * (STRING in operator.types))
 
 
 def page() -> str:
     found, kinds = examples(), (*TYPES, HYBRID)
-    rows = [["Operator", *kinds], ["---"] * (1 + len(kinds))]
-    for name, operator in sorted(ops.OPERATORS.items()):
-        rows.append([name, *(mark(operator, kind, found[name]) for kind in kinds)])
-    return INTRODUCTION + "\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    rows = [["Operator", *kinds, "Other types"], ["---"] * (2 + len(kinds))]
+    for name in sorted(ops.OPERATORS.keys() - UNTYPED, key=str.upper):
+        operator = ops.OPERATORS[name]
+        rows.append([name, *(mark(operator, wanted, found[name]) for wanted in kinds), other_types(operator)])
+    text = PAGE.read_text(encoding="utf-8").partition(HEADING)[0]
+    return text + "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 if __name__ == "__main__":
