@@ -31,6 +31,11 @@ def _enqueue(queue: list[_Entry], score: float, box: int) -> None:
     heapq.heappush(queue, entry)
 
 
+def decay_rate(sigma: float) -> np.float32:
+    """Each choice multiplies another box's score by exp(rate * overlap^2)."""
+    return np.float32(-0.5 / sigma if sigma > 0 else 0)
+
+
 def _choose(
     corners: np.ndarray, scores: np.ndarray, most: int, max_overlap: float, min_score: float, sigma: float
 ) -> tuple[np.ndarray, list[float]]:
@@ -43,7 +48,7 @@ def _choose(
     scores, corners = scores[candidates], corners[candidates]
     boxes = np.hstack([np.minimum(corners[:, :2], corners[:, 2:]), np.maximum(corners[:, :2], corners[:, 2:])])
     boxes = np.asfortranarray(boxes)  # the order in which `overlaps` reads them
-    suppressed, decay = np.zeros(len(boxes), bool), np.float32(-0.5 / sigma if sigma > 0 else 0)
+    suppressed, decay = np.zeros(len(boxes), bool), decay_rate(sigma)
     queue: list[_Entry] = []
     for box, score in enumerate(scores.tolist()):
         _enqueue(queue, score, box)

@@ -21,6 +21,7 @@ SUPPRESSIONS = {
     "equal scores": (40, 0.6, 0.0, "ties"),
     "corners in any order": (20, 0.4, 0.1, "flipped"),
     "a box without area": (30, 0.5, 0.0, "flat"),
+    "any overlap at all": (9, 0.0, 0.0, ""),
     "an overlap that none reach": (9, 1.5, 0.0, ""),
 }
 
@@ -153,4 +154,4 @@ def recipes():
 
 
 def not_compiled():
-    yield from {f"{name.split('/')[0]}/*" for name, *_ in recipes()}
+    yield from {f"{name.split('/')[0]}/*" for name, *_ in recipes() if not name.startswith("non_max")}
