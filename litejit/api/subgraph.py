@@ -40,6 +40,7 @@ class Subgraph:
         self._inputs: dict[int, np.ndarray] = {}  # as the caller has set them, by tensor index
         self._arrays: dict[int, np.ndarray] = {}  # those and the outputs; empty until allocated
         self._large: dict[int, int] = {}  # the position of each input that is bound
+        self._spares: dict[int, np.ndarray] = {}  # and the array that will replace it
         self._checked = {tensor.index for tensor in self.declared.inputs if needs_check(tensor)}
         self._kept = self._intermediates() if keep_all else ()
         self._state_before: State | None = None  # None until there has been an invoke
@@ -100,9 +101,8 @@ class Subgraph:
             self._list_copies(workspace)
         for target, source in self._copies:
             target[:] = source
-        if self._large and any(workspace.inputs[at] is not self._inputs[x] for x, at in self._large.items()):
-            pairs = zip(self.declared.inputs, workspace.inputs, strict=True)
-            workspace.bind([self._inputs[x.index] if x.index in self._large else bound for x, bound in pairs])
+        if self._large:
+            self._bind_large(workspace)
         workspace.run()
         if workspace.dynamic:
             self._show(workspace.outputs)
@@ -117,7 +117,7 @@ class Subgraph:
         if array.dtype != buffer.dtype or array.shape != buffer.shape or index in self._checked:
             array = for_tensor(as_array(value, self.tensor(index)), self.tensor(index), buffer.shape)
         if self._is_bound(index):
-            buffer = self._arrays[index] = self._inputs[index] = aligned.empty(buffer.shape, buffer.dtype)
+            buffer = self._arrays[index] = self._inputs[index] = self._spares[index]
         buffer[...] = array
 
     def view(self, index: int) -> np.ndarray:
@@ -138,7 +138,8 @@ class Subgraph:
             self._move(self.workspace.inputs, self._arrays)
 
     def __getstate__(self) -> tuple[dict[str, Any], list[np.ndarray] | None]:
-        return vars(self) | {"workspace": None, "_copies": []}, self.workspace.inputs if self.workspace else None
+        fields: dict[str, Any] = vars(self) | {"workspace": None, "_copies": [], "_spares": {}}
+        return fields, self.workspace.inputs if self.workspace else None
 
     def __setstate__(self, state: tuple[dict[str, Any], list[np.ndarray] | None]) -> None:
         vars(self).update(state[0])
@@ -184,6 +185,7 @@ class Subgraph:
             array = self._inputs[tensor.index]
             if array.nbytes >= _LARGE:
                 self._large[tensor.index] = position
+                self._spares[tensor.index] = aligned.empty(array.shape, array.dtype)
             elif array.size <= _SMALL and tensor.index not in self._checked:
                 self.small_inputs[tensor.index] = array
         self._show(workspace.outputs)
@@ -198,6 +200,13 @@ class Subgraph:
         pairs += [(before, self.instance.state[key]) for key, before in (self._state_before or {}).items()]
         # A memoryview copies a small array in half the time that NumPy takes.
         self._copies = [(_memory(target), _memory(source)) for target, source in pairs]
+
+    def _bind_large(self, workspace: Workspace) -> None:
+        arrays = list(workspace.inputs)
+        for index, position in self._large.items():
+            if arrays[position] is not self._inputs[index]:
+                self._spares[index], arrays[position] = arrays[position], self._inputs[index]
+                workspace.bind(arrays)
 
     def _is_bound(self, index: int) -> bool:
         held = self.workspace.inputs[self._large[index]] if self.workspace and index in self._large else None

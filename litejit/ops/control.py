@@ -16,7 +16,7 @@ from litejit.ops.base import (
     operator,
 )
 from litejit.ops.checks import check_same_type, check_type, require
-from litejit.ops.dtypes import BOOL
+from litejit.ops.dtypes import BOOL, VALUES
 
 MAX_ITERATIONS = 1_000_000
 
@@ -56,6 +56,7 @@ class CallOnce(Declaration):
 
 @operator("READ_VARIABLE")
 class ReadVariable(Operator):
+    types = VALUES
     pure = False
 
     def shapes(self, node: Node) -> list[Shape]:
@@ -75,6 +76,7 @@ class ReadVariable(Operator):
 
 @operator("ASSIGN_VARIABLE")
 class AssignVariable(Operator):
+    types = VALUES
     arity = (2, 2)
     pure = False
 
@@ -97,6 +99,7 @@ class AssignVariable(Operator):
 class ControlFlow(Operator):
     """Runs other graphs of the module. `specialize` appends the resource variables that those use to the inputs."""
 
+    types = VALUES
     arity = (1, MANY)
     pure = False
     sizes_itself = True

@@ -21,6 +21,7 @@ from litejit.passes.checks import check_calls, check_ends, check_known
 from litejit.passes.composites import inline_composites
 from litejit.passes.cutting import Deferred, final_outputs
 from litejit.passes.dequantizing import dequantize_weights
+from litejit.passes.resources import name_handles_where_used, serialize_resizable_variables
 from litejit.passes.stablehlo import lower_stablehlo
 from litejit.passes.tables import freeze_tables
 from litejit.passes.variables import Variables, add_counters, find_variables, handles
@@ -29,6 +30,8 @@ from litejit.passes.variables import Variables, add_counters, find_variables, ha
 MODULE_PASSES: tuple[Callable[[Module], Module], ...] = (
     inline_composites,
     lower_stablehlo,
+    name_handles_where_used,
+    serialize_resizable_variables,
     freeze_tables,
     add_counters,
     assign_written_variables,

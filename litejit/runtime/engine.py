@@ -103,8 +103,9 @@ class Engine:
 
         plan = make_plan(self.file.module, request, self.backend)
         self.file.page_out()
-        own = Request(request.graph, tuple(x.shape for x in self.outline.graphs[request.graph].inputs))
-        if lasting and (request == own or self._plans_met[place] <= _PLANS_STORED):
+        declared = self.outline.graphs[request.graph : request.graph + 1]  # a graph that a pass added is not there
+        own = [Request(request.graph, tuple(x.shape for x in graph.inputs)) for graph in declared]
+        if lasting and (request in own or self._plans_met[place] <= _PLANS_STORED):
             self._store(request, plan)
         return plan
 
