@@ -15,7 +15,7 @@ COMMANDS = {
     "classify": "Name what is in photos, with a pretrained MobileNet.",
     "inspect": "Show a model's inputs, outputs, partitions and code.",
     "benchmark": "Time a model, or all the built-in ones.",
-    "verify": "Check the compiled model against the reference.",
+    "verify": "Check each compiled node against the reference.",
     "quantize": "Turn a float model into an 8-bit one.",
     "build": "Write a MobileNet as a .tflite file.",
     "export": "Compile a model into an object file for C, phones and boards.",

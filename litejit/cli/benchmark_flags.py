@@ -101,7 +101,7 @@ def _find(model: Model, name: str) -> Tensor:
 
 
 def _split_ranges(text: str) -> list[str]:
-    """Colons part the ranges, but also stand in names such as `input:0`."""
+    """Colons separate the ranges, but also stand in names such as `input:0`."""
     entries: list[str] = []
     for piece in text.split(":") if text else ():
         if entries and entries[-1].count(",") < 2:

@@ -8,16 +8,31 @@ import numpy as np
 
 from litejit.graph import STRING, Graph, Module, Node, Tensor
 from litejit.ops.conversion import Dequantize
+from litejit.ops.creation import OfShape
 from litejit.ops.dtypes import SHORT_FLOATS
 
 # Each is a share of the tensor's largest finite value.
 EXACT = 0.0
 FLOAT = 1e-3  # sums in another order
 ROUNDED = 5e-2  # 16-bit floats, or floats that were quantized, where a last bit can move a value by a whole step
+# Of a whole model's outputs, beside TFLite's.
+DRIFTED = 2e-2  # only LiteRT runs the model, and it rounds some integer layers differently from tflite-runtime
+DYNAMIC_RANGE = 0.1  # each layer quantizes its inputs afresh
 
 
 def is_float(dtype: np.dtype) -> bool:
     return dtype.kind in "fc" or dtype in SHORT_FLOATS
+
+
+def is_real(tensor: Tensor) -> bool:
+    """Whether it holds measures, as opposed to indices, counts, flags or strings."""
+    return is_float(tensor.dtype) or tensor.quantization is not None
+
+
+def is_hybrid(node: Node) -> bool:
+    """Whether it has float inputs and integer weights, and so may quantize the inputs itself."""
+    weights = any(x and x.constant and x.dtype.itemsize == 1 and x.quantization for x in node.inputs)
+    return weights and any(is_float(x.dtype) for x in node.operands)
 
 
 def tolerances(module: Module, graph: Graph, equal: Container[Tensor] = (), half: bool = False) -> dict[Tensor, float]:
@@ -45,18 +60,18 @@ def _called(node: Node) -> Iterator[int]:
 
 
 def _tolerance(node: Node, output: Tensor, inherited: float, half: bool) -> float:
+    if isinstance(node.op, OfShape):
+        return EXACT
     if not is_float(output.dtype):
         return ROUNDED if inherited else EXACT
     if node.op.only_copies or isinstance(node.op, Dequantize):
         return inherited
-    # With integer weights and float inputs, the node quantizes those inputs itself.
-    hybrid = any(x and x.constant and x.dtype.itemsize == 1 and x.quantization for x in node.inputs)
-    return max(inherited, ROUNDED if half or hybrid or output.dtype in SHORT_FLOATS else FLOAT)
+    return max(inherited, ROUNDED if half or is_hybrid(node) or output.dtype in SHORT_FLOATS else FLOAT)
 
 
 def allowance(tensor: Tensor, wanted: np.ndarray, tolerance: float) -> float:
     """The tolerance as a difference. An index, a count or a flag has none, since being near is not being right."""
-    if not tolerance or not (is_float(tensor.dtype) or tensor.quantization):
+    if not tolerance or not is_real(tensor):
         return 0.0
     sizes = np.abs(wanted.astype(np.complex128 if tensor.dtype.kind == "c" else np.float64))
     least = float(np.finfo(np.float32).tiny) if is_float(tensor.dtype) else 1.0  # denormals may be flushed to zero

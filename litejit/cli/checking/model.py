@@ -13,7 +13,7 @@ from litejit.cli.checking import tflite
 from litejit.cli.checking.nodes import Disagreement, Mismatch, Subject, Values
 from litejit.graph import Module, Node
 from litejit.ops.sampling import Sampling
-from litejit.ops.tolerances import EXACT, ROUNDED
+from litejit.ops.tolerances import EXACT, ROUNDED, is_real
 from litejit.passes.batching import rows_of
 from litejit.passes.composites import inline_composites
 from litejit.runtime.engine import open_engine
@@ -107,8 +107,9 @@ def _compare_outputs(subject: Subject, results: Sequence[np.ndarray], wanted: Va
 
 
 def _summary(subject: Subject, values: Values) -> str:
-    loose = [tolerance for tensor, tolerance in subject.tolerances(values).items() if tolerance and tensor in values]
+    allowed = subject.tolerances(values)
+    loose = [allowed[tensor] for tensor in values if allowed[tensor] and is_real(tensor)]
     exact = len(values) - len(loose)
     counts = [f"{exact} tensors bit for bit"] if exact or not loose else []
     counts += [f"{loose.count(x)} tensors within {x:g} of their largest value" for x in sorted(set(loose))]
-    return ", and ".join(counts)
+    return ", ".join(counts)

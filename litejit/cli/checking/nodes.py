@@ -10,7 +10,7 @@ import numpy as np
 from litejit.api.model import Model
 from litejit.cli.common import shortened
 from litejit.graph import RESOURCE, Graph, Module, Node, Tensor
-from litejit.ops.tolerances import allowance, errors, is_float, tolerances
+from litejit.ops.tolerances import allowance, errors, is_float, is_real, tolerances
 from litejit.runtime.engine import open_engine
 from litejit.runtime.file import open_file
 from litejit.runtime.options import Options
@@ -59,7 +59,8 @@ class Subject:
         self.module, self.index, self.options = module, index, options
         self.graph = module.graphs[index]
         self.inputs = dict(zip(self.graph.inputs, arrays, strict=True))
-        self.tensors = [y for y in self.graph.producers if y.dtype != RESOURCE]
+        # A variable that a node writes is later updated in place, and shows in the results of the node that does so.
+        self.tensors = [y for y in self.graph.producers if y.dtype != RESOURCE and not y.variable]
         self._constants: set[Tensor] = set()  # what nodes compute from constants alone
         for node in self.graph.nodes:
             if node.op.pure and self._constants.issuperset(node.operands):
@@ -97,7 +98,7 @@ class Subject:
             places.setdefault(node.index, next((places[other.index] for other in before if other), set()))
 
         def leaves(tensor: Tensor, reader: Node) -> bool:
-            decides = is_float(tensor.dtype) and not all(map(_is_real, reader.outputs))  # so no tolerance would do
+            decides = is_float(tensor.dtype) and not all(map(is_real, reader.outputs))  # so no tolerance would do
             return decides or places[reader.index].isdisjoint(places[self.graph.producers[tensor].index])
 
         inner = (y for y in self.tensors if y not in self._constants)
@@ -112,7 +113,7 @@ class Subject:
         for tensor, array in (*self.inputs.items(), *given.items()):
             if tensor in self.inputs:
                 fed[tensor] = table[tensor.index] = replace(tensor, shape=array.shape, signature=None)
-            elif _is_real(tensor) and tensor not in self._constants and self.graph.consumers[tensor]:
+            elif is_real(tensor) and tensor not in self._constants and self.graph.consumers[tensor]:
                 fed[tensor] = replace(tensor, shape=array.shape, signature=None, index=len(table))
                 table.append(fed[tensor])
         nodes = tuple(
@@ -128,7 +129,3 @@ class Subject:
             return {}
         module, arrays = self.rewired(wanted, given)
         return dict(zip(wanted, Model(open_engine(open_file(module), options), self.index).run(arrays), strict=True))
-
-
-def _is_real(tensor: Tensor) -> bool:
-    return is_float(tensor.dtype) or tensor.quantization is not None

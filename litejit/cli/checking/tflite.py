@@ -56,24 +56,28 @@ def _remark(package: str, bug: str, nodes: Sequence[Node]) -> str:
 
 def _first_that_runs(runs: Sequence[Run]) -> tuple[str, list[list[np.ndarray]]]:
     failures = []
-    for name in _MODULES:
+    # LiteRT's reference lacks a few kernels, such as those for blockwise weights, that its plain ones have.
+    for name, kernels in [
+        *((name, "BUILTIN_REF") for name in _MODULES),
+        (_MODULES[1], "BUILTIN_WITHOUT_DEFAULT_DELEGATES"),
+    ]:
         package = name.partition(".")[0]
         try:
-            return package, in_new_process(_run_all, name, runs)  # since it can abort
+            return package, in_new_process(_run_all, name, kernels, runs)  # since it can abort
         except BrokenProcessPool:
             failures.append(f"{package}: it crashed")
         except (ImportError, ValueError, RuntimeError) as error:
             failures.append(f"{package}: {str(error).strip()}")
-    raise RuntimeError("\n  ".join(["no installed TFLite runs this model:", *failures]))
+    raise RuntimeError("\n  ".join(["no installed TFLite runs this model:", *dict.fromkeys(failures)]))
 
 
-def _run_all(name: str, runs: Sequence[Run]) -> list[list[np.ndarray]]:
+def _run_all(name: str, kernels: str, runs: Sequence[Run]) -> list[list[np.ndarray]]:
     tflite, results = import_module(name), []
     if tflite.Interpreter.__module__.startswith("litejit"):
         raise RuntimeError("litejit stands in for it here")
     for source, arrays in runs:
         content = Path(source).read_bytes() if isinstance(source, str) else source
-        resolver = tflite.OpResolverType.BUILTIN_REF
+        resolver = tflite.OpResolverType[kernels]
         interpreter = tflite.Interpreter(model_content=content, experimental_op_resolver_type=resolver)
         given = {entry["index"]: array for entry, array in zip(interpreter.get_input_details(), arrays, strict=True)}
         for index, array in given.items():
