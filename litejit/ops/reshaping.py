@@ -27,6 +27,8 @@ from litejit.ops.dtypes import BOOL, BYTES, INT8, INT16, VALUES
 class Movement(OnePass):
     """Copies stored values from place to place, and never rescales."""
 
+    packs = True
+
     def output_shape(self, node: Node) -> Shape:
         raise NotImplementedError
 

@@ -7,6 +7,7 @@ import pytest
 import tflite
 
 from litejit import format, ops
+from litejit.ops.tolerances import FLOAT
 from litejit.passes.specialize import specialize
 from tests import oracle
 from tests.cases.case import Maker, assert_matches
@@ -17,7 +18,7 @@ MODELS = [*sorted(FOLDER.glob("corpus/models/*.tflite")), *sorted(FOLDER.glob("m
 NAMES = [str(path.relative_to(FOLDER)) for path in MODELS] or ["corpus"]
 
 SMALLER = {"edsr_f32b5_qs8": (1, 24, 32, 3)}  # at its own size it takes the oracle minutes
-TOLERANCES = {"mobilenet_v2_0.35_96_embedder_hybrid": 0.1}  # docs/exactness.md says why
+DYNAMIC_RANGE = 0.1  # the tolerance of docs/exactness.md
 
 
 def with_bias_axes_mended(model):
@@ -50,4 +51,4 @@ def test_model_matches_oracle(shared, name):
     model = oracle.with_outputs(path.read_bytes(), wanted)
     reference = Reference(format.read(model))
     for inputs, expected in zip(calls, oracle.run_calls(with_bias_axes_mended(model), calls), strict=True):
-        assert_matches(reference(*inputs), expected, TOLERANCES.get(path.stem, 1e-3))
+        assert_matches(reference(*inputs), expected, DYNAMIC_RANGE if "hybrid" in path.stem else FLOAT)

@@ -22,7 +22,8 @@ def test_reference_matches_oracle(case):
 def test_every_operator_has_a_case():
     tested_elsewhere = {"VAR_HANDLE", "CALL_ONCE", "READ_VARIABLE", "ASSIGN_VARIABLE", "IF", "WHILE"}
     only_in_corpus = {"DENSIFY", "Convolution2DTransposeBias"}
-    graphs = [case.graph for case in CASES.values()] + [format.read(file).main for _, file in gather("seeds")]
+    graphs = [case.graph for case in CASES.values()]
+    graphs += [graph for _, file in gather("seeds") for graph in format.read(file).graphs]
     covered = {node.op.name for graph in graphs for node in graph.nodes}
     assert set(ops.OPERATORS) - covered <= tested_elsewhere | only_in_corpus
 

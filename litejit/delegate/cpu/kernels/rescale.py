@@ -1,10 +1,18 @@
-"""The reference's fixed-point rescale, instruction for instruction. It holds for every input and multiplier."""
+"""The reference's fixed-point arithmetic, instruction for instruction. It holds for every input and multiplier."""
 
 from __future__ import annotations
 
-from litejit.codegen.dsl import Vec, maximum, u32
+from litejit.codegen.dsl import Vec, boolean, i64, maximum, u32
 from litejit.codegen.isa import Isa
 from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, MAX_EXPONENT
+from litejit.ops.transcendental import Primitives
+
+# With these, the functions of `ops.transcendental` generate code for i64 scalars.
+ON_I64 = Primitives(
+    bit_length=lambda a: 64 - a.k.intrinsic("llvm.ctlz.i64", i64, None, a, a.k.constant(boolean, 0)),
+    saturate=lambda a, bits: a.clamp(-(1 << (bits - 1)), (1 << (bits - 1)) - 1),
+    where=Vec.select,
+)
 
 
 def rounding_shift(a: Vec, bits: Vec | int) -> Vec:

@@ -20,8 +20,7 @@ from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.matmul.dots import pair_dot
 from litejit.delegate.cpu.kernels.recurrent.products import Product
 from litejit.delegate.cpu.kernels.recurrent.sequence import Lstm, Normalizer
-from litejit.delegate.cpu.kernels.reduction.normalization import _ON_I64 as ON_I64
-from litejit.delegate.cpu.kernels.rescale import rescale, rounding_shift
+from litejit.delegate.cpu.kernels.rescale import ON_I64, rescale, rounding_shift
 from litejit.ops.fused import RANGES
 from litejit.ops.recurrent.base import NORM_EPSILON
 from litejit.ops.recurrent.integer import GATE_INTEGER_BITS, GateMultipliers, IntegerCell, cell_tanh

@@ -11,13 +11,13 @@ from typing import ClassVar
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Ptr, Type, Vec, boolean, concat, f32, i16, i32, i64, maximum, minimum, u32
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f32, i16, i32, i64, maximum, minimum, u32
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels import maths
 from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.reduction import reducers
-from litejit.delegate.cpu.kernels.rescale import rescale
+from litejit.delegate.cpu.kernels.rescale import ON_I64, rescale
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.cpu.storage import zero_point
@@ -28,13 +28,7 @@ from litejit.ops.dtypes import FLOATS, INT16
 from litejit.ops.fixed_point import high_multiply
 from litejit.ops.lookup import STEPS
 from litejit.ops.normalization import int16_tables
-from litejit.ops.transcendental import Primitives, inverse_sqrt, logarithm, reciprocal
-
-_ON_I64 = Primitives(
-    bit_length=lambda a: 64 - a.k.intrinsic("llvm.ctlz.i64", i64, None, a, a.k.constant(boolean, 0)),
-    saturate=lambda a, bits: a.clamp(-(1 << (bits - 1)), (1 << (bits - 1)) - 1),
-    where=Vec.select,
-)
+from litejit.ops.transcendental import inverse_sqrt, logarithm, reciprocal
 
 
 @dataclass(frozen=True)
@@ -136,7 +130,7 @@ class ByteSoftmax(Normalize):
 
     def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
         power = _by_distance(row, row.largest(), parameters, u32)
-        inverse, length = reciprocal(_sum_of_powers(row, power), _ON_I64)
+        inverse, length = reciprocal(_sum_of_powers(row, power), ON_I64)
         bits = length + (11 - self.target.bits)
         half = bits.like(1) << (bits - 1)
         low, high = self.target.limits
@@ -159,7 +153,7 @@ class ByteLogSoftmax(Normalize):
         largest, (low, high) = row.largest(), self.target.limits
         total = _sum_of_powers(row, _by_distance(row, largest, parameters, u32))
         exponent = _by_distance(row, largest, parameters + 4 * 256, i32)
-        offset = 2**21 - 1 - logarithm(total, _ON_I64)  # the results are negative, so their ties round down
+        offset = 2**21 - 1 - logarithm(total, ON_I64)  # the results are negative, so their ties round down
 
         def results(index: Vec) -> Vec:
             exponents = concat([exponent(index + lane) for lane in range(self.lanes)]).to(i64)
@@ -183,7 +177,7 @@ class Int16Softmax(Normalize):
             return _interpolate(exp, scaled.to(i64) + 32767).to(i32).splat(1)
 
         total = row.total(power, 1)
-        length = _ON_I64.bit_length(total)
+        length = ON_I64.bit_length(total)
         normal = ((total << 17) + (length.like(1) << (length - 1))) >> length
         inverse = _interpolate(exp + 4 * (STEPS + 1), normal - 3 * 2**15)
         half = length.like(1) << (length - 2)
@@ -216,7 +210,7 @@ class ByteL2(Normalize):
             return row.load(index, lanes).to(i32) - parameters.load(i32)
 
         squares = row.total(lambda *at: _square(centred(*at)), self.lanes)
-        mantissa, exponent = (part.to(i32) for part in inverse_sqrt(squares, _ON_I64))
+        mantissa, exponent = (part.to(i32) for part in inverse_sqrt(squares, ON_I64))
         early = 7 * self.unsigned
 
         def results(index: Vec) -> Vec:
