@@ -100,8 +100,10 @@ class Interpreter:
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Any:
         """A copy of any tensor's value. For an intermediate, that is the value which the last invoke gave it."""
         core = self.__core
+        if subgraph_index:
+            return core.GetTensor(tensor_index, subgraph_index)
         with core.lock:
-            return (core.subgraph(subgraph_index) if subgraph_index else core.main).get(tensor_index)
+            return core.main.get(tensor_index)
 
     def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
         """A function that gives a view of the tensor. No view may be alive during an invoke, resize or allocation."""
@@ -183,13 +185,7 @@ class SignatureRunner:
         given = dict(zip(self._inputs.values(), in_order(list(self._inputs), (), inputs), strict=True))
         subgraph = self._subgraph
         with self._core.lock:
-            for index, array in given.items():
-                if (shape := array.shape if type(array) is ndarray else np.shape(array)) != subgraph.shapes.get(index):
-                    subgraph.resize(index, shape)
-            subgraph.allocate()
-            for index, array in given.items():
-                subgraph.set(index, array)
-            subgraph.invoke()
+            subgraph.run_on(given)
             return {name: subgraph.get(index) for name, index in self._outputs.items()}
 
     def get_input_details(self) -> dict[str, Details]:

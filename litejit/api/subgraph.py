@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ _KEPT_ONE_BY_ONE = 8
 _SMALL = 500
 # From this many bytes on, binding a new array is quicker than copying it.
 _LARGE = 1 << 17
+_CLOCK = itertools.count(1)
 
 
 class Subgraph:
@@ -44,6 +46,7 @@ class Subgraph:
         self._checked = {tensor.index for tensor in self.declared.inputs if needs_check(tensor)}
         self._kept = self._intermediates() if keep_all else ()
         self._state_before: State | None = None  # None until there has been an invoke
+        self.invoked_at = 0  # with `keep_all`, the time of the last invoke
         self._copies: list[tuple[memoryview, memoryview]] = []
 
     @property
@@ -106,6 +109,28 @@ class Subgraph:
         workspace.run()
         if workspace.dynamic:
             self._show(workspace.outputs)
+        if self._keep_all:
+            self.invoked_at = next(_CLOCK)
+
+    def run_on(self, values: Mapping[int, Any]) -> None:
+        """Resize, allocate, set and invoke, given the inputs' values by tensor index."""
+        for index, value in values.items():
+            if (shape := value.shape if type(value) is np.ndarray else np.shape(value)) != self.shapes.get(index):
+                self.resize(index, shape)
+        self.allocate()
+        for index, value in values.items():
+            self.set(index, value)
+        self.invoke()
+
+    def follow(self, caller: Subgraph) -> None:
+        """If this is a composite's decomposition, which was inlined, give it the values of the caller's last use."""
+        nodes = reversed(caller.graph.nodes if caller.invoked_at > self.invoked_at else ())
+        node = next((n for n in nodes if getattr(n.op, "decomposition_subgraph_index", None) == self.index), None)
+        if node is not None:
+            state = self.instance.snapshot()
+            self.run_on({x.index: caller.get(node.input(at).index) for at, x in enumerate(self.declared.inputs)})
+            for key, value in state.items():
+                self.instance.state[key][...] = value
 
     def set(self, index: int, value: ArrayLike) -> None:
         buffer = self._arrays.get(index)

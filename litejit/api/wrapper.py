@@ -93,7 +93,10 @@ class Wrapper(Locked):
 
     def GetTensor(self, index: int, subgraph_index: int = 0) -> Any:
         with self.lock:
-            return self.subgraph(subgraph_index).get(index)
+            subgraph = self.subgraph(subgraph_index)
+            for caller in sorted(self._subgraphs.values(), key=lambda other: -other.invoked_at):
+                subgraph.follow(caller)
+            return subgraph.get(index)
 
     def ResetVariableTensors(self) -> None:
         with self.lock:

@@ -7,6 +7,8 @@ from numpy.testing import assert_array_equal
 import litejit
 from litejit import ops
 from litejit.delegate.cpu import pool
+from litejit.format import Builder, write
+from litejit.graph import Module
 from tests.runtime import graphs
 
 
@@ -192,3 +194,16 @@ def test_a_subclass_may_use_any_attribute_names():
     assert_array_equal(runner(picture=image())["classes"], expected("scores", image()))
     assert runner._subgraph_index == 0
     assert_array_equal(interpreter.get_tensor(indices(interpreter)["pool"]), expected("pool", image()))
+
+
+def test_preserved_tensors_include_those_inside_a_composite(allocated):
+    inner, main = Builder(), Builder()
+    doubled = inner.apply(ops.Mul(), inner.input((3,)), np.float32(2))
+    composite = ops.OPERATORS["STABLEHLO_COMPOSITE"]("example.twice", 1)
+    y = main.apply(composite, main.apply(composite, main.input((3,)), shape=(3,)), shape=(3,))
+    content = write(Module((main.graph(y), inner.graph(inner.apply(ops.Neg(), doubled)))))
+    interpreter = allocated(content, experimental_preserve_all_tensors=True)
+    for x in np.float32([[1, 2, 3], [4, 5, 6]]):
+        interpreter.set_tensor(0, x)
+        interpreter.invoke()
+        assert_array_equal(interpreter.get_tensor(doubled.index, 1), -4 * x)
