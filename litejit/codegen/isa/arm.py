@@ -49,7 +49,7 @@ def _smmla(accumulator: Vec, x: Vec, w: Vec) -> Vec:
 
 
 def _paired_fmla(accumulator: Vec, x: Vec, w: Vec) -> Vec:
-    """Each lane of the accumulator is two float16 sums, which the output stage adds."""
+    """Each lane of the accumulator is two float16 sums, which the epilogue adds."""
     return portable.multiply_add(accumulator.view(f16), x, w).view(f32)
 
 

@@ -1,10 +1,10 @@
-"""The multiply-add of a convolution's inner loop, and how a tile of sums is best fed to it."""
+"""The multiply-add of a matrix product's inner loop, and how a tile of sums is best fed to it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -16,7 +16,10 @@ Sums = Sequence[Sequence[Var]]  # by pixel, then by vector of channels
 
 @dataclass(frozen=True, repr=False)
 class Dot:
-    """A multiply-add that sums `depth` adjacent products into each lane of an accumulator."""
+    """A multiply-add that sums `depth` adjacent products into each lane of an accumulator.
+
+    Weights of a narrower type than the inputs are widened to it as they are loaded.
+    """
 
     inputs: Type
     weights: Type
@@ -35,6 +38,15 @@ class Dot:
     def group_size(self) -> int:
         """Bytes of input that go into one lane."""
         return self.depth * self.inputs.size
+
+    @property
+    def widens(self) -> bool:
+        return self.weights.size < self.inputs.size
+
+    @property
+    def widened(self) -> Dot:
+        """The same dot on weights that are stored as it takes them."""
+        return replace(self, weights=self.inputs) if self.widens else self
 
     def step_size(self, lanes: int) -> int:
         """Bytes of weights for one step of so many channels."""
@@ -67,22 +79,24 @@ class Dot:
         """Add some steps, at most `span` or a very few, to a tile. They follow one another at each pixel's `inputs`."""
         lanes, across = sums[0][0].lanes, len(sums[0])
         for step in range(steps):
-            vectors = [self._weights(weights, step * across + vector, lanes) for vector in range(across)]
+            vectors = [self.load_weights(weights, step * across + vector, lanes) for vector in range(across)]
             for source, row in zip(inputs, sums, strict=True):
                 x = self.broadcast(source + step * self.group_size, lanes)
                 for sum_, w in zip(row, vectors, strict=True):
                     sum_.value = self.accumulate(sum_.value, x, w)
 
-    def _weights(self, weights: Ptr, vector: int, lanes: int) -> Vec:
-        return (weights + vector * self.step_size(lanes)).load(self.weights, lanes * self.depth)
+    def load_weights(self, weights: Ptr, vector: int, lanes: int) -> Vec:
+        loaded = (weights + vector * self.step_size(lanes)).load(self.weights, lanes * self.depth)
+        return loaded.to(self.inputs) if self.widens else loaded
 
     def __repr__(self) -> str:
         # Kernels are named after their fields, so this must be the same in every process.
-        return f"{type(self).__name__}({self.accumulate.__name__}, {self.inputs} x {self.depth}, {self.span})"
+        fields = self.accumulate.__name__, self.inputs, self.weights, self.depth, self.span
+        return f"{type(self).__name__}({', '.join(map(str, fields))})"
 
 
 def _spare(steps: int) -> int:
-    """A shallow tile has no loop, so LLVM mixes its steps with the output stage, whose values need registers too."""
+    """A shallow tile has no loop, so LLVM mixes its steps with the epilogue, whose values need registers too."""
     return 8 if steps < 8 else 0
 
 
@@ -98,7 +112,7 @@ class LaneDot(Dot):
         for step in range(steps):
             picked = [x.shuffle([step] * lanes).view(self.inputs) for x in loaded]
             for vector in range(across):
-                w = self._weights(weights, step * across + vector, lanes)
+                w = self.load_weights(weights, step * across + vector, lanes)
                 for x, row in zip(picked, sums, strict=True):
                     row[vector].value = self.accumulate(row[vector].value, w, x)
 
@@ -132,7 +146,7 @@ class MatrixDot(Dot):
             picks = step % 2, step % 2 + 2
             pairs = [a.shuffle(picks, b).view(self.inputs) for a, b in zip(loaded[::2], loaded[1::2], strict=True)]
             for half in range(2 * across):
-                w = self._weights(weights, 2 * step * across + half, 2)
+                w = self.load_weights(weights, 2 * step * across + half, 2)
                 for x, row in zip(pairs, sums[half % 2 :: 2], strict=True):
                     row[half // 2].value = self.accumulate(row[half // 2].value, x, w)
 

@@ -11,7 +11,7 @@ from litejit.codegen.isa import Dot
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels.convolution.depthwise import MOST_TAPS, input_layout
 from litejit.delegate.cpu.kernels.convolution.staging import PadRows, padded_layout
-from litejit.delegate.cpu.kernels.matmul.layer import Layer, Walk, operands
+from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Layer, Walk, operands
 from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Rows
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.graph import Node
@@ -45,7 +45,9 @@ class ConvLayer(Layer):
         if vertical.size == vertical.kernel == vertical.output == 1 and not vertical.before:
             # One row is also one column. As rows, its length is an argument, and threads and bands can divide it.
             vertical, horizontal = horizontal, single(1)
-        return cls(vertical=vertical, horizontal=horizontal, height=vertical.output, width=horizontal.output, **fields)
+        height, width = vertical.output, horizontal.output
+        rows = height if width > 1 and height * width > FEW_PIXELS else None
+        return cls(vertical=vertical, horizontal=horizontal, height=height, width=width, image_rows=rows, **fields)
 
     def with_windows(self, vertical: Window, horizontal: Window) -> Self:
         return replace(self, vertical=vertical, horizontal=horizontal, height=vertical.output, width=horizontal.output)

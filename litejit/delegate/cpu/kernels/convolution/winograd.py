@@ -178,6 +178,7 @@ def _multiply(layer: ConvLayer, image_tiles: int, context: Context) -> GemmStep:
         depth=PLACES * layer.depth,
         channels=PLACES * layer.channels,
         groups=PLACES,
+        image_rows=image_tiles,
     )
     step = GemmStep(LayerPlan(products, (), context.isa.float_dot), source, target, context)
     step.macs, step.label = layer.macs, f"Winograd, {step.label}"

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from litejit.codegen.dsl import i16, i32
+from litejit.codegen.dsl import i8, i16, i32
 from litejit.codegen.isa import Dot, Isa
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.graph.sizes import ceil_div
+
+# Weights of a layer that may have few rows, and so wait on memory.
+LARGE = 2**18  # from here on they are stored in 8 bits, even for a dot that takes 16
+HUGE = 2**22  # and from here on their size counts for more than a quick dot
+FEW_EXTRAS = 0.05  # for each step; so few hardly add to that size
 
 # Enough to tell how often weights need extra steps.
 SAMPLED_BLOCKS = 4
@@ -19,24 +26,35 @@ def pair_dot(isa: Isa) -> Dot:
     return Dot(i16, i16, i32, 2, isa.pair_dot, cycles=1, temporaries=1)
 
 
+def narrowed(dot: Dot, layer: Layer, isa: Isa) -> Dot:
+    """An integer dot on weights that are stored in 8 bits, if they are large and fit."""
+    narrow = replace(dot, weights=i8)
+    large = layer.serves_any_rows and layer.weights.size >= LARGE and not layer.depthwise
+    return narrow if large and dot.weights is i16 and _extras(layer, narrow, isa) < FEW_EXTRAS else dot
+
+
 def integer_dot(layer: Layer, isa: Isa) -> Dot:
     """The ISA's quick dot where it is quicker, counting the extra steps for weights that it cannot take whole."""
-    quick = isa.quick_dot
+    usual, quick = narrowed(isa.dot, layer, isa), isa.quick_dot
     if quick is None or (layer.depthwise and quick.pixels > 1):
-        return isa.dot
-    return layer.weights.remember(
-        ("dot", isa, layer.depthwise, layer.window[0]),
-        lambda: min(isa.dot, quick, key=lambda dot: _cycles(layer, dot, isa.lanes)),
-    )
+        return usual
+    if layer.serves_any_rows and layer.weights.size >= HUGE and _extras(layer, quick, isa) >= FEW_EXTRAS:
+        return usual
+    run = layer.weights.columns // layer.window[0]
+    return min(usual, quick, key=lambda dot: ceil_div(run, dot.depth) * dot.cycles * (1 + _extras(layer, dot, isa)))
 
 
-def _cycles(layer: Layer, dot: Dot, lanes: int) -> float:
-    """For one vector of sums, and the taps that make one run of inputs."""
-    weights, block = layer.weights, lanes if layer.depthwise else 2 * lanes  # the channels that share an extra step
+def _extras(layer: Layer, dot: Dot, isa: Isa) -> float:
+    """The share of steps that need an extra one, in a sample."""
+    weights = layer.weights
+    block = isa.lanes if layer.depthwise else 2 * isa.lanes  # the channels that share an extra step
     run = min(weights.columns // layer.window[0], SAMPLED_COLUMNS)
-    rows = np.arange(0, weights.rows, ceil_div(weights.rows, SAMPLED_BLOCKS * block))
-    sample = weights.read(rows, slice(0, min(weights.columns, SAMPLED_COLUMNS) // run * run)).astype(np.int16)
-    sample = np.pad(sample.reshape(len(rows), -1, run), [(0, -len(rows) % block), (0, 0), (0, -run % dot.depth)])
-    steps = sample.reshape(len(sample) // block, block, -1, dot.depth)
-    extras = (dot.fit(steps) != steps).any((1, 3)).mean()
-    return ceil_div(run, dot.depth) * dot.cycles * (1 + extras)
+
+    def share() -> float:
+        rows = np.arange(0, weights.rows, ceil_div(weights.rows, SAMPLED_BLOCKS * block))
+        sample = weights.read(rows, slice(0, min(weights.columns, SAMPLED_COLUMNS) // run * run)).astype(np.int16)
+        sample = np.pad(sample.reshape(len(rows), -1, run), [(0, -len(rows) % block), (0, 0), (0, -run % dot.depth)])
+        steps = sample.reshape(len(sample) // block, block, -1, dot.depth)
+        return (dot.fit(steps) != steps).any((1, 3)).mean()
+
+    return weights.remember((dot, block, run), share)

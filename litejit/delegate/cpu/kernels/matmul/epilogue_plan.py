@@ -21,9 +21,12 @@ from litejit.delegate.cpu.steps import Address, Locator, constant
 from litejit.delegate.cpu.storage import shift, zero_point
 from litejit.graph import Node
 
-# A deep layer of few pixels spends too little of its time requantizing to repay the search for FMAs.
-FEW_PIXELS = 4
+# The search for FMAs takes time for each channel, which a layer that spends little of its own requantizing does not
+# repay: one with a depth of `DEEP` and hardly any pixels, or one with a depth of `VERY_DEEP`.
+HARDLY_ANY_PIXELS = 4
 DEEP = 160
+VERY_DEEP = 4096
+MOST_SEARCHED = 2**14  # channels
 
 REQUANTIZING = 3  # instructions for each vector of 8-bit sums, which a tile's own cost already includes
 
@@ -128,7 +131,12 @@ class RequantizingPlan(EpiloguePlan):
 
     @property
     def _seeks_fmas(self) -> bool:
-        return self._context.isa.fma and (self.layer.pixels > FEW_PIXELS or self.layer.depth < DEEP)
+        layer = self.layer
+        if not self._context.isa.fma or layer.weights.rows > MOST_SEARCHED:
+            return False
+        if layer.serves_any_rows:
+            return layer.depth < VERY_DEEP
+        return layer.pixels > HARDLY_ANY_PIXELS or layer.depth < DEEP
 
     @property
     def _key(self) -> Hashable:

@@ -1,4 +1,4 @@
-"""Float weights that float16 holds exactly, kept so where reading them takes longer than multiplying by them.
+"""Float weights that float16 holds exactly, kept so in layers that may have few rows, and so wait on memory.
 
 Files with float16 weights have such values. They are widened as they are loaded, so the results do not change.
 """
@@ -9,16 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from litejit.codegen.dsl import Vec, f16, f32, fma
+from litejit.codegen.dsl import f16
 from litejit.codegen.isa import Dot, Isa
-from litejit.delegate.cpu.kernels.matmul.layer import Layer
+from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Layer
 
-MOST_PIXELS = 8  # with more, one core's arithmetic is slower than its reading from the shared cache
 LEAST_WEIGHTS = 4096
-
-
-def _widening(accumulator: Vec, a: Vec, b: Vec) -> Vec:
-    return fma(a.to(f32), b.to(f32), accumulator)
 
 
 def _fits_float16(values: np.ndarray) -> np.ndarray:
@@ -26,8 +21,6 @@ def _fits_float16(values: np.ndarray) -> np.ndarray:
 
 
 def float_dot(layer: Layer, isa: Isa) -> Dot:
-    if layer.pixels > MOST_PIXELS or layer.weights.size < LEAST_WEIGHTS or layer.groups > 1 or not isa.converts_halves:
-        return isa.float_dot
-    if not layer.weights.all(_fits_float16):
-        return isa.float_dot
-    return replace(isa.float_dot, weights=f16, accumulate=_widening, temporaries=1)
+    few_rows = layer.serves_any_rows or layer.pixels <= FEW_PIXELS
+    pays = few_rows and layer.weights.size >= LEAST_WEIGHTS and layer.groups == 1 and isa.converts_halves
+    return replace(isa.float_dot, weights=f16) if pays and layer.weights.all(_fits_float16) else isa.float_dot

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from litejit.codegen.dsl import Function, Ptr, Vec, minimum
 from litejit.codegen.isa import Dot, Isa, Sums
 from litejit.delegate.aligned import LINE
+from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
 from litejit.delegate.cpu.kernels.matmul.layer import Walk
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved
@@ -33,7 +34,7 @@ class Gemm(Kernel):
 
     dot: Dot
     pixels: int  # of a tile
-    counts: tuple[int, ...]  # the lanes that are stored of each of its vectors
+    counts: tuple[int, ...]  # the lanes that are stored of each vector of a block
     walk: Walk  # over one pixel's inputs; each round of its innermost loop is a step, of one dot for each sum
     pixel_stride: int  # bytes between the inputs of neighbouring pixels
     width: int | None
@@ -41,44 +42,65 @@ class Gemm(Kernel):
     table: TableFormat
     prefetches: int  # cache lines in each round of the innermost loop
     epilogue: Epilogue
+    # The blocks of weights that each tile of a run takes. They read the same inputs, and a call has at least so many.
+    blocks: int = 1
+    # Whether the first tile of a run widens its block of float16 weights for all the others, into scratch memory, whose
+    # address is the last argument.
+    widens_once: bool = False
 
     def emit(self, k: Function, isa: Isa) -> None:
         prefetcher = Prefetcher(k, self.prefetches) if self.prefetches else None
         x, table, blocks, count = k.pointer(), k.pointer(), k.integer(), k.integer()
         writer = EpilogueWriter(k, isa, self.epilogue, len(self.counts))
+        scratch = k.pointer() if self.widens_once else None
         layout, lanes = self.epilogue.layout, isa.lanes
 
-        def tile(block: Block, source: Ptr, offset: Vec, pixels: int) -> None:
-            sums = writer.start(block, pixels, self.dot.accumulator)
-            with self.dot.arranged(sums) as arranged:
-                self._sum(k, block, source, pixels, arranged, prefetcher)
-            writer.write(block, sums, cells(layout, pixels, self.counts, lanes), offset)
+        def tile(
+            group: Sequence[Block], source: Ptr, offsets: Sequence[Vec], pixels: int, first: Vec | None = None
+        ) -> None:
+            sums = [writer.start(block, pixels, self.dot.accumulator) for block in group]
+            with ExitStack() as stack:
+                arranged = [stack.enter_context(self.dot.arranged(part)) for part in sums]
+                weights = [block.weights for block in group]
+                if scratch and first is not None:
+                    with k.when(first):
+                        self._sum(arranged, source, pixels, [scratch], prefetcher, *weights)
+                    with k.when(~first):
+                        self._sum(arranged, source, pixels, [scratch], prefetcher)
+                else:
+                    self._sum(arranged, source, pixels, weights, prefetcher)
+                for block, part in zip(group, arranged, strict=True):
+                    self._add_extras(part, source, pixels, block)
+            for block, part, offset in zip(group, sums, offsets, strict=True):
+                writer.write(block, part, cells(layout, pixels, self.counts, lanes), offset)
 
-        def run(block: Block) -> None:
+        def run(group: Sequence[Block]) -> None:
             with k.loop(count, step=self.pixels) as pixel:
                 pixel = minimum(pixel, count - self.pixels)
-                source = x + (block.input + pixel * self.pixel_stride)
-                tile(block, source, block.output + pixel * layout.channels, self.pixels)
+                source = x + (group[0].input + pixel * self.pixel_stride)
+                offsets = [block.output + pixel * layout.channels for block in group]
+                tile(group, source, offsets, self.pixels, pixel.equals(0) if scratch else None)
 
         def rows(block: Block, width: int) -> None:
-            whole, rest = divmod(width, self.pixels)
+            (whole, rest), advance = divmod(width, self.pixels), self.pixels * self.pixel_stride
             with k.loop(count) as number:
                 source, row = x + (block.input + number * self.row_stride), block.output + number * layout.row
                 first, stride = row + layout.offset(layout.left, 0, lanes), layout.offset(self.pixels, 0, lanes)
                 with k.loop(whole) as index:
-                    tile(block, source + index * (self.pixels * self.pixel_stride), first + index * stride, self.pixels)
+                    tile([block], source + index * advance, [first + index * stride], self.pixels)
                 if rest:
-                    tile(block, source + whole * self.pixels * self.pixel_stride, first + whole * stride, rest)
+                    tile([block], source + whole * advance, [first + whole * stride], rest)
                 if isinstance(layout, Interleaved):
                     start, padding = writer.output + row * layout.type.size, writer.padding()
                     for vector in range(len(self.counts)):
                         pad_plane(start + vector * layout.plane * layout.type.size, layout, padding)
 
-        with k.loop(blocks) as number:
+        with tiles(k, blocks, self.blocks) as first:
+            group = [Block(table, first + number if number else first, self.table) for number in range(self.blocks)]
             if self.width is None:
-                run(Block(table, number, self.table))
+                run(group)
             else:
-                rows(Block(table, number, self.table), self.width)
+                rows(group[0], self.width)
 
     @property
     def _steps(self) -> int:
@@ -89,7 +111,9 @@ class Gemm(Kernel):
         count = self.walk[-1][0]
         if count <= UNROLLED_STEPS:
             return count
-        small = self.pixels * len(self.counts) <= SMALL_TILE and count % 2 == 0
+        # A tall tile's widened weights of two steps would not fit the registers.
+        most = SMALL_TILE // 2 if self.dot.widens and self.pixels > 1 else SMALL_TILE
+        small = self.pixels * self.blocks * len(self.counts) <= most and count % 2 == 0
         return min(count, max(self.dot.span, 2 if small else 1))
 
     @property
@@ -100,41 +124,61 @@ class Gemm(Kernel):
 
     def lines_to_keep_up(self, pixels: int) -> int:
         """The cache lines that a round must prefetch for a block to arrive while the one before serves `pixels`."""
-        return ceil_div(
-            len(self.counts) * self._unrolled * self.dot.step_size(self.counts[0]), LINE * ceil_div(pixels, self.pixels)
-        )
+        size = len(self.counts) * self._unrolled * self.dot.step_size(self.counts[0])
+        return ceil_div(size, LINE * ceil_div(pixels, self.pixels))
 
     def _sum(
-        self, k: Function, block: Block, source: Ptr, pixels: int, sums: Sums, prefetcher: Prefetcher | None
+        self,
+        sums: Sequence[Sums],
+        source: Ptr,
+        pixels: int,
+        weights: Sequence[Ptr],
+        prefetcher: Prefetcher | None,
+        narrow: Ptr | None = None,
     ) -> None:
-        step_size = len(self.counts) * self.dot.step_size(sums[0][0].lanes)
+        """`sums` and `weights` have an item for each block. With `narrow`, the weights are widened from there first."""
+        dot, lanes, vectors = self.dot.widened if self.widens_once else self.dot, sums[0][0][0].lanes, len(self.counts)
+        step_size = vectors * dot.step_size(lanes)
         *outer, (count, stride) = self.walk
         unrolled = self._unrolled
         rounds, rest = divmod(count, unrolled)
 
-        def multiply(inputs: Ptr, weights: Ptr, steps: int) -> None:
-            self.dot.multiply(sums, [inputs + pixel * self.pixel_stride for pixel in range(pixels)], weights, steps)
+        def multiply(first: Ptr, blocks: Sequence[Ptr], steps: int) -> None:
+            if narrow:
+                stored = narrow + ((blocks[0].address - weights[0].address) >> 1)
+                for vector in range(steps * vectors):
+                    (blocks[0] + vector * dot.step_size(lanes)).store(self.dot.load_weights(stored, vector, lanes))
+            for part, block in zip(sums, blocks, strict=True):
+                dot.multiply(part, self._inputs(first, pixels), block, steps)
 
-        with _nest(k, tuple(outer), source, block.weights, step_size * count) as (inputs, weights):
-            with _nest(k, ((rounds, stride * unrolled),), inputs, weights, step_size * unrolled) as operands:
+        with _nest(tuple(outer), source, weights, step_size * count) as (run, blocks):
+            with _nest(((rounds, stride * unrolled),), run, blocks, step_size * unrolled) as operands:
                 if prefetcher:
                     prefetcher.slot()
                 multiply(*operands, unrolled)
             if rest:
-                multiply(inputs + (count - rest) * stride, weights + (count - rest) * step_size, rest)
+                done = count - rest
+                multiply(run + done * stride, [block + done * step_size for block in blocks], rest)
+
+    def _add_extras(self, sums: Sums, source: Ptr, pixels: int, block: Block) -> None:
         if self.table.has_extras:
+            step_size = len(self.counts) * self.dot.step_size(sums[0][0].lanes)
             with block.extra_steps(self._steps, step_size) as (offset, weights):
-                multiply(source + offset, weights, 1)
+                self.dot.multiply(sums, self._inputs(source + offset, pixels), weights, 1)
+
+    def _inputs(self, first: Ptr, pixels: int) -> list[Ptr]:
+        return [first + pixel * self.pixel_stride for pixel in range(pixels)]
 
 
 @contextmanager
-def _nest(k: Function, loops: Walk, inputs: Ptr, weights: Ptr, step_size: int) -> Iterator[tuple[Ptr, Ptr]]:
-    """Yields the inputs and the weights of each step; the weights simply follow one another."""
+def _nest(loops: Walk, inputs: Ptr, weights: Sequence[Ptr], step_size: int) -> Iterator[tuple[Ptr, Sequence[Ptr]]]:
+    """Yields the inputs of each step, and its weights in each block, where the steps simply follow one another."""
     span = step_size * math.prod(count for count, _ in loops)
     with ExitStack() as stack:
         for count, stride in loops:
             span //= count
             if count > 1:
-                index = stack.enter_context(k.loop(count))
-                inputs, weights = inputs + index * stride, weights + index * span
+                index = stack.enter_context(inputs.k.loop(count))
+                inputs, offset = inputs + index * stride, index * span
+                weights = [block + offset for block in weights]
         yield inputs, weights

@@ -51,7 +51,7 @@ class HalvedDot(Dot):
     def multiply(self, sums: Sums, inputs: Sequence[Ptr], weights: Ptr, steps: int) -> None:
         half, stride = sums[0][0].lanes // 2, round_up(self.halves, 2)
         for step in range(steps):
-            vectors = [self._weights(weights, step * stride + n, half) for n in range(self.halves)]
+            vectors = [self.load_weights(weights, step * stride + n, half) for n in range(self.halves)]
             for source, row in zip(inputs, sums, strict=True):
                 x = (source + step * self.group_size).load(i64).splat(half).view(self.inputs)
                 for sum_, w in zip(row, vectors, strict=True):

@@ -13,7 +13,7 @@ from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels import maths
 from litejit.delegate.cpu.kernels.elementwise.expression import Formula
 from litejit.delegate.cpu.kernels.hybrid import DEEPEST, QuantizeRows
-from litejit.delegate.cpu.kernels.matmul.dots import pair_dot
+from litejit.delegate.cpu.kernels.matmul.dots import narrowed, pair_dot
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.sum_formula import UNSCALED, FormulaInput, SumFormula
@@ -61,7 +61,7 @@ class Dequantize(Formula):
 def prepare(layer: Layer, post_ops: Sequence[Node], context: Context) -> tuple[list[Step], list[LayerPlan]]:
     # Padding is a constant, whereas the byte that stands for zero is known only at run time. So the inputs of a padded
     # layer have their zero point taken off, which makes them 16 bits wide.
-    dot = pair_dot(context.isa) if layer.padded else context.isa.dot
+    dot = narrowed(pair_dot(context.isa) if layer.padded else context.isa.dot, layer, context.isa)
     x, weights = layer.input, layer.weights
     values = Tensor(x.name, dot.inputs.dtype, x.shape, UNSCALED)
     ranges = Tensor(x.name, f32.dtype, (layer.input_ranges, 2))

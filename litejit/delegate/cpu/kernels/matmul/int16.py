@@ -15,7 +15,7 @@ from litejit.codegen.dsl import Function, Ptr, Vec, i16, i32, i64, u32
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels.elementwise.expression import Formula
-from litejit.delegate.cpu.kernels.matmul.dots import pair_dot
+from litejit.delegate.cpu.kernels.matmul.dots import narrowed, pair_dot
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.sum_formula import FormulaInput, SumFormula
@@ -113,7 +113,7 @@ def _requantization(layer: Layer, context: Context) -> SumFormula:
 
 def prepare(layer: Layer, context: Context) -> tuple[list[Step], list[LayerPlan]]:
     """For 16-bit inputs, and an output of any integer type."""
-    x, dot, sums = layer.input, pair_dot(context.isa), _requantization(layer, context)
+    x, dot, sums = layer.input, narrowed(pair_dot(context.isa), layer, context.isa), _requantization(layer, context)
     if not layer.int64_sums or (layer.constant and _largest_norm(layer) < ONE_PASS):
         return [], [LayerPlan(layer, (), dot, sums)]
     high = Tensor(x.name, x.dtype, x.shape, Quantization.of(1, x.quant.zero_point >> 8))

@@ -19,6 +19,9 @@ from litejit.ops.quantization import Bounds
 
 Walk = tuple[tuple[int, int], ...]  # nested loops, outermost first, as counts and strides in bytes
 
+SHARED_WEIGHTS = 2**16  # elements
+FEW_PIXELS = 8  # with no more, reading the weights from the shared cache takes longer than multiplying by them
+
 
 def operands(node: Node, weights: Weights) -> dict[str, Any]:
     """The fields of a `Layer` that an operator with a bias and a fused activation gives."""
@@ -47,6 +50,7 @@ class Layer:
     depth: int  # channels of the input
     channels: int  # of the output
     groups: int = 1
+    image_rows: int | None = None  # of one item of any batch, if that is fixed and enough to fill a tile
 
     @property
     def group_depth(self) -> int:
@@ -71,6 +75,14 @@ class Layer:
     @property
     def macs(self) -> int:
         return self.pixels * self.channels * self.weights.columns
+
+    @property
+    def serves_any_rows(self) -> bool:
+        """Whether its weights are packed in one way for one row and for many, so that all batch sizes share them.
+
+        Small weights are not worth sharing, and are packed for the rows at hand. With `image_rows`, there are many.
+        """
+        return self.constant and self.image_rows is None and self.weights.size >= SHARED_WEIGHTS
 
     # The arithmetic that the operator defines.
 

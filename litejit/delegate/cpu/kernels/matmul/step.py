@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
-from litejit.codegen.isa import Dot
+import numpy as np
+
+from litejit.codegen.isa import Dot, Isa
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.driver import Region
 from litejit.delegate.cpu.kernels.matmul import tiling
 from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING
 from litejit.delegate.cpu.kernels.matmul.gemm import Gemm
-from litejit.delegate.cpu.kernels.matmul.layer import Walk
+from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Walk
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain
 from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights
 from litejit.delegate.cpu.kernels.matmul.packing import Packing
@@ -29,6 +32,9 @@ PREFETCHED = 8 * 1024  # bytes of weights from which a layer prefetches
 STREAMED = 512 * 1024  # and from which they will not have arrived before it starts
 FAR = 2 * 1024 * 1024  # bytes from which a tensor is worth prefetching too
 LEAD = 16 * 1024  # and how far ahead, where it is passed over only once
+# Widening a float takes a turn of the units that multiply on Intel's cores, so from this many tiles on, it is done once.
+WIDENING_TILES = 4
+LARGEST_WIDENED = 2**20  # bytes; a larger widened block would not stay in a core's cache
 
 
 class LayerStep(RowStep):
@@ -79,14 +85,12 @@ class GemmStep(LayerStep):
             pixel_stride = row_stride
         self._is_run = isinstance(layout, Plain) and row_stride == width * pixel_stride
         walk = self._walk(dot)
-        steps = math.prod(count for count, _ in walk)
-
-        length = tiling.typical_run(self._height, width) if self._is_run else width
-        tile = tiling.gemm_tile(isa, dot, steps, ceil_div(channels, lanes), length, layout.group, self._is_run)
+        tile = self._tile(dot, math.prod(count for count, _ in walk), isa)
         order = layout if isinstance(layout, Interleaved) else Plain(layout.type, layout.channels, 1)
         packing = Packing(dot, walk, lanes, tile.vectors, order, layer.groups, layer.group_depth * dot.inputs.size)
         self.packed = packed = plan.pack(self.epilogue, packing)
-        constant_size = 0 if packed.steps else packed.size
+        # A CPU follows several blocks at once better by itself than with prefetches, which run along just one.
+        fetched = packed.size if isinstance(packed.place, Address) and tile.blocks == 1 else 0
         stored = tile.vectors * lanes if isinstance(layout, Interleaved) else channels
         self._kernel = Gemm(
             dot=dot,
@@ -97,10 +101,16 @@ class GemmStep(LayerStep):
             width=None if self._is_run else width,
             row_stride=0 if self._is_run else row_stride,
             table=packed.table,
-            prefetches=int(constant_size >= PREFETCHED),
+            prefetches=int(fetched >= PREFETCHED),
             epilogue=self.epilogue.describe(packed),
+            blocks=tile.blocks,
         )
-        if constant_size >= STREAMED:
+        widened = packing.runs * packing.run_steps * dot.widened.step_size(packing.width)
+        reused = self._is_run and layer.height * width >= WIDENING_TILES * tile.pixels and tile.blocks == 1
+        if dot.widens and dot.weights.floating and reused and widened <= LARGEST_WIDENED:
+            self._kernel = replace(self._kernel, widens_once=True)
+            self.scratch = (Tensor("widened", np.dtype(np.uint8), (widened,)),)
+        if fetched >= STREAMED:
             self._kernel = replace(self._kernel, prefetches=self._kernel.lines_to_keep_up(layer.pixels))
         if isinstance(packed.place, Tensor):
             self.inputs += (packed.place,)
@@ -109,9 +119,25 @@ class GemmStep(LayerStep):
         self.cycles = layer.pixels * (
             layer.groups * tile.cycles + layer.channels / lanes * (self.epilogue.cost - REQUANTIZING) / 2
         )
-        self.label = f"{'x'.join(map(str, layer.window))} gemm, tile {tile.pixels}x{tile.vectors * lanes}"
+        self.label = f"{'x'.join(map(str, layer.window))} gemm, tile {tile.pixels}x{tile.blocks * packing.width}"
         row_size = row_stride + target.row_size
         self._chunk = max(CHUNK_SIZE // row_size, ceil_div(CHUNK_PIXELS, width)) if self.columns > 1 else self.rows
+
+    def _tile(self, dot: Dot, steps: int, isa: Isa) -> tiling.GemmTile:
+        """Its blocks decide the packed weights, so wherever those are shared, their width ignores the batch."""
+        layer, vectors = self.layer, ceil_div(self.layer.group_channels, isa.lanes)
+        best = partial(
+            tiling.gemm_tile, isa, dot, steps, vectors, group=self.target.layout.group, overlaps=self._is_run
+        )
+        if not self._is_run:
+            return best(layer.width)
+        length = tiling.typical_run(layer.height, layer.width)
+        if layer.image_rows:
+            return best(length, block=best(tiling.typical_run(layer.image_rows, layer.width)).vectors)
+        if layer.serves_any_rows:
+            joins = layer.groups == 1 and length <= FEW_PIXELS
+            return best(length, block=best(tiling.LONG_RUN).vectors, joins=joins)
+        return best(length)
 
     def _walk(self, dot: Dot) -> Walk:
         """The taps, of which those that lie together in memory make one run, and then the dots along a run."""
@@ -137,12 +163,14 @@ class GemmStep(LayerStep):
         kernel, pixels = self._kernel, len(rows) * self.layer.width
         if self._is_run and pixels < kernel.pixels:
             kernel = replace(kernel, pixels=power_below(pixels))
+        if len(columns) < kernel.blocks:
+            kernel = replace(kernel, blocks=1)
         output = self.epilogue.arguments(at(self.target.tensor), offset, at)
         operands = self._operands(image, rows.start, columns, at)
         slots = len(columns) * ceil_div(pixels, kernel.pixels) * kernel.slots
         if stream := self.packed.stream(image % self.packed.matrices, columns, slots):
             stream = stream._replace(lines=kernel.prefetches, spare=self._coming(operands[0], output[0], len(rows)))
-        return Call(kernel, (*operands, pixels if self._is_run else len(rows), *output), stream)
+        return Call(kernel, (*operands, pixels if self._is_run else len(rows), *output, *map(at, self.scratch)), stream)
 
     def _coming(self, x: Address, y: Address, rows: int) -> tuple[Address, int] | None:
         """The next rows of the input or of the output, whichever has more bytes to come from beyond the caches."""

@@ -15,11 +15,13 @@ ISSUES_PER_CYCLE = 4
 TILE_CYCLES = 8  # to enter and leave a tile's loops
 LONG_RUN = 840  # pixels; a multiple of every likely tile
 MOST_PIXELS = 16  # more would run out of registers for addresses, for no gain
+MOST_VECTORS = 8
 
 
 class GemmTile(NamedTuple):
     pixels: int
-    vectors: int
+    vectors: int  # of one block of weights
+    blocks: int
     cycles: float  # for each pixel of all channels
 
 
@@ -31,10 +33,22 @@ def typical_run(height: int, width: int) -> int:
 
 
 @lru_cache(maxsize=4096)
-def gemm_tile(isa: Isa, dot: Dot, steps: int, vectors: int, width: int, group: int, overlaps: bool) -> GemmTile:
+def gemm_tile(
+    isa: Isa,
+    dot: Dot,
+    steps: int,
+    vectors: int,
+    width: int,
+    group: int,
+    overlaps: bool,
+    block: int = 0,
+    joins: bool = False,
+) -> GemmTile:
     """The fastest tile for rows of `width` pixels and `vectors` vectors of channels.
 
     Tiles start on multiples of `group` pixels. With `overlaps` a row ends on a whole tile, else on a smaller one.
+    With `block`, the weights come in blocks of so many vectors. A tile that `joins` may take several of them, to have
+    enough sums to cover the dot's latency.
     """
 
     def cycles(pixels: int, across: int) -> float:
@@ -49,11 +63,13 @@ def gemm_tile(isa: Isa, dot: Dot, steps: int, vectors: int, width: int, group: i
         row = whole * cycles(pixels, across)
         if rest:
             row += cycles(pixels, across) if overlaps else cycles(rest, across) + 0.02 * row  # twice the code
-        return GemmTile(pixels, across, ceil_div(vectors, across) * row / width)
+        return GemmTile(pixels, block or across, across // (block or across), ceil_div(vectors, across) * row / width)
 
+    widest = block if block and not joins else min(vectors, MOST_VECTORS)
+    widths = range(block or 1, widest + 1, block or 1)
     candidates = [
         tile(pixels, across)
-        for across in range(1, min(vectors, 8) + 1)
+        for across in widths
         for pixels in range(1, min(width, MOST_PIXELS) + 1)
         if (pixels % group == 0 or pixels == width) and dot.registers(pixels, across, steps) <= isa.registers
     ]
