@@ -10,7 +10,7 @@ from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.steps import Address, Call, Kernel
 from litejit.graph.sizes import ceil_div
 
-MOST_SEPARATE = 32  # calls; so few are quicker to plan than one more kernel is to compile
+MOST_SEPARATE = 16  # calls; so few are quicker to plan than one more kernel is to compile
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,8 @@ class DepthwiseStep(LayerStep):
             table=self.packed.table,
             epilogue=self.epilogue.describe(self.packed),
         )
-        self.columns, self.weight_size, self.least_rows = self.packed.blocks, self.packed.size, height
+        self.columns, self.weight_size = self.packed.blocks, self.packed.size
+        self.limit_bands(height)
         dots = vertical.kernel * (len(cover(horizontal, dot.depth, 0)) + 0.4 * horizontal.stride)
         self.cycles = layer.pixels * layout.vectors * (dots * dot.cycles + self.epilogue.cost * 0.6)
         self.label = f"{vertical.kernel}x{horizontal.kernel} depthwise, tile {height}x{width}x{layout.lanes}"

@@ -34,7 +34,8 @@ def refusal(layer: ConvLayer) -> str | None:
     items = layer.batch // layer.period if isinstance(layer, VolumeLayer) else layer.batch
     if items * layer.staged_pixels > MOST_PADDING * (layer.input.size // layer.depth + layer.pixels + 100):
         return "its windows lie mostly in the padding"
-    if layer.staged_pixels * (layer.depth + methods.MOST_LANES) * 4 > MAX_TENSOR_BYTES:  # at worst, as floats
+    spare = methods.MOST_LANES if layer.groups > 1 else 0  # channels, in an interleaved row
+    if layer.staged_pixels * (layer.depth + spare) * 4 > MAX_TENSOR_BYTES:  # at worst, as floats
         return "its padded input would be too large a tensor"
     return methods.refusal(layer)
 

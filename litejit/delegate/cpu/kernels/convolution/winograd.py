@@ -183,5 +183,5 @@ def _multiply(layer: ConvLayer, image_tiles: int, context: Context) -> GemmStep:
     step = GemmStep(LayerPlan(products, (), context.isa.float_dot), source, target, context)
     step.macs, step.label = layer.macs, f"Winograd, {step.label}"
     if step.weight_size <= CACHED_WEIGHTS:
-        step.least_rows = FEW_TILES
+        step.limit_bands(FEW_TILES)
     return step

@@ -22,7 +22,10 @@ from litejit.graph.limits import MAX_TENSOR_BYTES
 from litejit.graph.sizes import round_up
 from litejit.ops.weighted import Product
 
-MOST_POST_OPS = 8  # their code is repeated for each vector of a tile
+# The code of fused nodes is repeated for each vector of a tile, and that of a float function, such as TANH, is long.
+MOST_POST_OPS = 8
+MOST_FLOAT_FUNCTIONS = 3
+
 MOST_LANES = 16  # of any ISA
 MOST_SPARE_WEIGHTS = 2**28  # zeros in the lanes that no channel takes
 
@@ -77,6 +80,7 @@ def fuses(layer: Layer, post_ops: Sequence[Node], node: Node) -> bool:
         layer.constant
         and layer.input.dtype != np.int16
         and len(post_ops) < MOST_POST_OPS
+        and (layer.is_8_bit or sum(isinstance(n.op, ops.Unary) for n in (*post_ops, node)) <= MOST_FLOAT_FUNCTIONS)
         and elementwise.refusal(node) is None
         and node.output.shape == result.shape
         and all(_same_kind(tensor, result) for tensor in (node.output, *others))

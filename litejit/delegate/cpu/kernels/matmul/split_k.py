@@ -56,7 +56,7 @@ def lower(
     node, y, depth = layer.node, layer.output, layer.depth
     matrix = _Slice(
         node=node, input=layer.input, weights=layer.weights, output=y, height=layer.pixels, depth=depth,
-        channels=layer.channels,
+        channels=layer.channels, image_rows=layer.image_rows and layer.image_rows * layer.width,
     )  # fmt: skip
     source = matrix.source(choose(matrix, post_ops, context).dot, context)
     steps = matrix.staging(source, context)

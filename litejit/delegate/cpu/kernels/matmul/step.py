@@ -26,13 +26,17 @@ from litejit.delegate.cpu.steps import Address, Call, Locator, Step
 from litejit.graph import Tensor
 from litejit.graph.sizes import ceil_div, power_below, share
 
+# Each band takes time to plan, and one that has several images takes the most.
+MOST_BANDS = 512
+MANY_IMAGES = 64  # a larger batch has only this many bands
+
 CHUNK_SIZE = 256 * 1024  # bytes of input and output that stay in cache while every block of channels passes over them
 CHUNK_PIXELS = 96  # but enough pixels to pay for reading the weights again
 PREFETCHED = 8 * 1024  # bytes of weights from which a layer prefetches
 STREAMED = 512 * 1024  # and from which they will not have arrived before it starts
 FAR = 2 * 1024 * 1024  # bytes from which a tensor is worth prefetching too
 LEAD = 16 * 1024  # and how far ahead, where it is passed over only once
-# Widening a float takes a turn of the units that multiply on Intel's cores, so from this many tiles on, it is done once.
+# On Intel's cores, widening a float takes a turn of a unit that multiplies. From this many tiles on, it is done once.
 WIDENING_TILES = 4
 LARGEST_WIDENED = 2**20  # bytes; a larger widened block would not stay in a core's cache
 
@@ -49,6 +53,11 @@ class LayerStep(RowStep):
         self.nodes, self.inputs, self.macs = self.epilogue.nodes, (source.tensor, *self.epilogue.tensors), layer.macs
         reach = sum((count - 1) * stride for count, stride in layer.taps(source))
         self._span = (reach // source.row_size + 1) * source.row_size  # the bytes that one row of the output reads
+
+    def limit_bands(self, efficient: int) -> None:
+        """Set `least_rows`, from the fewest rows that make an efficient call."""
+        bands = MOST_BANDS if self.layer.batch <= MANY_IMAGES else MANY_IMAGES
+        self.least_rows = max(efficient, self.rows // bands)
 
     @classmethod
     def lower(cls, plan: LayerPlan, context: Context) -> list[Step]:
@@ -86,7 +95,8 @@ class GemmStep(LayerStep):
         self._is_run = isinstance(layout, Plain) and row_stride == width * pixel_stride
         walk = self._walk(dot)
         tile = self._tile(dot, math.prod(count for count, _ in walk), isa)
-        order = layout if isinstance(layout, Interleaved) else Plain(layout.type, layout.channels, 1)
+        # Leave out a plain row's type and width, which would only set apart packings that are equal.
+        order = layout if isinstance(layout, Interleaved) else Plain(dot.accumulator, layout.channels, 1)
         packing = Packing(dot, walk, lanes, tile.vectors, order, layer.groups, layer.group_depth * dot.inputs.size)
         self.packed = packed = plan.pack(self.epilogue, packing)
         # A CPU follows several blocks at once better by itself than with prefetches, which run along just one.
@@ -115,7 +125,7 @@ class GemmStep(LayerStep):
         if isinstance(packed.place, Tensor):
             self.inputs += (packed.place,)
         self.columns, self.weight_size = packed.blocks, packed.size
-        self.least_rows = ceil_div(min(CHUNK_PIXELS, max(2 * tile.pixels, packed.size // 512)), width)
+        self.limit_bands(ceil_div(min(CHUNK_PIXELS, max(2 * tile.pixels, packed.size // 512)), width))
         self.cycles = layer.pixels * (
             layer.groups * tile.cycles + layer.channels / lanes * (self.epilogue.cost - REQUANTIZING) / 2
         )
