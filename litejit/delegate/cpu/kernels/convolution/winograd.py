@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from litejit import ops
 from litejit.codegen.dsl import f32
 from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
@@ -25,12 +26,13 @@ from litejit.delegate.cpu.kernels.matmul.layouts import Plain
 from litejit.delegate.cpu.kernels.matmul.packing import Packing
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.rows import Rows
-from litejit.delegate.cpu.kernels.matmul.step import GemmStep
+from litejit.delegate.cpu.kernels.matmul.step import GemmStep, shortest_band
 from litejit.delegate.cpu.kernels.repeat import by_image
 from litejit.delegate.cpu.steps import Call, Locator, Step
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
+from litejit.ops.fused import Fused
 
 # Tuned on an Ice Lake Xeon.
 TRANSFORM_CYCLES = 170  # for one vector of channels of one tile, either way
@@ -61,6 +63,13 @@ def pays(layer: ConvLayer, isa: Isa) -> bool:
     tiles = _tile_count(layer.vertical) * _tile_count(layer.horizontal)
     transforms = tiles * TRANSFORM_CYCLES * (layer.depth + layer.channels) / isa.lanes
     return 1.2 * products(PLACES, tiles) + transforms < products(TAPS * TAPS, layer.pixels // layer.batch)
+
+
+def _ceiling(nodes: Sequence[Node]) -> float:
+    """The least magnitude at which one of the nodes saturates."""
+    bounds = [node.op.bounds(node) for node in nodes if isinstance(node.op, Fused | ops.Clamp)]
+    bounds += [node.op.output_range for node in nodes if node.op.output_range]
+    return min(max(-low, high) for low, high in bounds)
 
 
 class _TransformStep(Step):
@@ -114,7 +123,9 @@ class _TilesStep(_TransformStep):
         self.inputs, self.banded = (source.tensor, products, *epilogue.tensors), self._height % TILE == 0
         walk = ((layer.weights.columns, f32.size),)
         self._packed = epilogue.fold(Packing(direct.dot, walk, context.isa.lanes, 1, Plain(f32, layer.channels, 1)))
-        self._kernel = Tiles(source.layout, TILE, self._packed.table, epilogue.describe(self._packed))
+        self._kernel = Tiles(
+            source.layout, TILE, _ceiling(epilogue.nodes), self._packed.table, epilogue.describe(self._packed)
+        )
 
     def _first_output_row(self, row: int) -> int:
         """Where a row of tiles starts, counted through the batch."""
@@ -182,6 +193,6 @@ def _multiply(layer: ConvLayer, image_tiles: int, context: Context) -> GemmStep:
     )
     step = GemmStep(LayerPlan(products, (), context.isa.float_dot), source, target, context)
     step.macs, step.label = layer.macs, f"Winograd, {step.label}"
-    if step.weight_size <= CACHED_WEIGHTS:
-        step.limit_bands(FEW_TILES)
+    efficient = FEW_TILES if step.weight_size <= CACHED_WEIGHTS else step.least_rows
+    step.least_rows = max(efficient, shortest_band(tiles, layer.batch))
     return step

@@ -14,7 +14,7 @@ from itertools import islice, product
 
 import numpy as np
 
-from litejit.codegen.dsl import Function, Ptr, Vec, f32, fma
+from litejit.codegen.dsl import Function, Ptr, Var, Vec, f32, fma, i32, maximum, minimum
 from litejit.codegen.isa import Isa, Sums
 from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
@@ -27,6 +27,11 @@ from litejit.graph.sizes import ceil_div
 
 TILE, TAPS, PATCH = 4, 3, 6
 PLACES = PATCH * PATCH
+
+# An output's error is about 3e-7 of the root of the sum of its tile's squared products, and seldom ten times that. On
+# ordinary data that root is about ten times a typical output.
+MOST_CANCELLED = 256
+_SQUARED_SAFELY = 1e-15, 1e15  # the magnitudes between which those squares neither vanish nor overflow
 
 _G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 
@@ -64,6 +69,25 @@ def _both_ways(transform: Callable[[Sequence[Vec]], list[Vec]], load: Callable[[
     return map(transform, zip(*columns, strict=True))
 
 
+def _exceeds(values: Vec, limit: Vec) -> Vec:
+    """Whether any lane is greater, or NaN."""
+    return (values <= limit).select(values.like(0).view(i32), 1).reduce(operator.or_) > 0
+
+
+def _least_of_largest(vectors: Sequence[Vec]) -> Vec:
+    """The least, over the vectors, of the largest magnitude in each.
+
+    Each round merges two vectors into one that has half as many lanes for each of those that it stands for.
+    """
+    vectors, lanes = [abs(vector) for vector in vectors], len(vectors[0])
+    for stride in (lanes >> round_ for round_ in range(1, lanes.bit_length())):
+        low = [lanes + lane - stride if lane & stride else lane for lane in range(lanes)]
+        high = [pick + stride for pick in low]
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [maximum(a.shuffle(low, b), a.shuffle(high, b)) for a, b in pairs]
+    return reduce(minimum, vectors).reduce(minimum)
+
+
 @dataclass(frozen=True)
 class Patches(Kernel):
     """`count` rows of tiles from padded rows. Tiles lie `stride` bytes apart."""
@@ -88,12 +112,20 @@ class Patches(Kernel):
 class Tiles(Kernel):
     """The outputs of `count` rows of tiles, each `height` pixels high.
 
-    The transforms mix a patch's values, so one that is not finite, or so large that they overflow, spoils outputs
-    whose windows miss it. Such a tile is summed again, directly from the padded rows and the blocks' own weights.
+    The transforms mix a patch's values, so each output's error is in proportion to the products of the whole tile, even
+    those of inputs that its window misses. A tile is therefore summed again, directly from the padded rows and the
+    blocks' own weights, unless
+
+        sqrt(the sum over its places of product²)  <=  MOST_CANCELLED * min(weakest, ceiling)
+
+    in every channel. `weakest` is the least, over the tile's pixels, of a pixel's largest |sum| among the channels of
+    one vector. Any vector will do, so it is found again only when the last one's is too small. A NaN, an infinity and
+    an overflow fail the test too.
     """
 
     source: Plain
     height: int
+    ceiling: float  # no result is larger, however large the sums are
     table: TableFormat
     epilogue: Epilogue
 
@@ -103,25 +135,29 @@ class Tiles(Kernel):
         place, across = 4 * layout.channels, ceil_div(layout.width, TILE)
 
         def tile(row: Vec, column: Vec, width: int) -> None:
+            limit = Var(k.constant(f32, -1))
             with k.loop(blocks) as number:
                 block = Block(table, number, self.table)
                 places = products + ((row * across + column) * (PLACES * place) + 4 * block.output)
                 sums = writer.start(block, self.height * width, f32)
-                bias = sums[0][0].value
+                bias, squares = sums[0][0].value, [Var(k.constant(f32, 0, isa.lanes)) for _ in range(2)]
 
                 def load(y: int, x: int) -> Vec:
                     (places + (PLACES + y * PATCH + x) * place).prefetch()
                     value = (places + (y * PATCH + x) * place).load(f32, isa.lanes)
+                    squares[x % 2].value = fma(value, value, squares[x % 2].value)
                     return value + bias if y == x == 1 else value  # this place counts once in every output
 
                 rows = islice(_both_ways(_backward, load), self.height)
                 values = [value for outputs in rows for value in outputs[:width]]
                 for (sum_,), value in zip(sums, values, strict=True):
                     sum_.value = value
-                total = reduce(operator.add, values).reduce(operator.add)
-                with k.when((total * 0).differs(0)):  # it is not finite
-                    patch = source + (row * self.source.row + column * self.source.channels) * (4 * TILE)
-                    self._sum_directly(patch, block, bias, sums, width)
+                energy = squares[0].value + squares[1].value
+                with k.when(_exceeds(energy, limit.value)):
+                    limit.value = self._limit(values)
+                    with k.when(_exceeds(energy, limit.value)):
+                        patch = source + (row * self.source.row + column * self.source.channels) * (4 * TILE)
+                        self._sum_directly(patch, block, bias, sums, width)
                 offset = (row * layout.row + column * layout.channels) * TILE + block.output
                 writer.write(block, sums, cells(layout, width, [isa.lanes], isa.lanes, self.height), offset)
 
@@ -131,6 +167,13 @@ class Tiles(Kernel):
                 tile(row, column, TILE)
             if rest:
                 tile(row, k.index(whole), rest)
+
+    def _limit(self, sums: Sequence[Vec]) -> Vec:
+        """The square of the test's right side, or -1, which nothing meets, where squares could have vanished."""
+        least, most = _SQUARED_SAFELY
+        weakest = minimum(_least_of_largest(sums), min(self.ceiling, most))
+        root = weakest * MOST_CANCELLED
+        return ((weakest >= least) | weakest.equals(0)).select(root * root, -1)
 
     def _sum_directly(self, patch: Ptr, block: Block, bias: Vec, sums: Sums, width: int) -> None:
         k, lanes, run = patch.k, len(bias), TAPS * self.source.channels

@@ -41,6 +41,10 @@ WIDENING_TILES = 4
 LARGEST_WIDENED = 2**20  # bytes; a larger widened block would not stay in a core's cache
 
 
+def shortest_band(rows: int, batch: int) -> int:
+    return rows // (MOST_BANDS if batch <= MANY_IMAGES else MANY_IMAGES)
+
+
 class LayerStep(RowStep):
     """Computes a layer from the rows `source` into the rows `target`. Its columns are blocks of channels."""
 
@@ -53,11 +57,6 @@ class LayerStep(RowStep):
         self.nodes, self.inputs, self.macs = self.epilogue.nodes, (source.tensor, *self.epilogue.tensors), layer.macs
         reach = sum((count - 1) * stride for count, stride in layer.taps(source))
         self._span = (reach // source.row_size + 1) * source.row_size  # the bytes that one row of the output reads
-
-    def limit_bands(self, efficient: int) -> None:
-        """Set `least_rows`, from the fewest rows that make an efficient call."""
-        bands = MOST_BANDS if self.layer.batch <= MANY_IMAGES else MANY_IMAGES
-        self.least_rows = max(efficient, self.rows // bands)
 
     @classmethod
     def lower(cls, plan: LayerPlan, context: Context) -> list[Step]:
@@ -125,7 +124,8 @@ class GemmStep(LayerStep):
         if isinstance(packed.place, Tensor):
             self.inputs += (packed.place,)
         self.columns, self.weight_size = packed.blocks, packed.size
-        self.limit_bands(ceil_div(min(CHUNK_PIXELS, max(2 * tile.pixels, packed.size // 512)), width))
+        efficient = ceil_div(min(CHUNK_PIXELS, max(2 * tile.pixels, packed.size // 512)), width)
+        self.least_rows = max(efficient, shortest_band(self.rows, layer.batch))
         self.cycles = layer.pixels * (
             layer.groups * tile.cycles + layer.channels / lanes * (self.epilogue.cost - REQUANTIZING) / 2
         )
