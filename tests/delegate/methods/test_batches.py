@@ -5,7 +5,7 @@ import pytest
 
 from litejit import ops
 from litejit.delegate.cpu import compiler
-from litejit.delegate.cpu.kernels.matmul import step
+from litejit.delegate.cpu.kernels.matmul import rows, step
 from litejit.format import Builder
 from litejit.graph import Quantization
 from tests.delegate import harness
@@ -48,7 +48,7 @@ GRAPHS = {
 
 @pytest.mark.parametrize("build", GRAPHS.values(), ids=GRAPHS)
 def test_looped_calls_equal_the_reference(build, monkeypatch):
-    monkeypatch.setattr(step, "MOST_BANDS", 1)
+    monkeypatch.setattr(rows, "MOST_BANDS", 1)
     graph = build(43)
     assert any(symbol.startswith("repeated") for symbol in compiler.compile_graph(_part(graph), BEST).symbols)
     harness.check(graph, BEST, threads=(1, 2), tolerance=1e-4)

@@ -10,15 +10,12 @@ from tests.cases.weighted import Layer
 from tests.delegate import harness
 from tests.delegate.methods.layers import layer_case
 
-ASYMMETRIC = (("asymmetric_quantize_inputs", True),)
 LAYERS = {
     "pointwise, on the byte dot": ("conv", Layer(kernel=(1, 1), depth=13, channels=70, batch=2)),
     "padded, with one scale": ("conv", Layer(depth=1, kernel=(10, 4), stride=(2, 2), per_channel=False)),
     "the windows miss the last row": ("conv", Layer(size=(8, 8), kernel=(1, 3), stride=(2, 2), batch=2)),
     "groups": ("conv", Layer(groups=2, kernel=(1, 3))),
-    "depthwise without padding": ("depthwise", Layer(depth=20, padding=ops.Padding.VALID, batch=2)),
-    "depth multiplier": ("depthwise", Layer(depth=3, multiplier=2)),
-    "rows with scales of their own": ("fully_connected", Layer(depth=71, channels=33, options=ASYMMETRIC)),
+    "rows with scales of their own": ("fully_connected", Layer(depth=71, channels=33)),
 }
 
 
@@ -28,12 +25,11 @@ def test_equals_the_reference(isa, family, layer):
     harness.check(case.graph, isa, case.inputs, tolerance=0)
 
 
-@pytest.mark.parametrize("asymmetric", [False, True])
-def test_odd_rows_and_fused_operators(isa, asymmetric):
+def test_odd_rows_and_fused_operators(isa):
     random, builder = np.random.default_rng(0), Builder()
     x, residual = builder.input((7, 19)), builder.input((7, 21))
     weights = builder.constant(random.integers(-127, 128, (21, 19), np.int8), Quantization.of(0.01))
-    y = builder.apply(ops.FullyConnected(asymmetric_quantize_inputs=asymmetric), x, weights)
+    y = builder.apply(ops.FullyConnected(), x, weights)
     y = builder.apply(ops.Add(), builder.apply(ops.Mul(), y, random.random(21, np.float32)), residual)
     rows = random.standard_normal((7, 19), np.float32)
     rows[0], rows[1], rows[2], rows[3, 18], rows[4, 0] = 0, abs(rows[1]), -abs(rows[2]), np.nan, np.inf

@@ -37,7 +37,7 @@ def _dense(weights, rows):
 
 def _weight_size(graph, isa):
     (part,) = compiler.split(harness.specialize(graph))
-    return compiler.compile_graph(part, isa).weights.size
+    return compiler.compile_graph(part, isa).weights.segments[0].size
 
 
 def test_float16_values_are_kept_as_float16_and_change_nothing(isa):

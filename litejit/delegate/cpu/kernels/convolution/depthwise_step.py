@@ -15,7 +15,7 @@ from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain
 from litejit.delegate.cpu.kernels.matmul.packing import Packing
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.rows import Rows
-from litejit.delegate.cpu.kernels.matmul.step import LayerStep, shortest_band
+from litejit.delegate.cpu.kernels.matmul.step import LayerStep
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.cpu.steps import Call, Locator
 
@@ -80,7 +80,7 @@ class DepthwiseStep(LayerStep):
             epilogue=self.epilogue.describe(self.packed),
         )
         self.columns, self.weight_size = self.packed.blocks, self.packed.size
-        self.least_rows = max(height, shortest_band(self.rows, layer.batch))
+        self.least_rows = max(height, self.least_rows)
         dots = vertical.kernel * (len(cover(horizontal, dot.depth, 0)) + 0.4 * horizontal.stride)
         self.cycles = layer.pixels * layout.vectors * (dots * dot.cycles + self.epilogue.cost * 0.6)
         self.label = f"{vertical.kernel}x{horizontal.kernel} depthwise, tile {height}x{width}x{layout.lanes}"

@@ -25,8 +25,8 @@ from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain
 from litejit.delegate.cpu.kernels.matmul.packing import Packing
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
-from litejit.delegate.cpu.kernels.matmul.rows import Rows
-from litejit.delegate.cpu.kernels.matmul.step import GemmStep, shortest_band
+from litejit.delegate.cpu.kernels.matmul.rows import Rows, shortest_band
+from litejit.delegate.cpu.kernels.matmul.step import GemmStep
 from litejit.delegate.cpu.kernels.repeat import by_image
 from litejit.delegate.cpu.steps import Call, Locator, Step
 from litejit.graph import Node, Tensor
@@ -78,6 +78,7 @@ class _TransformStep(Step):
     def __init__(self, source: Rows, layer: ConvLayer, channels: int, isa: Isa) -> None:
         self._source, self._down = source, _tile_count(layer.vertical)
         self.nodes, self.rows = (layer.node,), layer.batch * self._down
+        self.least_rows = shortest_band(self.rows, layer.batch)
         self.cycles = self.rows * _tile_count(layer.horizontal) * TRANSFORM_CYCLES * channels / isa.lanes
 
     def _patches(self, row: int) -> int:
@@ -193,6 +194,6 @@ def _multiply(layer: ConvLayer, image_tiles: int, context: Context) -> GemmStep:
     )
     step = GemmStep(LayerPlan(products, (), context.isa.float_dot), source, target, context)
     step.macs, step.label = layer.macs, f"Winograd, {step.label}"
-    efficient = FEW_TILES if step.weight_size <= CACHED_WEIGHTS else step.least_rows
-    step.least_rows = max(efficient, shortest_band(tiles, layer.batch))
+    if step.weight_size <= CACHED_WEIGHTS:
+        step.least_rows = FEW_TILES
     return step

@@ -18,6 +18,14 @@ from litejit.delegate.cpu.steps import Call, Kernel, Locator, Step
 from litejit.delegate.cpu.storage import restore, zero_point
 from litejit.graph import Node, Tensor
 
+# Each band takes time to plan, and one that has several images takes the most.
+MOST_BANDS = 512
+MANY_IMAGES = 64  # a larger batch has only this many bands
+
+
+def shortest_band(rows: int, batch: int) -> int:
+    return max(1, rows // (MOST_BANDS if batch <= MANY_IMAGES else MANY_IMAGES))
+
 
 def padding_value(tensor: Tensor, context: Context) -> int:
     """What stands for zero among the inputs of a dot instruction."""
@@ -97,6 +105,7 @@ class RowStep(Step):
     def __init__(self, target: Rows, batch: int, height: int, period: int) -> None:
         self.target, self._height, self._period = target, height, period
         self.outputs, self.rows = (target.tensor,), batch * target.height
+        self.least_rows = shortest_band(self.rows, batch)
 
     @abstractmethod
     def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:

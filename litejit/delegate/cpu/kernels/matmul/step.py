@@ -26,10 +26,6 @@ from litejit.delegate.cpu.steps import Address, Call, Locator, Step
 from litejit.graph import Tensor
 from litejit.graph.sizes import ceil_div, power_below, share
 
-# Each band takes time to plan, and one that has several images takes the most.
-MOST_BANDS = 512
-MANY_IMAGES = 64  # a larger batch has only this many bands
-
 CHUNK_SIZE = 256 * 1024  # bytes of input and output that stay in cache while every block of channels passes over them
 CHUNK_PIXELS = 96  # but enough pixels to pay for reading the weights again
 PREFETCHED = 8 * 1024  # bytes of weights from which a layer prefetches
@@ -39,10 +35,6 @@ LEAD = 16 * 1024  # and how far ahead, where it is passed over only once
 # On Intel's cores, widening a float takes a turn of a unit that multiplies. From this many tiles on, it is done once.
 WIDENING_TILES = 4
 LARGEST_WIDENED = 2**20  # bytes; a larger widened block would not stay in a core's cache
-
-
-def shortest_band(rows: int, batch: int) -> int:
-    return rows // (MOST_BANDS if batch <= MANY_IMAGES else MANY_IMAGES)
 
 
 class LayerStep(RowStep):
@@ -125,7 +117,7 @@ class GemmStep(LayerStep):
             self.inputs += (packed.place,)
         self.columns, self.weight_size = packed.blocks, packed.size
         efficient = ceil_div(min(CHUNK_PIXELS, max(2 * tile.pixels, packed.size // 512)), width)
-        self.least_rows = max(efficient, shortest_band(self.rows, layer.batch))
+        self.least_rows = max(efficient, self.least_rows)
         self.cycles = layer.pixels * (
             layer.groups * tile.cycles + layer.channels / lanes * (self.epilogue.cost - REQUANTIZING) / 2
         )
