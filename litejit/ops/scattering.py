@@ -43,6 +43,7 @@ class ScatterNd(Movement):
     types = (*NUMBERS, BOOL)
     arity = (3, 3)
     data_input = 1
+    packs = False  # a sum can leave the range of four bits
     parameters = shape_inputs = (2,)
 
     def output_shape(self, node: Node) -> Shape:
@@ -94,6 +95,7 @@ class Segmented(Movement):
     """Takes values, and for each index of their first axes the row of the output that it joins, or -1 for none."""
 
     types = (*FLOATS, *INDICES)
+    packs = False
     function: ClassVar[np.ufunc] = np.add
 
     def segments(self, node: Node) -> int:
