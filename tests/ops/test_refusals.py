@@ -94,7 +94,7 @@ def test_integer_division_by_zero():
         Reference(case.module)(case.inputs[0], 0 * case.inputs[1])
 
 
-RUN_TIME_CAUSES = ("is out of range", "division by zero", "negative integer powers", "do not broadcast")
+RUN_TIME_CAUSES = ("is out of range", "division by zero", "negative integer powers", "do not broadcast", "its sigma")
 INTEGERS = (0, 1, -1, 2, 3, -2, 5, 64, 2**31 - 1, -(2**31))
 FLOATS = (0.0, -1.0, 1e-38, 1e-9, 1e9, 1e38, np.inf, np.nan)
 
