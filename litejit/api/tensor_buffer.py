@@ -31,7 +31,9 @@ class TensorBuffer:
         self.view(data_array.shape, data_array.dtype)[...] = data_array
 
     def read(self, num_elements: int, output_dtype: DTypeLike) -> np.ndarray:
-        return self.view(tuple(np.atleast_1d(num_elements).tolist()), np.dtype(output_dtype)).copy()
+        result = np.empty(num_elements, output_dtype)
+        result[...] = self.view(result.shape, result.dtype)
+        return result
 
     def view(self, shape: Shape, dtype: np.dtype) -> np.ndarray:
         if self.destroyed:
