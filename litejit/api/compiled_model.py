@@ -31,7 +31,7 @@ _ENDS = ("inputs", "outputs")
 
 
 class CompiledModel(Locked, AbstractContextManager):
-    """It has LiteRT's methods and, as there, its errors are RuntimeErrors. Calls from several threads take turns."""
+    """It has LiteRT's methods and, as there, its errors are RuntimeErrors. Runs from several threads take turns."""
 
     def __init__(self, model: ModelLike, hardware_accel: Any = None, environment: Any = None, options: Any = None):
         if options is not None and hardware_accel is not None:
@@ -139,7 +139,7 @@ class _EntryPoint:
         self.graph = Subgraph(instance, signature.graph)
         self.ends = {end: _named(getattr(self.graph.declared, end), getattr(signature, end)) for end in _ENDS}
         self.inputs: list[TensorBuffer] = []
-        self._bound: object = None
+        self._bound: tuple[object, ...] = (None,)  # the workspace's own list of inputs, and the buffers
         self._direct = False  # whether the workspace writes to the output buffers themselves
 
     def workspace(self) -> Workspace:
@@ -163,9 +163,11 @@ class _EntryPoint:
         return TensorBuffer(aligned.zeros(tuple(self._shape(end, tensor)), tensor.dtype))
 
     def run(self, inputs: list[TensorBuffer], outputs: list[TensorBuffer]) -> None:
-        if (self.graph.workspace, inputs, outputs) != self._bound or any(x.destroyed for x in inputs + outputs):
+        workspace = self.graph.workspace  # which another signature of the same graph may have bound since
+        stale = self._bound[1:] != (inputs, outputs) or any(x.destroyed for x in inputs + outputs)
+        if stale or workspace is None or workspace.inputs is not self._bound[0]:
             self._bind(inputs, outputs)
-        workspace = self.workspace()
+            workspace = self.workspace()
         workspace.run()
         for buffer, result in zip(outputs, () if self._direct else workspace.outputs, strict=False):
             buffer.write(result)
@@ -189,7 +191,7 @@ class _EntryPoint:
             for at, y in enumerate(targets)
         )
         workspace.bind(arrays, targets if self._direct else [aligned.empty(y.shape, y.dtype) for y in targets])
-        self.inputs, self._bound = inputs, (workspace, inputs, outputs)
+        self.inputs, self._bound = inputs, (workspace.inputs, inputs, outputs)
 
     def _shape(self, end: str, tensor: Tensor) -> list[int]:
         if end == "inputs":

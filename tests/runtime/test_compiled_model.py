@@ -1,5 +1,7 @@
 """`CompiledModel`, beside LiteRT's."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from ai_edge_litert import compiled_model as theirs
@@ -8,6 +10,7 @@ from numpy.testing import assert_array_equal, assert_equal
 import litejit
 from litejit import ops
 from litejit.api import compiled_model as ours
+from litejit.format import read, write
 from tests.runtime import graphs
 from tests.runtime.dynamic_graphs import nonzero
 
@@ -155,6 +158,19 @@ def test_one_buffer_can_be_both_input_and_output():
     buffers[0].write(x)
     model.run_by_index(0, buffers, buffers)
     assert_array_equal(buffers[0].read(1600, F), x.T.ravel())
+
+
+def test_two_signatures_of_one_graph_keep_their_own_buffers():
+    module = read(graphs.calculator())
+    model = litejit.CompiledModel.from_buffer(
+        write(replace(module, signatures=dict.fromkeys("ab", module.signatures["subtract"])))
+    )
+    buffers = [(model.create_input_buffers(at), model.create_output_buffers(at)) for at in range(2)]
+    for value, at in enumerate([0, 1, 0], 1):
+        inputs, outputs = buffers[at]
+        inputs[0].write(F([value]))
+        model.run_by_index(at, inputs, outputs)
+        assert outputs[0].read(1, F) == value
 
 
 def test_an_output_whose_shape_depends_on_values_takes_any_buffer_that_is_large_enough():

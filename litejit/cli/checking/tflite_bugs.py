@@ -59,6 +59,10 @@ def known_bug(package: str, node: Node, values: Values, mismatch: Mismatch) -> s
             return "leave out an int16 output's zero point"
         case "PRELU" if node.input(1).dtype == np.int16:
             return "read int16 slopes as int8"
+        case "REDUCE_PROD" if y.quantization and x in values and not values[x].size:
+            return "leave a quantized product of no values uninitialized"
+        case "STRIDED_SLICE" if node.op.offset:
+            return "leave part of the output unwritten where `offset` runs past the end"
         case "LOCAL_RESPONSE_NORMALIZATION":
             return "leave the last channel out of each window"
         case "odml.scaled_dot_product_attention":
