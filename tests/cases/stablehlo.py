@@ -181,3 +181,12 @@ def modules():
         outputs, *others = recipe(maker, *arguments)
         made[name] = format.write(Module((maker.builder.graph(outputs), *others))), maker.arrays
     return made
+
+
+def seeds():
+    for name in (
+        *("scatter/float32/add, windows among the batch axes", "scatter/float32/replace, elements"),
+        *("windows/float32/maximum, padded pool", "windows/int32/sum from 3, dilated and cropped"),
+        *("case/float32/2 of 5", "composite/float32/plain"),
+    ):
+        yield name.replace("/", "_"), modules()[name][0]
