@@ -65,7 +65,7 @@ class _Reservoir:
 
 
 def calibrate(module: Module, stream: Stream, progress: Progress, twin: Module | None = None) -> Calibration:
-    """A `twin` is the same model with other weights, whose values are counted too: it shows what the data does not."""
+    """A `twin` is the same model with other weights. Its values count too, which widens ranges on made-up data."""
     progress("Calibrating", 0, stream.total)
     items = iter(stream)
     if (first := next(items, None)) is None:

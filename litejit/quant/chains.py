@@ -14,11 +14,11 @@ from litejit.quant.rules import reals
 
 @dataclass
 class Chain:
-    """If the makers multiply each channel by a gain and the readers divide by it, only these tensors change."""
+    """If the producers multiply each channel by a gain and the consumers divide by it, only the tensors change."""
 
     tensors: list[Tensor] = field(default_factory=list)
-    makers: list[Node] = field(default_factory=list)
-    readers: list[Node] = field(default_factory=list)
+    producers: list[Node] = field(default_factory=list)
+    consumers: list[Node] = field(default_factory=list)
 
 
 def find_chains(graph: Graph) -> Iterator[Chain]:
@@ -51,12 +51,12 @@ def _grow(graph: Graph, start: Tensor, side: Callable[..., Tensor]) -> tuple[Cha
     chain, closed, members = Chain([start]), True, {start}
     ends = {*graph.inputs, *graph.outputs}
     for tensor in chain.tensors:
-        maker = graph.producers.get(tensor)
-        closed &= maker is not None and tensor not in ends
-        for node in dict.fromkeys(filter(None, [maker, *graph.consumers[tensor]])):
+        producer = graph.producers.get(tensor)
+        closed &= producer is not None and tensor not in ends
+        for node in dict.fromkeys(filter(None, [producer, *graph.consumers[tensor]])):
             if scalable(node):
-                (chain.makers if node is maker else chain.readers).append(node)
-                closed &= node is maker or _reads_channels(node, tensor)
+                (chain.producers if node is producer else chain.consumers).append(node)
+                closed &= node is producer or _reads_channels(node, tensor)
                 continue
             linked = _linked(node, side)
             closed &= bool(linked) and (tensor in linked or isinstance(node.op, ops.Mul))

@@ -49,7 +49,7 @@ class Converted:
 
 
 def nearest(layer: Layer, x: Tensor, _before: Graph) -> Node:
-    return layer.integer_node(x, layer.grid(x))
+    return layer.integer_node(x, layer.weight_quantization(x))
 
 
 def convert(graph: Graph, recipe: Recipe, rounding: Rounding = nearest) -> Converted:
@@ -153,5 +153,5 @@ def _shared(ranges: Mapping[Tensor, Range], groups: Mapping[Tensor, list[Tensor]
 def _end_type(graph: Graph, tensor: Tensor, recipe: Recipe) -> np.dtype:
     """The type of an input or output. A detector's class numbers and count would not survive a scale."""
     producer = graph.producers.get(tensor)
-    counts = producer is not None and producer.op.name == "TFLite_Detection_PostProcess"
+    counts = producer is not None and isinstance(producer.op, ops.DetectionPostProcess)
     return tensor.dtype if recipe.float_io or counts or tensor not in recipe.ranges else recipe.dtype

@@ -57,11 +57,11 @@ class _State:
         for tensor in chain.tensors:
             x = self.seen[tensor]
             yield _Cost(self.original[tensor].reach * x.gains, self.sensitivity[tensor] * _activity(x), 1)
-        for node in filter(self.measured, chain.makers):
+        for node in filter(self.measured, chain.producers):
             if not Layer.of(node).per_channel(self.dtype):
                 weights, noise = self.weights(node)
                 yield _Cost(2 * weights.max(axis=2).reshape(1, -1), noise.sum(axis=2).ravel(), 1)
-        for node in filter(self.measured, chain.readers):
+        for node in filter(self.measured, chain.consumers):
             weights, noise = self.weights(node)
             if not Layer.of(node).per_channel(self.dtype):
                 yield _Cost(2 * weights.max(axis=1).reshape(1, -1), noise.sum(axis=1).ravel(), -1)
@@ -76,11 +76,11 @@ class _State:
     def weights(self, node: Node) -> tuple[np.ndarray, np.ndarray]:
         """By group, output channel and input channel: the largest weight, and the effect of noise in the weights."""
         layer = Layer.of(self.nodes[node])
-        blocks = np.abs(layer.blocks(layer.rows))
-        groups, outputs, taps, depth = blocks.shape
+        grouped = np.abs(layer.grouped(layer.rows))
+        groups, outputs, taps, depth = grouped.shape
         after = self.sensitivity[node.output] * _activity(self.seen[node.output])
         variance = np.resize(self.seen[layer.source].variance, (groups, 1, depth))
-        return blocks.max(axis=2), np.resize(after, (groups, outputs, 1)) * variance * taps
+        return grouped.max(axis=2), np.resize(after, (groups, outputs, 1)) * variance * taps
 
     def limits(self, chain: Chain) -> tuple[np.ndarray, np.ndarray]:
         """The least and greatest gains.
@@ -93,7 +93,7 @@ class _State:
         for tensor in chain.tensors:
             node, x = self.graph.producers[tensor], self.original[tensor]
             if isinstance(node.op, ops.Fused) and np.isfinite(clamp := node.op.bounds(node)[1]):
-                fill = _MARGIN * np.maximum(x.high, -x.low) / clamp + x.doubt
+                fill = _MARGIN * np.maximum(x.high, -x.low) / clamp + x.uncertainty
                 room = 1 / fill if self.dtype == UINT8 else 0
                 least, most = np.where(room < 1, 1, least), np.minimum(most, np.maximum(room, 1))
         return least / so_far, most / so_far
@@ -102,9 +102,9 @@ class _State:
         for tensor in chain.tensors:
             self.seen[tensor] = self.seen[tensor].scaled(gains)
             self.sensitivity[tensor] = self.sensitivity[tensor] / gains**2
-        for node in chain.makers:
+        for node in chain.producers:
             self.nodes[node] = _scale_result(self.nodes[node], gains)
-        for node in chain.readers:
+        for node in chain.consumers:
             self.nodes[node] = _scale_operand(self.nodes[node], 1 / gains)
 
 
@@ -122,8 +122,8 @@ def _scale_operand(node: Node, gains: np.ndarray) -> Node:
     if isinstance(node.op, ops.Mul):
         return _scale_result(node, gains)
     layer = Layer.of(node)
-    blocks = layer.blocks(layer.rows)
-    rows = blocks * gains.reshape(len(blocks), 1, 1, -1).astype(FLOAT32)
+    grouped = layer.grouped(layer.rows)
+    rows = grouped * gains.reshape(len(grouped), 1, 1, -1).astype(FLOAT32)
     return replace(layer, rows=rows.reshape(layer.rows.shape)).float_node()
 
 

@@ -36,7 +36,7 @@ class Distribution:
         return float(self.high.max() - self.low.min())
 
     @property
-    def doubt(self) -> np.ndarray:
+    def uncertainty(self) -> np.ndarray:
         """From 0 to 1: how likely a channel is to go as far as any other, because it was too seldom active to tell."""
         return _EVIDENCE / (_EVIDENCE + self.count * self.nonzero)
 
@@ -45,7 +45,7 @@ class Distribution:
         """How far each channel is expected to go below zero (row 0) and above it (row 1)."""
         ends = np.abs([self.low, self.high], dtype=float)
         furthest = ends.max(axis=1, keepdims=True)
-        return np.maximum(ends, 1e-3 * furthest) ** (1 - self.doubt) * furthest**self.doubt
+        return np.maximum(ends, 1e-3 * furthest) ** (1 - self.uncertainty) * furthest**self.uncertainty
 
     @property
     def values(self) -> np.ndarray:

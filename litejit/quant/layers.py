@@ -45,7 +45,7 @@ class Layer:
         """The number of input channels."""
         return self.rows.shape[1] if isinstance(self.node.op, ops.FullyConnected) else self.source.shape[-1]
 
-    def blocks(self, rows: np.ndarray) -> np.ndarray:
+    def grouped(self, rows: np.ndarray) -> np.ndarray:
         """Values shaped as `rows`, by group, output channel in the group, tap, and input channel in the group."""
         inputs = 1 if isinstance(self.node.op, ops.DepthwiseConv2D) else self.node.input(1).shape[-1]
         groups = self.depth // inputs
@@ -56,7 +56,7 @@ class Layer:
         keeps_rank = isinstance(self.node.op, ops.FullyConnected) and len(self.node.output.shape) > 2
         return dtype != UINT8 and not keeps_rank
 
-    def grid(self, x: Tensor) -> Quantization:
+    def weight_quantization(self, x: Tensor) -> Quantization:
         """The quantization of the weights for the integer input `x`, coarse enough for the bias to fit."""
         least = np.abs(self.bias) / float(x.quant.scale) / _BIAS_STEPS
         return for_weights(self.rows, x.dtype, least, self.node.op.channel_axis if self.per_channel(x.dtype) else None)
@@ -65,11 +65,12 @@ class Layer:
         """The float node with these weights."""
         return self._with(self.source, self._weights(self.rows.astype(FLOAT32)), self._bias(self.bias.astype(FLOAT32)))
 
-    def integer_node(self, x: Tensor, grid: Quantization) -> Node:
-        """The node on the integer input `x`, with the nearest weights on `grid`. Its output is still the float one."""
-        stored = np.clip(np.rint(self.rows / grid.scales[:, None]), *step_limits(x.dtype, grid)) + grid.zero_point
-        weights = self._weights(stored.astype(UINT8 if x.dtype == UINT8 else INT8), grid)
-        scales = grid.scales * x.quant.scale
+    def integer_node(self, x: Tensor, quantization: Quantization) -> Node:
+        """The node on the integer input `x`, with its weights rounded. Its output is still the float one."""
+        steps = np.clip(np.rint(self.rows / quantization.scales[:, None]), *step_limits(x.dtype, quantization))
+        stored = steps + quantization.zero_point
+        weights = self._weights(stored.astype(UINT8 if x.dtype == UINT8 else INT8), quantization)
+        scales = quantization.scales * x.quant.scale
         steps = np.clip(np.rint(self.bias.astype(float) / scales), -2 * _BIAS_STEPS, 2 * _BIAS_STEPS)
         bias = self._bias(steps.astype(INT64 if x.dtype == INT16 else INT32), Quantization.of(scales))
         return self._with(x, weights, bias)
@@ -90,6 +91,6 @@ class Layer:
         return replace(self.node, inputs=tuple(inputs.values()))
 
 
-def step_limits(dtype: np.dtype, grid: Quantization) -> tuple[int, int]:
+def step_limits(dtype: np.dtype, quantization: Quantization) -> tuple[int, int]:
     """How many steps below and above zero a weight may be. The specification keeps int8 weights off -128."""
-    return (-grid.zero_point, 255 - grid.zero_point) if dtype == UINT8 else (-127, 127)
+    return (-quantization.zero_point, 255 - quantization.zero_point) if dtype == UINT8 else (-127, 127)

@@ -25,7 +25,7 @@ from litejit.quant.prepare import check_float
 from litejit.quant.ranges import choose_ranges, extremes
 from litejit.quant.report import Report, rank_layers
 from litejit.quant.scales import SCHEMES
-from litejit.quant.swish import open_swishes, worth_opening
+from litejit.quant.swish import split_swishes, worth_splitting
 from litejit.quant.widening import fewest, widening_order
 from litejit.runtime.file import ModelLike, open_file
 
@@ -118,8 +118,8 @@ def _check_options(scheme: str, min_snr: float | None, widen_to: str) -> None:
 def _equalized(observed: Observed, dtype: np.dtype) -> Observed:
     """Which hard-swishes spoil a model shows only once the rest of it is equalized."""
     equalized = equalize(observed, dtype)
-    swishes = worth_opening(equalized)
-    return equalize(open_swishes(observed, swishes), dtype) if swishes else equalized
+    swishes = worth_splitting(equalized)
+    return equalize(split_swishes(observed, swishes), dtype) if swishes else equalized
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class _Job:
         return _Attempt(observed, recipe, converted, judge, accuracy)
 
     def noise(self, attempt: _Attempt) -> dict[Node, float]:
-        """Taken without the fitting, whose amends for earlier layers would pass for a layer's own errors."""
+        """Taken without the fitting, whose corrections for earlier layers would pass for a layer's own errors."""
         self.progress("Measuring layers", 0, None)
         sample = spread_over([example.inputs for example in self.calibration.sample], _NOISE_INPUTS)
         return layer_noise(self.module, attempt.observed, convert(attempt.observed.graph, attempt.recipe), sample)

@@ -31,7 +31,7 @@ def choose_ranges(observed: Observed) -> dict[Tensor, Range]:
         producer = graph.producers.get(tensor)
         if tensor in observed.results:
             # The rare large values of a result are the ones that its user looks for.
-            headroom = _SCORES_HEADROOM if x.doubt.min() > 0.5 else _MAP_HEADROOM
+            headroom = _SCORES_HEADROOM if x.uncertainty.min() > 0.5 else _MAP_HEADROOM
             span = Range(*np.array(ranges[tensor]) * headroom)
         elif producer and sensitivity[tensor].any() and any(ranges[tensor]):
             span = _least_error(x, sensitivity[tensor], ranges[tensor], _reader(graph, tensor))
@@ -60,7 +60,7 @@ def _limits(producer: Node | None) -> tuple[float, float]:
 
 def _least_error(x: Distribution, sensitivity: np.ndarray, seen: Range, reader: Node | None) -> Range:
     values, weights = _merged(x, sensitivity, seen)
-    growth = 1 + _GROWTH * (1 + 2 * x.doubt.min())
+    growth = 1 + _GROWTH * (1 + 2 * x.uncertainty.min())
     values, weights = np.outer(growth, values).ravel(), np.outer(_GROWTH_ODDS, weights).ravel()
     lows, highs = seen.low * _FACTORS, seen.high * _FACTORS
 

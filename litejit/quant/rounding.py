@@ -26,7 +26,7 @@ def fit(
 ) -> Node:
     """The integer node whose sums on the `stored` values of `x` are closest to the float layer's on `exact`.
 
-    On inputs that are not `typical` only the rounding and the bias are fitted; regression would learn their habits.
+    On inputs that are not `typical` only the rounding and the bias are fitted; regression would overfit them.
     """
     places = _places(layer, len(exact))
     wanted, given = (
@@ -42,17 +42,19 @@ def fit(
     if learnable and typical:
         # Ridge regression: what the rounded inputs can predict of the error that they carry is taken off.
         predictors = _damped(covariance, _RIDGE * depth / count + 1e-3)
-        amends = np.linalg.solve(predictors, centred.swapaxes(1, 2) @ ((wanted - given) @ rows.swapaxes(1, 2)))
-        layer = replace(layer, rows=layer.rows + amends.swapaxes(1, 2).reshape(layer.rows.shape))
-    grid = layer.grid(x)
-    scales = np.broadcast_to(grid.scales, len(layer.rows)).reshape(groups, -1, 1)
+        correction = np.linalg.solve(predictors, centred.swapaxes(1, 2) @ ((wanted - given) @ rows.swapaxes(1, 2)))
+        layer = replace(layer, rows=layer.rows + correction.swapaxes(1, 2).reshape(layer.rows.shape))
+    quantization = layer.weight_quantization(x)
+    scales = np.broadcast_to(quantization.scales, len(layer.rows)).reshape(groups, -1, 1)
     steps = layer.rows.reshape(rows.shape) / scales
     if learnable:
-        steps = _round_with_feedback(steps, _damped(covariance, _DAMPING + depth / count), step_limits(x.dtype, grid))
+        steps = _round_with_feedback(
+            steps, _damped(covariance, _DAMPING + depth / count), step_limits(x.dtype, quantization)
+        )
     rounded = np.rint(steps) * scales
     misses = wanted_means @ rows.swapaxes(1, 2) - given_means @ rounded.swapaxes(1, 2)
     return replace(layer, rows=rounded.reshape(layer.rows.shape), bias=layer.bias + misses.ravel()).integer_node(
-        x, grid
+        x, quantization
     )
 
 
@@ -60,14 +62,14 @@ def _places(layer: Layer, inputs: int) -> list[np.ndarray]:
     """For each input, the output positions at which the layer is fitted."""
     rng = np.random.default_rng(0)
     positions = layer.node.output.size // len(layer.rows)
-    groups = len(layer.blocks(layer.rows))
+    groups = len(layer.grouped(layer.rows))
     patches = min(_PATCHES, _VALUES // (groups * layer.rows.shape[1]))
     return [rng.choice(positions, min(positions, max(1, patches // inputs)), replace=False) for _ in range(inputs)]
 
 
 def _patches(layer: Layer, sample: Sequence[np.ndarray], places: list[np.ndarray], zero: int = 0) -> np.ndarray:
     """The values that the weights meet at these output positions, by group, position and weight."""
-    groups, _, taps, inputs = layer.blocks(layer.rows).shape
+    groups, _, taps, inputs = layer.grouped(layer.rows).shape
     patches = np.concatenate([_windows(layer, x, at, zero) for x, at in zip(sample, places, strict=True)])
     return patches.reshape(-1, taps, groups, inputs).transpose(2, 0, 1, 3).reshape(groups, len(patches), -1).copy()
 
@@ -100,7 +102,7 @@ def _round_with_feedback(steps: np.ndarray, covariance: np.ndarray, limits: tupl
     With covariance = L L^T, the error of the sums is |E L|^2 for the weights' errors E. L is lower triangular, so,
     going from the last column to the first, column j can cancel all that the later ones put into entry j of E L.
     """
-    order = np.einsum("gii->i", covariance).argsort()  # the liveliest inputs are fixed first, with most left to help
+    order = np.einsum("gii->i", covariance).argsort()  # the inputs of most variance come first, while most are free
     factor = np.linalg.cholesky(covariance[:, order][:, :, order])
     feedback = (factor / np.einsum("gii->gi", factor)[:, None, :]).swapaxes(1, 2).astype(FLOAT32, order="C")
     ideal = steps.swapaxes(1, 2)[:, order].astype(FLOAT32, order="C")

@@ -67,7 +67,7 @@ def curve(node: Node, x: np.ndarray) -> np.ndarray:
 
 
 def _evened(sensitivity: np.ndarray, tensor: Tensor, x: Distribution) -> np.ndarray:
-    """Channels are drawn toward mattering equally, the more so the fewer positions show them: an idle one may wake."""
+    """Shrink toward equal importance, more so with fewer positions: a channel idle here may be active elsewhere."""
     pull = 0.5 * _FEW_POSITIONS / (_FEW_POSITIONS + tensor.size / len(sensitivity))
     sizes = x.reach.sum(axis=0) ** 2 + 1e-60
     importance = sensitivity * sizes
@@ -107,14 +107,14 @@ def _through_layer(layer: Layer, gradient: np.ndarray) -> np.ndarray:
     node = layer.node
     if isinstance(node.op, ops.FullyConnected):
         return (gradient.reshape(-1, len(layer.rows)) @ layer.rows).reshape(layer.source.shape)
-    blocks = layer.blocks(layer.rows)
-    groups, outputs, _, inputs = blocks.shape
+    grouped = layer.grouped(layer.rows)
+    groups, outputs, _, inputs = grouped.shape
     rows, columns = node.op.windows(node)
     result = np.zeros(layer.source.shape, FLOAT32)
     for (i, to_rows, from_rows), (j, to_columns, from_columns) in product(rows.taps(), columns.taps()):
         if isinstance(node.op, ops.Transposed):
             to_rows, to_columns, from_rows, from_columns = from_rows, from_columns, to_rows, to_columns
-        part, weights = gradient[:, to_rows, to_columns], blocks[:, :, i * columns.kernel + j]
+        part, weights = gradient[:, to_rows, to_columns], grouped[:, :, i * columns.kernel + j]
         if outputs == inputs == 1:
             shares = part * weights.ravel()
         else:

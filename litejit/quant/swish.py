@@ -1,8 +1,8 @@
-"""Opening up a hard-swish, so that its channels can be equalized.
+"""Splitting a hard-swish into its two factors, so that its channels can be equalized.
 
 hard_swish(x) = (x / 6) * relu6(x + 3). The first factor can take a gain for each channel, as HARD_SWISH itself cannot.
 A 1x1 depthwise layer makes the second factor from the first. That takes time, so only a hard-swish that spoils the
-model is opened.
+model is split.
 """
 
 from __future__ import annotations
@@ -18,17 +18,17 @@ from litejit.quant.layers import Layer
 from litejit.quant.observed import Observed
 from litejit.quant.prepare import private_producer
 
-_LEAST_SHARE = 0.3  # of all the noise, which opening must be able to remove
+_LEAST_SHARE = 0.3  # of all the noise, which splitting must be able to remove
 _LEAST_NOISE = 1e-3  # 30 dB below the signal
 
 
-def worth_opening(observed: Observed) -> list[Node]:
+def worth_splitting(observed: Observed) -> list[Node]:
     total = sum(observed.noise(tensor, x.width) for tensor, x in observed.seen.items())
     candidates = [node for node in observed.graph.nodes if _follows_layer(observed, node)]
     return [node for node in candidates if _saving(observed, node) > max(_LEAST_SHARE * total, _LEAST_NOISE)]
 
 
-def open_swishes(observed: Observed, swishes: list[Node]) -> Observed:
+def split_swishes(observed: Observed, swishes: list[Node]) -> Observed:
     graph, seen, sensitivity = observed.graph, dict(observed.seen), dict(observed.sensitivity)
     indices = count(_unused_index(graph))
     rewritten: dict[Node, list[Node]] = {}

@@ -21,7 +21,7 @@ from litejit.quant.ranges import choose_ranges
 from litejit.quant.rounding import fit
 from litejit.quant.running import Tracer
 from litejit.quant.sensitivity import gradients
-from litejit.quant.swish import open_swishes, worth_opening
+from litejit.quant.swish import split_swishes, worth_splitting
 from litejit.quant.widening import fewest
 from tests.quant import networks
 from tests.quant.networks import RELU, Network, inputs
@@ -62,13 +62,13 @@ def test_equalizing_and_opening_keep_the_function(name, dtype):
     source = getattr(networks, name)()
     observed = observe(source)
     swishes = [node for node in observed.graph.nodes if isinstance(node.op, ops.HardSwish)]
-    for start in observed, open_swishes(observed, swishes):
+    for start in observed, split_swishes(observed, swishes):
         assert networks.snr(source, write(replace(equalize(start, dtype).graph, tensors=()))) > 90
 
 
 @pytest.mark.parametrize(("name", "count"), [("uneven_swish", 1), ("classifier", 0)])
 def test_only_a_harmful_hard_swish_is_opened(name, count):
-    assert len(worth_opening(equalize(observe(getattr(networks, name)()), INT8))) == count
+    assert len(worth_splitting(equalize(observe(getattr(networks, name)()), INT8))) == count
 
 
 BETWEEN = {
@@ -114,7 +114,9 @@ def test_fitting_beats_nearest_rounding_on_new_inputs():
             found - ops.evaluate(layer.node, [exact[-1], *(t.value for t in layer.node.inputs[1:])])[0]
         ).mean()
 
-    assert error(fit(layer, x, exact[:-1], stored[:-1])) < 0.3 * error(layer.integer_node(x, layer.grid(x)))
+    assert error(fit(layer, x, exact[:-1], stored[:-1])) < 0.3 * error(
+        layer.integer_node(x, layer.weight_quantization(x))
+    )
 
 
 @pytest.mark.parametrize(("needed", "expected"), [(1, 1), (2, 2), (7, 7), (20, 20), (21, 20)])
