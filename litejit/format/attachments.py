@@ -11,6 +11,7 @@ from litejit.graph import limits
 
 _END_RECORD = b"PK\x05\x06"
 _END_RECORD_REACH = 22 + 0xFFFF  # the record and the longest comment after it
+_DIRECTORY_REACH = 2**20  # room for the entries of some ten thousand files
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OverflowError, RuntimeError, ValueError)
 
 
@@ -18,11 +19,13 @@ def find(data: memoryview) -> bytes:
     """The archive at the end of a file. The model does not need it, so a damaged one counts as none."""
     if _END_RECORD not in bytes(data[-_END_RECORD_REACH:]):
         return b""
+    tail = data[-_DIRECTORY_REACH:]  # offsets then count from its start, and the model is not copied
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            return bytes(data[min(member.header_offset for member in archive.infolist()) :])
+        with zipfile.ZipFile(io.BytesIO(tail)) as archive:
+            start = len(data) - len(tail) + min(member.header_offset for member in archive.infolist())
     except _DAMAGE:
         return b""
+    return bytes(data[start:]) if start >= 0 else b""
 
 
 def unpack(attachments: bytes) -> dict[str, bytes]:

@@ -103,6 +103,14 @@ def test_attachments_are_stored_at_offsets_from_the_start_of_the_file():
     assert attachments.unpack(read(content).attachments) == {"labels.txt": b"cat\n"}
 
 
+def test_a_large_attachment_is_found_from_the_end_of_the_file():
+    packed, words = io.BytesIO(), bytes(range(256)) * 2**13
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr("vocabulary", words)
+    content = write(Module((two_layers(),), attachments=packed.getvalue()))
+    assert attachments.unpack(read(content).attachments) == {"vocabulary": words}
+
+
 def test_buffers_are_aligned():
     content = write(two_layers())
     start = np.frombuffer(content, np.uint8).ctypes.data
