@@ -63,8 +63,7 @@ class Quantization:
 
     @classmethod
     def in_blocks(cls, blocks: Blocks, axis: int = 0) -> Quantization:
-        scales = blocks.scales.value.reshape(-1)
-        return cls(scales, np.broadcast_to(np.int64(0), scales.shape), axis, blocks)
+        return cls(blocks.scales.value.reshape(-1), np.zeros(1, np.int64), axis, blocks)
 
     @property
     def per_channel(self) -> bool:

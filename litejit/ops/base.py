@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Protocol, TypeVar, dataclass_transform
 import numpy as np
 
 from litejit.graph import Node, Operation, Shape, Tensor, limits
-from litejit.ops.checks import check_type, require
+from litejit.ops.checks import check_type, check_unpacked, require
 from litejit.ops.dtypes import ANY, FLOAT32, SHORT_FLOATS, Types
 
 Arrays = Sequence[Any]  # one array for each of a node's inputs, or None where that input is left out
@@ -93,6 +93,7 @@ class Operator(Operation):
 
     shape_inputs: ClassVar[tuple[int, ...]] = ()  # the parameters that decide nothing but the output's shape
     only_copies: ClassVar[bool] = False  # each output element is a copy of an element of the data input
+    packs: ClassVar[bool] = False  # its outputs may have 4 or 2 bits, as it clamps to them or only moves such values
     quantizes_to: ClassVar[Types] = ()  # the types of TFLite's integer forms, which the quantizer may choose
     shares_scale: ClassVar[bool] = False  # those forms need one scale and zero point for all inputs and outputs
     output_range: ClassVar[tuple[float, float] | None] = None  # or that the output's 256 steps span just this range
@@ -126,6 +127,8 @@ class Operator(Operation):
             check_type(node.input(self.data_input), self.types)
         if self.pure:
             require(node.outputs, "it has no output")
+        if not (self.packs or self.only_copies):
+            check_unpacked(*node.outputs)
 
     def late(self, node: Node) -> list[int]:
         """The positions of the parameters that are not constants."""

@@ -38,7 +38,6 @@ def check_like_type(first: Tensor, *others: Tensor) -> None:
     """The same type, except that floats may differ in width."""
     for other in others:
         check_type(other, FLOATS if first.dtype in FLOATS else [first.dtype])
-        check_unpacked(other)
 
 
 def check_rank(tensor: Tensor, least: int, most: int | None = None) -> None:
@@ -67,14 +66,13 @@ def check_quantized(*tensors: Tensor) -> None:
     """Activations of a quantized type need one positive scale and a zero point that the type can hold."""
     for tensor in tensors:
         if tensor.dtype in QUANTIZED:
-            check_unpacked(tensor)
             check_one_scale(tensor)
 
 
-def check_unpacked(tensor: Tensor) -> None:
-    """Arithmetic clamps to whole bytes, so only conversions and copies can give a tensor of 4 or 2 bits."""
-    if tensor.bits and not tensor.constant:
-        raise ValueError(f"tensor {tensor.name!r} is {tensor.type_name}, but must be {tensor.dtype}")
+def check_unpacked(*tensors: Tensor) -> None:
+    for tensor in tensors:
+        if tensor.bits:
+            raise ValueError(f"tensor {tensor.name!r} is {tensor.type_name}, but must be {tensor.dtype}")
 
 
 def check_one_scale(tensor: Tensor) -> None:

@@ -58,6 +58,7 @@ class CallOnce(Declaration):
 class ReadVariable(Operator):
     types = VALUES
     pure = False
+    packs = True
 
     def shapes(self, node: Node) -> list[Shape]:
         require(node.input().variable, f"{node.input()!r} is not a variable")
@@ -102,6 +103,7 @@ class ControlFlow(Operator):
     types = VALUES
     arity = (1, MANY)
     pure = False
+    packs = True
     sizes_itself = True
 
     def subgraphs(self) -> tuple[int, int]:

@@ -32,6 +32,7 @@ class Quantize(Unary):
     """From floats to a quantized type, per tensor or per channel, or from one quantization to another."""
 
     types = (*REALS, INT32)
+    packs = True
 
     def multiplier(self, node: Node) -> Multiplier:
         return split(np.float64(node.input().quant.scale) / np.float64(node.output.quant.scale))
@@ -55,10 +56,8 @@ class Quantize(Unary):
         return quantize(x, node.output) if x.dtype in FLOATS else self.quantized(node, x)
 
     def version(self, node: Node) -> int:
-        quant = node.output.quantization
-        if node.output.bits:
-            return 4 if node.output.dtype == INT8 else 5
-        return 3 if quant and quant.per_channel else 2 if quant and node.output.dtype == INT16 else 1
+        by_type = [{"int16": 2, "int4": 4, "uint4": 5}.get(y.type_name, 1) for y in node.outputs]
+        return max(1, *by_type, 3 * any(y.quantization and y.quant.per_channel for y in node.outputs))
 
 
 @operator("DEQUANTIZE")
@@ -92,6 +91,7 @@ class Cast(Elementwise):
     """Converts stored values as C does. Floats saturate, as does all that goes into 4 or 2 bits. NaN gives 0."""
 
     types = FIXED_SIZE
+    packs = True
 
     def shapes(self, node: Node) -> list[Shape]:
         check_type(node.output, FIXED_SIZE)

@@ -38,6 +38,11 @@ class Convolution(Weighted):
             Window.of(image[2], kernel[2], self.stride_w, self.dilation_w_factor, self.padding, may_be_empty=True),
         )
 
+    def quantizes_pixels(self, node: Node) -> bool:
+        """Whether each pixel of the input gets its own scale, as a row of a dense layer does, and not each image."""
+        pointwise = all(w.kernel == w.stride == 1 and not w.padded for w in self.windows(node))
+        return pointwise and self.quantizes_input(node) and self.dense(node)
+
     def tap(self, pixels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """What one tap adds to the sums of some pixels."""
         raise NotImplementedError
@@ -72,7 +77,7 @@ class Convolution(Weighted):
         return same_axes([0])
 
     def window_along(self, node: Node, axis: int) -> tuple[int, int] | None:
-        if axis not in (1, 2) or self.quantizes_input(node):  # by the range of the whole image
+        if axis not in (1, 2) or (self.quantizes_input(node) and not self.quantizes_pixels(node)):
             return None
         return self.windows(node)[axis - 1].reach(self.padding)
 
@@ -99,9 +104,7 @@ class Conv2D(Convolution):
         return self.groups(node) == 1
 
     def input_rows(self, node: Node) -> int:
-        """Pixels, where each output pixel reads just its own, and otherwise images."""
-        pointwise = all(w.kernel == w.stride == 1 and w.size == w.output and not w.before for w in self.windows(node))
-        return math.prod(node.output.shape[: 3 if pointwise and self.dense(node) else 1])
+        return math.prod(node.output.shape[: 3 if self.quantizes_pixels(node) else 1])
 
     def output_shape(self, node: Node) -> Shape:
         shape = super().output_shape(node)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from litejit.graph import STRING, Node, Shape
 from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks
-from litejit.ops.base import Arrays, AxisMap, OnePass, operator, same_axes
+from litejit.ops.base import Arrays, AxisMap, OnePass, Runner, operator, same_axes
 from litejit.ops.checks import check_indices, check_type, positive_axis, require
 from litejit.ops.dtypes import BOOL, BYTES, FIXED_SIZE, FLOATS, INDICES, INT8, INT16, VALUES
 from litejit.ops.hybrid import as_read
@@ -90,6 +91,7 @@ class EmbeddingLookup(OnePass):
     types = FIXED_SIZE
     arity = (2, 2)
     data_input = 1
+    packs = True
 
     def shapes(self, node: Node) -> list[Shape]:
         indices, table = node.input(0), node.input(1)
@@ -101,6 +103,9 @@ class EmbeddingLookup(OnePass):
         elif table.dtype not in FLOATS:
             checks.check_dequantizable(table)
         return [indices.shape + table.shape[1:]]
+
+    def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
+        return [self.compute(node, arrays)]  # without widening the whole of a float16 table first
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         indices, table = arrays

@@ -66,7 +66,7 @@ class FullyConnected(Weighted):
             return shapes
         for tensor in node.input(), weights, *node.outputs[1:]:
             checks.check_type(tensor, [UINT8])
-            checks.require(not tensor.bits, f"tensor {tensor!r} must have 8 bits")
+            checks.check_unpacked(tensor)
         whole = weights.shape[0] % 4 == weights.shape[1] % 16 == 0 and not weights.quant.per_channel
         checks.require(whole, f"shuffled weights {weights!r} must be whole tiles of 4 by 16, with one scale")
         return [*shapes, node.input().shape]

@@ -32,7 +32,8 @@ def _trim(node: Node[ops.Convolution]) -> Node:
         for window, kept in zip(windows, taps, strict=True)
     )
     inputs = node.input(0), remember(weights, ("taps", taps), cut), *node.inputs[2:]
-    return replace(node, op=with_windows(node.op, trimmed), inputs=inputs)
+    new = replace(node, op=with_windows(node.op, trimmed), inputs=inputs)
+    return node if new.op.quantizes_pixels(new) else new  # which would change the input's scales
 
 
 def fold_padding(graph: Graph) -> Graph:
@@ -51,7 +52,7 @@ def fold_padding(graph: Graph) -> Graph:
 
 
 def _convolves(node: Node, image: Tensor) -> bool:
-    return isinstance(node.op, ops.Convolution) and image not in node.inputs[1:]
+    return isinstance(node.op, ops.Convolution) and image not in node.inputs[1:] and not node.op.quantizes_pixels(node)
 
 
 def _pads_an_image(node: Node) -> bool:
