@@ -1,14 +1,13 @@
 """Check that litejit runs each .tflite file under FOLDERS that LiteRT runs, and that it agrees with the oracle.
 
-The main graph and then each signature are called on seeded inputs, and the inputs of softmaxes are compared as well as
-the outputs. The oracle and the tolerance are those of docs/exactness.md. Each runtime is in a child process, so a crash
+The main graph and then each signature are called on seeded inputs, and logits and scores are compared as well as the
+outputs. The oracle and the tolerance are those of docs/exactness.md. Each runtime is in a child process, so a crash
 or a hang costs one row. The exit status is 1 if any file fails.
 """
 
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,16 +16,11 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # the oracle is that of the tests
 
-from litejit import format, ops
-from litejit.graph import Module, Node, Tensor
+from litejit import format
+from litejit.graph import Tensor
 from litejit.media.samples import random_input
-from tests import oracle
+from tests import agreement, oracle
 from tools.harness import report
-
-# Shares of an output's largest value.
-FLOAT = 1e-3
-DRIFTED = 0.02  # only LiteRT runs the model, and it rounds some of its integer layers differently from 2.14
-DYNAMIC_RANGE = 0.1
 
 AGREES, DIFFERS, FAILS, SKIPPED = "agrees", "differs", "fails", "LiteRT does not run it"
 _WORDS = np.array([b"a", b"good film", b"", b"the cat sat"], object)
@@ -45,26 +39,14 @@ def check(model: bytes, subject: oracle.Child, seed: int) -> Result:
     except (oracle.Refused, oracle.Died) as error:
         return Result(SKIPPED, note=str(error))
     try:
-        module = format.read(model)
-        logits = [node.input().index for node in module.main.nodes if isinstance(node.op, ops.Softmax)]
-        model = oracle.with_outputs(model, [*dict.fromkeys([*(y.index for y in module.main.outputs), *logits])])
+        model = oracle.with_outputs(model, agreement.telling_tensors(format.read(model).main))
         found = subject.ask("litejit", "AUTO", model, calls)
     except (ValueError, oracle.Refused, oracle.Died) as error:
         return Result(FAILS, note=str(error))
-    mended = _mended(model)
-    try:
-        judge, expected = oracle.consult(mended, calls)
-    except (oracle.Refused, oracle.Died):
-        judge, expected = oracle.DEFAULT, oracle.ask(oracle.DEFAULT, mended, calls)
-    allowed = max(_allowance(module, judge, model), FLOAT * (mended is not model))
-    errors = [
-        (_error(ours[name], wanted), max(allowed, FLOAT * (wanted.dtype.kind in "fcV")), name)
-        for ours, theirs in zip(map(_by_name, found), map(_by_name, expected), strict=True)
-        for name, wanted in theirs.items()
-    ]
-    error, limit, name = max(errors, key=lambda row: (row[0] > row[1], row[0]), default=(0, 0, ""))
+    expected = agreement.expect(model, calls)
+    error, limit, name = expected.worst(found)
     note = f"output {name} is off by {error:.2g}, where {limit:g} is allowed" if error else ""
-    return Result(DIFFERS if error > limit else AGREES, " ".join(judge), note)
+    return Result(DIFFERS if error > limit else AGREES, " ".join(expected.judge), note)
 
 
 def _calls_that_litert_takes(model: bytes, seed: int) -> list:
@@ -96,62 +78,6 @@ def _draw(detail: dict[str, Any], bounds: tuple[int, int] | None, seed: int) -> 
     if dtype.kind in "SO":
         return np.resize(np.roll(_WORDS, seed), shape)
     return np.asarray(random_input(Tensor(detail["name"], dtype, shape, index=detail["index"]), shape, bounds, seed))
-
-
-def _mended(model: bytes) -> bytes:
-    """LiteRT gives zeros for an integer BATCH_MATMUL with a scale for each channel, so it gets those in floats."""
-
-    def is_broken(node: Node) -> bool:
-        quantization = node.input(1).quantization if isinstance(node.op, ops.BatchMatmul) else None
-        return bool(quantization and quantization.per_channel and node.output.quantization)
-
-    def in_floats(node: Node) -> list[Node]:
-        *operands, y = (Tensor(x.name, np.dtype(np.float32), x.shape) for x in (*node.inputs, node.output))
-        return [
-            *(Node(ops.Dequantize(), (x,), (real,)) for x, real in zip(node.inputs, operands, strict=True)),
-            Node(node.op, tuple(operands), (y,)),
-            Node(ops.Quantize(), (y,), node.outputs),
-        ]
-
-    module = format.read(model)
-    if not any(is_broken(node) for graph in module.graphs for node in graph.nodes):
-        return model
-    graphs = (
-        replace(graph, nodes=tuple(new for n in graph.nodes for new in (in_floats(n) if is_broken(n) else [n])))
-        for graph in module.graphs
-    )
-    return format.write(replace(module, graphs=tuple(graphs)))
-
-
-def _by_name(answer: list[np.ndarray] | dict[str, np.ndarray]) -> dict[Any, np.ndarray]:
-    return answer if isinstance(answer, dict) else dict(enumerate(answer))
-
-
-def _allowance(module: Module, judge: oracle.Oracle, model: bytes) -> float:
-    """What any output may be off by, even one of integers."""
-    if any(_is_dynamic_range(node) for graph in module.graphs for node in graph.nodes):
-        return DYNAMIC_RANGE
-    return DRIFTED if judge.package != "tflite_runtime" and oracle.drift(model) else 0
-
-
-def _is_dynamic_range(node: Node) -> bool:
-    given = list(filter(None, node.inputs))
-    has_floats = any(x.dtype == np.float32 and not x.constant for x in given)
-    return has_floats and any(x.dtype.itemsize == 1 and x.quantization for x in given)
-
-
-def _error(found: np.ndarray, wanted: np.ndarray) -> float:
-    """As a share of the largest finite value; infinite if the two cannot be compared."""
-    if (found.dtype, found.shape) != (wanted.dtype, wanted.shape):
-        return np.inf
-    if wanted.dtype.kind in "SO" or np.array_equal(found, wanted):
-        return 0 if np.array_equal(found, wanted) else np.inf
-    found, wanted = found.astype(np.complex128), wanted.astype(np.complex128)
-    finite = np.isfinite(wanted)
-    if not np.array_equal(found[~finite], wanted[~finite], equal_nan=True) or not np.isfinite(found[finite]).all():
-        return np.inf
-    error, largest = (np.abs(values).max(initial=0) for values in (found[finite] - wanted[finite], wanted[finite]))
-    return float(error and (error / largest if largest else np.inf))
 
 
 def _files(paths: tuple[Path, ...]) -> Iterator[Path]:
