@@ -12,7 +12,9 @@ import litejit
 MORE = sorted(Path(os.environ.get("LITEJIT_LANGUAGE_MODELS", "unset")).resolve().glob("*.tflite"))
 PROMPT = np.resize(np.random.default_rng(0).integers(1000, size=23, dtype=np.int32), 65)
 STEPS = 24
-NEAR_TIE = 0.02  # two logits this close, as a share of the range of all
+# Two logits this close, as a share of the range of all. LiteRT's own rounding of activations moves each logit of
+# SmolLM2-135M by about 0.015 (RMS) from those of the same weights in floats.
+NEAR_TIE = 0.04
 
 
 class Decoder:
