@@ -1,56 +1,95 @@
-"""Time 100 calls of a 1-D convolutional model, each at a length not seen before, beside LiteRT.
+"""Time 100 calls of each model, each at a length not seen before, beside LiteRT.
 
-The model is loaded and called once beforehand, at its declared length. The cache starts empty.
+Each model is loaded and called once beforehand, at its declared length, in a process of its own with an empty cache.
+"Kernels" are those compiled during the 100 calls, and "last" is the last call that compiled one or made a plan.
 """
 
+import multiprocessing
 import os
 import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from unittest import mock
 
 import click
 import numpy as np
-from harness import arguments, layers, measure, report
+from harness import arguments, layers, measure, report, sequences
 
 import litejit
+from litejit.delegate.cpu import compiler
+
+# Each model, and the range of its lengths.
+MODELS = {
+    "local fp32": (partial(layers.audio_model, "fp32"), range(1001, 4001)),
+    "local qs8": (partial(layers.audio_model, "qs8"), range(1001, 4001)),
+    "pooled head fp32": (partial(sequences.pooled_head, "fp32"), range(1001, 4001)),
+    "pooled head qs8": (partial(sequences.pooled_head, "qs8"), range(1001, 4001)),
+    "front end, Fourier": (partial(sequences.front_end, "fourier"), range(16_001, 160_001)),
+    "front end, convolved": (partial(sequences.front_end, "conv"), range(16_001, 160_001)),
+    "transformer fp32": (partial(sequences.transformer, "fp32"), range(16, 257)),
+    "transformer dynamic8": (partial(sequences.transformer, "dynamic8"), range(16, 257)),
+}
 
 
 def resizing(interpreter):
-    return lambda x: measure.interpreter_call(interpreter, [x])()
+    return lambda inputs: measure.interpreter_call(interpreter, inputs)()
 
 
-def totals(kind: str, lengths: np.ndarray, threads: int) -> dict[str, float]:
-    content = layers.audio_model(kind)
-    (sample,) = measure.random_inputs(content)
-    runtimes = {
-        "load": litejit.load(content, threads=threads),
-        "Interpreter": resizing(litejit.Interpreter(model_content=content, num_threads=threads)),
-        "LiteRT": resizing(measure.litert(content, threads)),
-    }
-    found = dict.fromkeys(runtimes, 0.0)
+def at_length(sample: np.ndarray, length: int) -> np.ndarray:
+    axis = next(axis for axis, size in enumerate(sample.shape) if size > 1)
+    return sample.take(range(length), axis, mode="wrap")
+
+
+def totals(name: str, api: str, calls: int, threads: int, clock_name: str) -> Counter:
+    make, lengths = MODELS[name]
+    content, clock, found = make(), getattr(time, clock_name), Counter()
+    samples = [np.minimum(x, 1) if at else x for at, x in enumerate(measure.random_inputs(content))]  # then a mask
+    if api == "load":
+        ours = litejit.load(content, threads=threads).run
+    else:
+        ours = resizing(litejit.Interpreter(model_content=content, num_threads=threads))
+    runtimes = {"ours": ours, "LiteRT": resizing(measure.litert(content, threads))}
     for run in runtimes.values():
-        run(sample)
-    for length in lengths:
-        # Instances of a model share their plans, so `load` and `Interpreter` must not meet the same length.
-        for extra, (name, run) in enumerate(runtimes.items()):
-            x = np.resize(sample, (1, 1, length + extra, sample.shape[-1]))
-            found[name] += measure.time_once(lambda run=run, x=x: run(x))
+        run(samples)
+    with (
+        mock.patch.object(compiler, "generate", wraps=compiler.generate) as kernels,
+        mock.patch.object(compiler, "compile_graph", wraps=compiler.compile_graph) as plans,
+    ):
+        for call, length in enumerate(np.random.default_rng(0).choice(lengths, calls, replace=False), 1):
+            inputs = [at_length(sample, length) for sample in samples]
+            for runtime, run in runtimes.items():
+                start = clock()
+                run(inputs)
+                found[runtime] += clock() - start
+            for what, counter in ("kernels", kernels), ("plans", plans):
+                if counter.call_count > found[what]:
+                    found[what], found[f"last {what}"] = counter.call_count, call
     return found
 
 
+def in_new_process(*given) -> Counter:
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, context) as pool:
+        os.environ["LITEJIT_CACHE_DIR"] = cache
+        return pool.submit(totals, *given).result()
+
+
 @click.command(help=__doc__)
-@click.option("--shortest", type=click.IntRange(min=1), default=1001, show_default=True)
+@click.argument("words", nargs=-1)
+@click.option("--api", type=click.Choice(["load", "Interpreter"]), default="load", show_default=True)
+@click.option("--cpu-time", is_flag=True, help="Count the process's CPU time, for a machine that is busy.")
 @arguments.threads
 @arguments.quick
-def main(shortest, threads, quick):
-    lengths = shortest + 3 * np.random.default_rng(0).choice(1000, 10 if quick else 100, replace=False)
-    report.header(f"{len(lengths)} fresh lengths", "LiteRT", "load", "/ LiteRT", "Interpreter", "/ LiteRT")
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["LITEJIT_CACHE_DIR"] = cache
-        for kind in ("fp32", "qs8"):
-            found = totals(kind, lengths, threads)
-            cells = [report.duration(found["LiteRT"])]
-            for api in ("load", "Interpreter"):
-                cells += [report.duration(found[api]), report.times(found[api] / found["LiteRT"])]
-            report.row(kind, *cells)
+def main(words, api, cpu_time, threads, quick):
+    calls, clock = 10 if quick else 100, "process_time" if cpu_time else "perf_counter"
+    report.header(f"{calls} fresh lengths", "LiteRT", "litejit", "/ LiteRT", "kernels", "last", "plans", "last")
+    for name in (name for name in MODELS if all(word in name for word in words)):
+        found = in_new_process(name, api, calls, threads, clock)
+        times = report.duration(found["LiteRT"]), report.duration(found["ours"])
+        counts = (str(found[what]) for what in ("kernels", "last kernels", "plans", "last plans"))
+        report.row(name, *times, report.times(found["ours"] / found["LiteRT"]), *counts)
 
 
 if __name__ == "__main__":
