@@ -21,6 +21,10 @@ from litejit.ops.dtypes import BOOL, VALUES
 MAX_ITERATIONS = 1_000_000
 
 
+def too_many_turns() -> ValueError:
+    return ValueError(f"the loop passed the limit of {MAX_ITERATIONS:,} iterations")
+
+
 def is_resource(tensor: Tensor | None) -> bool:
     """Whether this is a resource variable of a specialized graph. These are shared, and so in no graph's table."""
     return tensor is not None and tensor.variable and tensor.index < 0
@@ -109,12 +113,22 @@ class ControlFlow(Operator):
     def subgraphs(self) -> tuple[int, int]:
         raise NotImplementedError
 
+    def stateful(self, node: Node) -> bool:
+        inside = (inner.op.stateful(inner) for graph in node.subgraphs for inner in graph.nodes)
+        return not node.subgraphs or any(x.variable for x in node.operands) or any(inside)
+
     def updates(self, node: Node) -> list[Tensor]:
+        if not node.subgraphs:
+            return [x for x in node.operands if is_resource(x)]
         return [x for graph in node.subgraphs for inner in graph.nodes for x in inner.op.updates(inner)]
 
     def arguments(self, node: Node) -> list[Tensor]:
         """The inputs that go to the subgraphs."""
         return [node.input(position) for position, tensor in enumerate(node.inputs) if not is_resource(tensor)]
+
+    def invariants(self, node: Node, first: Graph, second: Graph) -> set[int]:
+        """The positions of the arguments that its graphs get as they are, each time that they run."""
+        return set(range(len(self.arguments(node))))
 
     def results(self, node: Node, first: Graph, second: Graph) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         """Check the condition, and give the two lists of tensors that the node's outputs may be like.
@@ -168,6 +182,9 @@ class While(ControlFlow):
     def subgraphs(self) -> tuple[int, int]:
         return self.cond_subgraph_index, self.body_subgraph_index
 
+    def invariants(self, node: Node, first: Graph, second: Graph) -> set[int]:
+        return {at for at, (x, y) in enumerate(zip(second.inputs, second.outputs, strict=False)) if x is y}
+
     def results(self, node: Node, first: Graph, second: Graph) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         _check_condition(first.outputs)
         return second.inputs, second.outputs
@@ -181,4 +198,4 @@ class While(ControlFlow):
                 return values
             before, values = values, call(self.body_subgraph_index, values, changed)
             changed = [x.shape for x in before] != [x.shape for x in values]
-        raise ValueError(f"the loop passed the limit of {MAX_ITERATIONS:,} iterations")
+        raise too_many_turns()

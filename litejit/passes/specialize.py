@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from weakref import WeakKeyDictionary
@@ -21,6 +21,7 @@ from litejit.passes.checks import check_calls, check_ends, check_known
 from litejit.passes.composites import inline_composites
 from litejit.passes.cutting import Deferred, final_outputs
 from litejit.passes.dequantizing import dequantize_weights
+from litejit.passes.loops import as_moving_slice, splice_updates
 from litejit.passes.resources import name_handles_where_used, serialize_resizable_variables
 from litejit.passes.stablehlo import lower_stablehlo
 from litejit.passes.tables import freeze_tables
@@ -36,6 +37,7 @@ MODULE_PASSES: tuple[Callable[[Module], Module], ...] = (
     add_counters,
     assign_written_variables,
     dequantize_weights,
+    splice_updates,
 )
 
 # What folding may spend, and what each byte of the file's constants adds to that. A node that does not fit is left to
@@ -45,6 +47,9 @@ FOLDING_WORK, FOLDING_WORK_GROWTH = 2**26, 256  # in the units of `Operator.work
 # The nodes of subgraphs that may be specialized, and how many more for each node of the file. Past that, a branch or a
 # loop is planned when it runs: nested ones could otherwise take time that doubles with each level.
 NESTED_NODES, NESTED_NODES_GROWTH = 2000, 4
+# The same allowance, up to `MOST_INLINED`, bounds the nodes that one graph's `subgraphs` hold, counted at each use. An
+# IF or a WHILE counts for more than one, since a back end's work grows with the number of jumps.
+MOST_INLINED, JUMP_WEIGHT = 20_000, 20
 
 
 @dataclass
@@ -113,11 +118,13 @@ class _Specializer:
 
     def __init__(self, shared: _Shared) -> None:
         self.shared = shared
-        self.subgraphs: dict[tuple[int, tuple[Shape, ...]], Graph] = {}
+        self.subgraphs: dict[tuple[int, tuple[Shape | Tensor, ...]], Graph] = {}
+        self.sizes: dict[Graph, int] = {}  # of each, with all its `subgraphs` inlined
         self.from_shapes: set[Tensor] = set()  # constants that hold only for these input shapes
         self.constants: set[Tensor] = set()  # those of the file that have added to the allowances
         self.bytes_left, self.work_left = FOLDING_BYTES, FOLDING_WORK
         self.nodes_left = NESTED_NODES + NESTED_NODES_GROWTH * sum(len(graph.nodes) for graph in shared.graphs)
+        self.most_inlined = min(self.nodes_left, MOST_INLINED)
 
     def source(self, index: int) -> Graph:
         require(0 <= index < len(self.shared.graphs), f"the model has no graph {index}")
@@ -128,14 +135,19 @@ class _Specializer:
             self.work_left, self.bytes_left = self.work_left - work, self.bytes_left - size
         return affordable
 
-    def graph(self, source: Graph, shapes: Sequence[Shape]) -> Graph:
+    def graph(self, source: Graph, shapes: Sequence[Shape | Tensor]) -> Graph:
+        """An input that is given a constant in place of a shape has that value."""
         require(len(shapes) == len(source.inputs), f"the graph has {len(source.inputs)} inputs, not {len(shapes)}")
         variables = self.shared.variables
         known = {tensor: variables[handle] for tensor, handle in handles(source).items() if handle in variables}
         for tensor, shape in zip(source.inputs, shapes, strict=True):
+            if isinstance(shape, Tensor):
+                known[tensor] = replace(tensor, shape=shape.shape, data=shape.data, variable=False)
+                self.from_shapes.add(known[tensor])
+                continue
             limits.check_shape(shape, tensor.dtype, f"tensor {tensor.name!r}")
             known[tensor] = replace(tensor, shape=tuple(map(int, shape)), data=None, variable=False)
-        nodes, deferred = [], Deferred()
+        nodes, deferred, producers = [], Deferred(), dict[Tensor, Node]()
         for node in source.nodes:
             if isinstance(node.op, Declaration):
                 node.op.infer(node)
@@ -145,15 +157,17 @@ class _Specializer:
             bound = replace(node, op=resolve(node.op), inputs=inputs)
             if deferred.holds_up(bound):
                 results = deferred.add(bound, sizing=False)
-            elif (sized := self._infer(bound)) is None:
+            elif (sized := self._infer(bound, producers)) is None:
                 results = deferred.add(bound, sizing=True)
             elif (folded := self._fold(node, sized)) is None:
                 nodes.append(sized)
                 results = sized.outputs
+                producers.update(dict.fromkeys(results, sized))
             else:
                 results = folded
             known.update(zip(node.outputs, results, strict=True))
         table = (known.get(tensor, tensor) for tensor in source.tensors)
+        inlined = self._bound_inlining(nodes)
         graph = Graph(
             tuple(nodes),
             tuple(known[tensor] for tensor in source.inputs),
@@ -161,7 +175,21 @@ class _Specializer:
             tuple(old if is_resource(new) else new for old, new in zip(source.tensors, table, strict=True)),
             source.name,
         )
-        return deferred.attach(graph, variables.values())
+        graph = deferred.attach(graph, variables.values())
+        self.sizes[graph] = len(nodes) + len(graph.inputs) + inlined
+        return graph
+
+    def _bound_inlining(self, nodes: list[Node]) -> int:
+        """Take away the `subgraphs` that pass the allowance, and give the size of the others."""
+        total = 0
+        for position, node in enumerate(nodes):
+            if node.subgraphs:
+                size = JUMP_WEIGHT + sum(self.sizes[graph] for graph in node.subgraphs)
+                if total + size <= self.most_inlined:
+                    total += size
+                else:
+                    nodes[position] = replace(node, subgraphs=())
+        return total
 
     def _lookup(self, tensor: Tensor, known: dict[Tensor | None, Tensor]) -> Tensor:
         if tensor not in known:
@@ -176,19 +204,22 @@ class _Specializer:
                 self.work_left += FOLDING_WORK_GROWTH * tensor.nbytes
         return known[tensor]
 
-    def _infer(self, node: Node) -> Node | None:
+    def _infer(self, node: Node, producers: dict[Tensor, Node]) -> Node | None:
         """The node with new outputs of the right shapes, or None if those depend on values."""
         shapes = node.op.infer(node)
         if isinstance(node.op, ControlFlow):
             with blame(node):
                 return self._enter(node)
-        return None if node.op.sizes_itself or node.op.late(node) else with_shapes(node, shapes)
+        if node.op.late(node):
+            return as_moving_slice(node, producers)
+        return None if node.op.sizes_itself else with_shapes(node, shapes)
 
     def _enter(self, node: Node[ControlFlow]) -> Node | None:
         """Specialize a node's subgraphs, which decide its output shapes and the variables that it depends on."""
         require(not any(map(is_resource, node.inputs)), "variables cannot be passed to a subgraph")
         arguments = node.op.arguments(node)
-        first, second = (self._subgraph(index, tuple(x.shape for x in arguments)) for index in node.op.subgraphs())
+        invariants = node.op.invariants(node, *map(self.source, node.op.subgraphs()))
+        first, second = (self._subgraph(index, arguments, invariants) for index in node.op.subgraphs())
         if first is None or second is None:
             return None
         results = node.op.results(node, *(replace(graph, outputs=final_outputs(graph)) for graph in (first, second)))
@@ -206,13 +237,25 @@ class _Specializer:
         used = dict.fromkeys(tensor for graph in (first, second) for tensor in graph.consumers if is_resource(tensor))
         return with_shapes(replace(node, inputs=(*node.inputs, *used), subgraphs=(first, second)), shapes)
 
-    def _subgraph(self, index: int, shapes: tuple[Shape, ...]) -> Graph | None:
-        if (index, shapes) not in self.subgraphs:
-            self.nodes_left -= len(self.source(index).nodes)
+    def _subgraph(self, index: int, arguments: Sequence[Tensor], invariants: Container[int]) -> Graph | None:
+        """An argument that is a constant, and that the graph always gets unchanged, is a constant in it too."""
+        source, shapes = self.source(index), tuple(x.shape for x in arguments)
+        types = [x.dtype for x in source.inputs]
+        given = tuple(
+            x if x.constant and at in invariants and types[at : at + 1] == [x.dtype] else x.shape
+            for at, x in enumerate(arguments)
+        )
+        if (index, given) not in self.subgraphs:
+            self.nodes_left -= len(source.nodes)
             if self.nodes_left < 0:
                 return None
-            self.subgraphs[index, shapes] = self.graph(self.source(index), shapes)
-        return self.subgraphs[index, shapes]
+            try:
+                self.subgraphs[index, given] = self.graph(source, given)
+            except ValueError:
+                if given == shapes:
+                    raise
+                return self._subgraph(index, arguments, ())  # the condition may keep it from running on these values
+        return self.subgraphs[index, given]
 
     def _fold(self, original: Node, node: Node) -> tuple[Tensor, ...] | None:
         """The node's outputs as constants, if they can be computed now."""

@@ -20,7 +20,7 @@ import numpy as np
 
 from litejit.codegen import isa as isas
 from litejit.codegen.dsl import Function, Ptr, i64
-from litejit.delegate.cpu.driver import Io
+from litejit.delegate.cpu.driver import Io, io_header
 
 # The oldest core that has each instruction set, so that a newer instruction is caught.
 CPUS = {"neon": "cortex-a53", "neon-dotprod": "cortex-a76", "neon-i8mm": "max"}
@@ -56,7 +56,7 @@ def execute(program, arrays, arena, at_end):
     os.ftruncate(process.memory, size)
     base = process.libc("mmap", 0, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, process.memory, 0)
     model, io, schedule, weights, arena_address, *addresses = (base + offset for offset in offsets)
-    tables[0][:], tables[1][:] = [schedule, weights, *kernels], [1, 0, *addresses]
+    tables[0][:], tables[1][:] = [schedule, weights, *kernels], [*io_header(1), *addresses]
     for buffer, offset in zip(buffers, offsets, strict=True):
         os.pwrite(process.memory, buffer.tobytes(), offset)
     protections = [(process.symbol(0, "mprotect"), base + guard, page, 0) for guard in guards]

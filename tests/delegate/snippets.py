@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from litejit.codegen.dsl import Function
 from litejit.delegate.cpu import compiler
+from litejit.delegate.cpu.blocks import Block
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.schedule import Schedule
 from litejit.delegate.cpu.steps import Call, Step
@@ -31,6 +32,6 @@ def run(isa, write, *arrays):
         empty,
         objects=(*empty.objects, isa.machine().object([k])),
         symbols=(*empty.symbols, k.name),
-        schedule=Schedule([_OneCall(graph.inputs)], Context(graph, isa)).words,
+        schedule=Schedule([Block(steps=[_OneCall(graph.inputs)])], Context(graph, isa)).words,
     )
     return harness.execute(program, isa, arrays)

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from bisect import bisect
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu.chains import Chain
 from litejit.delegate.cpu.steps import Buffer
-from litejit.graph import Tensor
 from litejit.graph.sizes import round_up
 
 
@@ -43,23 +40,15 @@ class _Space:
             gaps.insert(index, (start, stop))
 
 
-def place(
-    buffers: Mapping[Tensor, Buffer], chains: Sequence[Chain], home: Callable[[Tensor], Tensor], start: int
-) -> int:
-    """Give the buffers offsets from `start` on, such that tensors alive in one chain never overlap; gives their end."""
-    lives: dict[Tensor, list[int]] = defaultdict(list)
-    for number, chain in enumerate(chains):
-        for tensor in (home(tensor) for step in chain.steps for tensor in (*step.inputs, *step.outputs)):
-            if tensor in buffers:
-                lives[tensor].append(number)
-    events = [(life[0], False, tensor) for tensor, life in lives.items()]
-    events += [(life[-1], True, tensor) for tensor, life in lives.items()]
-
+def place(buffers: Mapping[Buffer, tuple[int, range]], start: int) -> int:
+    """Give offsets from `start` on to buffers of these sizes and lives, such that none overlap; gives their end."""
+    events = [(life.start, True, buffer) for buffer, (_, life) in buffers.items()]
+    events += [(life.stop, False, buffer) for buffer, (_, life) in buffers.items()]
     space = _Space(start)
-    for _, dies, tensor in sorted(events, key=lambda event: event[:2]):
-        size = round_up(tensor.nbytes, LINE) + LINE
-        if dies:
-            space.give(buffers[tensor].offset, size)
+    for _, born, buffer in sorted(events, key=lambda event: event[:2]):
+        size = round_up(buffers[buffer][0], LINE) + LINE
+        if born:
+            buffer.offset = space.take(size)
         else:
-            buffers[tensor].offset = space.take(size)
+            space.give(buffer.offset, size)
     return space.end

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from litejit.delegate.cpu.blocks import Block
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Tensor
@@ -14,6 +14,7 @@ from litejit.graph.sizes import ceil_div
 # Costs in cycles, tuned on an Ice Lake Xeon.
 BARRIER = 1500  # threads meet at the end of a phase
 WAKING = 30_000  # the least that threads must save for a call to be worth offering to them
+TURNS = 16  # that a loop is taken to make, over which the cost of waking is spread
 SPILLED_BYTE = 0.1  # a byte that leaves a core's own caches, or moves to another core's
 LONGEST_TASK = 3_000_000  # larger shares are cut up, so that a slow thread's work can be taken over
 LONGEST_CHAIN = 6
@@ -48,27 +49,28 @@ class Demand:
         return range(wanted.start // size, ceil_div(wanted.stop, size))
 
 
-def form_chains(steps: Sequence[Step], context: Context) -> list[Chain]:
-    """The cheapest way to cut the steps into chains."""
-    cost, chains = _cheapest(steps, context, context.threads)
-    if context.threads > 1:
-        cost_alone, chains_alone = _cheapest(steps, context, 1)
-        if cost_alone < cost + WAKING:
-            return chains_alone
-    return chains
+def form_chains(blocks: Sequence[Block], context: Context) -> dict[Block, list[Chain]]:
+    """The cheapest way to cut each block's steps into chains."""
+    last_reader = {context.home(tensor): step for block in blocks for step in block.steps for tensor in step.inputs}
+    found = {}
+    for block in blocks:
+        cost, found[block] = _cheapest(block.steps, last_reader, context, context.threads)
+        if context.threads > 1:
+            cost_alone, chains_alone = _cheapest(block.steps, last_reader, context, 1)
+            if cost_alone < cost + (WAKING / TURNS + BARRIER if block.loops else WAKING):
+                found[block] = chains_alone
+    return found
 
 
-def _cheapest(steps: Sequence[Step], context: Context, threads: int) -> tuple[float, list[Chain]]:
-    last_read: dict[Tensor, int] = defaultdict(int)
-    for position, step in enumerate(steps):
-        last_read.update(dict.fromkeys(map(context.home, step.inputs), position))
-
+def _cheapest(
+    steps: Sequence[Step], last_reader: dict[Tensor, Step], context: Context, threads: int
+) -> tuple[float, list[Chain]]:
     costs, choices = [0.0], []
     for end in range(len(steps)):
         options = (
             (costs[end + 1 - len(chain.steps)] + cost, chain)
             for width in {1, threads}
-            for cost, chain in _chains_ending_at(steps, end, width, last_read, context)
+            for cost, chain in _chains_ending_at(steps, end, width, last_reader, context)
         )
         cost, chain = min(options, key=lambda option: option[0])
         costs.append(cost)
@@ -82,10 +84,13 @@ def _cheapest(steps: Sequence[Step], context: Context, threads: int) -> tuple[fl
 
 
 def _chains_ending_at(
-    steps: Sequence[Step], end: int, threads: int, last_read: dict[Tensor, int], context: Context
+    steps: Sequence[Step], end: int, threads: int, last_reader: dict[Tensor, Step], context: Context
 ) -> Iterator[tuple[float, Chain]]:
     """Each possible chain, with the time that its busiest thread takes, rows that neighbours also compute included."""
     last = steps[end]
+    if last.in_place:
+        yield 0, Chain([last])
+        return
     fixed = SPILLED_BYTE * sum(tensor.nbytes for tensor in last.outputs) / threads + BARRIER * (threads > 1)
     if threads > 1 and last.columns > 1:
         parts = min(threads, last.columns)
@@ -102,7 +107,8 @@ def _chains_ending_at(
         if first < end:
             if not step.banded or context.is_external(step.outputs[0]) or not (rows := demand.rows(step)):
                 return
-            if last_read[context.home(step.outputs[0])] > end or _read_whole(step, steps[first + 1 : end + 1], context):
+            readers = steps[first + 1 : end + 1]
+            if last_reader[context.home(step.outputs[0])] not in readers or _read_whole(step, readers, context):
                 return
         demand.add(step, rows)
         cost += _cycles(step, len(rows))

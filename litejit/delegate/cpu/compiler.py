@@ -1,9 +1,11 @@
-"""A partition's way to a program: rewrite, lower to steps, schedule, and generate the kernels that are new."""
+"""A partition's way to a program: rewrite, inline, lower to steps, schedule, and generate the kernels that are new."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import xxhash
@@ -13,6 +15,7 @@ from litejit.codegen.isa import Isa
 from litejit.delegate import partition as partitioning
 from litejit.delegate.backend import StepInfo
 from litejit.delegate.cpu import driver
+from litejit.delegate.cpu.blocks import Block, Glue, inline
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.lowering import lower, refusal
 from litejit.delegate.cpu.program import Program
@@ -36,7 +39,7 @@ def split(graph: Graph) -> list[Graph]:
 def compile_graph(
     partition: Graph, isa: Isa, threads: int = 1, precision: str = "float32", store: WeightStore | None = None
 ) -> Program:
-    steps, schedule = plan(partition, isa, threads, precision, store)
+    _, schedule = plan(partition, isa, threads, precision, store)
     (_, driver_object), *kernels = _compile([None, *schedule.kernels], isa)
     symbols = [symbol for symbol, _ in kernels]
     objects = {id(code): code for code in (driver_object, *(code for _, code in kernels))}
@@ -49,7 +52,12 @@ def compile_graph(
         schedule=schedule.words,
         arena_size=schedule.arena_size,
         io_sizes=schedule.io_sizes,
-        steps=tuple(_describe(step, [symbols[number] for number in sorted(schedule.used[step])]) for step in steps),
+        steps=tuple(
+            _describe(step, block, [symbols[number] for number in sorted(schedule.used[step])])
+            for step, block in schedule.steps.items()
+        ),
+        blocks=tuple(schedule.blocks[block] for block in schedule.steps.values()),
+        block_count=len(schedule.blocks),
     )
 
 
@@ -68,9 +76,13 @@ def plan(
             'use precision="float32"'
         )
     with np.errstate(all="ignore"):  # odd constants overflow as they do in the reference, silently
-        context = Context(rewrite(partition, refusal), isa, min(threads, driver.MAX_THREADS), precision)
-        steps = lower(context)
-    return steps, Schedule(steps, context, store)
+        blocks = inline(partition, partial(rewrite, refusal=refusal))
+        graph = replace(partition, nodes=tuple(node for block in blocks for node in block.nodes))
+        context = Context(graph, isa, min(threads, driver.MAX_THREADS), precision)
+        for block in blocks:
+            block.steps = lower(block.nodes, context)
+    schedule = Schedule(blocks, context, store)
+    return list(schedule.steps), schedule
 
 
 def generate(kernel: Kernel, isa: Isa) -> Function:
@@ -95,16 +107,22 @@ def _compile(kernels: Sequence[Kernel | None], isa: Isa) -> list[tuple[str, byte
     return [found[kernel] for kernel in kernels]
 
 
-def _describe(step: Step, symbols: list[str]) -> StepInfo:
-    nodes = [part for node in step.nodes for part in (*node.absorbed, node)]
+def _describe(step: Step, block: Block, symbols: list[str]) -> StepInfo:
+    """Each graph numbers its own nodes, so a step inside an IF or a WHILE counts as that node, and names the rest."""
+    nodes = [part for node in step.nodes for part in (*node.absorbed, node) if not isinstance(part.op, Glue)]
     nodes.sort(key=lambda node: node.index)
+    path = ""
+    if block.callers:
+        path = "".join(f"{part}: " for part in (*block.callers[1:], ", ".join(map(str, nodes))) if part)
+        nodes = [block.callers[0]]
     return StepInfo(
         nodes=tuple(node.index for node in nodes),
         operators=tuple(node.op.name for node in nodes),
-        kernel=step.label,
+        kernel=path + step.label,
         symbols=tuple(symbols),
         macs=step.macs,
-        failure=step.failure,
-        traffic=step.weight_size + sum(tensor.nbytes for tensor in (*step.inputs, *step.outputs)),
+        failure=path + step.failure,
+        traffic=step.weight_size
+        + sum(tensor.nbytes for tensor in (*step.inputs, *step.outputs[step.in_place and not step.copies :])),
         integer=any(is_8_bit(node.output) for node in step.nodes if node.outputs),
     )

@@ -2,12 +2,14 @@
 
     int32 run(model, arena, io, pool)
 
-`model` points at the addresses of the schedule, the weights and each kernel. `io` holds how many instances to run,
-the address of the profile's counters or null, and the address of each input and output. `pool` may be null.
+`model` points at the addresses of the schedule, the weights and each kernel. `io` has the words of `Io`. `pool` may be
+null. The result is 0, 1 + the number of the first step that failed, or `PAUSED`.
 
-A schedule is int64 words: a `Header`, the size of each input and output, the number of tasks up to the end of each
-phase, the position of each task's first call and of the end of the last, and the calls. A call is its kernel, its step
-and the count of its arguments, then each as `offset << REGION_BITS | region`.
+A schedule is int64 words: a `Header`, the size of each input and output, each `Block`, the number of tasks before each
+phase and in all, the position of each task's first call and of the end of the last, and the calls. A call is its
+kernel, its step and the count of its arguments, then each as `offset << REGION_BITS | region`.
+
+The calling thread alone follows the jumps between blocks. It offers a block to the workers if that has work for them.
 
 A phase ends when its tasks are done, not when every thread has arrived, so a worker that wakes late or never costs
 nothing: the others take its tasks.
@@ -19,7 +21,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import TypeVar
 
-from litejit.codegen.dsl import Function, Ptr, Var, Vec, i64, maximum
+from litejit.codegen.dsl import Function, Ptr, Var, Vec, boolean, i64, maximum, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
 
@@ -31,18 +33,41 @@ MAX_ARGUMENTS = 64
 MAX_THREADS = 64
 
 Region = IntEnum("Region", "NUMBER WEIGHTS ARENA SCRATCH IO", start=0)  # IO + i is input or output i
-Header = IntEnum("Header", "THREADS IO_COUNT PHASE_COUNT PHASES TASKS SCRATCH SCRATCH_SIZE", start=0)
+Header = IntEnum("Header", "THREADS IO_COUNT STEP_COUNT BLOCKS PHASES TASKS SCRATCH SCRATCH_SIZE", start=0)
 Model = IntEnum("Model", "SCHEDULE WEIGHTS KERNELS", start=0)
-Io = IntEnum("Io", "REPEAT TICKS TENSORS", start=0)
 Pool = IntEnum("Pool", "COUNT WAIT POST YIELD WORKERS", start=0)  # three functions, then the workers' addresses
 Worker = IntEnum("Worker", "STATE SIGNAL POOL", start=0)
+
+
+class Block(IntEnum):
+    FIRST_PHASE = 0
+    END_PHASE = 1
+    FIRST_CALL = 2  # a position
+    END_CALL = 3
+    SHARED = 4  # whether any phase has several tasks
+    CYCLES = 5  # a rough cost
+    FLAG = 6  # the offset in the arena of the byte that chooses the next block
+    IF_TRUE = 7  # a block's number, or `END`
+    IF_FALSE = 8
+
+
+class Io(IntEnum):
+    PAUSE_AFTER = 0  # cycles, or 0 for never
+    ROW = 1  # where to start, which a pause sets to where it stopped
+    BLOCK = 2
+    TICKS = 3  # null, or the address of a profile's counters: the time of each step, then the runs of each block
+    ROWS = 4  # how many times to run, each on the next row of every input and output
+    TENSORS = 5  # from here on, the address of each input and output
+
+
+END = PAUSED = -1
 
 # A worker's state is one of these, the address of a job that it is offered, or that address + 1 while it helps.
 # Only an exported pool retires its workers; the process's own last until it exits.
 IDLE, ASLEEP, RETIRED = 0, 2, 4
 
 # The arena begins with the job. Words that threads write while it runs each have a cache line of their own.
-_Job = IntEnum("_Job", "MODEL IO POOL WORK INSTANCE STATUS JOINED", start=0)
+_Job = IntEnum("_Job", "MODEL IO POOL WORK ROW BLOCK STATUS JOINED", start=0)
 _DONE = LINE
 _CURSORS = 2 * LINE
 
@@ -52,6 +77,11 @@ _SPINS_BEFORE_YIELD = 1000
 
 def job_size(threads: int) -> int:
     return _CURSORS + threads * LINE
+
+
+def io_header(rows: int) -> list[int]:
+    """The words of `io` before the addresses, for a plain run."""
+    return [rows if field is Io.ROWS else 0 for field in Io if field < Io.TENSORS]
 
 
 def regions_size(io_count: int) -> int:
@@ -85,7 +115,7 @@ def _spin_until(k: Function, isa: Isa, pool: Ptr, ready: Callable[[], Vec]) -> N
 class _Thread:
     """One thread's view of the job."""
 
-    def __init__(self, k: Function, job: Ptr, number: Vec, instance: Vec) -> None:
+    def __init__(self, k: Function, job: Ptr, number: Vec, row: Vec) -> None:
         self.k, self.job = k, job
         self.model, io = _link(job, _Job.MODEL), _link(job, _Job.IO)
         self.schedule = schedule = _link(self.model, Model.SCHEDULE)
@@ -95,16 +125,18 @@ class _Thread:
             (self.regions + 8 * region).store(address)
         (self.regions + 8 * Region.SCRATCH).store(self.regions.address)
         with k.loop(_word(schedule, Header.IO_COUNT)) as index:
-            start = _word(io, index + Io.TENSORS) + instance * _word(schedule, index + len(Header))
+            start = _word(io, index + Io.TENSORS) + row * _word(schedule, index + len(Header))
             (self.regions + (index + Region.IO) * 8).store(start)
 
-    def phase_end(self, phase: Vec) -> Vec:
+    def first_task(self, phase: Vec) -> Vec:
         return _word(self.schedule, _word(self.schedule, Header.PHASES) + phase)
 
-    def run_tasks(self, first: Vec, end: Vec) -> None:
+    def first_call(self, task: Vec) -> Vec:
+        return _word(self.schedule, _word(self.schedule, Header.TASKS) + task)
+
+    def run_calls(self, start: Vec, stop: Vec) -> None:
         k, schedule = self.k, self.schedule
-        arguments, tasks = k.stack(8 * MAX_ARGUMENTS), _word(schedule, Header.TASKS)
-        position, stop = Var(_word(schedule, tasks + first)), _word(schedule, tasks + end)
+        arguments, position = k.stack(8 * MAX_ARGUMENTS), Var(start)
         profiling = self.ticks.address.differs(0)
         with k.forever() as leave_if:
             leave_if(position.value >= stop)
@@ -126,13 +158,14 @@ class _Thread:
 
 
 def _work(isa: Isa) -> Function:
-    """work(job, number): take tasks, one's own share of each phase first, until the last phase is done."""
+    """work(job, number): take tasks, one's own share of each phase first, until the block is done."""
     k = Function(_WORK, 2)
     job, number = k.parameters[0], k.parameters[1].address
-    thread = _Thread(k, job, number, _word(job, _Job.INSTANCE))
-    threads, begin = _word(thread.schedule, Header.THREADS), Var(k.index(0))
-    with isa.float_mode(k), k.loop(_word(thread.schedule, Header.PHASE_COUNT)) as phase:
-        end = thread.phase_end(phase)
+    thread, block = _Thread(k, job, number, _word(job, _Job.ROW)), _link(job, _Job.BLOCK)
+    first_phase = _word(block, Block.FIRST_PHASE)
+    threads, begin = _word(thread.schedule, Header.THREADS), Var(thread.first_task(first_phase))
+    with isa.float_mode(k), k.loop(_word(block, Block.END_PHASE), first_phase) as phase:
+        end = thread.first_task(phase + 1)
         with k.loop(threads) as turn:
             owner = (number + turn) % threads
             first, stop = (begin.value + first_task(end - begin.value, n, threads) for n in (owner, owner + 1))
@@ -142,18 +175,21 @@ def _work(isa: Isa) -> Function:
                 task = maximum(seen, first)
                 leave_if(task >= stop)
                 with k.when(cursor.exchange_if(seen, task + 1)):
-                    thread.run_tasks(task, task + 1)
+                    thread.run_calls(thread.first_call(task), thread.first_call(task + 1))
                     (job + _DONE).fetch_add(1)
         _spin_until(k, isa, _link(job, _Job.POOL), lambda: (job + _DONE).acquire() >= end)
         begin.value = end
     return k
 
 
-def _share(k: Function, isa: Isa, job: Ptr, pool: Ptr, threads: Vec, instance: Vec) -> None:
-    """Offer the job to free workers, work on it, and see that all have let go of it."""
-    with k.loop(threads + 1) as line:
-        (job + _DONE + line * LINE).store(k.index(0))
-    (job + 8 * _Job.INSTANCE).store(instance)
+def _share(k: Function, isa: Isa, thread: _Thread, pool: Ptr, row: Vec, block: Ptr) -> None:
+    """Offer a block to free workers, work on it, and see that all have let go of it."""
+    job, threads = thread.job, _word(thread.schedule, Header.THREADS)
+    with k.loop(threads) as owner:
+        (job + _CURSORS + owner * LINE).store(k.index(0))
+    (job + _DONE).store(thread.first_task(_word(block, Block.FIRST_PHASE)))
+    (job + 8 * _Job.ROW).store(row)
+    (job + 8 * _Job.BLOCK).store(block.address)
     (job + 8 * _Job.JOINED).store(k.index(0))
     workers, wanted = (pool + 8 * Pool.COUNT).acquire(), Var(threads - 1)
     with k.loop(workers) as index, k.when(wanted.value > 0):
@@ -177,15 +213,32 @@ def _run(isa: Isa) -> Function:
     for field, value in ((_Job.MODEL, model), (_Job.IO, io), (_Job.POOL, pool), (_Job.WORK, Ptr(k, f"@{_WORK}"))):
         (job + 8 * field).store(value.address)
     (job + 8 * _Job.STATUS).store(k.index(0))
-    schedule = _link(model, Model.SCHEDULE)
-    threads = _word(schedule, Header.THREADS)
-    shared = (threads > 1) & pool.address.differs(0)
-    with k.loop(_word(io, Io.REPEAT)) as instance:
-        with k.when(shared):
-            _share(k, isa, job, pool, threads, instance)
-        with k.when(~shared), isa.float_mode(k):
-            thread = _Thread(k, job, k.index(0), instance)
-            thread.run_tasks(k.index(0), thread.phase_end(_word(schedule, Header.PHASE_COUNT) - 1))
+    schedule, pause_after = _link(model, Model.SCHEDULE), _word(io, Io.PAUSE_AFTER)
+    row, number, spent = Var(_word(io, Io.ROW)), Var(_word(io, Io.BLOCK)), Var(k.index(0))
+    with isa.float_mode(k), k.forever() as stop_if:
+        stop_if(row.value >= _word(io, Io.ROWS))
+        thread = _Thread(k, job, k.index(0), row.value)
+        with k.forever() as end_row_if:
+            block = schedule + (_word(schedule, Header.BLOCKS) + number.value * len(Block)) * 8
+            shared = _word(block, Block.SHARED).differs(0) & pool.address.differs(0)
+            with k.when(shared):
+                _share(k, isa, thread, pool, row.value, block)
+            with k.when(~shared):
+                thread.run_calls(_word(block, Block.FIRST_CALL), _word(block, Block.END_CALL))
+            with k.when(thread.ticks.address.differs(0)):
+                (thread.ticks + (_word(schedule, Header.STEP_COUNT) + number.value) * 8).fetch_add(1)
+            stop_if(_word(job, _Job.STATUS).differs(0))
+            flag = (job + _word(block, Block.FLAG)).load(u8).differs(0)
+            number.value = flag.select(_word(block, Block.IF_TRUE), _word(block, Block.IF_FALSE))
+            spent.value += _word(block, Block.CYCLES)
+            end_row_if(number.value.equals(END))
+            with k.when(pause_after.differs(0) & (spent.value > pause_after)):
+                (io + 8 * Io.ROW).store(row.value)
+                (io + 8 * Io.BLOCK).store(number.value)
+                (job + 8 * _Job.STATUS).store(k.index(PAUSED))
+                stop_if(k.constant(boolean, True))
+        row.value += 1
+        number.value = 0
     k.leave(_word(job, _Job.STATUS))
     return k
 

@@ -14,15 +14,16 @@ from litejit.codegen.dsl.machine import Library
 from litejit.delegate import aligned
 from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu import pool
-from litejit.delegate.cpu.driver import Io
+from litejit.delegate.cpu.driver import PAUSED, Io
 from litejit.delegate.cpu.program import Program
 
 _load = lru_cache(maxsize=16)(Library)  # programs for other shapes of one model share their objects
 _Run = ctypes.CFUNCTYPE(ctypes.c_int32)  # its pointers are converted beforehand, which halves the cost of a call
 
-# Python handles Ctrl-C only between native calls, so a large batch goes in calls of about a tenth of a second.
+# Python handles Ctrl-C only between native calls, so a large batch or a long loop goes in calls of about 0.1 s.
 _WORK_PER_CALL = 1 << 32  # multiply-adds
 _BYTE_WORK = 8  # and how many of them take about as long as moving a byte
+_CYCLES_PER_CALL = 1 << 28  # after which a loop pauses
 
 
 class CpuExecutable:
@@ -62,32 +63,45 @@ class CpuFrame:
         self._io = (ctypes.c_uint64 * (self._end + len(executable.shared_weights)))()
         self._io[self._end :] = [*executable.shared_weights]
         addresses = executable.model.ctypes.data, arena.ctypes.data, ctypes.addressof(self._io), pool.ADDRESS
-        self.run: Callable[[], int] = partial(executable.entry, *map(ctypes.c_void_p.from_param, addresses))
+        call = partial(executable.entry, *map(ctypes.c_void_p.from_param, addresses))
         self._arrays: list[np.ndarray] = []
         # The call holds only addresses, and may outlive the frame.
-        self.run.memory = executable, arena, self._io, self._arrays  # type: ignore[attr-defined]
+        call.memory = executable, arena, self._io, self._arrays  # type: ignore[attr-defined]
+        self.run: Callable[[], int] = call
+        if self._program.block_count > 1:
+            self._io[Io.PAUSE_AFTER] = _CYCLES_PER_CALL
+            self.run = partial(_run_with_pauses, call, self._io)
 
     def bind(self, arrays: Sequence[np.ndarray], rows: int = 1) -> None:
-        words: list[Any] = [rows, 0]
+        words: list[Any] = [rows]
         for array, size in zip(arrays, self._program.io_sizes, strict=True):
             if array.nbytes != size * rows or not array.flags.c_contiguous:
                 raise ValueError(f"expected {size * rows} contiguous bytes, got {array.dtype}{list(array.shape)}")
             words.append(aligned.address(array))
-        self._io[: self._end] = words
+        self._io[Io.ROWS : self._end] = words
         self._arrays[:] = arrays
 
     def unbind(self) -> None:
-        self._io[Io.REPEAT] = 0
+        self._io[Io.ROWS] = 0
         self._arrays.clear()
 
     def profile(self) -> Sequence[float]:
         """Run once, and divide the seconds that it took among the steps by the time that threads spent in each."""
-        ticks = np.zeros(len(self._program.steps), np.int64)
-        self._io[Io.TICKS] = ticks.ctypes.data
+        counters = np.zeros(len(self._program.steps) + self._program.block_count, np.int64)
+        ticks, runs = np.split(counters, [len(self._program.steps)])
+        self._io[Io.TICKS] = counters.ctypes.data
         try:
             start = time.perf_counter()
             self.run()
             seconds = time.perf_counter() - start
         finally:
             self._io[Io.TICKS] = 0
+        self.runs = runs[list(self._program.blocks)].tolist()
         return (ticks * (seconds / max(ticks.sum(), 1))).tolist()
+
+
+def _run_with_pauses(call: Callable[[], int], io: ctypes.Array[ctypes.c_uint64]) -> int:
+    io[Io.ROW] = io[Io.BLOCK] = 0  # an interrupt may have left them elsewhere
+    while (status := call()) == PAUSED:
+        pass
+    return status

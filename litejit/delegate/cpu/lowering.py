@@ -2,31 +2,51 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from litejit import ops
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels import RULES
 from litejit.delegate.cpu.steps import Step
-from litejit.graph import STRING, Node
+from litejit.graph import Node
+from litejit.ops.control import is_resource
 
 
 def refusal(node: Node) -> str | None:
     """Why this back end leaves a specialized node, or None if it claims it."""
+    if any(tensor is not None and tensor.size == 0 for tensor in (*node.inputs, *node.outputs)):
+        return "it has an empty tensor"
+    if isinstance(node.op, ops.ControlFlow):
+        return _inlining_refusal(node)
     rule = RULES.get(type(node.op))
     if rule is None:
         return f"{node.op.name} has no kernel"
     if late := node.op.late(node):
         return f"input {late[0]} is known only at run time"
-    if any(tensor is not None and tensor.size == 0 for tensor in (*node.inputs, *node.outputs)):
-        return "it has an empty tensor"
-    if any(tensor is not None and tensor.dtype == STRING for tensor in (*node.inputs, *node.outputs)):
-        return "it has a string tensor"
     return rule.refusal(node)
 
 
-def lower(context: Context) -> list[Step]:
-    return [step for group in _groups(context) for step in RULES[type(group[0].op)].lower(group, context)]
+def _inlining_refusal(node: Node) -> str | None:
+    if not node.subgraphs:
+        return "its graphs would make the program too long"
+    for graph in node.subgraphs:
+        for tensor in (*graph.inputs, *graph.outputs, *graph.consumers):
+            if tensor.variable and not is_resource(tensor):
+                return f"its graphs have state of their own, in tensor {tensor.name!r}"
+        if other := next((x for x in (*graph.inputs, *graph.outputs) if x.dtype not in ops.dtypes.ANY), None):
+            return f"it works on {other.type_name}"
+        for inner in graph.nodes:
+            if reason := refusal(inner):
+                return f"in its graphs, {inner} is left, as {reason}"
+    return None
 
 
-def _groups(context: Context) -> list[list[Node]]:
+def lower(nodes: Sequence[Node], context: Context) -> list[Step]:
+    """The steps of one block."""
+    return [step for group in _groups(nodes, context) for step in RULES[type(group[0].op)].lower(group, context)]
+
+
+def _groups(nodes: Sequence[Node], context: Context) -> list[list[Node]]:
     """Each group runs where its last node stood, by when the other operands of all its nodes are ready."""
     graph = context.graph
     results = set(graph.outputs)
@@ -38,7 +58,7 @@ def _groups(context: Context) -> list[list[Node]]:
             return False
         return all(reader is node for reader in graph.consumers[link]) and absorbs(group, node)
 
-    for node in graph.nodes:
+    for node in nodes:
         if node in context.views:
             continue
         sources = (graph.producers.get(tensor) for tensor in node.operands)

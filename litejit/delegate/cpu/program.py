@@ -23,3 +23,5 @@ class Program:
     arena_size: int
     io_sizes: tuple[int, ...]  # bytes of each of the partition's inputs, then of each output
     steps: tuple[StepInfo, ...]
+    blocks: tuple[int, ...]  # the number of each step's block
+    block_count: int

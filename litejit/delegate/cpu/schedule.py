@@ -1,17 +1,18 @@
-"""From steps to the tables that the driver walks: the calls in phases and tasks, the weights, and the arena's plan."""
+"""From steps to the tables that the driver walks: the calls in blocks, phases and tasks, and where data lies."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
 import numpy as np
 
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu import arena, driver
+from litejit.delegate.cpu import arena, driver, liveness
 from litejit.delegate.cpu.bands import Tasks
-from litejit.delegate.cpu.chains import form_chains
+from litejit.delegate.cpu.blocks import Block
+from litejit.delegate.cpu.chains import Chain, form_chains
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.driver import REGION_BITS, Header, Region
 from litejit.delegate.cpu.prefetch import with_prefetching
@@ -22,38 +23,61 @@ from litejit.graph.limits import check_arena
 from litejit.graph.sizes import round_up
 
 Task = list[tuple[Step, Call]]
+Phase = list[Task]
+
+_CALL_CYCLES = 30  # what the driver spends on a step, or on a jump
 
 
 class Schedule:
-    def __init__(self, steps: Sequence[Step], context: Context, store: WeightStore | None = None) -> None:
+    def __init__(self, blocks: Sequence[Block], context: Context, store: WeightStore | None = None) -> None:
         self._home = context.home
         io = (*context.graph.inputs, *context.graph.outputs)
         self.io_sizes = tuple(tensor.nbytes for tensor in io)
         self._external = {tensor: Address(Buffer(region=Region.IO + number)) for number, tensor in enumerate(io)}
-        self._internal: dict[Tensor, Buffer] = defaultdict(lambda: Buffer(region=Region.ARENA))
-        self._step_numbers = {step: number for number, step in enumerate(steps)}
+        self._internal: dict[Tensor, Buffer] = {}
+        self._arena: dict[Buffer, tuple[int, range]] = {}  # the size and the life of each
         self.kernels: dict[Kernel, int] = {}  # each with its number
         self.used: dict[Step, set[int]] = defaultdict(set)  # the numbers of each step's kernels
 
-        chains = form_chains(steps, context)
-        self.threads = min(context.threads, max((chain.tasks for chain in chains), default=1))
-        tasks = [Tasks(chain, context, self._at) for chain in chains]
-        scratch = arena.place(self._internal, chains, context.home, driver.job_size(self.threads))
-        phases = _join_serial([task.calls for task in tasks])
-        self.weights, self._positions = gather(_constants(phases), store)
+        chains = self._share_buffers(form_chains(blocks, context), context)
+        self.blocks = {block: number for number, block in enumerate(blocks)}
+        self.steps = {step: block for block in blocks for chain in chains[block] for step in chain.steps}
+        self._step_numbers = {step: number for number, step in enumerate(self.steps)}
+        self.threads = min(context.threads, max((chain.tasks for some in chains.values() for chain in some), default=1))
+        tasks = {block: [Tasks(chain, context, self._at) for chain in chains[block]] for block in blocks}
+        scratch = arena.place(self._arena, driver.job_size(self.threads))
+        phases = {block: _join_serial([task.calls for task in tasks[block]]) for block in blocks}
+        self.weights, self._positions = gather(_constants(p for some in phases.values() for p in some), store)
         # To the driver, each segment but the first is one more input, which all the rows of a batch share.
         self._strides = (*self.io_sizes, *[0] * (len(self.weights.segments) - 1))
         regions = round_up(driver.regions_size(len(self._strides)), LINE)
-        scratch_size = max((task.place(regions) for task in tasks), default=regions)
+        scratch_size = max((task.place(regions) for some in tasks.values() for task in some), default=regions)
         self.arena_size = scratch + self.threads * scratch_size
         check_arena(self.arena_size)
 
-        for thread in range(self.threads):
-            self._prefetch(phases, thread)
+        for some in phases.values():
+            for thread in range(self.threads):
+                self._prefetch(some, thread)
         self.words = self._encode(phases)
         self.words[[Header.THREADS, Header.SCRATCH, Header.SCRATCH_SIZE]] = self.threads, scratch, scratch_size
 
-    def _prefetch(self, phases: list[list[Task]], thread: int) -> None:
+    def _share_buffers(self, chains: dict[Block, list[Chain]], context: Context) -> dict[Block, list[Chain]]:
+        """Give each tensor in the arena its buffer. Gives the chains, less the copies from a buffer to itself."""
+        banded = {
+            self._home(step.outputs[0]) for some in chains.values() for chain in some for step in chain.steps[:-1]
+        }
+        lives = liveness.find_lives(chains, self._home)
+        lives = {x: life for x, life in lives.items() if x not in banded and not context.is_external(x)}
+        innermost_first = sorted(chains, key=lambda block: -block.loops)
+        copies = [step for block in innermost_first for step in block.steps if step.copies]
+        groups, needless = liveness.coalesce(lives, copies, self._home)
+        for group in groups:
+            buffer, life = Buffer(region=Region.ARENA), lives[group[0]]
+            self._internal.update(dict.fromkeys(group, buffer))
+            self._arena[buffer] = group[0].nbytes, range(life[0].start, life[-1].stop)
+        return {block: [chain for chain in some if chain.steps[0] not in needless] for block, some in chains.items()}
+
+    def _prefetch(self, phases: list[Phase], thread: int) -> None:
         tasks = []
         for phase in phases:
             first, end = (driver.first_task(len(phase), number, self.threads) for number in (thread, thread + 1))
@@ -68,16 +92,33 @@ class Schedule:
             self._external[home] = constant(home.value)
         return self._external.get(home) or Address(self._internal[home])
 
-    def _encode(self, phases: list[list[Task]]) -> np.ndarray:
+    def _encode(self, by_block: dict[Block, list[Phase]]) -> np.ndarray:
+        phases = [phase for some in by_block.values() for phase in some]
         tasks = [[word for step, call in task for word in self._call(step, call)] for phase in phases for task in phase]
-        phases_at = len(Header) + len(self._strides)
-        tasks_at = phases_at + len(phases)
+        blocks_at = len(Header) + len(self._strides)
+        phases_at = blocks_at + len(by_block) * len(driver.Block)
+        tasks_at = phases_at + len(phases) + 1
         header = [0] * len(Header)
-        header[Header.IO_COUNT], header[Header.PHASE_COUNT] = len(self._strides), len(phases)
-        header[Header.PHASES], header[Header.TASKS] = phases_at, tasks_at
-        positions = accumulate(map(len, tasks), initial=tasks_at + len(tasks) + 1)
+        header[Header.IO_COUNT], header[Header.STEP_COUNT] = len(self._strides), len(self.steps)
+        header[Header.BLOCKS], header[Header.PHASES], header[Header.TASKS] = blocks_at, phases_at, tasks_at
+        first_tasks = list(accumulate(map(len, phases), initial=0))
+        positions = list(accumulate(map(len, tasks), initial=tasks_at + len(tasks) + 1))
+
+        blocks, first = [], 0
+        for block, some in by_block.items():
+            end = first + len(some)
+            blocks += self._block(block, some, first, end, *(positions[first_tasks[at]] for at in (first, end)))
+            first = end
         calls = (word for task in tasks for word in task)
-        return np.array([*header, *self._strides, *accumulate(map(len, phases)), *positions, *calls], np.int64)
+        return np.array([*header, *self._strides, *blocks, *first_tasks, *positions, *calls], np.int64)
+
+    def _block(self, block: Block, phases: list[Phase], *bounds: int) -> list[int]:
+        """The words of a `driver.Block`."""
+        shared = any(len(phase) > 1 for phase in phases)
+        cycles = _CALL_CYCLES + sum(int(step.cycles) + _CALL_CYCLES for step in block.steps if step in self.steps)
+        flag = self._internal[self._home(block.flag)].offset if block.flag else 0
+        ways = block.taken or block.following, block.following
+        return [*bounds, shared, cycles, flag, *(self.blocks[way] if way else driver.END for way in ways)]
 
     def _call(self, step: Step, call: Call) -> list[int]:
         assert len(call.arguments) <= driver.MAX_ARGUMENTS
@@ -97,15 +138,15 @@ class Schedule:
         return (position - (segment << SEGMENT_BITS)) << REGION_BITS | region
 
 
-def _constants(phases: list[list[Task]]) -> Iterator[Buffer]:
+def _constants(phases: Iterable[Phase]) -> Iterator[Buffer]:
     """In the order of their use."""
     arguments = (argument for phase in phases for task in phase for _, call in task for argument in call.arguments)
     return (at.buffer for at in arguments if isinstance(at, Address) and at.buffer.data is not None)
 
 
-def _join_serial(phases: list[list[Task]]) -> list[list[Task]]:
+def _join_serial(phases: list[Phase]) -> list[Phase]:
     """Neighbouring phases of one task each need no barrier between them."""
-    joined: list[list[Task]] = [[[]]]
+    joined: list[Phase] = [[[]]]
     for phase in phases:
         if len(phase) == 1 == len(joined[-1]):
             joined[-1][0] += phase[0]

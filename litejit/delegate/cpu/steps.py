@@ -96,6 +96,8 @@ class Step(ABC):
     columns: int = 1
     banded: bool = False  # it has one output, and row r writes exactly the r-th of `rows` equal parts of its bytes
     least_rows: int = 1  # calls for fewer rows than this are inefficient
+    copies: tuple[Tensor, Tensor] | None = None  # a source and a target, if all it does is copy the one to the other
+    in_place: bool = False  # it is expected to leave most of its output as it finds it, so threads would gain nothing
 
     @abstractmethod
     def calls(self, rows: range, columns: range, at: Locator) -> Iterable[Call]:

@@ -39,7 +39,7 @@ class Entry:
         places = dict(results) | dict(_addresses(inputs, self._graph.inputs))
         places |= {tensor: arena + offset for tensor, offset in self._variables.items()}
         table = arena + self._table
-        words = [k.index(self._rows), k.index(0), *(places[tensor].address for tensor in self._io)]
+        words = [*map(k.index, driver.io_header(self._rows)), *(places[tensor].address for tensor in self._io)]
         for index, word in enumerate(words):
             (table + 8 * index).store(word)
         status = k.call(driver.RUN, Ptr(k, f"@{model.name}"), arena, table, pool)

@@ -55,7 +55,10 @@ class Copy(Kernel):
     change: Change
 
     def emit(self, k: Function, isa: Isa) -> None:
-        source, target = k.pointer(), k.pointer()
+        self.move(k, isa, k.pointer(), k.pointer())
+
+    def move(self, k: Function, isa: Isa, source: Ptr, target: Ptr) -> None:
+        """Take the arguments that follow the two addresses, and copy."""
         table = k.pointer() if self.change is Change.TABLE else None
         nest = Nest(k, self.widths)
         body = self.tile.prepare(k, lambda value: self.change.apply(isa, value, table))

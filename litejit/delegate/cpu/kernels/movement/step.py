@@ -58,11 +58,14 @@ class MoveStep(Step):
         self.least_rows = 16 if least > LEAST_ROW else 1
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
+        return (Call(copy, arguments) for copy, arguments in self._copies(rows, at))
+
+    def _copies(self, rows: range, at: Locator) -> Iterator[tuple[Copy, tuple[Address | int, ...]]]:
         for part in self._parts:
             for box in part.box.clip(rows.start * self._row_size, rows.stop * self._row_size):
                 tiling = choose(tuple(box.axes), self._isa)
                 places = at(part.tensor) + box.source, at(self.outputs[0]) + box.target
-                yield Call(Copy(tiling.widths, tiling.tile, part.change), (*places, *part.table, *tiling.arguments))
+                yield Copy(tiling.widths, tiling.tile, part.change), (*places, *part.table, *tiling.arguments)
 
     def needs(self, tensor: Tensor, rows: range) -> range:
         def read(start: int, stop: int) -> list[range]:
@@ -72,6 +75,18 @@ class MoveStep(Step):
         # The lowest byte that any later row reads and the highest that any earlier one does can only grow.
         later, earlier = read(rows.start, self.rows), read(0, rows.stop)
         return range(min(r.start for r in later), max(r.stop for r in earlier)) if later and earlier else range(0)
+
+
+class CopyStep(MoveStep):
+    """A copy of a node's first input to its output, which the schedule drops if the two can be one buffer."""
+
+    def __init__(self, node: Node, context: Context) -> None:
+        source, target = self.copies = node.input(), node.output
+        super().__init__([node], [Move(View.of(source, target.shape), View.of(target))], context)
+        self.banded, self.in_place = False, not (context.is_external(source) or context.is_external(target))
+
+    def needs(self, tensor: Tensor, rows: range) -> range:
+        return range(tensor.nbytes)  # which keeps it out of chains
 
 
 def _part(move: Move, context: Context) -> _Part:
