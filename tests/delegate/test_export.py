@@ -2,6 +2,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +17,12 @@ from litejit.codegen.dsl.machine import architecture, host_triple
 from litejit.delegate.export import identifier
 from litejit.format import Builder, read, write
 from litejit.graph import Module, Quantization
+from litejit.ops.control import MAX_ITERATIONS
 from tests import oracle
 from tests.cases import CASES
 from tests.cases.case import assert_matches
 from tests.delegate import emulator, harness
+from tests.delegate.flows import Flow, recurrent
 from tests.reference import Reference
 
 DOCS_CALLER = re.search(r"```c\n(.*?)```", (Path(__file__).parents[2] / "docs/export.md").read_text(), re.DOTALL)[1]
@@ -187,6 +190,38 @@ def test_state_lives_in_the_arena():
     litejit.export(case.model, "model")
     expected = np.stack([outputs[0] for outputs in oracle.run_calls(case.model, [case.inputs] * 3)])
     assert_matches([np.frombuffer(run_loop([case.inputs] * 3), np.float32)], [expected.ravel()])
+
+
+@pytest.mark.parametrize(
+    "arm", [pytest.param(None, marks=needs_compiler), pytest.param("neon-dotprod", marks=needs_emulator)]
+)
+def test_a_loop_runs_on_two_threads(arm):
+    module = recurrent(4, 512)
+    (last, sequence), target = module.main.outputs, "aarch64-linux-gnu" if arm else None
+    module = replace(module, graphs=(replace(module.main, outputs=(sequence,)), *module.graphs[1:]))
+    assert litejit.export(module, "model", target=target, isa=arm, threads=2).threads == 2
+    [x] = harness.random_inputs(module)
+    x.tofile("input")
+    subprocess.run([*build(DOCS_CALLER, "model.o", arm=arm), "input", "output"], check=True, timeout=60)
+    assert_matches([np.fromfile("output", last.dtype).reshape(x.shape)], Reference(module)(x))
+
+
+@needs_compiler
+def test_branches_and_variables_in_a_loop_and_its_limit():
+    f = Flow()
+
+    def body(f, i, n):
+        f.assign(
+            "sum",
+            f.branch(f.less(i, np.int32(3)), lambda f, *a: [f.add(*a)], lambda f, _, b: [b], i, f.read("sum", i))[0],
+        )
+        return f.add(i, 1), n
+
+    turns = f.loop(lambda f, i, n: f.less(i, n), body, np.int32(0), f.input((), np.int32))[0]
+    litejit.export(f.module([turns, f.read("sum", turns)]), "model")
+    assert run_loop([[np.int32(n)] for n in (5, 0, 2)]) == np.int32([5, 3, 0, 3, 2, 4]).tobytes()
+    with pytest.raises(subprocess.CalledProcessError, match="status 3"):
+        run_loop([[np.int32(MAX_ITERATIONS + 1)]])
 
 
 @needs_compiler

@@ -144,7 +144,8 @@ static inline int {name}_supported(void) {{
 int {name}_reset(void *arena);
 
 /* Runs the model, on the calling thread alone if `pool` is NULL. Inputs and outputs may not overlap, and runs at the
-   same time need an arena each. Returns 0, or another number if an index among the inputs was out of range. */
+   same time need an arena each. Returns 0, or another number if an index was out of range or a loop passed its
+   limit of turns. */
 int {name}_run(void *arena, const void *const inputs[], void *const outputs[], litejit_pool *pool);
 
 #ifndef LITEJIT_NO_THREADS
