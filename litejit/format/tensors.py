@@ -45,7 +45,7 @@ class TensorReader:
             with _blame(table, index):
                 tensors.append(self._tensor(table, index, index in inputs))
         for index, table in enumerate(tables):
-            if tensors[index].dtype in _STORED_RANGES and _scheme(table) == _BLOCKWISE:
+            if not tensors[index].quantization and tensors[index].dtype in INTEGERS and _scheme(table) == _BLOCKWISE:
                 with _blame(table, index):
                     tensors[index] = replace(tensors[index], quantization=_blockwise(tables, tensors, index))
         return tensors
@@ -151,7 +151,7 @@ def _blockwise(tables: Sequence[Table], tensors: Sequence[Tensor], index: int) -
 
 def _quantization(tensor: Table, dtype: np.dtype, shape: Shape, data: np.ndarray | None) -> Quantization | None:
     table = tensor.table("quantization", "QuantizationParameters") if dtype in _STORED_RANGES else None
-    if table is None or "scale" not in table:
+    if table is None or "scale" not in table or ("details" in table and _scheme(tensor) == _BLOCKWISE):
         return None
     scales, zero_points = table.array("scale", np.float32), table.array("zero_point", np.int64)
     if len(scales) == 0 or (len(scales) == 1 and scales[0] == 0):  # how old converters say "not quantized"

@@ -58,11 +58,12 @@ def _parameters(tensor: Tensor, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         grids = [quant.scales.reshape(shape), quant.zero_points.reshape(shape)]
 
     def spread(grid: np.ndarray) -> np.ndarray:
-        for axis, size in enumerate(tensor.shape):
+        if len(grid) != 1:
+            grid = grid[np.arange(tensor.shape[0])[rows] // block[0]]
+        grid = grid.astype(FLOAT32) if quant.blocks else grid
+        for axis in range(1, rank):
             if grid.shape[axis] != 1:
-                grid = grid.take(np.arange(size)[ALL if axis else rows] // block[axis], axis)
-            if axis == 0 and quant.blocks:  # only now that the other rows are gone, and before it grows
-                grid = grid.astype(FLOAT32)
+                grid = grid.repeat(block[axis], axis)[(ALL,) * axis + (slice(tensor.shape[axis]),)]
         return grid
 
     return spread(grids[0]), spread(grids[1])

@@ -91,7 +91,7 @@ REFUSED = {
     ),
     "external buffer": ({"weights": {"externalBuffer": 1}}, "not support: external buffers"),
     "multi-axis": ({"weights_scales": {"detailsType": 3}}, "not support: multiaxis quantization"),
-    "no blocks": ({"weights_scales": {"detailsType": 2}}, "has no table for them"),
+    "no blocks": ({"weights_scales": {"detailsType": 2, "scale": None}}, "has no table for them"),
     "scales that are not there": (blocks(scales=9), "tensor 9 is not one"),
     "scales that are no constant": (blocks(scales=HIDDEN), "tensor 3 is not one"),
     "zero points that are no constant": (blocks(zeroPoints=INPUT), "its zero_points must be in a constant"),
