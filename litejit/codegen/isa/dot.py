@@ -31,6 +31,7 @@ class Dot:
     span: int = 1  # steps that are best taken in one round of a loop
     # For one that is exact only on some weights: the nearest such ones to an array's, whose last axis is whole lanes.
     limit: Callable[[np.ndarray], np.ndarray] | None = None
+    factors: tuple[Vec, ...] = ()  # inside a kernel: what each of a tile's vectors of widened weights is multiplied by
 
     pixels: ClassVar[int] = 1  # that one instruction serves; with more than one, only `multiply` may be used
 
@@ -87,7 +88,8 @@ class Dot:
 
     def load_weights(self, weights: Ptr, vector: int, lanes: int) -> Vec:
         loaded = (weights + vector * self.step_size(lanes)).load(self.weights, lanes * self.depth)
-        return loaded.to(self.inputs) if self.widens else loaded
+        widened = loaded.to(self.inputs) if self.widens else loaded
+        return widened * self.factors[vector % len(self.factors)] if self.factors else widened
 
     def __repr__(self) -> str:
         # Kernels are named after their fields, so this must be the same in every process.

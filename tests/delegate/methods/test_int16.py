@@ -39,5 +39,16 @@ def test_a_32_bit_bias_takes_the_usual_rescale_in_one_pass(isa):
 
 
 def test_sums_past_two_passes_are_left_to_the_reference():
-    assert harness.refusals(_dense(2**16 - 1, np.int64)) == []
-    assert "sums could pass" in harness.refusals(_dense(2**16, np.int64))[0]
+    assert harness.refusals(_dense(2**16, np.int64)) == []
+    assert "sums could pass" in harness.refusals(_dense(2**16 + 1, np.int64))[0]
+
+
+@pytest.mark.parametrize("scale", [0.07, 0.002])
+def test_sums_without_a_bias_do_not_wrap(isa, scale):
+    builder, random = Builder(), np.random.default_rng(0)
+    x = builder.input((40, 900), "int16", Quantization.of(1e-4))
+    values = random.integers(90, 128, (9, 900), np.int8) * np.int8([[1], [-1], [1]] * 3)
+    weights = builder.constant(values, Quantization.of(1e-3 * random.uniform(1, 9, 9)))
+    graph = builder.graph(builder.apply(ops.FullyConnected(), x, weights, quantization=Quantization.of(scale)))
+    assert "high bytes" in labels(graph, isa)
+    harness.check(graph, isa, [np.int16(random.random((40, 900)) ** 0.1 * np.geomspace(-1, -32768, 40)[:, None])])

@@ -15,6 +15,8 @@ BOTH = (1, 2)
 LAYERS = {
     "the last block overlaps": ("fully_connected", "float32", Layer(size=(1, 5), depth=9, channels=150), BOTH),
     "odd depth": ("fully_connected", "uint8", Layer(size=(1, 5), depth=7, channels=150), BOTH),
+    "int16 by int8": ("fully_connected", "int16", Layer(depth=301), (1,)),
+    "padded int16": ("conv", "int16", Layer(depth=5), (1,)),
     "only the bias": ("fully_connected", "int8", Layer(per_channel=False), (2,)),
     "padded": ("conv", "int8", Layer(depth=5, batch=2, activation=ops.Activation.RELU), (1,)),
     "dilated": ("conv", "float32", Layer(dilation=(2, 2), padding=ops.Padding.VALID), (1,)),
@@ -81,7 +83,7 @@ def test_int16_products_are_exact_up_to_the_depth_that_is_claimed(isa):
 
 @pytest.mark.parametrize(
     ("family", "kind", "reason"),
-    [("depthwise", "int8", "groups"), ("conv", "float32", "padding"), ("fully_connected", "int16", "int16")],
+    [("depthwise", "int8", "groups"), ("conv", "float32", "padding")],
 )
 def test_what_is_left_has_a_reason(family, kind, reason):
     graph, _ = with_inputs(layer_case(family, kind, Layer()), (1,))

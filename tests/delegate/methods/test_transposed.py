@@ -9,6 +9,7 @@ from litejit.ops import Activation, Padding
 from tests.cases.weighted import Layer
 from tests.delegate import harness
 from tests.delegate.methods.layers import check, layer_case
+from tests.delegate.targets import BEST
 
 LAYERS = {
     "few channels share one convolution": ("uint8", Layer(channels=3, kernel=(4, 4), stride=(2, 2), batch=2)),
@@ -44,3 +45,14 @@ def test_an_output_of_any_size_and_an_infinity_that_stays_in_its_window(isa, siz
     values = _weights(*x.shape)
     values[0, 1, 1, 0] = np.inf
     harness.check(builder.graph(y), isa, [values], threads=1)
+
+
+@pytest.mark.parametrize("padding", Padding)
+@pytest.mark.parametrize(("strides", "dilations"), [((2, 3, 1), (3, 2, 2)), ((4, 1, 2), (2, 1, 2))])
+def test_volumes_with_both_strides_and_dilation(strides, dilations, padding):
+    volume, weights, builder = (2, 9, 8, 7, 3), _weights(3, 4, 2, 3, 5), Builder()
+    forward = Builder()
+    x = builder.input(forward.apply(ops.Conv3D(padding, *strides, *dilations), forward.input(volume), weights).shape)
+    op = ops.Conv3DTranspose(padding, *strides, *dilations)
+    y = builder.apply(op, np.int32(volume), weights, x, _weights(3), dtype="float32")
+    harness.check(builder.graph(y), BEST, threads=1)

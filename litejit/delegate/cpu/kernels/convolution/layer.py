@@ -80,10 +80,6 @@ class ConvLayer(Layer):
         return self.depthwise and self.horizontal.kernel <= MOST_TAPS
 
     @property
-    def input_ranges(self) -> int:
-        return self.node.op.input_rows(self.node)
-
-    @property
     def input_shape(self) -> tuple[int, int, int]:
         return self.batch, self.vertical.size, self.horizontal.size
 

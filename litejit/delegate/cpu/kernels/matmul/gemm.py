@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from litejit.codegen.dsl import Function, Ptr, Vec, minimum
 from litejit.codegen.isa import Dot, Isa, Sums
@@ -14,7 +15,7 @@ from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
 from litejit.delegate.cpu.kernels.matmul.layer import Walk
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved
-from litejit.delegate.cpu.kernels.matmul.packed import Block, TableFormat
+from litejit.delegate.cpu.kernels.matmul.packed import SCALE_STEPS, Block, TableFormat, load_scales
 from litejit.delegate.cpu.kernels.matmul.tile_store import cells, pad_plane
 from litejit.delegate.cpu.prefetch import Prefetcher
 from litejit.delegate.cpu.steps import Kernel
@@ -44,9 +45,10 @@ class Gemm(Kernel):
     epilogue: Epilogue
     # The blocks of weights that each tile of a run takes. They read the same inputs, and a call has at least so many.
     blocks: int = 1
-    # Whether the first tile of a run widens its block of float16 weights for all the others, into scratch memory, whose
+    # Whether the first tile of a run widens its block of narrow weights for all the others, into scratch memory, whose
     # address is the last argument.
     widens_once: bool = False
+    scaled_runs: bool = False  # whether each run of steps follows the scales by which its weights are multiplied
 
     def emit(self, k: Function, isa: Isa) -> None:
         prefetcher = Prefetcher(k, self.prefetches) if self.prefetches else None
@@ -64,11 +66,11 @@ class Gemm(Kernel):
                 weights = [block.weights for block in group]
                 if scratch and first is not None:
                     with k.when(first):
-                        self._sum(arranged, source, pixels, [scratch], prefetcher, *weights)
+                        self._sum(arranged, source, pixels, weights, scratch, prefetcher)
                     with k.when(~first):
-                        self._sum(arranged, source, pixels, [scratch], prefetcher)
+                        self._sum(arranged, source, pixels, [], scratch, prefetcher)
                 else:
-                    self._sum(arranged, source, pixels, weights, prefetcher)
+                    self._sum(arranged, source, pixels, weights, None, prefetcher)
                 for block, part in zip(group, arranged, strict=True):
                     self._add_extras(part, source, pixels, block)
             for block, part, offset in zip(group, sums, offsets, strict=True):
@@ -132,33 +134,40 @@ class Gemm(Kernel):
         sums: Sequence[Sums],
         source: Ptr,
         pixels: int,
-        weights: Sequence[Ptr],
+        blocks: Sequence[Ptr],
+        scratch: Ptr | None,
         prefetcher: Prefetcher | None,
-        narrow: Ptr | None = None,
     ) -> None:
-        """`sums` and `weights` have an item for each block. With `narrow`, the weights are widened from there first."""
-        dot, lanes, vectors = self.dot.widened if self.widens_once else self.dot, sums[0][0][0].lanes, len(self.counts)
-        step_size = vectors * dot.step_size(lanes)
+        """`sums` has an item for each block. With `scratch`, weights are read there, and `blocks` are widened into it."""
+        wide, lanes, vectors = self.dot.widened, sums[0][0][0].lanes, len(self.counts)
         *outer, (count, stride) = self.walk
-        unrolled = self._unrolled
+        unrolled, head = self._unrolled, SCALE_STEPS if self.scaled_runs else 0
         rounds, rest = divmod(count, unrolled)
+        streams = [_Steps(block, vectors * self.dot.step_size(lanes), head) for block in blocks]
+        streams += [_Steps(scratch, vectors * wide.step_size(lanes))] if scratch else []
 
-        def multiply(first: Ptr, blocks: Sequence[Ptr], steps: int) -> None:
-            if narrow:
-                stored = narrow + ((blocks[0].address - weights[0].address) >> 1)
-                for vector in range(steps * vectors):
-                    (blocks[0] + vector * dot.step_size(lanes)).store(self.dot.load_weights(stored, vector, lanes))
-            for part, block in zip(sums, blocks, strict=True):
-                dot.multiply(part, self._inputs(first, pixels), block, steps)
+        def multiply(dots: Sequence[Dot], first: Ptr, places: Sequence[_Steps], steps: int) -> None:
+            if scratch:
+                *stored, widened = (place.start for place in places)
+                for vector in range(steps * vectors if stored else 0):
+                    (widened + vector * wide.step_size(lanes)).store(dots[0].load_weights(stored[0], vector, lanes))
+                dots, places = [wide], places[-1:]
+            for part, dot, place in zip(sums, dots, places, strict=True):
+                dot.multiply(part, self._inputs(first, pixels), place.start, steps)
 
-        with _nest(tuple(outer), source, weights, step_size * count) as (run, blocks):
-            with _nest(((rounds, stride * unrolled),), run, blocks, step_size * unrolled) as operands:
+        with _nest(tuple(outer), source, streams, count) as (run, heads):
+            dots = [
+                replace(self.dot, factors=load_scales(place.start, vectors, lanes)) if head else self.dot
+                for place in heads[: len(blocks)]
+            ]
+            places = [_Steps(place.start + place.head * place.size, place.size) for place in heads]
+            with _nest(((rounds, stride * unrolled),), run, places, unrolled) as operands:
                 if prefetcher:
                     prefetcher.slot()
-                multiply(*operands, unrolled)
+                multiply(dots, *operands, unrolled)
             if rest:
                 done = count - rest
-                multiply(run + done * stride, [block + done * step_size for block in blocks], rest)
+                multiply(dots, run + done * stride, [place.moved(done * place.size) for place in places], rest)
 
     def _add_extras(self, sums: Sums, source: Ptr, pixels: int, block: Block) -> None:
         if self.table.has_extras:
@@ -170,15 +179,26 @@ class Gemm(Kernel):
         return [first + pixel * self.pixel_stride for pixel in range(pixels)]
 
 
+class _Steps(NamedTuple):
+    """Weights in memory: steps of `size` bytes that follow one another, with room for `head` more before each run."""
+
+    start: Ptr
+    size: int
+    head: int = 0
+
+    def moved(self, offset: int | Vec) -> _Steps:
+        return self._replace(start=self.start + offset)
+
+
 @contextmanager
-def _nest(loops: Walk, inputs: Ptr, weights: Sequence[Ptr], step_size: int) -> Iterator[tuple[Ptr, Sequence[Ptr]]]:
-    """Yields the inputs of each step, and its weights in each block, where the steps simply follow one another."""
-    span = step_size * math.prod(count for count, _ in loops)
+def _nest(loops: Walk, inputs: Ptr, weights: Sequence[_Steps], steps: int) -> Iterator[tuple[Ptr, Sequence[_Steps]]]:
+    """Yields the inputs and the weights of each innermost round, which takes so many steps."""
+    rounds = math.prod(count for count, _ in loops)
     with ExitStack() as stack:
         for count, stride in loops:
-            span //= count
+            rounds //= count
             if count > 1:
                 index = stack.enter_context(inputs.k.loop(count))
-                inputs, offset = inputs + index * stride, index * span
-                weights = [block + offset for block in weights]
+                inputs += index * stride
+                weights = [place.moved(index * (rounds * (place.head + steps) * place.size)) for place in weights]
         yield inputs, weights

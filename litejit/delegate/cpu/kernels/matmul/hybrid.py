@@ -62,9 +62,10 @@ def prepare(layer: Layer, post_ops: Sequence[Node], context: Context) -> tuple[l
     # Padding is a constant, whereas the byte that stands for zero is known only at run time. So the inputs of a padded
     # layer have their zero point taken off, which makes them 16 bits wide.
     dot = narrowed(pair_dot(context.isa) if layer.padded else context.isa.dot, layer, context.isa)
-    x, weights = layer.input, layer.weights
+    x, weights, parts = layer.input, layer.weights, layer.node.op.input_rows(layer.node)
+    layer = layer.stacked() if parts == layer.pixels else layer  # otherwise each image has a scale of its own
     values = Tensor(x.name, dot.inputs.dtype, x.shape, UNSCALED)
-    ranges = Tensor(x.name, f32.dtype, (layer.input_ranges, 2))
+    ranges = Tensor(x.name, f32.dtype, (parts, 2))
 
     def parameters() -> list[np.ndarray]:
         scales = layer.by_row(weights.tensor.quant.scales)

@@ -18,11 +18,11 @@ from litejit.delegate.cpu.kernels.elementwise.expression import Formula
 from litejit.delegate.cpu.kernels.matmul.dots import narrowed, pair_dot
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
-from litejit.delegate.cpu.kernels.matmul.sum_formula import FormulaInput, SumFormula
+from litejit.delegate.cpu.kernels.matmul.sum_formula import UNSCALED, FormulaInput, SumFormula
 from litejit.delegate.cpu.kernels.rescale import rescale
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, Step
 from litejit.delegate.cpu.storage import zero_point
-from litejit.graph import Quantization, Tensor
+from litejit.graph import Tensor
 from litejit.ops.fixed_point import factor_and_shift
 
 # Limits on the L1 norm of one channel's weights.
@@ -32,11 +32,27 @@ TWO_PASSES = 2**31 // 2**8  # those of the inputs' high bytes do, and so do thos
 
 def _largest_norm(layer: Layer) -> int:
     weights = layer.weights
+    if not weights.tensor.constant:
+        return weights.columns * (2**15 if weights.tensor.dtype == np.int16 else 255)
     return weights.remember("norm", lambda: int(weights.sums(lambda values: np.abs(values, dtype=np.int32)).max()))
 
 
+def _takes_two_passes(layer: Layer) -> bool:
+    return not layer.node.op.wraps(layer.node) and _largest_norm(layer) >= ONE_PASS
+
+
 def refusal(layer: Layer) -> str | None:
-    return "its sums could pass 38 bits" if layer.int64_sums and _largest_norm(layer) >= TWO_PASSES else None
+    if not _takes_two_passes(layer):
+        return None
+    if _largest_norm(layer) > TWO_PASSES:
+        return "its sums could pass 38 bits"
+    if not layer.node.op.wide(layer.node) and layer.multipliers().exponent.max() > 0:
+        return "its sums could pass 32 bits, and it has no bias and a multiplier of 1 or more"
+    return None
+
+
+def _true_sums(wrapped: Vec, coarse: Vec) -> Vec:
+    return (coarse.to(i64) << 8) + (wrapped - (coarse << 8)).to(i64)
 
 
 @dataclass(frozen=True)
@@ -51,6 +67,22 @@ class Requantize(Formula):
 
 
 @dataclass(frozen=True)
+class RequantizeUnwrapped(Formula):
+    """The two roundings of `fixed_point.rescale` on sums of up to 39 bits, for a multiplier below 1."""
+
+    cost = 50
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        sums, *parameters, coarse = (value.view(i32) for value in values)
+        low, high, zero, mantissa, exponent = (parameter.to(i64) for parameter in parameters)
+        exact = _true_sums(sums, coarse)
+        # (exact * mantissa + 2^30) >> 31, with the mantissa in two halves so that no product passes 64 bits
+        product = (exact * (mantissa >> 16) + ((exact * (mantissa & 0xFFFF) + 2**30) >> 16)) >> 15
+        magnitude = (abs(product) + ((product.like(1) << -exponent) >> 1)) >> -exponent
+        return ((product < 0).select(-magnitude, magnitude).clamp(low, high) + zero).to(i32)
+
+
+@dataclass(frozen=True)
 class RequantizeInt64(Formula):
     """`fixed_point.rescale_int64`, with the bias and the rounding in one 64-bit offset."""
 
@@ -58,7 +90,7 @@ class RequantizeInt64(Formula):
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         sums, low, high, zero, factor, shift, lower, upper, *coarse = (value.view(i32) for value in values)
-        exact = (coarse[0].to(i64) << 8) + (sums - (coarse[0] << 8)).to(i64) if coarse else sums.to(i64)
+        exact = _true_sums(sums, *coarse) if coarse else sums.to(i64)
         offset = upper.to(i64) << 32 | lower.to(u32).to(i64)
         scaled = (exact * factor.to(i64) + offset) >> shift.to(i64)
         return scaled.clamp(low.to(i64), high.to(i64)).to(i32) + zero
@@ -92,31 +124,31 @@ class _HighBytesStep(Step):
 
 
 def _requantization(layer: Layer, context: Context) -> SumFormula:
-    """From the sums of inputs that still have their zero point to the output, as it is stored."""
-    y, input_zero = layer.output, layer.input.quant.zero_point
+    """From the sums to the output, as it is stored."""
+    y, wide = layer.output, layer.node.op.wide(layer.node)
     stored_zero = zero_point(y, context.stored(y))
 
     def parameters() -> list[np.ndarray]:
-        start = layer.biases(np.int64) - (input_zero * layer.weights.sums() if input_zero else 0)
+        bias = layer.biases(np.int64)
         limits = np.array([*(bound - y.quant.zero_point for bound in layer.bounds), stored_zero])
-        if not layer.int64_sums:
-            return [start, *limits, *layer.multipliers()]
+        if not wide:
+            return [bias, *limits, *layer.multipliers()]
         factor, shift = factor_and_shift(*layer.multipliers())
-        offset = start * factor + (np.int64(1) << (shift - 1))
-        return [np.zeros_like(start), *limits, factor, shift, offset, offset >> 32]
+        offset = bias * factor + (np.int64(1) << (shift - 1))
+        return [np.zeros_like(bias), *limits, factor, shift, offset, offset >> 32]
 
-    key = layer.input.quantization, y.quantization, layer.bounds, layer.int64_sums
-    if layer.int64_sums:
+    key = layer.node.input(layer.node.op.data_input).quantization, y.quantization, layer.bounds, wide
+    if wide:
         return SumFormula(RequantizeInt64(), 7, parameters, key)
-    return SumFormula(Requantize(), 5, parameters, key)
+    return SumFormula(RequantizeUnwrapped() if _takes_two_passes(layer) else Requantize(), 5, parameters, key)
 
 
 def prepare(layer: Layer, context: Context) -> tuple[list[Step], list[LayerPlan]]:
-    """For 16-bit inputs, and an output of any integer type."""
+    """For 16-bit inputs, which have no zero point, and an output of any integer type."""
     x, dot, sums = layer.input, narrowed(pair_dot(context.isa), layer, context.isa), _requantization(layer, context)
-    if not layer.int64_sums or (layer.constant and _largest_norm(layer) < ONE_PASS):
+    if not _takes_two_passes(layer):
         return [], [LayerPlan(layer, (), dot, sums)]
-    high = Tensor(x.name, x.dtype, x.shape, Quantization.of(1, x.quant.zero_point >> 8))
+    high = Tensor(x.name, x.dtype, x.shape, UNSCALED)
     coarse = Tensor(layer.output.name, i32.dtype, layer.output.shape)
     # The first pass has the parameters of the second, and ignores them, so that both read the same packed weights.
     unchanged = sums._replace(formula=_Unchanged(), length=sums.length + 1)

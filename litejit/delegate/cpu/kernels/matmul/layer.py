@@ -100,15 +100,6 @@ class Layer:
         """Whether the weights and the bias are known while compiling."""
         return self.weights.tensor.constant and (self.bias is None or self.bias.constant)
 
-    @property
-    def int64_sums(self) -> bool:
-        return self.node.op.wide(self.node)
-
-    @property
-    def input_ranges(self) -> int:
-        """How many equal parts of a hybrid layer's input have a scale of their own."""
-        return self.pixels
-
     def multipliers(self) -> Multiplier:
         return Multiplier(*map(self.by_row, self.node.op.multipliers(self.node)))
 

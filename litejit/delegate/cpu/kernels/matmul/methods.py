@@ -10,7 +10,15 @@ from litejit import ops
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels import elementwise
 from litejit.delegate.cpu.kernels.elementwise.expression import is_scalar
-from litejit.delegate.cpu.kernels.matmul import float16_weights, half_precision, hybrid, int16, runtime_weights, split_k
+from litejit.delegate.cpu.kernels.matmul import (
+    blockwise,
+    float16_weights,
+    half_precision,
+    hybrid,
+    int16,
+    runtime_weights,
+    split_k,
+)
 from litejit.delegate.cpu.kernels.matmul.dots import integer_dot
 from litejit.delegate.cpu.kernels.matmul.half_vectors import halved
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
@@ -20,7 +28,7 @@ from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor, is_8_bit
 from litejit.graph.limits import MAX_TENSOR_BYTES
 from litejit.graph.sizes import round_up
-from litejit.ops.weighted import Product
+from litejit.passes.dequantizing import keeps_blocks
 
 # The code of fused nodes is repeated for each vector of a tile, and that of a float function, such as TANH, is long.
 MOST_POST_OPS = 8
@@ -30,34 +38,27 @@ MOST_LANES = 16  # of any ISA
 MOST_SPARE_WEIGHTS = 2**28  # zeros in the lanes that no channel takes
 
 
-def _arithmetic_refusal(layer: Layer, op: Product) -> str | None:
+def refusal(layer: Layer) -> str | None:
     node, x, weights, y = layer.node, layer.input, layer.weights.tensor, layer.output
-    if (op.hybrid(node) and not op.quantizes_input(node)) or (weights.quantization and weights.quant.blocks):
+    in_blocks = weights.quantization and weights.quant.blocks
+    if (in_blocks or (layer.hybrid and not node.op.quantizes_input(node))) and not keeps_blocks(node):
         return "it multiplies by dequantized weights"
     if x.dtype.kind != "f" and y.dtype != x.dtype:
         return f"its input is {x.dtype} and its output {y.dtype}"
-    if weights.dtype == np.int16 and isinstance(op, ops.FullyConnected):
-        return "its weights are int16"
-    if x.dtype == np.int16 and not op.wide(node) and not op.wraps(node):
-        return "it has no bias to bound its sums to 32 bits"
-    return None
-
-
-def refusal(layer: Layer) -> str | None:
-    if isinstance(op := layer.node.op, Product) and (reason := _arithmetic_refusal(layer, op)):
-        return reason
+    if weights.dtype == np.int16 and weights.quant.zero_point:
+        return "its int16 weights have a zero point"
     if 4 * max(layer.input.size, layer.output.size) > MAX_TENSOR_BYTES * layer.batch:
         return "its input or output would be too large a tensor in the type that the kernels take"
     lanes = layer.channels if layer.depthwise else layer.groups * round_up(layer.group_channels, MOST_LANES)
     if layer.matrices * lanes * layer.weights.columns > 2 * layer.weights.size + MOST_SPARE_WEIGHTS:
         return "it has so few channels for its depth that its packed weights would be mostly zeros"
-    if not layer.constant:
-        return runtime_weights.refusal(layer)
+    if not layer.constant and (reason := runtime_weights.refusal(layer)):
+        return reason
     if layer.hybrid:
-        return hybrid.refusal(layer)
+        return None if in_blocks else hybrid.refusal(layer)
     if layer.input.dtype == np.int16:
         return int16.refusal(layer)
-    if layer.padded and not layer.is_8_bit and not layer.weights.all(np.isfinite):
+    if layer.padded and x.dtype.kind == "f" and not layer.weights.all(np.isfinite):
         return "its weights are not all finite, so padding with zeros would change the result"
     return None
 
@@ -106,6 +107,8 @@ def lower(layer: Layer, post_ops: Sequence[Node], context: Context, kind: type[L
     """The steps of a layer whose result is a tensor. Those of `kind` do the multiplying."""
     if not layer.constant:
         steps, plans = runtime_weights.prepare(layer, context)
+    elif keeps_blocks(layer.node):
+        steps, plans = [], [blockwise.plan(layer, post_ops, context.isa)]
     elif layer.hybrid:
         steps, plans = hybrid.prepare(layer, post_ops, context)
     elif layer.input.dtype == np.int16:

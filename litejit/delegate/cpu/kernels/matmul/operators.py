@@ -60,10 +60,6 @@ def _batch_layer(node: Node[ops.BatchMatmul]) -> Layer:
 
 def _batch_refusal(node: Node) -> str | None:
     layer, b = _batch_layer(node), node.input(1)
-    if node.output.dtype == np.int32:
-        return "it gives its sums unscaled"
-    if b.dtype == np.int16 and b.quant.zero_point:
-        return "its int16 operand has a zero point"
     if 4 * layer.input.size > MAX_TENSOR_BYTES or layer.weights.size > b.size + methods.MOST_SPARE_WEIGHTS:
         return "its operands are too large once they are broadcast"
     return methods.refusal(layer)

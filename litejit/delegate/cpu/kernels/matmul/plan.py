@@ -23,6 +23,7 @@ class LayerPlan(NamedTuple):
     dot: Dot
     sums: SumFormula | None = None  # where the sums are neither plain floats nor requantized to 8 bits
     pack: Callable[[EpiloguePlan, Packing], PackedWeights] = EpiloguePlan.fold
+    scaled_run: int = 0  # for blockwise weights, how many along the depth share a scale
 
     def epilogue(self, layout: RowLayout, context: Context) -> EpiloguePlan:
         if self.sums:

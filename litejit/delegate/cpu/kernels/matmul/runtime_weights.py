@@ -29,14 +29,13 @@ from litejit.graph.limits import MAX_TENSOR_BYTES
 
 
 def refusal(layer: Layer) -> str | None:
-    x, weights = layer.input, layer.weights.tensor
-    if layer.hybrid or (x.dtype == np.int16 and weights.dtype != np.int16):
-        return f"its input is {x.dtype}, and its {weights.dtype} weights or its bias are known only at run time"
-    if x.dtype == np.int16 and (x.quant.zero_point or layer.weights.columns * 2**15 > int16.TWO_PASSES):
-        return "its int16 operands have a zero point, or their sums could pass 38 bits"
+    if layer.hybrid:
+        return "its input is float, and its integer weights or its bias are known only at run time"
+    if layer.input.dtype == np.int16 and layer.bias and not layer.bias.constant:
+        return "its input is int16, and its bias is known only at run time"
     if layer.groups > 1 or layer.weights.strides is None:
         return "it has groups or phases, and its weights or bias are known only at run time"
-    if layer.padded and not layer.is_8_bit:
+    if layer.padded and layer.input.dtype.kind == "f":
         return "its weights or bias are known only at run time, so padding with zeros could change the result"
     # At worst, packing adds a block of spare channels, and a few rows of parameters and of spare depth.
     if 4 * layer.matrices * (layer.channels + 128) * (layer.weights.columns + 8) > MAX_TENSOR_BYTES:

@@ -32,7 +32,7 @@ PREFETCHED = 8 * 1024  # bytes of weights from which a layer prefetches
 STREAMED = 512 * 1024  # and from which they will not have arrived before it starts
 FAR = 2 * 1024 * 1024  # bytes from which a tensor is worth prefetching too
 LEAD = 16 * 1024  # and how far ahead, where it is passed over only once
-# On Intel's cores, widening a float takes a turn of a unit that multiplies. From this many tiles on, it is done once.
+# On Intel's cores, widening to floats takes a turn of a unit that multiplies. From this many tiles on, it is done once.
 WIDENING_TILES = 4
 LARGEST_WIDENED = 2**20  # bytes; a larger widened block would not stay in a core's cache
 
@@ -84,7 +84,7 @@ class GemmStep(LayerStep):
         if width == 1:
             pixel_stride = row_stride
         self._is_run = isinstance(layout, Plain) and row_stride == width * pixel_stride
-        walk = self._walk(dot)
+        walk = self._walk(dot, plan.scaled_run)
         tile = self._tile(dot, math.prod(count for count, _ in walk), isa)
         # Leave out a plain row's type and width, which would only set apart packings that are equal.
         order = layout if isinstance(layout, Interleaved) else Plain(dot.accumulator, layout.channels, 1)
@@ -105,10 +105,11 @@ class GemmStep(LayerStep):
             prefetches=int(fetched >= PREFETCHED),
             epilogue=self.epilogue.describe(packed),
             blocks=tile.blocks,
+            scaled_runs=plan.scaled_run > 0,
         )
         widened = packing.runs * packing.run_steps * dot.widened.step_size(packing.width)
         reused = self._is_run and layer.height * width >= WIDENING_TILES * tile.pixels and tile.blocks == 1
-        if dot.widens and dot.weights.floating and reused and widened <= LARGEST_WIDENED:
+        if dot.widens and dot.inputs.floating and reused and widened <= LARGEST_WIDENED:
             self._kernel = replace(self._kernel, widens_once=True)
             self.scratch = (Tensor("widened", np.dtype(np.uint8), (widened,)),)
         if fetched >= STREAMED:
@@ -141,8 +142,10 @@ class GemmStep(LayerStep):
             return best(length, block=best(tiling.LONG_RUN).vectors, joins=joins)
         return best(length)
 
-    def _walk(self, dot: Dot) -> Walk:
+    def _walk(self, dot: Dot, scaled_run: int) -> Walk:
         """The taps, of which those that lie together in memory make one run, and then the dots along a run."""
+        if scaled_run:
+            return (self.layer.depth // scaled_run, scaled_run * dot.inputs.size), (scaled_run, dot.group_size)
         loops, depth = list(self.layer.taps(self.source)), self.layer.group_depth
         while loops and (loops[-1][0] == 1 or loops[-1][1] == depth * dot.inputs.size):
             depth *= loops.pop()[0]
