@@ -59,6 +59,13 @@ def test_looped_chunks_of_rows_with_prefetching(isa, monkeypatch):
     harness.check(Network((2011, 40), "float32").dense(90).graph(), isa, threads=1)
 
 
+def test_a_looped_call_has_room_for_all_its_operands():
+    net = Network((20, 40, 2, 2, 2), "float32").apply(ops.Conv3D(), np.ones((2, 1, 1, 2, 3), np.float32))
+    for _ in range(8):
+        net.apply(ops.AddN(), *(net.builder.input(net.x.shape) for _ in range(4)))
+    harness.check(net.graph(), BEST, threads=1)
+
+
 def _part(graph):
     (part,) = compiler.split(harness.specialize(graph))
     return part

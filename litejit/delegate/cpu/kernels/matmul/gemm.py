@@ -138,7 +138,7 @@ class Gemm(Kernel):
         scratch: Ptr | None,
         prefetcher: Prefetcher | None,
     ) -> None:
-        """`sums` has an item for each block. With `scratch`, weights are read there, and `blocks` are widened into it."""
+        """`sums` is by block. With `scratch`, the weights are read there, after any `blocks` are widened into it."""
         wide, lanes, vectors = self.dot.widened, sums[0][0][0].lanes, len(self.counts)
         *outer, (count, stride) = self.walk
         unrolled, head = self._unrolled, SCALE_STEPS if self.scaled_runs else 0

@@ -33,6 +33,7 @@ from litejit.passes.dequantizing import keeps_blocks
 # The code of fused nodes is repeated for each vector of a tile, and that of a float function, such as TANH, is long.
 MOST_POST_OPS = 8
 MOST_FLOAT_FUNCTIONS = 3
+MOST_OPERANDS = 8  # of all of them; each is an argument, and in a looped call up to four
 
 MOST_LANES = 16  # of any ISA
 MOST_SPARE_WEIGHTS = 2**28  # zeros in the lanes that no channel takes
@@ -76,11 +77,13 @@ def other_operands(node: Node, made: Sequence[Node]) -> list[Tensor]:
 
 def fuses(layer: Layer, post_ops: Sequence[Node], node: Node) -> bool:
     """Whether a node that is the only reader of their result can follow `post_ops` in the layer's epilogue."""
-    result, others = (layer.node, *post_ops)[-1].output, other_operands(node, (layer.node, *post_ops))
+    made = layer.node, *post_ops
+    result, others = made[-1].output, other_operands(node, made)
     return (
         layer.constant
         and layer.input.dtype != np.int16
         and len(post_ops) < MOST_POST_OPS
+        and len(others) + sum(len(other_operands(member, made)) for member in post_ops) <= MOST_OPERANDS
         and (layer.is_8_bit or sum(isinstance(n.op, ops.Unary) for n in (*post_ops, node)) <= MOST_FLOAT_FUNCTIONS)
         and elementwise.refusal(node) is None
         and node.output.shape == result.shape
