@@ -1,4 +1,4 @@
-"""Convolutions with any windows, which no file can express. Rewrites and kernels make them, and lower them as usual."""
+"""Convolutions with any windows, which no file can express. Rewrites make them, and back ends lower them as usual."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from litejit.ops import Window
 
 @dataclass(frozen=True)
 class _Padded(ops.Convolution):
-    given: tuple[Window, ...] = ()
+    given: tuple[Window, ...] = ()  # the vertical and the horizontal window, in place of those that the options imply
 
     def windows(self, node: Node) -> tuple[Window, Window]:
         return self.given[0], self.given[1]

@@ -32,7 +32,7 @@ class Isa:
     fma: bool = False  # float multiply-adds round once
     converts_halves: bool = False  # there are instructions between float16 and float32
     dot: Dot = _PAIRWISE_DOT  # on 8-bit values, exact for all of them
-    quick_dot: Dot | None = None  # a faster one for convolutions, which may have a `limit` or several `pixels`
+    quick_dot: Dot | None = None  # a faster one for constant weights, which may have a `limit` or several `pixels`
     float_dot: Dot = FLOAT_DOT
     half_dot: Dot | None = None  # on 16-bit floats, where the CPU has that arithmetic
 

@@ -73,6 +73,11 @@ def test_few_rows_join_blocks_and_many_widen_them(isa, kind, rows, monkeypatch):
     harness.check(_dense(kind, rows, 701, 100), isa, threads=3)
 
 
+@pytest.mark.parametrize("rows", [1, 50])
+def test_narrow_weights_of_channels_that_end_in_half_a_vector(isa, rows):
+    harness.check(_dense("float16 values", rows, 6600, 5 * isa.lanes // 2), isa, threads=1)
+
+
 def test_a_row_gives_the_same_bits_alone_and_among_many(isa):
     few, many = (_dense("float16 values", rows, 512, 130) for rows in (1, 40))
     (x,) = harness.random_inputs(many)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from litejit import format, ops
+from litejit.codegen.isa import select
 from litejit.graph import Quantization
 from tests import oracle
 from tests.delegate import harness
@@ -42,8 +43,9 @@ def test_int4_weights(isa):
 
 
 @pytest.mark.skipif(BEST.architecture != "x86_64", reason="denormals are slow, and so flushed, only on x86")
-def test_denormals_count_as_zero_only_during_the_call():
+@pytest.mark.parametrize("name", [BEST.name, "portable"])
+def test_denormals_count_as_zero_only_during_the_call(name):
     graph = Network((1, 2), "float32").apply(ops.FullyConnected(), np.eye(2, dtype=np.float32)).graph()
     x = np.float32([[1e-40, 2e-38]])
-    np.testing.assert_array_equal(harness.run(graph, BEST, [x])[0], [[0, x[0, 1]]])
+    np.testing.assert_array_equal(harness.run(graph, select(name), [x])[0], [[0, x[0, 1]]])
     assert (x * np.float32(2))[0, 0] > 0

@@ -29,8 +29,8 @@ SMALL_TILE = 16  # sums up to which two steps share the cost of a round of the l
 class Gemm(Kernel):
     """y[pixel, channel] = epilogue(sum over the walk of x[pixel, step] * w[step, channel]), for `count` rows.
 
-    A row has `width` pixels. With no `width`, all pixels of the call are one run, and `count` is their number, which
-    is at least a tile's; the last tile then overlaps the one before it.
+    A row has `width` pixels. With no `width`, all pixels of the call are one flat row, and `count` is their number,
+    which is at least a tile's; the last tile then overlaps the one before it.
     """
 
     dot: Dot
@@ -43,10 +43,10 @@ class Gemm(Kernel):
     table: TableFormat
     prefetches: int  # cache lines in each round of the innermost loop
     epilogue: Epilogue
-    # The blocks of weights that each tile of a run takes. They read the same inputs, and a call has at least so many.
+    # The blocks of weights that each tile of a flat row takes. They share inputs, and a call has at least so many.
     blocks: int = 1
-    # Whether the first tile of a run widens its block of narrow weights for all the others, into scratch memory, whose
-    # address is the last argument.
+    # Whether the first tile of a flat row widens its block of narrow weights for all the others, into scratch memory,
+    # whose address is the last argument.
     widens_once: bool = False
     scaled_runs: bool = False  # whether each run of steps follows the scales by which its weights are multiplied
 
@@ -76,7 +76,7 @@ class Gemm(Kernel):
             for block, part, offset in zip(group, sums, offsets, strict=True):
                 writer.write(block, part, cells(layout, pixels, self.counts, lanes), offset)
 
-        def run(group: Sequence[Block]) -> None:
+        def flat(group: Sequence[Block]) -> None:
             with k.loop(count, step=self.pixels) as pixel:
                 pixel = minimum(pixel, count - self.pixels)
                 source = x + (group[0].input + pixel * self.pixel_stride)
@@ -100,7 +100,7 @@ class Gemm(Kernel):
         with tiles(k, blocks, self.blocks) as first:
             group = [Block(table, first + number if number else first, self.table) for number in range(self.blocks)]
             if self.width is None:
-                run(group)
+                flat(group)
             else:
                 rows(group[0], self.width)
 

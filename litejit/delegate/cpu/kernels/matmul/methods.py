@@ -101,9 +101,8 @@ def _same_kind(a: Tensor, b: Tensor) -> bool:
 def plain_plan(layer: Layer, post_ops: Sequence[Node], context: Context) -> LayerPlan:
     if context.precision == "half" and context.isa.half_dot and half_precision.applies(layer):
         return half_precision.plan(layer, post_ops, context.isa.half_dot)
-    return LayerPlan(
-        layer, post_ops, (integer_dot if layer.is_8_bit else float16_weights.float_dot)(layer, context.isa)
-    )
+    choose = integer_dot if layer.is_8_bit else float16_weights.float_dot
+    return LayerPlan(layer, post_ops, choose(layer, context.isa))
 
 
 def lower(layer: Layer, post_ops: Sequence[Node], context: Context, kind: type[LayerStep] = GemmStep) -> list[Step]:

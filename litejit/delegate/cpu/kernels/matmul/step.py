@@ -83,7 +83,8 @@ class GemmStep(LayerStep):
         row_stride, pixel_stride = layer.strides(source)
         if width == 1:
             pixel_stride = row_stride
-        self._is_run = isinstance(layout, Plain) and row_stride == width * pixel_stride
+        # Whether the pixels of all rows follow one another evenly, so that tiles can cross from one row to the next.
+        self._flat = isinstance(layout, Plain) and row_stride == width * pixel_stride
         walk = self._walk(dot, plan.scaled_run)
         tile = self._tile(dot, math.prod(count for count, _ in walk), isa)
         # Leave out a plain row's type and width, which would only set apart packings that are equal.
@@ -99,8 +100,8 @@ class GemmStep(LayerStep):
             counts=tuple(min(lanes, stored - vector * lanes) for vector in range(tile.vectors)),
             walk=walk,
             pixel_stride=pixel_stride,
-            width=None if self._is_run else width,
-            row_stride=0 if self._is_run else row_stride,
+            width=None if self._flat else width,
+            row_stride=0 if self._flat else row_stride,
             table=packed.table,
             prefetches=int(fetched >= PREFETCHED),
             epilogue=self.epilogue.describe(packed),
@@ -108,7 +109,7 @@ class GemmStep(LayerStep):
             scaled_runs=plan.scaled_run > 0,
         )
         widened = packing.runs * packing.run_steps * dot.widened.step_size(packing.width)
-        reused = self._is_run and layer.height * width >= WIDENING_TILES * tile.pixels and tile.blocks == 1
+        reused = self._flat and layer.height * width >= WIDENING_TILES * tile.pixels and tile.blocks == 1
         if dot.widens and dot.inputs.floating and reused and widened <= LARGEST_WIDENED:
             self._kernel = replace(self._kernel, widens_once=True)
             self.scratch = (Tensor("widened", np.dtype(np.uint8), (widened,)),)
@@ -129,17 +130,15 @@ class GemmStep(LayerStep):
     def _tile(self, dot: Dot, steps: int, isa: Isa) -> tiling.GemmTile:
         """Its blocks decide the packed weights, so wherever those are shared, their width ignores the batch."""
         layer, vectors = self.layer, ceil_div(self.layer.group_channels, isa.lanes)
-        best = partial(
-            tiling.gemm_tile, isa, dot, steps, vectors, group=self.target.layout.group, overlaps=self._is_run
-        )
-        if not self._is_run:
+        best = partial(tiling.gemm_tile, isa, dot, steps, vectors, group=self.target.layout.group, overlaps=self._flat)
+        if not self._flat:
             return best(layer.width)
-        length = tiling.typical_run(layer.height, layer.width)
+        length = tiling.typical_length(layer.height, layer.width)
         if layer.image_rows:
-            return best(length, block=best(tiling.typical_run(layer.image_rows, layer.width)).vectors)
+            return best(length, block=best(tiling.typical_length(layer.image_rows, layer.width)).vectors)
         if layer.serves_any_rows:
             joins = layer.groups == 1 and length <= FEW_PIXELS
-            return best(length, block=best(tiling.LONG_RUN).vectors, joins=joins)
+            return best(length, block=best(tiling.MANY_PIXELS).vectors, joins=joins)
         return best(length)
 
     def _walk(self, dot: Dot, scaled_run: int) -> Walk:
@@ -166,7 +165,7 @@ class GemmStep(LayerStep):
 
     def _call(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Call:
         kernel, pixels = self._kernel, len(rows) * self.layer.width
-        if self._is_run and pixels < kernel.pixels:
+        if self._flat and pixels < kernel.pixels:
             kernel = replace(kernel, pixels=power_below(pixels))
         if len(columns) < kernel.blocks:
             kernel = replace(kernel, blocks=1)
@@ -175,7 +174,7 @@ class GemmStep(LayerStep):
         slots = len(columns) * ceil_div(pixels, kernel.pixels) * kernel.slots
         if stream := self.packed.stream(image % self.packed.matrices, columns, slots):
             stream = stream._replace(lines=kernel.prefetches, spare=self._coming(operands[0], output[0], len(rows)))
-        return Call(kernel, (*operands, pixels if self._is_run else len(rows), *output, *map(at, self.scratch)), stream)
+        return Call(kernel, (*operands, pixels if self._flat else len(rows), *output, *map(at, self.scratch)), stream)
 
     def _coming(self, x: Address, y: Address, rows: int) -> tuple[Address, int] | None:
         """The next rows of the input or of the output, whichever has more bytes to come from beyond the caches."""

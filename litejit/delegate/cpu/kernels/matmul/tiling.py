@@ -13,7 +13,7 @@ LOADS_PER_CYCLE = 1.1  # two can issue, but tiles that need more than this were 
 LOAD_CYCLES = 0.3  # what a load costs even so, since operands come from the second-level cache
 ISSUES_PER_CYCLE = 4
 TILE_CYCLES = 8  # to enter and leave a tile's loops
-LONG_RUN = 840  # pixels; a multiple of every likely tile
+MANY_PIXELS = 840  # a multiple of every likely tile
 MOST_PIXELS = 16  # more would run out of registers for addresses, for no gain
 MOST_VECTORS = 8
 
@@ -25,10 +25,10 @@ class GemmTile(NamedTuple):
     cycles: float  # for each pixel of all channels
 
 
-def typical_run(height: int, width: int) -> int:
+def typical_length(height: int, width: int) -> int:
     """The pixels that a tile should divide: a few rows, as in a band. Long columns all share one kernel."""
     if width == 1 and height > 2 * MOST_PIXELS:
-        return LONG_RUN
+        return MANY_PIXELS
     return width * (height if height * width < 100 else ceil_div(100, 2 * width) * 2)
 
 
