@@ -66,7 +66,7 @@ def newer_than_2_14(model):
 def test_every_operator_is_written_at_a_version_that_the_peers_have(package):
     interpreter = pytest.importorskip(f"{package}.interpreter").Interpreter
     for name, content in seeds.one_node_models().items():
-        if package == "ai_edge_litert" or not (name == "GELU_int16" or newer_than_2_14(unpack(content))):
+        if package == "ai_edge_litert" or not (name.startswith("GELU_int16") or newer_than_2_14(unpack(content))):
             assert interpreter(model_content=content).get_output_details()
 
 
