@@ -3,6 +3,9 @@
 The main graph and then each signature are called on seeded inputs, and logits and scores are compared as well as the
 outputs. The oracle and the tolerance are those of docs/exactness.md. Each runtime is in a child process, so a crash
 or a hang costs one row. The exit status is 1 if any file fails.
+
+Whole results say little if the model amplifies a last bit, or meets a known bug of TFLite. Then each node of the main
+graph is judged alone, on equal operands.
 """
 
 import sys
@@ -17,13 +20,16 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))  # the oracle is that of the tests
 
 from litejit import format
-from litejit.graph import Tensor
+from litejit.cli.checking.nodes import Subject
+from litejit.cli.checking.tflite_bugs import known_bug
+from litejit.graph import STRING, Tensor
 from litejit.media.samples import random_input
+from litejit.runtime.options import Options
 from tests import agreement, oracle
 from tools.harness import report
 
 AGREES, DIFFERS, FAILS, SKIPPED = "agrees", "differs", "fails", "LiteRT does not run it"
-_WORDS = np.array([b"a", b"good film", b"", b"the cat sat"], object)
+AGREES_BY_NODE = "agrees node by node"
 _BOUNDS = None, (0, 1), (1, 1), (0, 0)  # inputs may be indices or sizes: the first of these that LiteRT takes is used
 
 
@@ -46,7 +52,36 @@ def check(model: bytes, subject: oracle.Child, seed: int) -> Result:
     expected = agreement.expect(model, calls)
     error, limit, name = expected.worst(found)
     note = f"output {name} is off by {error:.2g}, where {limit:g} is allowed" if error else ""
-    return Result(DIFFERS if error > limit else AGREES, " ".join(expected.judge), note)
+    result = Result(DIFFERS if error > limit else AGREES, " ".join(expected.judge), note)
+    if error <= min(limit, agreement.DYNAMIC_RANGE) or not isinstance(calls[0], list):
+        return result
+    try:
+        outputs, fault, bugs = _judge_nodes(model, subject, calls[0])
+    except (ValueError, oracle.Refused, oracle.Died) as failure:
+        fault = f"its nodes cannot be judged alone: {failure}"
+    if fault:
+        return result._replace(verdict=DIFFERS, note=f"{note}; {fault}")
+    # Right nodes do not excuse a wrong whole, unless TFLite is at fault and fusing the nodes has changed nothing.
+    unfused_error, unfused_limit, _ = agreement.Expected(expected.judge, [outputs], expected.allowance).worst(found[:1])
+    if error > limit and not (bugs and unfused_error <= unfused_limit):
+        return result
+    return result._replace(verdict=AGREES_BY_NODE, note="; TFLite is known to ".join([note, *sorted(bugs)]))
+
+
+def _judge_nodes(model: bytes, subject: oracle.Child, inputs: list) -> tuple[list, str, set[str]]:
+    """Give TFLite's nodes litejit's operands. Returns the outputs, the first fault, and TFLite's bugs that were met."""
+    main = Subject(format.read(model), 0, inputs, Options())
+    tensors = [*dict.fromkeys([*main.tensors, *main.graph.outputs])]
+    (arrays,) = subject.ask("litejit", "AUTO", oracle.with_outputs(model, [y.index for y in tensors]), [inputs])
+    values = dict(zip(tensors, arrays, strict=True))
+    found = {y: values[y] for y in main.tensors}
+    module, operands = main.rewired(main.tensors, found)
+    expected, bugs = agreement.expect(format.write(module), [operands]), set()
+    for node, mismatch in main.mismatches(found, dict(zip(found, expected.answers[0], strict=True))):
+        if not (bug := known_bug(expected.judge.package, node, main.inputs | found, mismatch)):
+            return [], f"at {node}, {mismatch}", bugs
+        bugs.add(bug)
+    return [values[y] for y in main.graph.outputs], "", bugs
 
 
 def _calls_that_litert_takes(model: bytes, seed: int) -> list:
@@ -75,8 +110,7 @@ def _draw_call(details: list | dict, bounds: tuple[int, int] | None, seed: int) 
 
 def _draw(detail: dict[str, Any], bounds: tuple[int, int] | None, seed: int) -> np.ndarray:
     dtype, shape = np.dtype(detail["dtype"]), tuple(detail["shape"].tolist())
-    if dtype.kind in "SO":
-        return np.resize(np.roll(_WORDS, seed), shape)
+    dtype = STRING if dtype.kind == "S" else dtype
     return np.asarray(random_input(Tensor(detail["name"], dtype, shape, index=detail["index"]), shape, bounds, seed))
 
 
