@@ -7,21 +7,16 @@ from pathlib import Path
 import pytest
 
 import litejit
-from litejit import models, ops
+from litejit import models
 from litejit.format import read, write
 from litejit.graph import RESOURCE
 from litejit.media import images
 from litejit.media.samples import random_input
 from tests import agreement, oracle
-from tests.delegate.targets import CHOSEN
 
 FILES = sorted(Path(os.environ.get("LITEJIT_SHARED", "unset")).glob("**/*.tflite"))
 CALLS_WITH_STATE = 4
 SMALLER = {"edsr_f32b5_qs8": (1, 37, 61, 3)}  # the oracle takes minutes at the file's own size
-MOST_WORK, MOST_NODES = 10**8, 250  # of a file that is always checked; the oracle makes 10**8 products in half a second
-# Larger ones that are each the only one of their kind.
-ALWAYS = {"deit_tiny_qs8", "mobilenet_v2_qu8", "mobilenetv4_conv_small_dynamic8", "toyllm_int4b32", "edsr_f32b5_qs8"}
-ALWAYS |= {"traffic_huge_multiplier", "stale_signature", "ssd_mobilenet_v1_coco_qu8"}
 
 
 def check(content, calls, whole=False):
@@ -47,11 +42,6 @@ def test_built_in_quantized_mobilenets_equal_the_oracle(name):
     check(content, [[random_input(read(content).main.inputs[0])]], whole=True)
 
 
-def is_slow(path, module):
-    work = sum(node.op.work(node) for node in module.main.nodes if isinstance(node.op, ops.Weighted))
-    return path.stem not in ALWAYS and (work > MOST_WORK or len(module.main.nodes) > MOST_NODES)
-
-
 def sample(tensor, shape, photo, seed):
     if len(shape) == 4 and min(shape[1:3]) > 16 and shape[3] in (1, 3):
         return images.to_input(photo, replace(tensor, shape=shape))
@@ -62,8 +52,6 @@ def sample(tensor, shape, photo, seed):
 def test_real_models_equal_the_oracle(path, shared):
     content, kind = path.read_bytes(), path.stem.rpartition("_")[2]
     module, photo = read(content), images.read_image(shared / "corpus/photos/grace_hopper.bmp")
-    if not CHOSEN and is_slow(path, module):
-        pytest.skip("it takes several seconds; set LITEJIT_TEST_ISAS to ask for the long tests")
     stateful = any(tensor.variable or tensor.dtype == RESOURCE for tensor in module.main.tensors)
     calls = [
         [sample(tensor, SMALLER.get(path.stem, tensor.shape), photo, seed) for tensor in module.main.inputs]
