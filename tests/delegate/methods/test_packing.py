@@ -8,7 +8,8 @@ import pytest
 
 from litejit import ops
 from litejit.codegen.isa import arm, x86
-from litejit.delegate.cpu import compiler
+from litejit.delegate.cpu import compiler, lowering
+from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels.matmul import dots, packing, weights
 from litejit.delegate.cpu.weights import WeightStore
 from litejit.graph import Quantization
@@ -114,7 +115,7 @@ def test_only_the_packed_copy_is_made_and_kept(build, monkeypatch):
     (part,) = compiler.split(harness.specialize(build()))
     tracemalloc.start()
     try:
-        steps = compiler.lower(compiler.Context(part, x86.AVX2))
+        steps = lowering.lower(part.nodes, Context(part, x86.AVX2))
         packed = sum(step.weight_size for step in steps)
         del steps
         gc.collect()

@@ -20,6 +20,7 @@ from litejit.delegate.cpu.kernels.requantize_fma import prove
 from litejit.delegate.cpu.steps import Address, Locator, constant
 from litejit.delegate.cpu.storage import shift, zero_point
 from litejit.graph import Node
+from litejit.ops.fixed_point import Multiplier
 
 # The search for FMAs takes time for each channel, which a layer that spends little of its own requantizing does not
 # repay: one with a depth of `DEEP` and hardly any pixels, or one with a depth of `VERY_DEEP`.
@@ -144,6 +145,18 @@ class RequantizingPlan(EpiloguePlan):
         scales = layer.input.quantization, layer.output.quantization
         return layer.bias, *scales, layer.bounds, self._context.isa, self._seeks_fmas
 
+    def _fmas(self, multiplier: Multiplier, least: np.ndarray, most: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How many each channel needs, and the rows of its start, slopes and addends."""
+        chain = None
+        if self.layer.serves_any_rows and not any(np.ptp(part) for part in multiplier):
+            # One search over the sums of all channels often does for each.
+            first = Multiplier(*(part[:1] for part in multiplier))
+            chain = prove(first, least.min(keepdims=True), most.max(keepdims=True), *self._levels)
+        if not (chain and chain.count.all()):
+            chain = prove(multiplier, least, most, *self._levels)
+        rows = np.vstack([chain.start, *chain.fmas.view(np.int32)])
+        return np.broadcast_to(chain.count, len(least)), np.broadcast_to(rows, (len(rows), len(least)))
+
     def parameters(self, rows: np.ndarray) -> Parameters:
         layer, isa = self.layer, self._context.isa
         total, multiplier = layer.weights.sums(), layer.multipliers()
@@ -154,8 +167,7 @@ class RequantizingPlan(EpiloguePlan):
             (lowest, highest), positive = isa.byte.limits, layer.weights.sums(lambda values: np.maximum(values, 0))
             least = start + positive * lowest + (total - positive) * highest
             most = start + positive * highest + (total - positive) * lowest
-            chain = prove(multiplier, least, most, *self._levels)
-            counts, proved = chain.count, np.vstack([chain.start, *chain.fmas.view(np.int32)])
+            counts, proved = self._fmas(multiplier, least, most)
 
         # One channel with no FMAs sends its whole vector through the fixed-point rescale.
         fixed = (counts[rows] == 0).reshape(len(rows), -1, isa.lanes).any(2)
