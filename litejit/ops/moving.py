@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from litejit.graph import Node, Shape
 from litejit.graph.sizes import with_size
 from litejit.ops.base import Arrays
 from litejit.ops.checks import check_same_type, check_shape, check_type, require
-from litejit.ops.dtypes import INDICES, VALUES
+from litejit.ops.dtypes import INDICES, INT64, VALUES
 from litejit.ops.reshaping import Movement
 from litejit.ops.slicing import Slice, Slicing, StridedSlice
 
@@ -23,28 +25,28 @@ class Moving(Movement):
     types = VALUES
     plain: Slicing  # the file's operator
 
-    def ranges(self, node: Node) -> list[range]:
-        """The indices taken for starts of 0."""
-        return self.plain.ranges(self._at(node))
+    def at_zero(self, node: Node) -> Sequence[ArrayLike]:
+        """The inputs from the starts up to the last parameter, as they are when the slice has not moved."""
+        raise NotImplementedError
 
     def moving_axes(self, node: Node) -> dict[int, int]:
         """The axis that each entry of the starts, which are input 1, moves the slice along."""
         raise NotImplementedError
 
+    def ranges(self, node: Node) -> list[range]:
+        """The indices taken when it has not moved."""
+        return self.plain.ranges(_with_indices(node, self.at_zero(node)))
+
     def output_shape(self, node: Node) -> Shape:
-        return self.plain.output_shape(self._at(node))
+        return self.plain.output_shape(_with_indices(node, self.at_zero(node)))
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
-        return self.plain.compute(self._at(node, arrays), arrays)
+        return self.plain.compute(_with_indices(node, arrays[1:-1]), arrays)
 
-    def _at(self, node: Node, arrays: Arrays = ()) -> Node:
-        """The node with its run-time indices as constants: those among the arrays, or else zeros."""
-        inputs = list(node.inputs)
-        for at in range(1, len(inputs) - 1):
-            index = node.input(at)
-            data = arrays[at] if arrays else np.broadcast_to(np.zeros((), index.dtype), index.shape)
-            inputs[at] = replace(index, data=data, variable=False)
-        return replace(node, inputs=tuple(inputs))
+
+def _with_indices(node: Node, values: Sequence[ArrayLike]) -> Node:
+    indices = (replace(node.input(at), data=np.asarray(x, INT64), variable=False) for at, x in enumerate(values, 1))
+    return replace(node, inputs=(node.input(), *indices, node.inputs[-1]))
 
 
 class MovingSlice(Moving):
@@ -52,26 +54,26 @@ class MovingSlice(Moving):
 
     name, arity, parameters = Slice.name, Slice.arity, (2,)
 
+    def at_zero(self, node: Node) -> Sequence[ArrayLike]:
+        return [[0] * len(node.input().shape)]
+
     def moving_axes(self, node: Node) -> dict[int, int]:
         return {axis: axis for axis in range(len(node.input().shape))}
 
 
 @dataclass(frozen=True)
-class MovingIndex(Moving):
-    """A STRIDED_SLICE that takes one index or all of them from each axis, as x[:, i] does."""
+class MovingStridedSlice(Moving):
+    """A STRIDED_SLICE whose entries are each a constant, one index, or a window of a fixed length."""
 
     name, arity, parameters = StridedSlice.name, StridedSlice.arity, (3,)
-    plain: StridedSlice
+    entries: tuple[tuple[int, int], ...]  # the begin and the end of each, when it has not moved
+    moves: tuple[tuple[int, int], ...]  # the entries that move, each with its axis
+
+    def at_zero(self, node: Node) -> Sequence[ArrayLike]:
+        return [[entry[side] for entry in self.entries] for side in range(2)]
 
     def moving_axes(self, node: Node) -> dict[int, int]:
-        op, bits = self.plain, [1 << entry for entry in range(node.input(1).size)]
-        indexing = [bit for bit in bits if not bit & (op.ellipsis_mask | op.new_axis_mask)]
-        ellipsis, spare = op.ellipsis_mask & sum(bits), len(node.input().shape) - len(indexing)
-        return {
-            bits.index(bit): axis + spare * (0 < ellipsis < bit)
-            for axis, bit in enumerate(indexing)
-            if bit & op.shrink_axis_mask & ~op.begin_mask
-        }
+        return dict(self.moves)
 
 
 @dataclass(frozen=True)

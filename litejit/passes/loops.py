@@ -1,30 +1,19 @@
-"""Rewrites that give steady shapes to the slices of a converter's loops, whose indices are known only at run time."""
+"""Rewrites that give steady shapes to slices whose indices are known only at run time, as those in loops are."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from litejit import ops
 from litejit.graph import Graph, Module, Node, Tensor, scale_of
-from litejit.graph.limits import MAX_RANK
 from litejit.ops.base import with_shapes
+from litejit.ops.checks import require
 from litejit.ops.dtypes import INDICES
-from litejit.ops.moving import MovingIndex, MovingSlice, Splice
-
-_DEEPEST = 6  # nodes followed back from an index
-
-Producers = Mapping[Tensor, Node]
-
-
-class _Term(NamedTuple):
-    """An index: `offset`, plus the one value of `base` if there is a base."""
-
-    base: Tensor | None
-    offset: int
+from litejit.ops.moving import MovingSlice, MovingStridedSlice, Splice
+from litejit.passes.indices import Index, Producers, formulas, is_plain
 
 
 def splice_updates(module: Module) -> Module:
@@ -37,98 +26,101 @@ def splice_updates(module: Module) -> Module:
 
 
 def _splice_updates(graph: Graph) -> Graph:
-    splices = {node: new for node in graph.nodes if (new := _as_splice(node, graph))}
+    results = set(graph.outputs)
+    splices = {node: new for node in graph.nodes if (new := _as_splice(node, graph, results))}
     slices = {part for new in splices.values() for part in new.absorbed}
     return replace(graph, nodes=tuple(splices.get(n, n) for n in graph.nodes if n not in slices)) if splices else graph
 
 
-def _as_splice(node: Node, graph: Graph) -> Node | None:
-    if not isinstance(node.op, ops.Concatenation) or not _has(node, 3) or node.op.fused_activation_function:
+def _as_splice(node: Node, graph: Graph, results: set[Tensor]) -> Node | None:
+    if not isinstance(node.op, ops.Concatenation) or not is_plain(node, 3):
         return None
     first, block, last = map(node.input, range(3))
     before, after = graph.producers.get(first), graph.producers.get(last)
-    if before is None or after is None or any(len(graph.consumers[x]) > 1 or x in graph.outputs for x in (first, last)):
+    if before is None or after is None or any(len(graph.consumers[x]) > 1 or x in results for x in (first, last)):
         return None
-    if not all(isinstance(part.op, ops.Slice) and _has(part, 3) for part in (before, after)):
+    if not all(isinstance(part.op, ops.Slice) and is_plain(part, 3) for part in (before, after)):
         return None
     x = before.input()
-    if (
-        x is not after.input()
-        or x.variable
-        or len({(t.dtype, scale_of(t)) for t in (x, first, block, last, node.output)}) > 1
-    ):
+    alike = len({(tensor.dtype, scale_of(tensor)) for tensor in (x, first, block, last, node.output)}) == 1
+    if x is not after.input() or x.variable or not alike:
         return None
 
-    zeros, counts, starts, rest = (_terms(part.input(at), graph.producers) for part in (before, after) for at in (1, 2))
+    zeros, counts, starts, rest = (formulas(n.input(at), graph.producers) for n in (before, after) for at in (1, 2))
     rank = len(zeros)
-    if not -rank <= node.op.axis < rank or any(len(terms) != rank for terms in (counts, starts, rest)):
+    if not -rank <= node.op.axis < rank or any(len(indices) != rank for indices in (counts, starts, rest)):
         return None
     axis = node.op.axis % rank
     index, stop = counts.pop(axis), starts.pop(axis)
-    if {*zeros, *starts} != {_Term(None, 0)} or {*counts, *rest} != {_Term(None, -1)}:
+    if {*zeros, *starts} != {Index(0)} or {*counts, *rest} != {Index(-1)}:
         return None
-    if index.base is None or stop.base is not index.base or stop.offset < index.offset:
+    if index.base is None or (removed := index.distance_to(stop)) is None or removed < 0:
         return None
-    op = Splice(axis, stop.offset - index.offset)
-    return replace(node, op=op, inputs=(x, block, before.input(2)), absorbed=(before, after))
+    return replace(node, op=Splice(axis, removed), inputs=(x, block, before.input(2)), absorbed=(before, after))
 
 
-def as_moving_slice(node: Node, producers: Producers) -> Node | None:
-    """A slice with run-time indices, as a node whose shape is known now; None if the shape may depend on them."""
+def as_moving_slice(node: Node, producers: Producers, ranges: Mapping[Tensor, range]) -> Node | None:
+    """A slice with run-time indices, as a node with known shapes; None if those may depend on the indices.
+
+    `ranges` has the values that some tensors are known to keep to.
+    """
+    if not isinstance(node.op, ops.Slice | ops.StridedSlice) or any(
+        x and x.dtype not in INDICES for x in node.inputs[1:]
+    ):
+        return None
     try:
-        moving = _moving(node, producers)
+        moving = _slice(node, producers) if isinstance(node.op, ops.Slice) else _strided(node, producers, ranges)
         return moving and with_shapes(moving, moving.op.infer(moving))
     except ValueError:  # it fails at every index, but it may lie where it never runs
         return None
 
 
-def _moving(node: Node, producers: Producers) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Slice | ops.StridedSlice) or node.input(1).dtype not in INDICES:
+def _slice(node: Node, producers: Producers) -> Node | None:
+    """A size of -1 needs a constant start. An index out of range is an error, so it changes no shape."""
+    shape, starts, counts = node.input().shape, formulas(node.input(1), producers), formulas(node.input(2), producers)
+    if len(counts) != len(shape) or any(count.base for count in counts):
         return None
-    if isinstance(op, ops.StridedSlice):
-        fixed = op.shrink_axis_mask | op.ellipsis_mask | op.new_axis_mask | op.begin_mask & op.end_mask
-        steady = node.input(3).constant and not ~fixed & (1 << min(node.input(1).size, 32)) - 1
-        return replace(node, op=MovingIndex(op)) if steady else None
-
-    shape, constant = node.input().shape, node.input(2)
-    if not constant.constant or constant.dtype not in INDICES or constant.size != len(shape):
-        return None
-    sizes, starts = constant.value.ravel().tolist(), _terms(node.input(1), producers)
+    sizes = [count.offset for count in counts]
     for axis in (axis for axis, size in enumerate(sizes) if size == -1):
-        if len(starts) != len(shape) or starts[axis].base is not None or not 0 <= starts[axis].offset <= shape[axis]:
+        if len(starts) != len(shape) or starts[axis].base or not 0 <= starts[axis].offset <= shape[axis]:
             return None
         sizes[axis] = shape[axis] - starts[axis].offset
-    resolved = replace(constant, data=np.array(sizes, constant.dtype).reshape(constant.shape), index=-1)
-    return replace(node, op=MovingSlice(op), inputs=(*node.inputs[:2], resolved))
+    if not all(0 <= size <= whole for size, whole in zip(sizes, shape, strict=True)):
+        return None
+    resolved = replace(node.input(2), data=np.array(sizes, node.input(2).dtype).reshape(node.input(2).shape), index=-1)
+    return replace(node, op=MovingSlice(node.op), inputs=(*node.inputs[:2], resolved))
 
 
-def _terms(tensor: Tensor, producers: Producers, depth: int = _DEEPEST) -> list[_Term]:
-    """The values of a scalar or a short vector of indices, or an empty list if they are not known."""
-    if tensor.dtype not in INDICES or tensor.variable or tensor.size > MAX_RANK or len(tensor.shape) > 1:
-        return []
-    if tensor.constant:
-        return [_Term(None, value) for value in tensor.value.ravel().tolist()]
-    found = _computed(node, producers, depth - 1) if depth and (node := producers.get(tensor)) else []
-    if len(found) == tensor.size:
-        return found
-    return [_Term(tensor, 0)] if tensor.size == 1 and -1 not in (tensor.signature or ()) else []
+def _strided(node: Node, producers: Producers, ranges: Mapping[Tensor, range]) -> Node | None:
+    """Each entry must be one index, a constant range, or a window that never meets an end, which would cut it short."""
+    op, shape, count = node.op, node.input().shape, node.input(1).size
+    if not node.input(3).constant or any(node.input(at).size != count for at in (2, 3)) or count >= 32:
+        return None
+    unknown = [Index(0, node.input(1), 1)] * count
+    begins, ends = (formulas(node.input(at), producers) or unknown for at in (1, 2))
+    at_zero, moves = [(0, 0)] * count, {}
+    for entry, axis in _axes(op, count, len(shape)).items():
+        bit = 1 << entry
+        begin = Index(0) if op.begin_mask & bit else begins[entry]
+        end = Index(0) if (op.end_mask | op.shrink_axis_mask) & bit else ends[entry]
+        if not begin.base and not end.base:
+            at_zero[entry] = begin.offset, end.offset
+            continue
+        moves[entry] = axis
+        if not op.shrink_axis_mask & bit:
+            reached, length = [*begin.extremes(ranges), *end.extremes(ranges)], begin.distance_to(end)
+            inside = reached and all(0 <= index <= shape[axis] for index in reached)
+            if not inside or not length or length < 0 or op.offset or node.input(3).value.flat[entry] != 1:
+                return None
+            at_zero[entry] = 0, length
+    if any(abs(index) > np.iinfo(np.int32).max for pair in at_zero for index in pair):
+        return None
+    return replace(node, op=MovingStridedSlice(op, tuple(at_zero), tuple(moves.items())))
 
 
-def _computed(node: Node, producers: Producers, depth: int) -> list[_Term]:
-    inputs = [x for x in node.inputs if x and x.size]
-    if not inputs or not _has(node, len(inputs)) or getattr(node.op, "fused_activation_function", None):
-        return []
-    if isinstance(node.op, ops.Reshaping) and node.input().size == node.output.size:
-        return _terms(node.input(), producers, depth)
-    if isinstance(node.op, ops.Concatenation | ops.Pack) and sum(x.size for x in inputs) == node.output.size:
-        return [term for x in inputs for term in _terms(x, producers, depth)]
-    if isinstance(node.op, ops.Add) and [x.size for x in inputs] == [node.output.size] * 2:
-        pairs = zip(*(_terms(x, producers, depth) for x in inputs), strict=False)
-        return [_Term(a.base or b.base, a.offset + b.offset) for a, b in pairs if not (a.base and b.base)]
-    return []
-
-
-def _has(node: Node, inputs: int) -> bool:
-    """Whether a node that has not been validated has just this many inputs, and one output."""
-    return len(node.inputs) == inputs and None not in node.inputs and len(node.outputs) == 1
+def _axes(op: ops.StridedSlice, count: int, rank: int) -> dict[int, int]:
+    """The axis of the input that each entry indexes, for the entries that index one."""
+    entries = [entry for entry in range(count) if not (op.ellipsis_mask | op.new_axis_mask) >> entry & 1]
+    require(len(entries) <= rank, "it has too many indices")
+    spare = rank - len(entries)  # the axes that an ellipsis stands for
+    return {entry: axis + spare * bool(op.ellipsis_mask % (1 << entry)) for axis, entry in enumerate(entries)}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from litejit.graph import Graph, Module, Node, Shape, Tensor, initial_value, limits
 from litejit.ops.base import blame, evaluate, with_shapes
 from litejit.ops.checks import check_same_type, require
-from litejit.ops.control import CallOnce, ControlFlow, Declaration, is_resource
+from litejit.ops.control import CallOnce, ControlFlow, Declaration, While, is_resource
 from litejit.ops.creation import OfShape
 from litejit.ops.custom import resolve
 from litejit.ops.execution import run_graph
@@ -21,6 +22,7 @@ from litejit.passes.checks import check_calls, check_ends, check_known
 from litejit.passes.composites import inline_composites
 from litejit.passes.cutting import Deferred, final_outputs
 from litejit.passes.dequantizing import dequantize_weights
+from litejit.passes.indices import Producers, find_counters
 from litejit.passes.loops import as_moving_slice, splice_updates
 from litejit.passes.resources import name_handles_where_used, serialize_resizable_variables
 from litejit.passes.stablehlo import lower_stablehlo
@@ -61,6 +63,14 @@ class _Shared:
     folded: dict[Node, tuple[Tensor, ...]] = field(default_factory=dict)  # those that no shape bears on
 
 
+class _Input(NamedTuple):
+    """What is known of an input of a graph."""
+
+    shape: Shape
+    constant: Tensor | None = None  # which it always equals
+    values: range | None = None  # which it keeps to
+
+
 _SHARED: WeakKeyDictionary[Module, _Shared] = WeakKeyDictionary()
 
 
@@ -86,7 +96,8 @@ def specialize(
     if outputs is not None:
         source = replace(source, outputs=tuple(source.tensors[index] for index in outputs))
     check_ends(source)
-    return specializer.graph(source, [x.shape for x in source.inputs] if input_shapes is None else input_shapes)
+    shapes = [x.shape for x in source.inputs] if input_shapes is None else input_shapes
+    return specializer.graph(source, [_Input(shape) for shape in shapes])
 
 
 def _initialized_variables(module: Module) -> Variables:
@@ -118,9 +129,9 @@ class _Specializer:
 
     def __init__(self, shared: _Shared) -> None:
         self.shared = shared
-        self.subgraphs: dict[tuple[int, tuple[Shape | Tensor, ...]], Graph] = {}
+        self.subgraphs: dict[tuple[int, tuple[_Input, ...]], Graph] = {}
         self.sizes: dict[Graph, int] = {}  # of each, with all its `subgraphs` inlined
-        self.from_shapes: set[Tensor] = set()  # constants that hold only for these input shapes
+        self.from_shapes: set[Tensor] = set()  # constants that hold only for these inputs
         self.constants: set[Tensor] = set()  # those of the file that have added to the allowances
         self.bytes_left, self.work_left = FOLDING_BYTES, FOLDING_WORK
         self.nodes_left = NESTED_NODES + NESTED_NODES_GROWTH * sum(len(graph.nodes) for graph in shared.graphs)
@@ -135,29 +146,30 @@ class _Specializer:
             self.work_left, self.bytes_left = self.work_left - work, self.bytes_left - size
         return affordable
 
-    def graph(self, source: Graph, shapes: Sequence[Shape | Tensor]) -> Graph:
-        """An input that is given a constant in place of a shape has that value."""
-        require(len(shapes) == len(source.inputs), f"the graph has {len(source.inputs)} inputs, not {len(shapes)}")
+    def graph(self, source: Graph, inputs: Sequence[_Input]) -> Graph:
+        require(len(inputs) == len(source.inputs), f"the graph has {len(source.inputs)} inputs, not {len(inputs)}")
         variables = self.shared.variables
         known = {tensor: variables[handle] for tensor, handle in handles(source).items() if handle in variables}
-        for tensor, shape in zip(source.inputs, shapes, strict=True):
-            if isinstance(shape, Tensor):
-                known[tensor] = replace(tensor, shape=shape.shape, data=shape.data, variable=False)
-                self.from_shapes.add(known[tensor])
-                continue
+        ranges = {}
+        for tensor, (shape, constant, values) in zip(source.inputs, inputs, strict=True):
             limits.check_shape(shape, tensor.dtype, f"tensor {tensor.name!r}")
-            known[tensor] = replace(tensor, shape=tuple(map(int, shape)), data=None, variable=False)
+            data = constant.data if constant and constant.dtype == tensor.dtype else None
+            known[tensor] = replace(tensor, shape=tuple(map(int, shape)), data=data, variable=False)
+            if data is not None:
+                self.from_shapes.add(known[tensor])
+            if values:
+                ranges[known[tensor]] = values
         nodes, deferred, producers = [], Deferred(), dict[Tensor, Node]()
         for node in source.nodes:
             if isinstance(node.op, Declaration):
                 node.op.infer(node)
                 continue
             with blame(node):
-                inputs = tuple(tensor and self._lookup(tensor, known) for tensor in node.inputs)
-            bound = replace(node, op=resolve(node.op), inputs=inputs)
+                operands = tuple(tensor and self._lookup(tensor, known) for tensor in node.inputs)
+            bound = replace(node, op=resolve(node.op), inputs=operands)
             if deferred.holds_up(bound):
                 results = deferred.add(bound, sizing=False)
-            elif (sized := self._infer(bound, producers)) is None:
+            elif (sized := self._infer(bound, producers, ranges)) is None:
                 results = deferred.add(bound, sizing=True)
             elif (folded := self._fold(node, sized)) is None:
                 nodes.append(sized)
@@ -204,22 +216,21 @@ class _Specializer:
                 self.work_left += FOLDING_WORK_GROWTH * tensor.nbytes
         return known[tensor]
 
-    def _infer(self, node: Node, producers: dict[Tensor, Node]) -> Node | None:
+    def _infer(self, node: Node, producers: Producers, ranges: Mapping[Tensor, range]) -> Node | None:
         """The node with new outputs of the right shapes, or None if those depend on values."""
         shapes = node.op.infer(node)
         if isinstance(node.op, ControlFlow):
             with blame(node):
                 return self._enter(node)
         if node.op.late(node):
-            return as_moving_slice(node, producers)
+            return as_moving_slice(node, producers, ranges)
         return None if node.op.sizes_itself else with_shapes(node, shapes)
 
     def _enter(self, node: Node[ControlFlow]) -> Node | None:
         """Specialize a node's subgraphs, which decide its output shapes and the variables that it depends on."""
         require(not any(map(is_resource, node.inputs)), "variables cannot be passed to a subgraph")
         arguments = node.op.arguments(node)
-        invariants = node.op.invariants(node, *map(self.source, node.op.subgraphs()))
-        first, second = (self._subgraph(index, arguments, invariants) for index in node.op.subgraphs())
+        first, second = map(self._subgraph, node.op.subgraphs(), self._inner_inputs(node))
         if first is None or second is None:
             return None
         results = node.op.results(node, *(replace(graph, outputs=final_outputs(graph)) for graph in (first, second)))
@@ -237,25 +248,28 @@ class _Specializer:
         used = dict.fromkeys(tensor for graph in (first, second) for tensor in graph.consumers if is_resource(tensor))
         return with_shapes(replace(node, inputs=(*node.inputs, *used), subgraphs=(first, second)), shapes)
 
-    def _subgraph(self, index: int, arguments: Sequence[Tensor], invariants: Container[int]) -> Graph | None:
-        """An argument that is a constant, and that the graph always gets unchanged, is a constant in it too."""
-        source, shapes = self.source(index), tuple(x.shape for x in arguments)
-        types = [x.dtype for x in source.inputs]
-        given = tuple(
-            x if x.constant and at in invariants and types[at : at + 1] == [x.dtype] else x.shape
-            for at, x in enumerate(arguments)
-        )
-        if (index, given) not in self.subgraphs:
-            self.nodes_left -= len(source.nodes)
+    def _inner_inputs(self, node: Node[ControlFlow]) -> tuple[tuple[_Input, ...], tuple[_Input, ...]]:
+        """Those of each of its graphs. A constant that a graph always gets unchanged is a constant in there too."""
+        first, second = map(self.source, node.op.subgraphs())
+        invariants = node.op.invariants(node, first, second)
+        ranges = find_counters(cast("Node[While]", node), first, second).ranges if isinstance(node.op, While) else {}
+        arguments = enumerate(node.op.arguments(node))
+        inputs = tuple(_Input(x.shape, x if x.constant and at in invariants else None) for at, x in arguments)
+        return inputs, tuple(x._replace(values=ranges.get(at)) for at, x in enumerate(inputs))
+
+    def _subgraph(self, index: int, inputs: tuple[_Input, ...]) -> Graph | None:
+        if (index, inputs) not in self.subgraphs:
+            self.nodes_left -= len(self.source(index).nodes)
             if self.nodes_left < 0:
                 return None
             try:
-                self.subgraphs[index, given] = self.graph(source, given)
+                self.subgraphs[index, inputs] = self.graph(self.source(index), inputs)
             except ValueError:
-                if given == shapes:
+                if not any(x.constant for x in inputs):
                     raise
-                return self._subgraph(index, arguments, ())  # the condition may keep it from running on these values
-        return self.subgraphs[index, given]
+                # The condition may be there to keep the graph from running on just these constants.
+                return self._subgraph(index, tuple(x._replace(constant=None) for x in inputs))
+        return self.subgraphs[index, inputs]
 
     def _fold(self, original: Node, node: Node) -> tuple[Tensor, ...] | None:
         """The node's outputs as constants, if they can be computed now."""

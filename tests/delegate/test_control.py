@@ -108,6 +108,18 @@ def test_a_turn_copies_neither_the_sequence_nor_an_invariant():
     assert max(copied) <= 4
 
 
+def layers_in_loops(module):
+    (part,) = compiler.split(harness.specialize(module))
+    return sum(step.macs > 0 for step, block in compiler.plan(part, BEST, 1, "float32")[1].steps.items() if block.loops)
+
+
+@pytest.mark.parametrize(("turns", "inside"), [(6, 1), (4, 2)])
+def test_the_product_with_the_input_leaves_a_loop_that_takes_every_item(turns, inside):
+    module = recurrent(6, 16, turns)
+    assert layers_in_loops(module) == inside
+    harness.check(module, BEST)
+
+
 def test_an_update_is_in_place_unless_the_old_value_is_needed():
     def copies(needed):
         f = Flow()
@@ -182,7 +194,7 @@ def test_a_signal_interrupts_a_long_loop(monkeypatch):
 
 
 def test_a_profile_puts_inner_steps_down_to_the_loop():
-    module = recurrent()
+    module = recurrent(turns=4)
     steps = litejit.load(module).profile(*harness.random_inputs(module)).steps
     assert {(step.nodes, step.operators) for step in steps} == {((0,), ("WHILE",))}
     assert any("(TANH)" in step.kernel and step.seconds > 0 for step in steps)

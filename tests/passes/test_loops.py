@@ -48,6 +48,18 @@ CASES = {
         lambda i: X[None, ..., i],
         range(-7, 7),
     ),
+    "an index beside a constant range": (
+        lambda f, x, i: f.apply(
+            ops.StridedSlice(shrink_axis_mask=1),
+            x,
+            f.indices(i, 4),
+            f.indices(f.add(i, 1), -5),
+            np.int32([1, -2]),
+            shape=(),
+        ),
+        lambda i: X[i, 4:-5:-2],
+        range(-4, 4),
+    ),
     "item": (
         lambda f, x, i: f.set_item(x, i, -X[:1]),
         lambda i: np.concatenate([X[:i], -X[:1], X[i + 1 :]]),
@@ -124,6 +136,35 @@ def test_lookalikes_keep_their_own_meaning(build, parts):
     module = module_of(build)
     assert harness.specialize(module).cut
     assert_array_equal(Reference(module)(X, np.array(2, np.int32))[0], np.concatenate(parts))
+
+
+def windows(turns, step, length, first=0):
+    """A loop that adds up the elements of each x[:, :, first + step * i :][:length]."""
+    f = Flow()
+
+    def body(f, i, x, total):
+        begin = f.add(f.apply(ops.Mul(), i, np.int32(step)), first)
+        bounds = f.indices(0, 0, begin), f.indices(0, 0, f.add(begin, length))
+        window = f.apply(ops.StridedSlice(3, 3), x, *bounds, ONES, shape=(1, 1, 1))
+        return x, f.add(total, f.apply(ops.Sum(), window, np.int32([0, 1, 2])))
+
+    return f.module(f.repeat(turns, body, f.input(X.shape, X.dtype), np.int32(0))[1])
+
+
+WINDOWS = {
+    "up to the end": ((3, 2, 3, 0), True),
+    "backwards to the start": ((3, -2, 2, 4), True),
+    "past the end": ((3, 2, 4, 0), False),
+    "past the start": ((3, -2, 2, 3), False),
+}
+
+
+@pytest.mark.parametrize(("loop", "steady"), WINDOWS.values(), ids=WINDOWS)
+def test_a_window_is_steady_if_the_counter_keeps_it_inside(loop, steady):
+    (turns, step, length, first), module = loop, windows(*loop)
+    assert (harness.specialize(module).cut is None) == steady
+    begins = range(first, first + turns * step, step)
+    assert litejit.load(module, strict=steady)(X) == sum(X[:, :, at : at + length].sum() for at in begins)
 
 
 def test_a_join_that_rescales_is_no_splice():

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import xxhash
@@ -23,6 +22,7 @@ from litejit.delegate.cpu.schedule import Schedule
 from litejit.delegate.cpu.steps import Kernel, Step
 from litejit.delegate.cpu.weights import WeightStore
 from litejit.graph import Graph, is_8_bit
+from litejit.passes.hoisting import hoist_from_loops
 from litejit.passes.rewrite import rewrite
 
 KEPT_KERNELS = 2000
@@ -76,7 +76,7 @@ def plan(
             'use precision="float32"'
         )
     with np.errstate(all="ignore"):  # odd constants overflow as they do in the reference, silently
-        blocks = inline(partition, partial(rewrite, refusal=refusal))
+        blocks = inline(partition, lambda graph: rewrite(hoist_from_loops(graph, refusal), refusal))
         graph = replace(partition, nodes=tuple(node for block in blocks for node in block.nodes))
         context = Context(graph, isa, min(threads, driver.MAX_THREADS), precision)
         for block in blocks:

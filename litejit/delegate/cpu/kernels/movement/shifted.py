@@ -18,7 +18,7 @@ from litejit.delegate.cpu.kernels.movement.views import Move, View
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, Step, constant
 from litejit.graph import Node, Tensor
-from litejit.ops.moving import MovingIndex, MovingSlice, Splice
+from litejit.ops.moving import MovingSlice, MovingStridedSlice, Splice
 
 
 class Outside(Enum):
@@ -91,11 +91,11 @@ class ShiftedStep(MoveStep):
         return range(tensor.nbytes)
 
 
-@lowers(MovingSlice, MovingIndex)
+@lowers(MovingSlice, MovingStridedSlice)
 def _slice(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     block = View.of(node.input()).take(node.op.ranges(node))
-    outside = Outside.WRAP if isinstance(node.op, MovingIndex) else Outside.FAIL
+    outside = Outside.WRAP if isinstance(node.op, MovingStridedSlice) else Outside.FAIL
     move = Move(block, View.of(node.output, block.shape))
     return [ShiftedStep(node, move, block, node.input(1), node.op.moving_axes(node), outside, context)]
 
