@@ -78,7 +78,7 @@ class MovingStridedSlice(Moving):
 
 @dataclass(frozen=True)
 class Splice(Movement):
-    """concatenate(x[:i], block, x[i + removed:]) along an axis. Takes x, the block, and a vector with i at `axis`."""
+    """concatenate(x[:i], item, x[i + removed:]) along an axis. Takes x, the item, and a vector with i at `axis`."""
 
     name: ClassVar[str] = "SPLICE"
     types = VALUES
@@ -87,17 +87,17 @@ class Splice(Movement):
     removed: int = 1
 
     def output_shape(self, node: Node) -> Shape:
-        x, block, starts = map(node.input, range(3))
-        check_same_type(x, block)
+        x, item, starts = map(node.input, range(3))
+        check_same_type(x, item)
         check_type(starts, INDICES)
         check_shape(starts, (len(x.shape),))
-        require(self.axis < len(x.shape) == len(block.shape), f"inputs {x!r} and {block!r} differ in rank")
-        check_shape(block, with_size(x.shape, self.axis, block.shape[self.axis]))
-        return with_size(x.shape, self.axis, max(x.shape[self.axis] - self.removed, 0) + block.shape[self.axis])
+        require(self.axis < len(x.shape) == len(item.shape), f"inputs {x!r} and {item!r} differ in rank")
+        check_shape(item, with_size(x.shape, self.axis, item.shape[self.axis]))
+        return with_size(x.shape, self.axis, max(x.shape[self.axis] - self.removed, 0) + item.shape[self.axis])
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
-        x, block, starts = arrays
+        x, item, starts = arrays
         start, size = int(starts[self.axis]), x.shape[self.axis]
         require(0 <= start <= size - self.removed, f"index {start} is out of range for an axis of size {size}")
         before, _, after = np.split(x, [start, start + self.removed], self.axis)
-        return np.concatenate([before, block, after], self.axis)
+        return np.concatenate([before, item, after], self.axis)

@@ -17,7 +17,7 @@ from litejit.passes.indices import Index, Producers, formulas, is_plain
 
 
 def splice_updates(module: Module) -> Module:
-    """concatenate(x[:i], block, x[i + n:]) becomes one node, whose shape does not depend on i as the slices' shapes do.
+    """concatenate(x[:i], item, x[i + n:]) becomes one node, whose shape does not depend on i as the slices' shapes do.
 
     That is how TensorFlow's converter writes an item into a list. The result is the same wherever x[i : i + n] lies
     inside x, and an error elsewhere.
@@ -35,14 +35,14 @@ def _splice_updates(graph: Graph) -> Graph:
 def _as_splice(node: Node, graph: Graph, results: set[Tensor]) -> Node | None:
     if not isinstance(node.op, ops.Concatenation) or not is_plain(node, 3):
         return None
-    first, block, last = map(node.input, range(3))
+    first, item, last = map(node.input, range(3))
     before, after = graph.producers.get(first), graph.producers.get(last)
     if before is None or after is None or any(len(graph.consumers[x]) > 1 or x in results for x in (first, last)):
         return None
     if not all(isinstance(part.op, ops.Slice) and is_plain(part, 3) for part in (before, after)):
         return None
     x = before.input()
-    alike = len({(tensor.dtype, scale_of(tensor)) for tensor in (x, first, block, last, node.output)}) == 1
+    alike = len({(tensor.dtype, scale_of(tensor)) for tensor in (x, first, item, last, node.output)}) == 1
     if x is not after.input() or x.variable or not alike:
         return None
 
@@ -56,7 +56,7 @@ def _as_splice(node: Node, graph: Graph, results: set[Tensor]) -> Node | None:
         return None
     if index.base is None or (removed := index.distance_to(stop)) is None or removed < 0:
         return None
-    return replace(node, op=Splice(axis, removed), inputs=(x, block, before.input(2)), absorbed=(before, after))
+    return replace(node, op=Splice(axis, removed), inputs=(x, item, before.input(2)), absorbed=(before, after))
 
 
 def as_moving_slice(node: Node, producers: Producers, ranges: Mapping[Tensor, range]) -> Node | None:

@@ -16,10 +16,11 @@ from litejit.ops import control
 from litejit.passes import specialize
 from tests import oracle
 from tests.cases.case import assert_matches
+from tests.cases.loops import recurrent
 from tests.delegate import harness
-from tests.delegate.flows import Flow, recurrent
 from tests.delegate.targets import BEST
 from tests.reference import Reference
+from tools.harness.flows import Flow
 
 SHAPE = (4, 160)  # two rows of a copy's grid for each of two threads
 

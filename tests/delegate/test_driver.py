@@ -100,7 +100,7 @@ def test_workers_sleep_and_wake_again():
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_one_call_repeats_over_instances(threads):
+def test_one_call_repeats_over_rows(threads):
     frame, _, _ = frame_of(mirrors(3, threads))
     x = np.arange(5 * ROWS, dtype=np.int32).reshape(5, ROWS)
     frame.bind([x, y := np.zeros_like(x)], rows=5)

@@ -21,9 +21,10 @@ from litejit.ops.control import MAX_ITERATIONS
 from tests import oracle
 from tests.cases import CASES
 from tests.cases.case import assert_matches
+from tests.cases.loops import recurrent
 from tests.delegate import emulator, harness
-from tests.delegate.flows import Flow, recurrent
 from tests.reference import Reference
+from tools.harness.flows import Flow
 
 DOCS_CALLER = re.search(r"```c\n(.*?)```", (Path(__file__).parents[2] / "docs/export.md").read_text(), re.DOTALL)[1]
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-O1", "-pthread"]

@@ -9,10 +9,11 @@ from numpy.testing import assert_array_equal
 import litejit
 from litejit import ops
 from litejit.graph import Quantization
+from tests.cases.loops import windows
 from tests.delegate import harness
-from tests.delegate.flows import Flow
 from tests.delegate.targets import BEST, TESTABLE
 from tests.reference import Reference
+from tools.harness.flows import Flow
 
 X = np.arange(4 * 5 * 7, dtype=np.int32).reshape(4, 5, 7)
 ONES, FAR = np.int32([1, 1, 1]), (-(2**31), 2**31 - 1)
@@ -136,19 +137,6 @@ def test_lookalikes_keep_their_own_meaning(build, parts):
     module = module_of(build)
     assert harness.specialize(module).cut
     assert_array_equal(Reference(module)(X, np.array(2, np.int32))[0], np.concatenate(parts))
-
-
-def windows(turns, step, length, first=0):
-    """A loop that adds up the elements of each x[:, :, first + step * i :][:length]."""
-    f = Flow()
-
-    def body(f, i, x, total):
-        begin = f.add(f.apply(ops.Mul(), i, np.int32(step)), first)
-        bounds = f.indices(0, 0, begin), f.indices(0, 0, f.add(begin, length))
-        window = f.apply(ops.StridedSlice(3, 3), x, *bounds, ONES, shape=(1, 1, 1))
-        return x, f.add(total, f.apply(ops.Sum(), window, np.int32([0, 1, 2])))
-
-    return f.module(f.repeat(turns, body, f.input(X.shape, X.dtype), np.int32(0))[1])
 
 
 WINDOWS = {

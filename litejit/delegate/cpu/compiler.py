@@ -122,7 +122,6 @@ def _describe(step: Step, block: Block, symbols: list[str]) -> StepInfo:
         symbols=tuple(symbols),
         macs=step.macs,
         failure=path + step.failure,
-        traffic=step.weight_size
-        + sum(tensor.nbytes for tensor in (*step.inputs, *step.outputs[step.in_place and not step.copies :])),
+        traffic=step.weight_size + step.traffic,
         integer=any(is_8_bit(node.output) for node in step.nodes if node.outputs),
     )

@@ -166,8 +166,8 @@ def _work(isa: Isa) -> Function:
     threads, begin = _word(thread.schedule, Header.THREADS), Var(thread.first_task(first_phase))
     with isa.float_mode(k), k.loop(_word(block, Block.END_PHASE), first_phase) as phase:
         end = thread.first_task(phase + 1)
-        with k.loop(threads) as turn:
-            owner = (number + turn) % threads
+        with k.loop(threads) as distance:
+            owner = (number + distance) % threads
             first, stop = (begin.value + first_task(end - begin.value, n, threads) for n in (owner, owner + 1))
             cursor = job + _CURSORS + owner * LINE  # the owner's next task; it only grows
             with k.forever() as leave_if:

@@ -10,6 +10,7 @@ from litejit.delegate.cpu.kernels import RULES
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node
 from litejit.ops.control import is_resource
+from litejit.ops.dtypes import ANY
 
 
 def refusal(node: Node) -> str | None:
@@ -33,7 +34,7 @@ def _inlining_refusal(node: Node) -> str | None:
         for tensor in (*graph.inputs, *graph.outputs, *graph.consumers):
             if tensor.variable and not is_resource(tensor):
                 return f"its graphs have state of their own, in tensor {tensor.name!r}"
-        if other := next((x for x in (*graph.inputs, *graph.outputs) if x.dtype not in ops.dtypes.ANY), None):
+        if other := next((x for x in (*graph.inputs, *graph.outputs) if x.dtype not in ANY), None):
             return f"it works on {other.type_name}"
         for inner in graph.nodes:
             if reason := refusal(inner):

@@ -103,6 +103,11 @@ class Step(ABC):
     def calls(self, rows: range, columns: range, at: Locator) -> Iterable[Call]:
         """The calls that compute this part of the grid, which is never empty."""
 
+    @property
+    def traffic(self) -> int:
+        """The bytes of tensors that it reads and writes."""
+        return sum(tensor.nbytes for tensor in (*self.inputs, *self.outputs))
+
     def needs(self, tensor: Tensor, rows: range) -> range:
         """The bytes of an input that these rows read. Both ends may only grow as the rows move on."""
         return range(tensor.nbytes)

@@ -22,7 +22,7 @@ from litejit.ops.moving import MovingSlice, MovingStridedSlice, Splice
 
 
 class Outside(Enum):
-    """What becomes of a start at which the block would not lie inside the tensor."""
+    """What becomes of a start at which the window would not lie inside the tensor."""
 
     FAIL = auto()
     WRAP = auto()  # a negative one counts from the end, and any other fails
@@ -66,15 +66,15 @@ class ShiftedStep(MoveStep):
         self,
         node: Node,
         move: Move,
-        block: View,
+        window: View,
         starts: Tensor,
         axes: Mapping[int, int],
         outside: Outside,
         context: Context,
     ) -> None:
         super().__init__([node], [move], context)
-        whole, writes = View.of(block.tensor), block.tensor is node.output
-        table = [(at, whole.shape[axis] - block.shape[axis], whole.strides[axis]) for at, axis in axes.items()]
+        whole, writes = View.of(window.tensor), window.tensor is node.output
+        table = [(at, whole.shape[axis] - window.shape[axis], whole.strides[axis]) for at, axis in axes.items()]
         self._starts, self._table = starts, (constant(np.array([*table, (0, 0, 0)], np.int64)), 24 * len(table))
         self._options = context.stored(starts), outside, writes
         self.inputs = tuple(x for x in dict.fromkeys((*self.inputs, starts)) if not x.constant)
@@ -82,6 +82,10 @@ class ShiftedStep(MoveStep):
         self.label = f"{'update' if writes else self.label} at a run-time index"
         if writes:
             self.rows, self._row_size, self.in_place = 1, node.output.nbytes, True
+
+    @property
+    def traffic(self) -> int:
+        return 2 * sum(part.box.size for part in self._parts)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         for copy, arguments in self._copies(rows, at):
@@ -94,10 +98,10 @@ class ShiftedStep(MoveStep):
 @lowers(MovingSlice, MovingStridedSlice)
 def _slice(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
-    block = View.of(node.input()).take(node.op.ranges(node))
+    window = View.of(node.input()).take(node.op.ranges(node))
     outside = Outside.WRAP if isinstance(node.op, MovingStridedSlice) else Outside.FAIL
-    move = Move(block, View.of(node.output, block.shape))
-    return [ShiftedStep(node, move, block, node.input(1), node.op.moving_axes(node), outside, context)]
+    move = Move(window, View.of(node.output, window.shape))
+    return [ShiftedStep(node, move, window, node.input(1), node.op.moving_axes(node), outside, context)]
 
 
 def _resizes(node: Node) -> str | None:
@@ -110,10 +114,10 @@ def _update(nodes: Sequence[Node], context: Context) -> list[Step]:
     """A copy of the whole tensor, which goes if nothing needs the old value, and then the update in place."""
     (node,) = nodes
     update, starts = node.input(1), node.input(2)
-    block = View.of(node.output).take(list(map(range, update.shape)))
+    window = View.of(node.output).take(list(map(range, update.shape)))
     if isinstance(node.op, Splice):
         axes, outside = {node.op.axis: node.op.axis}, Outside.FAIL
     else:
         axes, outside = {axis: axis for axis in range(starts.size)}, Outside.CLAMP
-    move = Move(View.of(update), block)
-    return [CopyStep(node, context), ShiftedStep(node, move, block, starts, axes, outside, context)]
+    move = Move(View.of(update), window)
+    return [CopyStep(node, context), ShiftedStep(node, move, window, starts, axes, outside, context)]

@@ -72,19 +72,3 @@ class Flow(Builder):
 
 def _like(tensors):
     return [Tensor("", x.dtype, x.shape, x.quantization) for x in tensors]
-
-
-def recurrent(steps=6, width=9, turns=None):
-    """h = tanh(W x[i] + U h), with each h written to the sequence."""
-    rng, f = np.random.default_rng(0), Flow()
-    w, u = rng.standard_normal((2, width, width), np.float32) / np.float32(width**0.5)
-
-    def step(f, i, xs, h, ys):
-        x = f.apply(ops.Gather(), xs, i)
-        h = f.apply(ops.Tanh(), f.add(f.apply(ops.FullyConnected(), x, w), f.apply(ops.FullyConnected(), h, u)))
-        return xs, h, f.set_item(ys, i, f.apply(ops.Reshape(), h, np.int32([1, 1, width])))
-
-    xs = f.input((steps, 1, width))
-    return f.module(
-        f.repeat(turns or steps, step, xs, np.zeros((1, width), np.float32), np.zeros(xs.shape, np.float32))[1:]
-    )
