@@ -22,7 +22,8 @@ from harness import report
 import litejit
 from litejit.format import read, write
 from litejit.graph import Graph, Node, Tensor
-from litejit.media.images import find_images, read_image, to_input
+from litejit.media.images import find_images, read_image
+from litejit.media.preprocessing import Preprocessing
 from litejit.models.pretrained import IMAGENET
 from litejit.ops.hybrid import as_read
 from litejit.ops.quantization import dequantize
@@ -69,7 +70,8 @@ def examples(path: Path, x: Tensor, shared: Path) -> list[np.ndarray]:
     if x.shape[-1] != 3:
         return list(np.random.default_rng(0).standard_normal((NOISE_INPUTS, *x.shape), np.float32))
     mean, std = next(pair for pattern, pair in PIXELS.items() if re.search(pattern, path.name))
-    return [to_input(read_image(photo), x, mean, std) for photo in find_images(shared / "corpus/photos")]
+    prepare = Preprocessing(x, tuple(np.ravel(mean)), tuple(np.ravel(std)))
+    return [prepare(read_image(photo)) for photo in find_images(shared / "corpus/photos")]
 
 
 def results(interpreter: litert.Interpreter, inputs: list[np.ndarray]) -> list[np.ndarray]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,12 +13,10 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from litejit.graph import Shape
+from litejit.media.text import printable as printable
 from litejit.runtime.options import PRECISIONS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-# Control characters, line separators, overrides of the writing direction, and the surrogates of undecodable names.
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -68,6 +65,18 @@ def parse_numbers(_context: click.Context, _parameter: click.Parameter, text: st
         raise click.BadParameter(f"{text!r} is not a number, or one for each channel with commas between") from None
 
 
+def photo_options(function: Function) -> Function:
+    """The options that a command hands on to `preprocessing.for_input`."""
+    for option in (
+        click.option("--crop", type=float, metavar="SHARE", help="Keep this much of the shorter side, such as 0.875."),
+        click.option("--resize", metavar="HOW", help="stretch, crop or letterbox; by default as the model says."),
+        click.option("--std", callback=parse_numbers, metavar="S[,S,S]", help="For pixels from 0 to 255."),
+        click.option("--mean", callback=parse_numbers, metavar="M[,M,M]", help="A photo becomes (pixel - mean) / std."),
+    ):
+        function = option(function)
+    return function
+
+
 def console(stderr: bool = False) -> Console:
     """A console that prints strings as they are, with no markup, and does not wrap what goes to a file or pipe."""
     result = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
@@ -92,8 +101,3 @@ def wrote(path: Path, content: bytes) -> str:
 def shortened(name: str, length: int) -> str:
     """Converters join the names of all that they fuse, which can make hundreds of characters."""
     return name if len(name) <= length else f"{name[: length - 3]}..."
-
-
-def printable(text: str) -> str:
-    """Text from a user's file, with anything that a terminal would obey written as an escape."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)

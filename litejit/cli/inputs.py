@@ -9,10 +9,10 @@ import numpy as np
 
 from litejit.api.arguments import as_input, in_order
 from litejit.api.model import Model
-from litejit.format import metadata
 from litejit.format.files import ARRAY_DAMAGE, reason
 from litejit.graph import Shape
 from litejit.media import images
+from litejit.media.preprocessing import for_input
 from litejit.media.samples import random_input
 
 ARRAY_SUFFIXES = (".npy", ".npz")
@@ -31,7 +31,7 @@ def from_files(
             else:
                 arrays.append(loaded)
         elif position < len(model.inputs):
-            arrays.append(_photo(model, position, path, mean, std))
+            arrays.append(for_input(model.module, model.inputs[position], mean, std)(images.read_image(path)))
         else:
             raise ValueError(f"{path} is one file too many: the model's inputs are {list(model.input_names)}")
     values = in_order(model.input_names, arrays, named)
@@ -57,13 +57,3 @@ def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
         raise ValueError(f"cannot read {path}: {reason(error)}") from error
     except ARRAY_DAMAGE as error:
         raise ValueError(f"cannot read {path}: it is not a whole .npy or .npz file of numbers") from error
-
-
-def _photo(
-    model: Model, position: int, path: Path, mean: Sequence[float] | None, std: Sequence[float] | None
-) -> np.ndarray:
-    tensor, image = model.inputs[position], images.read_image(path)
-    # As in TFLite's own libraries, a uint8 input takes the pixels whatever the metadata says.
-    if mean is None and std is None and tensor.dtype != np.uint8:
-        return images.to_input(image, tensor, *(metadata.normalization(model.module, position) or ()))
-    return images.to_input(image, tensor, mean, std)

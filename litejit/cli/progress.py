@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich import progress
 
 from litejit.cli.common import console
-from litejit.quant.calibrate import Progress, quietly
+from litejit.media.progress import Progress, quietly
 
 
 @contextmanager

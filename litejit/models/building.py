@@ -7,9 +7,10 @@ import xxhash
 
 from litejit.format import read, write
 from litejit.graph import Graph, Module
+from litejit.media.preprocessing import Preprocessing
 from litejit.models.names import Variant, parse
 from litejit.models.pictures import dead_leaves
-from litejit.models.pretrained import Checkpoint, Folder, Preprocessing
+from litejit.models.pretrained import Checkpoint, Folder, TimmPreprocessing
 from litejit.models.seeded import seeded
 from litejit.quant.calibrate import Progress, calibrate, quietly
 from litejit.quant.convert import Recipe, convert
@@ -28,7 +29,7 @@ def build(name: str) -> bytes:
     graph, ranges = seeded(variant)
     if variant.type in SCHEMES:
         graph = convert(graph, Recipe(SCHEMES[variant.type], ranges)).graph
-    return _file(variant, graph, "seeded")
+    return write(Preprocessing(graph.inputs[0], (127.5,), (127.5,)).recorded_in(_module(variant, graph, "seeded")))
 
 
 def is_seeded(module: Module) -> bool:
@@ -38,18 +39,18 @@ def is_seeded(module: Module) -> bool:
 
 def build_pretrained(
     name: str, weights: Folder | None = None, progress: Progress = quietly
-) -> tuple[bytes, Preprocessing]:
+) -> tuple[bytes, TimmPreprocessing]:
     """A model with timm's weights, from the hub or a folder, and what it expects of a photo."""
     variant = parse(name)
     checkpoint = Checkpoint(variant, weights)
     if variant.type in SCHEMES:
         return _quantized(checkpoint, progress), checkpoint.preprocessing
-    return _file(variant, checkpoint.graph(), "ImageNet"), checkpoint.preprocessing
+    return write(_module(variant, checkpoint.graph(), "ImageNet")), checkpoint.preprocessing
 
 
-def _file(variant: Variant, graph: Graph, weights: str) -> bytes:
+def _module(variant: Variant, graph: Graph, weights: str) -> Module:
     graph = halve_weights(graph) if variant.type == "fp16" else graph
-    return write(Module((graph,), description=f"{variant} with {weights} weights"))
+    return Module((graph,), description=f"{variant} with {weights} weights")
 
 
 def _quantized(checkpoint: Checkpoint, progress: Progress) -> bytes:
@@ -59,7 +60,7 @@ def _quantized(checkpoint: Checkpoint, progress: Progress) -> bytes:
     if content := cache.load(key):
         return content
     pictures = [preprocessing.normalized(np.asarray(picture)) for picture in dead_leaves(variant.size, _PICTURES)]
-    module = read(_file(variant, checkpoint.graph(), "ImageNet"))
+    module = read(write(_module(variant, checkpoint.graph(), "ImageNet")))
     # Made-up pictures show no objects, so they stir the late layers less than photos do. The twin makes up for it.
     twin = read(write(checkpoint.twin(np.stack(pictures[:_TWIN_PICTURES]))))
     calibration = calibrate(module, Stream(module, pictures), progress, twin)

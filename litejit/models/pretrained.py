@@ -33,7 +33,7 @@ _EPSILON = 1e-5  # PyTorch's batch norm
 
 
 @dataclass(frozen=True)
-class Preprocessing:
+class TimmPreprocessing:
     """How timm shows a photo to a model: the middle of it, as (pixel / 255 - mean) / std."""
 
     mean: tuple[float, ...]
@@ -57,7 +57,7 @@ class Preprocessing:
         return ((pixels / 255 - self.mean) / self.std).astype(np.float32)
 
 
-IMAGENET = Preprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+IMAGENET = TimmPreprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 
 
 class Checkpoint:
@@ -157,12 +157,14 @@ def _json(path: Path) -> Any:
         raise ValueError(f"cannot read {path}: it is not JSON ({error})") from error
 
 
-def _preprocessing(path: Path) -> Preprocessing:
+def _preprocessing(path: Path) -> TimmPreprocessing:
     config = _json(path)
     try:
         found = config["pretrained_cfg"]
         mean, std = (tuple(np.reshape(found[key], 3).astype(float).tolist()) for key in ("mean", "std"))
-        result = Preprocessing(mean, std, float(found["crop_pct"]), Image.Resampling[found["interpolation"].upper()])
+        result = TimmPreprocessing(
+            mean, std, float(found["crop_pct"]), Image.Resampling[found["interpolation"].upper()]
+        )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise ValueError(
             f"{path} is not timm's: it needs a pretrained_cfg with mean, std, crop_pct and interpolation"

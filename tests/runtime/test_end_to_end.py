@@ -11,6 +11,7 @@ from litejit import models
 from litejit.format import read, write
 from litejit.graph import RESOURCE
 from litejit.media import images
+from litejit.media.preprocessing import Preprocessing
 from litejit.media.samples import random_input
 from tests import agreement, oracle
 
@@ -44,7 +45,8 @@ def test_built_in_quantized_mobilenets_equal_the_oracle(name):
 
 def sample(tensor, shape, photo, seed):
     if len(shape) == 4 and min(shape[1:3]) > 16 and shape[3] in (1, 3):
-        return images.to_input(photo, replace(tensor, shape=shape))
+        normalization = [] if tensor.dtype.itemsize == 1 else [(127.5,), (127.5,)]
+        return Preprocessing(replace(tensor, shape=shape), *normalization)(photo)
     return random_input(tensor, shape, seed=seed)
 
 

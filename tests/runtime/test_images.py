@@ -98,7 +98,7 @@ def tensor(dtype, shape=(1, 2, 3, 3), quantization=None):
 INPUTS = {
     "uint8 takes the pixels": (tensor("uint8"), (), RGB),
     "int8 takes them shifted": (tensor("int8"), (), RGB - 128.0),
-    "float takes -1 to 1": (tensor("float32"), (), RGB / 127.5 - 1),
+    "-1 to 1": (tensor("float32"), (127.5, 127.5), RGB / 127.5 - 1),
     "std alone": (tensor("float32"), (None, 255), RGB / 255),
     "per channel": (tensor("float32"), ([1, 2, 3], [2, 4, 8]), (RGB - [1, 2, 3]) / [2, 4, 8]),
     "normalized, then quantized": (
@@ -127,6 +127,8 @@ def test_a_picture_fits_its_input(target, normalization, expected):
     [
         (tensor("float32", (1, 10)), (), "not a batch of grey or RGB images"),
         (tensor("float32"), ([1, 2], 1), "one for each of the 3 channels"),
+        (tensor("float32"), (), "--mean 0 --std 255"),
+        (tensor("int16", quantization=Quantization.of(1e-4, 0)), (), "--mean 127.5 --std 127.5"),
         (tensor("float32"), (0, 0), "std must not be 0"),
     ],
 )

@@ -1,0 +1,53 @@
+"""Users' text: reading it from files, and showing it so that it stays text."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import IO
+
+# Control characters, line separators, overrides of the writing direction, and the surrogates of undecodable names.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_DELIMITERS = ",;\t|"
+
+
+def printable(text: str) -> str:
+    """Text from a user's file, with anything that a terminal would obey written as an escape."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def cell(text: str) -> str:
+    """Text that a spreadsheet will not take for a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def lines(file: IO[bytes]) -> Iterator[str]:
+    """The lines of a UTF-8 file. Another encoding is refused as such."""
+    try:
+        for line in io.TextIOWrapper(file, "utf-8-sig"):
+            if "\0" in line:
+                raise ValueError("it contains NUL characters, as UTF-16 does; save it as UTF-8")
+            yield line
+    except UnicodeDecodeError as error:
+        wide = error.object.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        raise ValueError(f"its encoding is {'UTF-16, ' if wide else ''}not UTF-8; save it as UTF-8") from None
+
+
+def rows(file: IO[bytes]) -> Iterator[tuple[int, list[str]]]:
+    """The line number and the trimmed cells of each row of a CSV that is not empty."""
+    rest = lines(file)
+    first = list(islice(rest, 20))
+    # The delimiter is what the most lines have: names may hold commas, and numbers decimal commas.
+    delimiter = max(_DELIMITERS, key=lambda mark: (sum(mark in line for line in first), mark != ","))
+    reader = csv.reader(chain(first, rest), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            if any(cells := [text.strip() for text in row]):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise ValueError(f"line {reader.line_num}: {error}") from error
