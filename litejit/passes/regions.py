@@ -44,6 +44,13 @@ def reorder_regions(graph: Graph, refusal: Refusal) -> list[Node]:
     return [new for node in graph.nodes for new in replacements.get(node, [node])]
 
 
+def reorderable(graph: Graph) -> set[Node]:
+    """The nodes that may take another order, at these sizes or at others."""
+    if sum(order_of(node) is not None for node in graph.nodes) < 2:
+        return set()
+    return {node for region in _regions(graph) if _usual_order(graph, region) for node in region}
+
+
 def _is_movable(node: Node) -> bool:
     if len(node.outputs) != 1 or not (rank := len(node.output.shape)):
         return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -33,6 +34,11 @@ class Reduce(Kernel):
     lanes: int
     channels: int | None  # taken at once, or None where the last axis is reduced
     short: bool  # the reduced last axis fits in two vectors
+    count_arguments: ClassVar[tuple[int, ...]] = (3, -3)  # where the values are one run
+
+    @property
+    def least_count(self) -> int:
+        return 1 if self.channels else self.lanes
 
     def emit(self, k: Function, isa: Isa) -> None:
         reducer, source, target = self.reducer, k.pointer(), k.pointer()
@@ -82,6 +88,8 @@ class ReduceStep(NodeStep):
         lanes, block = reducer.lanes(isa, last.count), reducer.block(isa, last.count) if last.target else None
         short = not block and last.count < 2 * lanes
         self._kernel = Reduce(reducer, len(self._kept), len(self._reduced) - 1, lanes, block, short)
+        # All that decides the order in which values are combined, but for their number.
+        self.grouping = len(self._reduced), bool(block), reducers.VECTORS // ceil_div(block, lanes) if block else lanes
         self.rows, self.columns = self._kept[0].count, ceil_div(last.count, block) if block else 1
         self.label = f"reduce {type(reducer).__name__.lower()} x{block or lanes}"
         self.cycles = node.output.size * (self._count / lanes + (1 if block else 15))

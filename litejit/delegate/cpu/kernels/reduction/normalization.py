@@ -77,10 +77,16 @@ class Normalize(Kernel):
     lanes: int
     short: bool
     cycles: ClassVar[float] = 1  # for each value
+    count_arguments: ClassVar[tuple[int, ...]] = (-1,)
+
+    @property
+    def least_count(self) -> int:
+        return self.lanes
 
     def emit(self, k: Function, isa: Isa) -> None:
-        source, target, parameters, rows, count = k.pointer(), k.pointer(), k.pointer(), k.integer(), k.integer()
-        with k.loop(rows * count, step=count) as first:
+        source, target, parameters, rows = k.pointer(), k.pointer(), k.pointer(), k.integer()
+        stride, count = k.integer(), k.integer()
+        with k.loop(rows * stride, step=stride) as first:
             row = Row(isa, self.source, source + first * self.source.size, count, self.lanes, self.short)
             results = self.prepare(row, parameters)
             with tiles(k, count, self.lanes) as index:
@@ -238,7 +244,7 @@ class NormalizeStep(NodeStep):
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         places = self.starts((self.node.input(), self.node.output), rows, at)
-        yield Call(self._kernel, (*places, self._parameters, len(rows), self._count))
+        yield Call(self._kernel, (*places, self._parameters, len(rows), self._count, self._count))
 
     def needs(self, tensor: Tensor, rows: range) -> range:
         return self.part(tensor, rows)
@@ -250,9 +256,13 @@ def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     return [NormalizeStep(node, *_choose(node, context))]
 
 
+def lanes_for(node: Node, isa: Isa) -> int:
+    return min(isa.lanes, power_below(node.output.shape[-1]))
+
+
 def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:
     op, x, count = node.op, node.input(), node.output.shape[-1]
-    lanes = min(context.isa.lanes, power_below(count))
+    lanes = lanes_for(node, context.isa)
     source, target = context.stored(x), context.stored(node.output)
     layout = source, target, lanes, count < 2 * lanes
     if isinstance(op, ops.L2Normalization):
