@@ -150,6 +150,16 @@ def test_a_constant_argument_may_be_one_that_the_branch_is_not_taken_for():
         model(np.array(True))
 
 
+def test_reshaping_to_a_scalar_is_compiled():
+    f, none = Flow(), np.int32([])
+
+    def body(f, i, x):
+        scalar = f.apply(ops.BroadcastTo(), f.apply(ops.Reshape(), x, none), none)
+        return [f.add(x, f.apply(ops.Fill(), none, scalar, dtype=x.dtype))]
+
+    harness.check(f.module(f.repeat(3, body, f.input((1,)))), BEST)
+
+
 def counting():
     f = Flow()
     return f.module(

@@ -15,7 +15,8 @@ from litejit.ops.dtypes import ANY
 
 def refusal(node: Node) -> str | None:
     """Why this back end leaves a specialized node, or None if it claims it."""
-    if any(tensor is not None and tensor.size == 0 for tensor in (*node.inputs, *node.outputs)):
+    data = (x for at, x in enumerate(node.inputs) if x and at not in node.op.shape_inputs)  # a scalar's shape is empty
+    if any(tensor.size == 0 for tensor in (*data, *node.outputs)):
         return "it has an empty tensor"
     if isinstance(node.op, ops.ControlFlow):
         return _inlining_refusal(node)
