@@ -115,17 +115,19 @@ def _spin_until(k: Function, isa: Isa, pool: Ptr, ready: Callable[[], Vec]) -> N
 class _Thread:
     """One thread's view of the job."""
 
-    def __init__(self, k: Function, job: Ptr, number: Vec, row: Vec) -> None:
+    def __init__(self, k: Function, job: Ptr, number: Vec) -> None:
         self.k, self.job = k, job
-        self.model, io = _link(job, _Job.MODEL), _link(job, _Job.IO)
+        self.model, self.io = _link(job, _Job.MODEL), _link(job, _Job.IO)
         self.schedule = schedule = _link(self.model, Model.SCHEDULE)
-        self.ticks = _link(io, Io.TICKS)
+        self.ticks = _link(self.io, Io.TICKS)
         self.regions = job + _word(schedule, Header.SCRATCH) + number * _word(schedule, Header.SCRATCH_SIZE)
         for region, address in enumerate([k.index(0), _word(self.model, Model.WEIGHTS), job.address]):
             (self.regions + 8 * region).store(address)
         (self.regions + 8 * Region.SCRATCH).store(self.regions.address)
-        with k.loop(_word(schedule, Header.IO_COUNT)) as index:
-            start = _word(io, index + Io.TENSORS) + row * _word(schedule, index + len(Header))
+
+    def go_to_row(self, row: Vec) -> None:
+        with self.k.loop(_word(self.schedule, Header.IO_COUNT)) as index:
+            start = _word(self.io, index + Io.TENSORS) + row * _word(self.schedule, index + len(Header))
             (self.regions + (index + Region.IO) * 8).store(start)
 
     def first_task(self, phase: Vec) -> Vec:
@@ -161,7 +163,8 @@ def _work(isa: Isa) -> Function:
     """work(job, number): take tasks, one's own share of each phase first, until the block is done."""
     k = Function(_WORK, 2)
     job, number = k.parameters[0], k.parameters[1].address
-    thread, block = _Thread(k, job, number, _word(job, _Job.ROW)), _link(job, _Job.BLOCK)
+    thread, block = _Thread(k, job, number), _link(job, _Job.BLOCK)
+    thread.go_to_row(_word(job, _Job.ROW))
     first_phase = _word(block, Block.FIRST_PHASE)
     threads, begin = _word(thread.schedule, Header.THREADS), Var(thread.first_task(first_phase))
     with isa.float_mode(k), k.loop(_word(block, Block.END_PHASE), first_phase) as phase:
@@ -213,13 +216,15 @@ def _run(isa: Isa) -> Function:
     for field, value in ((_Job.MODEL, model), (_Job.IO, io), (_Job.POOL, pool), (_Job.WORK, Ptr(k, f"@{_WORK}"))):
         (job + 8 * field).store(value.address)
     (job + 8 * _Job.STATUS).store(k.index(0))
-    schedule, pause_after = _link(model, Model.SCHEDULE), _word(io, Io.PAUSE_AFTER)
+    thread = _Thread(k, job, k.index(0))
+    schedule, rows, pause_after = thread.schedule, _word(io, Io.ROWS), _word(io, Io.PAUSE_AFTER)
+    blocks = schedule + _word(schedule, Header.BLOCKS) * 8
     row, number, spent = Var(_word(io, Io.ROW)), Var(_word(io, Io.BLOCK)), Var(k.index(0))
     with isa.float_mode(k), k.forever() as stop_if:
-        stop_if(row.value >= _word(io, Io.ROWS))
-        thread = _Thread(k, job, k.index(0), row.value)
+        stop_if(row.value >= rows)
+        thread.go_to_row(row.value)
         with k.forever() as end_row_if:
-            block = schedule + (_word(schedule, Header.BLOCKS) + number.value * len(Block)) * 8
+            block = blocks + number.value * (8 * len(Block))
             shared = _word(block, Block.SHARED).differs(0) & pool.address.differs(0)
             with k.when(shared):
                 _share(k, isa, thread, pool, row.value, block)
@@ -230,8 +235,8 @@ def _run(isa: Isa) -> Function:
             stop_if(_word(job, _Job.STATUS).differs(0))
             flag = (job + _word(block, Block.FLAG)).load(u8).differs(0)
             number.value = flag.select(_word(block, Block.IF_TRUE), _word(block, Block.IF_FALSE))
-            spent.value += _word(block, Block.CYCLES)
             end_row_if(number.value.equals(END))
+            spent.value += _word(block, Block.CYCLES)
             with k.when(pause_after.differs(0) & (spent.value > pause_after)):
                 (io + 8 * Io.ROW).store(row.value)
                 (io + 8 * Io.BLOCK).store(number.value)
