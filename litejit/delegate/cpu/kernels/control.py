@@ -27,8 +27,11 @@ class Count(Kernel):
 class CountStep(NodeStep):
     label, cycles = "count the turn", 1
 
-    def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
         self.failure = str(control.too_many_turns())
+
+    def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         yield Call(Count(), (at(self.node.output), control.MAX_ITERATIONS))
 
 
