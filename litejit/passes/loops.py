@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from litejit import ops
-from litejit.graph import Graph, Module, Node, Tensor, scale_of
+from litejit.graph import Graph, Node, Tensor, scale_of
 from litejit.ops.base import with_shapes
 from litejit.ops.checks import require
 from litejit.ops.dtypes import INDICES
@@ -16,16 +16,12 @@ from litejit.ops.moving import MovingSlice, MovingStridedSlice, Splice
 from litejit.passes.indices import Index, Producers, formulas, is_plain
 
 
-def splice_updates(module: Module) -> Module:
+def splice_updates(graph: Graph) -> Graph:
     """concatenate(x[:i], item, x[i + n:]) becomes one node, whose shape does not depend on i as the slices' shapes do.
 
     That is how TensorFlow's converter writes an item into a list. The result is the same wherever x[i : i + n] lies
     inside x, and an error elsewhere.
     """
-    return replace(module, graphs=tuple(map(_splice_updates, module.graphs)))
-
-
-def _splice_updates(graph: Graph) -> Graph:
     results = set(graph.outputs)
     splices = {node: new for node in graph.nodes if (new := _as_splice(node, graph, results))}
     slices = {part for new in splices.values() for part in new.absorbed}

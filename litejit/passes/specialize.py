@@ -39,7 +39,6 @@ MODULE_PASSES: tuple[Callable[[Module], Module], ...] = (
     add_counters,
     assign_written_variables,
     dequantize_weights,
-    splice_updates,
 )
 
 # What folding may spend, and what each byte of the file's constants adds to that. A node that does not fit is left to
@@ -60,6 +59,7 @@ class _Shared:
 
     graphs: tuple[Graph, ...]  # after `MODULE_PASSES`
     variables: Variables
+    spliced: dict[int, Graph] = field(default_factory=dict)  # the graphs after `splice_updates`, once they are needed
     folded: dict[Node, tuple[Tensor, ...]] = field(default_factory=dict)  # those that no shape bears on
 
 
@@ -94,7 +94,8 @@ def specialize(
     specializer = _Specializer(_SHARED[module])
     source = graph if isinstance(graph, Graph) else specializer.source(graph)
     if outputs is not None:
-        source = replace(source, outputs=tuple(source.tensors[index] for index in outputs))
+        whole = source if isinstance(graph, Graph) else specializer.shared.graphs[graph]  # a splice drops tensors
+        source = splice_updates(replace(whole, outputs=tuple(whole.tensors[index] for index in outputs)))
     check_ends(source)
     shapes = [x.shape for x in source.inputs] if input_shapes is None else input_shapes
     return specializer.graph(source, [_Input(shape) for shape in shapes])
@@ -139,7 +140,8 @@ class _Specializer:
 
     def source(self, index: int) -> Graph:
         require(0 <= index < len(self.shared.graphs), f"the model has no graph {index}")
-        return self.shared.graphs[index]
+        spliced = self.shared.spliced
+        return spliced.get(index) or spliced.setdefault(index, splice_updates(self.shared.graphs[index]))
 
     def spend(self, work: int, size: int) -> bool:
         if affordable := work <= self.work_left and size <= self.bytes_left:

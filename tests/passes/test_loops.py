@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import litejit
 from litejit import ops
+from litejit.format import write
 from litejit.graph import Quantization
 from tests.cases.loops import windows
 from tests.delegate import harness
@@ -101,6 +102,16 @@ def test_kernels_stay_inside_their_buffers(number, case):
         if i not in FAR:
             with pytest.raises(IndexError):
                 harness.run(module, isa, [X, np.array(i + (1 if i > 0 else -1), np.int32)])
+
+
+def test_the_slices_of_a_splice_can_still_be_asked_for():
+    module = module_of(CASES["item"][0])
+    interpreter = litejit.Interpreter(model_content=write(module), experimental_preserve_all_tensors=True)
+    interpreter.allocate_tensors()
+    for tensor, array in zip(module.main.inputs, (X, np.array(1, np.int32)), strict=True):
+        interpreter.set_tensor(tensor.index, array)
+    interpreter.invoke()
+    assert_array_equal(interpreter.get_tensor(module.main.nodes[-1].input(2).index), X[2:])
 
 
 def test_a_splice_may_change_the_length():
