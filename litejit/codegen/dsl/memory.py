@@ -77,6 +77,15 @@ class Ptr:
             spare.store(value)
             spare._copy(self, type, lanes, count)
 
+    def gather(self, type: Type, indices: Vec) -> Vec:
+        """The elements at these indices, by one load each: on many CPUs the gather instructions are no faster."""
+        k, lanes = self.k, len(indices)
+        result = Vec(k, type, lanes, "poison")
+        for lane in range(lanes):
+            element = (self + indices.lane(lane).to(i64) * type.size).load(type)
+            result = k.value(type, lanes, f"insertelement {result}, {element}, i32 {lane}")
+        return result
+
     def _mask(self, lanes: int, count: int | Vec) -> Vec:
         if isinstance(count, int):
             return self.k.vector(boolean, [lane < count for lane in range(lanes)])

@@ -54,6 +54,26 @@ def test_random_scales_are_exact_and_nearly_always_proved(op):
     assert proved >= 36
 
 
+def test_squared_differences_are_exact_and_nearly_always_proved(isa):
+    random, proved = np.random.default_rng(2), 0
+    for _ in range(20):
+        a, b = np.exp(random.uniform(-7, -2, 2))
+        scales = (a, b, (a + b) ** 2 * random.uniform(0.01, 200))
+        scales = list(zip(scales, random.integers(-128, 128, 3), strict=True))
+        graph = single(ops.SquaredDifference(), (65536,), (65536,), dtype="int8", scales=scales)
+        harness.check(graph, isa, every_pair("int8"), threads=1)
+        proved += formulas(graph, WITH_FMA) == ["SquaredDifference"]
+    assert proved >= 18
+
+
+def test_a_chain_from_one_int16_is_one_table(isa):
+    builder = Builder()
+    x = builder.input((2**16,), "int16", Quantization.of(3e-4))
+    graph = builder.graph(builder.apply(ops.Mul(), x, builder.apply(ops.Logistic(), x, **_quantization(2**-15))))
+    harness.check(graph, isa, [np.arange(2**16).astype("int16")], threads=1)
+    assert formulas(graph, isa) == ["Int16Table"]
+
+
 def _quantization(scale, zero=0):
     return {"quantization": Quantization.of(scale, zero)}
 
@@ -120,7 +140,7 @@ def test_an_int16_chain_is_one_kernel(zero, isa):
     graph = builder.graph(builder.apply(ops.Prelu(), product, builder.constant(np.int8(77), Quantization.of(0.01, 4))))
     harness.check(graph, isa)
     names = [name for name in formulas(graph, isa) if name != "Scalar"]
-    assert names == ["FixedPoint", "Int16Table", "FixedPoint", "FixedPoint"]
+    assert names == ["FixedPoint", "Int16Table"]
 
 
 @pytest.mark.parametrize(

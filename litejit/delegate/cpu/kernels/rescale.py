@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from litejit.codegen.dsl import Vec, boolean, i64, maximum, u32
+from litejit.codegen.dsl import Vec, boolean, i64, maximum
 from litejit.codegen.isa import Isa
 from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, MAX_EXPONENT
 from litejit.ops.transcendental import Primitives
@@ -18,9 +18,8 @@ ON_I64 = Primitives(
 def rounding_shift(a: Vec, bits: Vec | int) -> Vec:
     """a / 2^bits on i32 lanes, with ties away from zero."""
     bits = a.like(bits)
-    half = (a.like(1).view(u32) << bits.view(u32)) >> 1
-    magnitude = ((abs(a).view(u32) + half) >> bits.view(u32)).view(a.type)
-    return (a < 0).select(-magnitude, magnitude)
+    mask = ~(a.like(-1) << bits)
+    return (a >> bits) + ((a & mask) > (mask >> 1) - (a >> 31)).to(a.type)
 
 
 def rescale(isa: Isa, a: Vec, mantissa: Vec, exponent: Vec) -> Vec:

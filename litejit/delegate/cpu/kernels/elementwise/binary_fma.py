@@ -43,7 +43,7 @@ _NUDGES = (0, 1, -1, 256)  # of the slope, in its last place; the steepest sends
 _NEAR = 2.0**-9  # in output levels: only pairs this close to a tie bound u
 
 
-def _sources(k: Function, isa: Isa) -> list[list[int]]:
+def narrow_sources(k: Function, isa: Isa) -> list[list[int]]:
     """For each of the four vectors that `narrow` takes, the bytes that its lanes become."""
     _, order = isa.narrow([k.constant(i32, 0, isa.lanes)] * 4)
     return np.argsort(order).reshape(4, -1).tolist()
@@ -68,7 +68,7 @@ class Sum(ByteFormula):
     cost = 17
 
     def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        (a, b), words, sources, sums = values, Words(constants, isa.lanes), _sources(constants.k, isa), []
+        (a, b), words, sources, sums = values, Words(constants, isa.lanes), narrow_sources(constants.k, isa), []
         for quarters in sources[:2], sources[2:]:
             half = sorted(quarters[0] + quarters[1])
             pairs = a.shuffle([index for byte in half for index in (byte, len(a) + byte)], b)
@@ -89,7 +89,7 @@ class Product(ByteFormula):
         return 19 + 4 * self.fmas
 
     def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        words, sources, sums = Words(constants, isa.lanes), _sources(constants.k, isa), []
+        words, sources, sums = Words(constants, isa.lanes), narrow_sources(constants.k, isa), []
         for quarters in sources[:2], sources[2:]:
             picks = [byte for pair in zip(*quarters, strict=True) for byte in pair]
             a, b = (_widen(x, picks) - words(5 + number, i32).view(i16) for number, x in enumerate(values))

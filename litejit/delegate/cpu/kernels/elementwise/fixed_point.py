@@ -12,7 +12,7 @@ from litejit.codegen.dsl import Ptr, Type, Vec, boolean, i16, i32, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, ExpressionBuilder, Formula, Value, Words
 from litejit.delegate.cpu.kernels.elementwise.real import COMPARISONS, FUNCTIONS
-from litejit.delegate.cpu.kernels.rescale import rescale
+from litejit.delegate.cpu.kernels.rescale import rescale, rounding_shift
 from litejit.delegate.cpu.storage import shift, zero_point
 from litejit.graph import Node, Operation, is_8_bit
 
@@ -26,6 +26,7 @@ class FixedPoint(Formula):
     kind: type[Operation]
     left_shift: int
     result: Type
+    shrinks: bool  # no multiplier shifts left, and each exponent is stored negated
 
     @property
     def cost(self) -> float:
@@ -40,7 +41,10 @@ class FixedPoint(Formula):
 
     def _centred(self, isa: Isa, words: Words, a: Vec, b: Vec) -> Vec:
         def scaled(x: Vec, number: int) -> Vec:
-            return rescale(isa, x, words(_MULTIPLIERS + 2 * number, i32), words(_MULTIPLIERS + 2 * number + 1, i32))
+            mantissa, exponent = (words(_MULTIPLIERS + 2 * number + part, i32) for part in (0, 1))
+            if self.shrinks:
+                return rounding_shift(isa.high_multiply(x, mantissa), exponent)
+            return rescale(isa, x, mantissa, exponent)
 
         if self.kind is ops.Mul:
             return scaled(a * b, 0)
@@ -95,8 +99,9 @@ def build(builder: ExpressionBuilder, node: Node[ops.Binary], values: Sequence[V
     op, result, (low, high) = node.op, _result_type(node), bounds(node)
     zeros = [zero_point(node.input(position), value.type) for position, value in enumerate(values)]
     centre = 0 if type(op) in COMPARISONS else zero_point(node.output, result)
-    multipliers = [part for multiplier in op.multipliers(node) for part in multiplier]
+    shrinks = all(multiplier.exponent <= 0 for multiplier in op.multipliers(node))
+    multipliers = [part for m in op.multipliers(node) for part in (m.mantissa, -m.exponent if shrinks else m.exponent)]
     constants = np.array([*zeros, centre, low - centre, high - centre, *multipliers], np.int32)
-    formula = FixedPoint(type(op), op.left_shift(node), result)
+    formula = FixedPoint(type(op), op.left_shift(node), result, shrinks)
     chosen = ByteFixedPoint(formula) if is_8_bit(node.input()) else formula
     return builder.add(chosen, result, values, constants.tobytes())

@@ -57,9 +57,9 @@ def refusal(node: Node) -> str | None:
 
 
 def fuse(nodes: Sequence[Node], context: Context, head: Tensor, head_type: Type, result_type: Type) -> FusedChain:
-    """The expression of a chain in which each node is the only reader of the one before it. It may be empty.
+    """The expression of a chain of nodes, of which only the last has a result that is read elsewhere.
 
-    `head` is the expression's first input, which arrives as `head_type`.
+    It may be empty. `head` is the expression's first input, which arrives as `head_type`.
     """
     made = {head, *(node.output for node in nodes)}
     inputs = (tensor for node in nodes for tensor in filter(None, node.inputs))

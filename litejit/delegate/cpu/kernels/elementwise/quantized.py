@@ -11,11 +11,10 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Vec, i16, i32, u8
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.elementwise import binary_fma, fixed_point, tables
+from litejit.delegate.cpu.kernels.elementwise import binary_fma, fixed_point, squared_difference, tables
 from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, ExpressionBuilder, Value, Words
 from litejit.delegate.cpu.storage import zero_point
-from litejit.graph import Node, is_8_bit, scale_of
-from litejit.graph.memo import remember
+from litejit.graph import Node, is_8_bit
 
 T = TypeVar("T")
 
@@ -46,7 +45,7 @@ def build(builder: ExpressionBuilder, node: Node) -> Value:
         return _of_bytes(builder, node)
     values = [builder.read(x, u8 if is_8_bit(x) else i16) for x in filter(None, node.inputs)]
     if isinstance(node.op, ops.Unary):
-        return builder.add(tables.Int16Table(), i16, values, _once(node, tables.int16_table))
+        return builder.add(tables.Int16Table(), i16, values, tables.int16_table([node], node.input()))
     return fixed_point.build(builder, node, values)
 
 
@@ -61,10 +60,7 @@ def _of_bytes(builder: ExpressionBuilder, node: Node[ops.Binary]) -> Value:
 
 
 def _once(node: Node, work: Callable[[Node], T]) -> T:
-    """`work(node)`, which depends on no shape, kept from one resize to the next."""
-    tensors = filter(None, (*node.inputs, node.output))
-    key = [(t.dtype, scale_of(t)) for t in tensors]
-    return remember(node.input().quant, (work, node.op, *key), lambda: work(node))
+    return tables.once([node], work, lambda: work(node))
 
 
 def _prove(node: Node[ops.Binary]) -> binary_fma.Proof | None:
@@ -72,7 +68,7 @@ def _prove(node: Node[ops.Binary]) -> binary_fma.Proof | None:
         return binary_fma.prove_sum(node)
     if isinstance(node.op, ops.Mul | ops.Prelu):
         return binary_fma.prove_product(node, node.op.multipliers(node)[-1])
-    return None
+    return squared_difference.prove(node) if isinstance(node.op, ops.SquaredDifference) else None
 
 
 def _prelu(builder: ExpressionBuilder, node: Node, x: Value, below: Value) -> Value:

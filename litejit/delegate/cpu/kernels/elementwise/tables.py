@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,7 +20,11 @@ from litejit.delegate.cpu.kernels.elementwise.expression import (
     is_scalar,
 )
 from litejit.delegate.cpu.storage import shift
-from litejit.graph import Node, Tensor
+from litejit.graph import Node, Tensor, scale_of
+from litejit.graph.memo import remember
+from litejit.ops.dtypes import INT16
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -62,17 +67,12 @@ class PairTable(ByteFormula):
 
 @dataclass(frozen=True)
 class Int16Table(Formula):
-    """A function of one int16, one lane at a time."""
+    """A function of one int16."""
 
-    cost = 50
+    cost = 24
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        k, lanes = constants.k, len(values[0])
-        spare = k.stack(2 * lanes)
-        spare.store(values[0])
-        with k.loop(2 * lanes, step=2) as at:
-            (spare + at).store((constants + (spare + at).load(u16).to(i32) * 2).load(i16))
-        return spare.load(i16, lanes)
+        return constants.gather(i16, values[0].view(u16))
 
 
 def clamp(builder: ExpressionBuilder, value: Value, low: int, high: int) -> Value:
@@ -89,15 +89,23 @@ def _variables(node: Node) -> set[Tensor]:
 
 
 def tabulable(nodes: Sequence[Node]) -> int:
-    """How many of the first nodes make a function from one byte to one byte."""
+    """How many of the first nodes make a function from one byte to one byte, or from one int16 to one int16.
+
+    The table of an int16 is large, so it is made only where one of the nodes would need its own anyway.
+    """
     known, count = _variables(nodes[0]), 0
-    if [tensor.dtype.itemsize for tensor in known] != [1]:
+    sizes = [tensor.dtype.itemsize for tensor in known]
+    if sizes != [1] and [tensor.dtype for tensor in known] != [INT16]:
         return 0
+    worthwhile = sizes == [1]
     for number, node in enumerate(nodes, 1):
         if not _variables(node) <= known or isinstance(node.op, ops.SelectV2):  # whose reference takes no other shape
             break
         known.add(node.output)
-        if node.output.dtype.itemsize == 1:
+        worthwhile |= isinstance(node.op, ops.Unary) and node.output.dtype == INT16 and node.op.is_quantized(node)
+        inner = {earlier.output for earlier in nodes[: number - 1]}
+        closed = all(inner.isdisjoint(later.inputs) for later in nodes[number:])
+        if worthwhile and closed and (node.output.dtype.itemsize == 1 if sizes == [1] else node.output.dtype == INT16):
             count = number
     return count
 
@@ -118,14 +126,28 @@ def _arguments(node: Node, known: Mapping[Tensor, np.ndarray]) -> list[np.ndarra
     return [known[tensor] if tensor in known else tensor.value.reshape(1) for tensor in filter(None, node.inputs)]
 
 
+def _run_all(nodes: Sequence[Node], source: Tensor, values: np.ndarray, type: Type | None = None) -> np.ndarray:
+    known = {source: values}
+    for node in nodes[:-1]:
+        known[node.output] = _run(node, _arguments(node, known))
+    return _run(nodes[-1], _arguments(nodes[-1], known), type)
+
+
+def once(nodes: Sequence[Node], kind: Hashable, work: Callable[[], T]) -> T:
+    """`work()`, which depends on the nodes but on no shape, kept from one resize to the next."""
+    tensors = [tensor for node in nodes for tensor in filter(None, (*node.inputs, node.output))]
+    key = [(t.dtype, scale_of(t), t.value.tobytes() if is_scalar(t) else tensors.index(t)) for t in tensors]
+    owner = next(tensor.quantization for tensor in tensors if tensor.quantization)
+    return remember(owner, (kind, *(node.op for node in nodes), *key), work)
+
+
 def tabulate(builder: ExpressionBuilder, nodes: Sequence[Node], type: Type) -> Value:
     """The last node's result, as `type` if that costs nothing."""
     (source,) = _variables(nodes[0])
     value, result = builder.values[source], nodes[-1].output
-    known = {source: _levels(source, value.type)}
-    for node in nodes[:-1]:
-        known[node.output] = _run(node, _arguments(node, known))
-    table = _run(nodes[-1], _arguments(nodes[-1], known), type)
+    if source.dtype == INT16:
+        return builder.add(Int16Table(), i16, [value], int16_table(nodes, source))
+    table = _run_all(nodes, source, _levels(source, value.type), type)
 
     unmoved = table.astype(np.int64) - shift(result, type) + shift(result, value.type)
     low, high = int(unmoved.min()), int(unmoved.max())
@@ -135,9 +157,9 @@ def tabulate(builder: ExpressionBuilder, nodes: Sequence[Node], type: Type) -> V
     return builder.add(Table(type), type, [value], table.tobytes())
 
 
-def int16_table(node: Node) -> bytes:
-    """A unary operator's result for each int16, indexed by its bits."""
-    return _run(node, [np.arange(2**16, dtype=np.uint16).view(np.int16)]).tobytes()
+def int16_table(nodes: Sequence[Node], source: Tensor) -> bytes:
+    """The last node's result for each int16, indexed by its bits."""
+    return once(nodes, Int16Table, lambda: _run_all(nodes, source, np.arange(2**16).astype(INT16)).tobytes())
 
 
 def pair_table(node: Node) -> np.ndarray:
