@@ -41,8 +41,8 @@ class Frame(Protocol):
     def unbind(self) -> None:
         """Let go of the arrays."""
 
-    def profile(self) -> Sequence[float]:
-        """Run, and give the seconds that each step took."""
+    def profile(self) -> Sequence[tuple[float, int]]:
+        """Run, and give the seconds that each step took and how many times it ran, over all rows and turns."""
 
 
 class Executable(Protocol):

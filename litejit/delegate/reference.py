@@ -50,7 +50,7 @@ class _Frame:
             output[...] = result
         return 0
 
-    def profile(self) -> Sequence[float]:
+    def profile(self) -> Sequence[tuple[float, int]]:
         times = [time.perf_counter()]
         self.run(lambda: times.append(time.perf_counter()))
-        return np.diff(times).tolist()
+        return [(seconds, 1) for seconds in np.diff(times).tolist()]

@@ -17,7 +17,7 @@ from litejit.runtime.route import Route, batched
 if TYPE_CHECKING:
     from litejit.ops import Runner
 
-Timings = list[tuple[StepInfo, float, int]]  # a step, the seconds that it took, and for how many rows
+Timings = list[tuple[StepInfo, float, int]]  # a step, the seconds that it took, and how many times it ran
 
 # Up to this many bytes of inputs and outputs, copying them is quicker than binding the caller's arrays.
 _COPY_LIMIT = 1 << 17
@@ -127,7 +127,7 @@ class Workspace:
         if not self._bound:
             self._bind_frames(arrays, self.route.rows)
             self._bound, self._native = True, self._frames[0].run if self._simple else None
-        self._run_frames(arrays, self.route.rows, timings)
+        self._run_frames(arrays, timings)
         return self._results
 
     def _run_turns(self, flat: list[np.ndarray], timings: Timings | None) -> None:
@@ -142,7 +142,7 @@ class Workspace:
                 if streams:
                     self._owner.select_stream(row, self.request.graph, plan.updates)
                 self._bind_frames(parts, rows)
-                self._run_frames(parts, rows, timings)
+                self._run_frames(parts, timings)
                 for target, value in saved:
                     target[...] = value
                 if plan.cut:
@@ -158,10 +158,10 @@ class Workspace:
         for frame, part in zip(self._frames, self.plan.partitions, strict=True):
             frame.bind([values[x] for x in (*part.inputs, *part.outputs)], rows)
 
-    def _run_frames(self, arrays: list[np.ndarray], rows: int, timings: Timings | None) -> None:
+    def _run_frames(self, arrays: list[np.ndarray], timings: Timings | None) -> None:
         for frame, part in zip(self._frames, self.plan.partitions, strict=True):
             if timings is not None:
-                timings += ((*pair, rows) for pair in zip(part.executable.steps, frame.profile(), strict=True))
+                timings += ((step, *cost) for step, cost in zip(part.executable.steps, frame.profile(), strict=True))
             elif status := frame.run():
                 raise _failure(part.executable.steps[status - 1])
         for tensor, place in self._copied:

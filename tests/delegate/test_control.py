@@ -209,6 +209,7 @@ def test_a_profile_puts_inner_steps_down_to_the_loop():
     steps = litejit.load(module).profile(*harness.random_inputs(module)).steps
     assert {(step.nodes, step.operators) for step in steps} == {((0,), ("WHILE",))}
     assert any("(TANH)" in step.kernel and step.seconds > 0 for step in steps)
+    assert sum(step.macs for step in steps) == 4 * 2 * 9 * 9
 
 
 def test_a_loop_with_a_node_that_has_no_kernel_runs_from_python():

@@ -118,8 +118,8 @@ def test_the_status_names_the_first_step_that_failed_and_does_not_last(threads):
 
 
 def test_a_profile_has_a_time_for_each_step():
-    seconds = np.array(frame_of(mirrors(4, 2))[0].profile())
-    assert seconds.shape == (4,)
+    seconds, runs = np.transpose(frame_of(mirrors(4, 2))[0].profile())
+    assert runs.tolist() == [1] * 4
     assert (seconds >= 0).all()
     assert seconds.sum() > 0
 

@@ -85,7 +85,7 @@ class CpuFrame:
         self._io[Io.ROWS] = 0
         self._arrays.clear()
 
-    def profile(self) -> Sequence[float]:
+    def profile(self) -> Sequence[tuple[float, int]]:
         """Run once, and divide the seconds that it took among the steps by the time that threads spent in each."""
         counters = np.zeros(len(self._program.steps) + self._program.block_count, np.int64)
         ticks, runs = np.split(counters, [len(self._program.steps)])
@@ -96,8 +96,8 @@ class CpuFrame:
             seconds = time.perf_counter() - start
         finally:
             self._io[Io.TICKS] = 0
-        self.runs = runs[list(self._program.blocks)].tolist()
-        return (ticks * (seconds / max(ticks.sum(), 1))).tolist()
+        times = ticks * (seconds / max(ticks.sum(), 1))
+        return list(zip(times.tolist(), runs[list(self._program.blocks)].tolist(), strict=True))
 
 
 def _run_with_pauses(call: Callable[[], int], io: ctypes.Array[ctypes.c_uint64]) -> int:
