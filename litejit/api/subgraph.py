@@ -15,6 +15,7 @@ from litejit.delegate import aligned
 from litejit.graph import RESOURCE, STRING, Graph, Shape, Tensor
 from litejit.graph.limits import check_shape
 from litejit.runtime.instance import Instance, State
+from litejit.runtime.route import batched
 from litejit.runtime.workspace import Workspace
 
 # Each intermediate that is asked for costs a new plan. Past this many the caller is walking the graph: keep them all.
@@ -65,7 +66,7 @@ class Subgraph:
         if self.workspace is None or tensor.index in self.shapes:
             return self.shapes.get(tensor.index, tensor.shape)
         shape = self.workspace.plan.shapes.get(tensor.index, self.instance.shapes[self.index].get(tensor.index))
-        return tensor.shape if shape is None else self.workspace.route.whole_shape(tensor.index, shape)
+        return tensor.shape if shape is None else batched(shape, self.workspace.route.rows)
 
     def resize(self, index: int, shape: Shape, strict: bool = False) -> None:
         inputs = {tensor.index: tensor for tensor in self.declared.inputs}

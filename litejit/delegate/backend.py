@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -26,6 +26,8 @@ class StepInfo:
     macs: int = 0
     integer: bool = False  # whether its multiply-adds are 8-bit
     failure: str = "an index is out of range"  # what it means if the step fails
+    cycles: float = 0  # an estimate of its time
+    clipped: float = 0  # the share of that which follows the true length, in a bucket's plan
 
 
 class Frame(Protocol):
@@ -60,6 +62,12 @@ class Backend(Protocol):
 
     def refusal(self, node: Node) -> str | None:
         """Why it leaves a specialized node, or None if it claims it."""
+
+    def rounding(self, graph: Graph, node: Node) -> Callable[[Node], Hashable] | None:
+        """A function of this node at any size, with equal values for the sizes at which it rounds floats alike.
+
+        None if it does at all sizes. This is what lets a bucket stand in for shorter lengths.
+        """
 
     def compile(self, partition: Graph) -> Executable: ...
 

@@ -35,4 +35,5 @@ def split(graph: Graph, refusal: Callable[[Node], str | None]) -> list[Graph]:
 def _partition(nodes: list[Node], shared: set[Tensor]) -> Graph:
     made = dict.fromkeys(tensor for node in nodes for tensor in node.outputs)
     inputs = dict.fromkeys(tensor for node in nodes for tensor in node.operands if tensor not in made)
+    inputs |= dict.fromkeys(node.extent.lengths for node in nodes if node.extent)
     return Graph(tuple(nodes), tuple(inputs), tuple(tensor for tensor in made if tensor in shared))

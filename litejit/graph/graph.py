@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from litejit.graph.tensor import Tensor
 
@@ -18,6 +18,14 @@ class Operation:
 
 
 Op = TypeVar("Op", bound=Operation, covariant=True)
+
+
+class Extent(NamedTuple):
+    """Along `axis`, only the first `lengths[place]` positions of a node's output matter."""
+
+    axis: int
+    lengths: Tensor  # an input of the graph, of int32
+    place: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +40,7 @@ class Node(Generic[Op]):
     absorbed: tuple[Node, ...] = ()  # the nodes that a rewrite folded into this one
     composites: tuple[Node, ...] = ()  # the STABLEHLO_COMPOSITE nodes that it was inlined from, outermost first
     subgraphs: tuple[Graph, ...] = ()  # those that an IF or a WHILE runs, once specialized for its inputs
+    extent: Extent | None = None  # in a bucket's graph; a back end may ignore it
 
     def input(self, position: int = 0) -> Tensor:
         """An input that must be there."""
@@ -66,6 +75,7 @@ class Graph:
     tensors: tuple[Tensor, ...] = ()  # the file's table, where `tensors[i].index == i`; passes may leave it empty
     name: str = ""
     cut: Cut | None = None  # what comes after these nodes, if a shape depends on values; `outputs` then feed it
+    trace: tuple[Node, ...] = ()  # from `specialize`: the nodes, and among them those that it folded from shapes
 
     @cached_property
     def producers(self) -> Mapping[Tensor, Node]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from litejit.graph.graph import Graph
 from litejit.graph.tensor import Shape
 
 
@@ -35,3 +38,9 @@ def with_size(shape: Shape, axis: int, size: int) -> Shape:
 def first_long_axis(shape: Shape) -> int:
     """The first axis whose size is not 1, or 0 if there is none."""
     return next((axis for axis, size in enumerate(shape) if size != 1), 0)
+
+
+def rows_of(graph: Graph, shapes: Sequence[Shape]) -> int:
+    """The batch size, if every input was exported for one row and is given the same number. Otherwise 1."""
+    alike = all(x.shape[:1] == (1,) and len(x.shape) == len(new) for x, new in zip(graph.inputs, shapes, strict=True))
+    return shapes[0][0] if alike and len({shape[0] for shape in shapes}) == 1 else 1

@@ -14,6 +14,7 @@ import numpy as np
 from litejit.graph import Node, Operation, Shape, Tensor, limits
 from litejit.ops.checks import check_type, check_unpacked, require
 from litejit.ops.dtypes import ANY, FLOAT32, SHORT_FLOATS, Types
+from litejit.ops.fitting import Fit
 
 Arrays = Sequence[Any]  # one array for each of a node's inputs, or None where that input is left out
 AxisMap = dict[tuple[int, int], int]  # from (an input's position, one of its axes) to an axis of the outputs
@@ -156,8 +157,12 @@ class Operator(Operation):
         """
         return {}
 
-    def window_along(self, node: Node, axis: int) -> tuple[int, int] | None:
-        """If it slides a window along this axis of its only operand: the stride, and the most padding at either end."""
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        """What makes `bucket`, the same node at larger sizes, give the only output of `node` in the corner of its own.
+
+        The signatures of `node`'s inputs mark their open axes, and the shape of its output is not yet known. It is
+        asked only if `axis_map` does not carry every open axis, or a parameter is computed from a shape.
+        """
         return None
 
     def reordered(self, node: Node, order: Order) -> Reordered | None:

@@ -11,9 +11,10 @@ import numpy as np
 from litejit.graph import Node, Shape
 from litejit.ops.base import BAND, NUMPY_CALL, AxisMap, elements, operator, same_axes
 from litejit.ops.checks import check_filled, check_fit, check_rank, check_symmetric, integers, require
-from litejit.ops.dtypes import BYTES, FLOAT32, INT8, INT16, QUANTIZED
+from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INT8, INT16, QUANTIZED
+from litejit.ops.fitting import Fit, open_axes
 from litejit.ops.weighted import Finish, Weighted
-from litejit.ops.windows import Padding, Window
+from litejit.ops.windows import Padding, Window, reads_past_end, window_masks
 
 
 def _taps(node: Node) -> int:
@@ -76,10 +77,18 @@ class Convolution(Weighted):
     def axis_map(self, node: Node) -> AxisMap:
         return same_axes([0])
 
-    def window_along(self, node: Node, axis: int) -> tuple[int, int] | None:
-        if axis not in (1, 2) or (self.quantizes_input(node) and not self.quantizes_pixels(node)):
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        """Values past the end also count if they set an image's scale, or share a tile of Winograd's method."""
+        x, windows = node.input(), self.windows(node)
+        if 3 in open_axes(x) or any(open_axes(other) for other in node.inputs[1:] if other):
             return None
-        return self.windows(node)[axis - 1].reach(self.padding)
+        shape, floats = (x.shape[0], windows[0].output, windows[1].output, self.channels(node)), x.dtype in FLOATS
+        tiled = floats and all(window.kernel > 1 for window in windows)
+        scaled = floats and self.quantizes_input(node) and not self.quantizes_pixels(node)
+        if not (tiled or scaled or reads_past_end(windows, self.padding)):
+            return Fit(shape)
+        zero = 0 if floats else x.quant.zero_point
+        return Fit(shape, window_masks(node, windows, self.windows(bucket), self.padding, zero))
 
     def work(self, node: Node) -> int:
         pixels = node.output.size // self.channels(node)

@@ -41,3 +41,8 @@ def limits(dtype: np.dtype) -> tuple[int, int]:
     """The smallest and largest value of an integer type."""
     info = np.iinfo(dtype)
     return int(info.min), int(info.max)
+
+
+def extremes(dtype: np.dtype) -> tuple[float, float]:
+    """The least and the greatest value of a type of numbers or booleans, infinities included."""
+    return (-np.inf, np.inf) if dtype in FLOATS else (0, 1) if dtype == BOOL else limits(dtype)

@@ -13,6 +13,7 @@ from litejit.ops import checks
 from litejit.ops.base import Arrays, AxisMap, OnePass, Runner, operator, same_axes
 from litejit.ops.checks import check_indices, check_type, positive_axis, require
 from litejit.ops.dtypes import BOOL, BYTES, FIXED_SIZE, FLOATS, INDICES, INT8, INT16, VALUES
+from litejit.ops.fitting import Fit
 from litejit.ops.hybrid import as_read
 from litejit.ops.quantization import dequantize
 from litejit.ops.reshaping import Movement
@@ -58,6 +59,14 @@ class Gather(Movement):
         indexed = {(1, at): axis + at - batch for at in range(batch, index_rank)}
         inner = {(0, at): at + index_rank - batch - 1 for at in range(axis + 1, rank)}
         return same_axes(range(axis)) | same_axes(range(batch), 1) | indexed | inner
+
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        """Only a constant can be checked against the true size of an open axis."""
+        x, indices, (_, axis) = node.input(), node.input(1), self.axes(node)
+        if not indices.constant:
+            return None
+        check_indices(indices.value, x.shape[axis])
+        return Fit(self.output_shape(node))
 
 
 @operator("GATHER_ND")

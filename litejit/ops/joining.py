@@ -18,6 +18,7 @@ from litejit.ops.base import (
 )
 from litejit.ops.checks import check_quantized, check_same_type, check_shape, positive_axis, require
 from litejit.ops.dtypes import BYTES, FLOAT32, INT8, INT16, UINT8, VALUES
+from litejit.ops.fitting import Fit, open_axes
 from litejit.ops.fused import Activation, is_quantized
 from litejit.ops.quantization import store_rounded
 from litejit.ops.reshaping import Movement
@@ -80,6 +81,11 @@ class Concatenation(Joining):
         pairs = zip(self.parts(node), arrays, strict=True)
         parts = [self.requantize(node, part, x) if self.rescales(node, part) else x for part, x in pairs]
         return np.concatenate(parts, self.axis) if parts[0].ndim else np.stack(parts)
+
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        """Only the last part may be open along the axis."""
+        shape = self.output_shape(node)
+        return None if any(self.axis % len(shape) in open_axes(x) for x in self.parts(node)[:-1]) else Fit(shape)
 
     def reordered(self, node: Node, order: Order) -> Reordered | None:
         return replace(self, axis=order.index(self.axis % len(order))), {}

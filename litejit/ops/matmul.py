@@ -15,6 +15,7 @@ from litejit.graph.sizes import first_long_axis
 from litejit.ops import checks
 from litejit.ops.base import Arrays, AxisMap, Runner, broadcast_axes, elements, operator, same_axes
 from litejit.ops.dtypes import FLOAT32, FLOAT64, FLOATS, INT8, INT16, INT32, INT64, QUANTIZED, UINT8, Types
+from litejit.ops.fitting import Fit, Masking, open_axes
 from litejit.ops.hybrid import as_read, quantize_rows
 from litejit.ops.quantization import ALL, dequantize, store_rounded
 from litejit.ops.weighted import WEIGHTS_AT_ONCE, Finish, Product, Weighted
@@ -183,6 +184,16 @@ class BatchMatmul(Product):
         if b.quantization and b.quant.blocks:  # whose scales would have to be cut too
             return rows
         return broadcast_axes({0: a[:-2], 1: b.shape[:-2]}, y[:-2]) | rows
+
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        """Past an open depth both operands are zero. Their product is -0.0, which changes no sum, not even -0.0."""
+        a, b = node.input(0), node.input(1)
+        if self.hybrid(node) or node.output.dtype == INT32 or (b.quantization and b.quant.per_channel):
+            return None
+        depths = len(a.shape) - (2 if self.adj_x else 1), len(b.shape) - (1 if self.adj_y else 2)
+        zeros = (-0.0, 0.0) if a.dtype in FLOATS else (a.quant.zero_point, b.quant.zero_point)
+        is_open = depths[0] in open_axes(a) or depths[1] in open_axes(b)
+        return Fit(self.shapes(node)[0], {(at, depths[at]): Masking(zeros[at]) for at in (0, 1) if is_open})
 
     def work(self, node: Node) -> int:
         return elements((*node.inputs, *node.outputs)) + node.output.size * self.depth(node)

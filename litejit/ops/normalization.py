@@ -12,6 +12,7 @@ from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks, lookup
 from litejit.ops.base import NUMPY_CALL, Arrays, AxisMap, OnePass, operator, same_axes
 from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INT8, INT16, INT64, REALS, UINT8, Types, limits
+from litejit.ops.fitting import Fit
 from litejit.ops.fixed_point import (
     FIXED_POINT_WORK,
     INT32_MAX,
@@ -55,6 +56,9 @@ class Normalization(OnePass):
 
     def axis_map(self, node: Node) -> AxisMap:
         return same_axes(range(len(node.output.shape) - 1))
+
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        return Fit(node.input().shape, counted=node.input().shape[-1:])
 
     def work(self, node: Node) -> int:
         """A row of one value takes a reciprocal, a logarithm or a root to itself."""

@@ -21,6 +21,7 @@ from litejit.ops.base import (
 )
 from litejit.ops.checks import check_quantized, check_rank, check_same_type, check_scalar, integers, require
 from litejit.ops.dtypes import BYTES, FIXED_SIZE, INT8, INT16
+from litejit.ops.fitting import Fit, Masking, open_axes
 from litejit.ops.fused import is_quantized
 from litejit.ops.reshaping import Movement
 
@@ -103,8 +104,12 @@ class Pad(Bordered):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         return _pad(arrays[0], self.paddings(node), self.fill(node) if arrays[2] is None else arrays[2].item())
 
-    def window_along(self, node: Node, axis: int) -> tuple[int, int] | None:
-        return 1, max(self.paddings(node)[axis])
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        ours, theirs = self.paddings(node), self.paddings(bucket)
+        if node.operands != [node.input()] or any(a[0] != b[0] for a, b in zip(ours, theirs, strict=True)):
+            return None
+        masks = {(0, axis): Masking(self.fill(node)) for axis in open_axes(node.input())}
+        return Fit(_padded_shape(node.input().shape, ours), masks)
 
 
 @operator("PADV2")

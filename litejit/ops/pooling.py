@@ -15,10 +15,11 @@ from litejit.ops.base import (
     same_axes,
 )
 from litejit.ops.checks import check_like_type, check_quantized, check_rank
-from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INT8, INT16, REALS, limits
+from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INT8, INT16, REALS, extremes
+from litejit.ops.fitting import Fit, open_axes
 from litejit.ops.fixed_point import rounding_divide
 from litejit.ops.fused import Fused, is_quantized
-from litejit.ops.windows import Padding, Window
+from litejit.ops.windows import Padding, Window, reads_past_end, window_masks
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,18 @@ class Pool(Fused):
     def axis_map(self, node: Node) -> AxisMap:
         return same_axes([0, 3])
 
-    def window_along(self, node: Node, axis: int) -> tuple[int, int] | None:
-        return self.windows(node)[axis - 1].reach(self.padding) if axis in (1, 2) else None
+    def neutral(self, node: Node) -> float | None:
+        """A value that changes the result of no window, if there is one."""
+        return None
+
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        x, windows = node.input(), self.windows(node)
+        shape = x.shape[0], windows[0].output, windows[1].output, x.shape[3]
+        if not reads_past_end([windows[axis - 1] for axis in open_axes(x) if axis in (1, 2)], self.padding):
+            return Fit(shape)
+        if (fill := self.neutral(node)) is None:
+            return None
+        return Fit(shape, window_masks(node, windows, self.windows(bucket), self.padding, fill))
 
     def work(self, node: Node) -> int:
         turns = sum(min(window.kernel, window.output) for window in self.windows(node))
@@ -92,10 +103,12 @@ class MaxPool2D(Pool):
     shares_scale = True
     homogeneous = True
 
+    def neutral(self, node: Node) -> float:
+        return extremes(node.input().dtype)[0]
+
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x = arrays[0]
-        lowest = -np.inf if x.dtype == FLOAT32 else limits(x.dtype)[0]
-        return self.clamp(node, self.reduce(node, x, np.fmax, x.dtype.type(lowest)))
+        return self.clamp(node, self.reduce(node, x, np.fmax, x.dtype.type(self.neutral(node))))
 
 
 @operator("AVERAGE_POOL_2D")

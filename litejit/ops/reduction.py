@@ -26,7 +26,20 @@ from litejit.ops.base import (
     same_axes,
 )
 from litejit.ops.checks import axis_of, integers, positive_axis
-from litejit.ops.dtypes import BOOL, BYTES, FLOATS, INDICES, INT8, INT16, INT32, NUMBERS, QUANTIZED, Types, limits
+from litejit.ops.dtypes import (
+    BOOL,
+    BYTES,
+    FLOATS,
+    INDICES,
+    INT8,
+    INT16,
+    INT32,
+    NUMBERS,
+    QUANTIZED,
+    Types,
+    extremes,
+)
+from litejit.ops.fitting import Fit, Masking, open_axes
 from litejit.ops.fixed_point import (
     FIXED_POINT_WORK,
     Multiplier,
@@ -58,6 +71,19 @@ class Reduction(OnePass):
         """In rising order, each once."""
         rank = len(node.input().shape)
         return tuple(sorted({positive_axis(axis, rank) for axis in integers(node.input(1))})) if rank else ()
+
+    def open_axes(self, node: Node) -> list[int]:
+        """Those that it reduces."""
+        return [axis for axis in self.axes(node) if axis in open_axes(node.input())]
+
+    def neutral(self, node: Node) -> float | None:
+        """A value that changes no result, if there is one."""
+        return None
+
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        if (fill := self.neutral(node)) is None or self.axes(node) != self.axes(bucket):
+            return None
+        return Fit(self.shapes(node)[0], {(0, axis): Masking(fill) for axis in self.open_axes(node)})
 
     def count(self, node: Node) -> int:
         """The number of elements that go into each output."""
@@ -100,6 +126,17 @@ class Sum(Reduction):
     def multiplier(self, node: Node) -> Multiplier:
         """From the sum of the inputs less their zero point to steps of the output."""
         return split(np.float64(node.input().quant.scale) / np.float64(node.output.quant.scale))
+
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        """Zeros would not do: they change a mean's count, and how a sum of floats is grouped and so rounded."""
+        shape, axes = bucket.input().shape, self.axes(node)
+        long = [axis for axis in axes if shape[axis] > 1]
+        if axes != self.axes(bucket) or not long or self.open_axes(node) != long[:1]:
+            return None
+        if math.prod(shape[long[0] : long[-1] + 1]) != self.count(bucket):  # the values are not one run
+            return None
+        multiplier = map(int, self.multiplier(node)) if self.is_quantized(node) else ()
+        return Fit(self.shapes(node)[0], counted=(self.count(node), *multiplier))
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x = arrays[0]
@@ -168,10 +205,11 @@ class Extreme(Reduction):
     def starts_from_first(self, node: Node) -> bool:
         return len(self.axes(node)) == len(node.input().shape) and node.input().size > 0
 
+    def neutral(self, node: Node) -> float:
+        return extremes(node.input().dtype)[self.function is np.fmin]
+
     def initial(self, node: Node) -> float:
-        dtype = node.input().dtype
-        low, high = (-_LARGEST_FLOAT, _LARGEST_FLOAT) if dtype in FLOATS else (0, 1) if dtype == BOOL else limits(dtype)
-        return low if self.function is np.fmax else high
+        return min(max(self.neutral(node), -_LARGEST_FLOAT), _LARGEST_FLOAT)
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x = arrays[0]
@@ -202,11 +240,17 @@ class ReduceAny(Reduction):
     types = (BOOL,)
     function = np.logical_or
 
+    def neutral(self, node: Node) -> float:
+        return False
+
 
 @operator("REDUCE_ALL")
 class ReduceAll(Reduction):
     types = (BOOL,)
     function = np.logical_and
+
+    def neutral(self, node: Node) -> float:
+        return True
 
 
 @dataclass(frozen=True)
@@ -231,6 +275,7 @@ class ArgExtreme(AlongAxis):
     """The index of the first least or greatest value."""
 
     types = (*NUMBERS, BOOL)
+    greatest: ClassVar[bool]
     output_type: np.dtype = INT32
 
     def shapes(self, node: Node) -> list[Shape]:
@@ -238,6 +283,11 @@ class ArgExtreme(AlongAxis):
         shape, axis = node.input().shape, self.axis(node)
         checks.require(shape[axis], f"axis {axis} of {node.input()!r} is empty")
         return [shape[:axis] + shape[axis + 1 :]]
+
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        axis, worst = self.axis(node), extremes(node.input().dtype)[not self.greatest]
+        masks = {(0, axis): Masking(worst)} if axis in open_axes(node.input()) else {}
+        return Fit(self.shapes(node)[0], masks) if axis == self.axis(bucket) else None
 
     def candidates(self, node: Node, x: np.ndarray, worst: float) -> np.ndarray:
         """The input with its axis last. As in the reference, a NaN can win only from the first place."""
@@ -247,6 +297,7 @@ class ArgExtreme(AlongAxis):
 
 @operator("ARG_MAX")
 class ArgMax(ArgExtreme):
+    greatest = True
     versions = {INT8: 2}
     quantizes_to = BYTES
 
@@ -256,6 +307,7 @@ class ArgMax(ArgExtreme):
 
 @operator("ARG_MIN")
 class ArgMin(ArgExtreme):
+    greatest = False
     versions = {INT8: 2}
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:

@@ -21,6 +21,7 @@ from litejit.ops.base import (
 )
 from litejit.ops.checks import axis_of, broadcast, check_rank, check_same_type, integers, positive_axis, require
 from litejit.ops.dtypes import BOOL, BYTES, INT8, INT16, VALUES
+from litejit.ops.fitting import Fit, Masking, open_axes
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,23 @@ class Reshaping(Movement):
             for shape in (node.input().shape, node.output.shape)
         )
         return {(0, axis): after[outer] for outer, axis in before.items() if outer in after}
+
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        shape = self.output_shape(node)
+        alike = _runs(node.input().shape, bucket.input().shape) == _runs(shape, bucket.output.shape)
+        return Fit(shape) if alike else None
+
+
+def _runs(corner: Shape, whole: Shape) -> list[tuple[int, int]]:
+    """Where the corner of a tensor lies: the counts and strides of the fewest loops over it, innermost first."""
+    runs, stride = [(1, 1)], 1
+    for count, size in zip(reversed(corner), reversed(whole), strict=True):
+        if math.prod(runs[-1]) == stride:
+            runs[-1] = runs[-1][0] * count, runs[-1][1]
+        elif count > 1:
+            runs.append((count, stride))
+        stride *= size
+    return runs
 
 
 @operator("RESHAPE")
@@ -221,6 +239,11 @@ class ReverseV2(Movement):
     def axis_map(self, node: Node) -> AxisMap:
         return axes_besides(node, self.axes(node))
 
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        x, sizes, axes = node.input(), bucket.input().shape, self.axes(node)
+        masks = {(0, at): Masking(reach=sizes[at], shift=sizes[at] - x.shape[at]) for at in open_axes(x) if at in axes}
+        return Fit(x.shape, masks) if axes == self.axes(bucket) else None
+
 
 @operator("TILE")
 class Tile(Movement):
@@ -242,6 +265,10 @@ class Tile(Movement):
     def axis_map(self, node: Node) -> AxisMap:
         return same_axes(axis for axis, count in enumerate(integers(node.input(1))) if count == 1)
 
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        counts = integers(node.input(1))
+        return Fit(self.output_shape(node)) if all(counts[axis] == 1 for axis in open_axes(node.input())) else None
+
 
 @operator("BROADCAST_TO")
 class BroadcastTo(Movement):
@@ -262,6 +289,9 @@ class BroadcastTo(Movement):
 
     def axis_map(self, node: Node) -> AxisMap:
         return broadcast_axes({0: node.input().shape}, node.output.shape)
+
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        return Fit(self.output_shape(node))
 
     def version(self, node: Node) -> int:
         return max(super().version(node), 2)  # version 1 was withdrawn

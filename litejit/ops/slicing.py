@@ -21,6 +21,7 @@ from litejit.ops.base import (
 )
 from litejit.ops.checks import axis_of, check_same_type, integers, positive_axis, require
 from litejit.ops.dtypes import BOOL, BYTES, INT8, INT16, INT32, UINT8, VALUES
+from litejit.ops.fitting import Fit, Masking
 from litejit.ops.reshaping import Movement
 
 
@@ -45,6 +46,15 @@ class Slicing(Movement):
         places = [axis for axis, size in enumerate(node.output.shape) if size != 1]
         pairs = zip(long, places, strict=True)
         return {(0, axis): place for (axis, taken), place in pairs if taken == range(node.input().shape[axis])}
+
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        masks = {}
+        for axis, (ours, theirs) in enumerate(zip(self.ranges(node), self.ranges(bucket), strict=True)):
+            if ours.step != theirs.step:
+                return None
+            if shift := theirs.start - ours.start:
+                masks[0, axis] = Masking(reach=bucket.input().shape[axis], shift=shift)
+        return Fit(self.output_shape(node), masks)
 
 
 @operator("SLICE")

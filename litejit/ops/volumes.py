@@ -101,9 +101,6 @@ class Conv3D(Volumetric):
         for tap, placed, met in self.taps(node):
             sums[placed] += np.tensordot(x[met], weights[tap], 1)
 
-    def window_along(self, node: Node, axis: int) -> tuple[int, int] | None:
-        return self.windows(node)[axis - 1].reach(self.padding) if axis in (1, 2, 3) else None
-
 
 @operator("CONV_3D_TRANSPOSE")
 class Conv3DTranspose(Volumetric):

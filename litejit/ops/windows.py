@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
+from litejit.graph import Node
 from litejit.graph.sizes import ceil_div
 from litejit.ops.checks import require
+from litejit.ops.fitting import Masking, open_axes
 
 MAX_SPAN = 2**24  # keeps every position, padding included, far inside 32 bits
 
@@ -88,6 +90,26 @@ class Window(NamedTuple):
                 last = (stop - 1) * self.stride + offset
                 yield tap, slice(start, stop), slice(start * self.stride + offset, last + 1, self.stride)
 
-    def reach(self, padding: Padding) -> tuple[int, int]:
-        """The stride, and the most padding that an input of any size gets at either end."""
-        return self.stride, self.span // 2 if padding == Padding.SAME else 0
+
+def window_masks(
+    node: Node, windows: Sequence[Window], bucket: Sequence[Window], padding: Padding, fill: float
+) -> dict[tuple[int, int], Masking]:
+    """The masks with which a bucket's windows, along axes 1 and on, see what the node's own do.
+
+    The padding before an input depends on its size modulo the stride, and is least at a multiple of the stride.
+    """
+    masks = {}
+    for axis in open_axes(node.input()):
+        if 0 < axis <= len(windows):
+            ours, theirs = windows[axis - 1], bucket[axis - 1]
+            if padding == Padding.SAME:
+                shift = ours.before - max(0, ours.span - ours.stride) // 2
+                masks[0, axis] = Masking(fill, ours.stride // 2, theirs.output * ours.stride, shift)
+            else:
+                masks[0, axis] = Masking(fill)
+    return masks
+
+
+def reads_past_end(windows: Sequence[Window], padding: Padding) -> bool:
+    """Whether a window may, at some size, pass the end of the input."""
+    return padding == Padding.SAME and any(window.span > 1 for window in windows)

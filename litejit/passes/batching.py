@@ -15,7 +15,7 @@ import numpy as np
 from litejit import ops
 from litejit.graph import Graph, Module, Node, Shape, Tensor
 from litejit.graph.limits import TooLarge
-from litejit.graph.sizes import with_size
+from litejit.graph.sizes import rows_of, with_size
 from litejit.passes.checks import check_memory
 from litejit.passes.cutting import final_outputs
 from litejit.passes.specialize import specialize
@@ -29,12 +29,6 @@ class Batching(Enum):
     AS_WRITTEN = auto()  # plan the file for the whole batch, as TFLite does
     REPEAT = auto()  # run the plan for one row once for each
     WIDEN = auto()  # plan for the whole batch, with RESHAPEs made to fit it
-
-
-def rows_of(graph: Graph, shapes: Sequence[Shape]) -> int:
-    """The batch size, if every input was exported for one row and is given the same number. Otherwise 1."""
-    alike = all(x.shape[:1] == (1,) and len(x.shape) == len(new) for x, new in zip(graph.inputs, shapes, strict=True))
-    return shapes[0][0] if alike and len({shape[0] for shape in shapes}) == 1 else 1
 
 
 def choose_batching(

@@ -161,7 +161,7 @@ class _Specializer:
                 self.from_shapes.add(known[tensor])
             if values:
                 ranges[known[tensor]] = values
-        nodes, deferred, producers = [], Deferred(), dict[Tensor, Node]()
+        nodes, trace, deferred, producers = [], [], Deferred(), dict[Tensor, Node]()
         for node in source.nodes:
             if isinstance(node.op, Declaration):
                 node.op.infer(node)
@@ -175,10 +175,12 @@ class _Specializer:
                 results = deferred.add(bound, sizing=True)
             elif (folded := self._fold(node, sized)) is None:
                 nodes.append(sized)
+                trace.append(sized)
                 results = sized.outputs
                 producers.update(dict.fromkeys(results, sized))
             else:
                 results = folded
+                trace += [replace(sized, outputs=folded)] if folded[0] in self.from_shapes else []
             known.update(zip(node.outputs, results, strict=True))
         table = (known.get(tensor, tensor) for tensor in source.tensors)
         inlined = self._bound_inlining(nodes)
@@ -188,6 +190,7 @@ class _Specializer:
             tuple(self._lookup(tensor, known) for tensor in source.outputs),
             tuple(old if is_resource(new) else new for old, new in zip(source.tensors, table, strict=True)),
             source.name,
+            trace=tuple(trace),
         )
         graph = deferred.attach(graph, variables.values())
         self.sizes[graph] = len(nodes) + len(graph.inputs) + inlined

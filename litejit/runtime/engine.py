@@ -5,19 +5,22 @@ from __future__ import annotations
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from litejit.codegen import isa
 from litejit.delegate.cpu import pool
 from litejit.delegate.cpu.backend import CpuBackend
 from litejit.graph import Graph, Shape
-from litejit.graph.sizes import with_size
+from litejit.graph.sizes import rows_of, with_size
 from litejit.runtime import cache
 from litejit.runtime.file import ModelFile
 from litejit.runtime.lru import Lru
 from litejit.runtime.options import Options
 from litejit.runtime.plan import Plan, Request
 from litejit.runtime.route import Route
+
+if TYPE_CHECKING:
+    from litejit.passes.buckets import Buckets
 
 _PLANS_KEPT = 16  # for each graph
 _INNER_PLANS_KEPT = 256  # for each cut and each loop whose shapes change, which go through many in ordinary use
@@ -30,9 +33,10 @@ class Engine:
 
     def __init__(self, file: ModelFile, options: Options, backend: CpuBackend | None) -> None:
         self.file, self.options, self.backend = file, options, backend
-        self._plans: dict[tuple[int, int, bool], Lru[Plan]] = {}
-        self._plans_met: dict[tuple[int, int, bool], int] = defaultdict(int)
-        self._decisions: Lru[Any] = Lru(1024)  # on batches and pieces
+        self._plans: dict[object, Lru[Plan]] = {}
+        self._plans_met: dict[object, int] = defaultdict(int)
+        self._decisions: Lru[Route] = Lru(1024)  # on batches
+        self._buckets: Lru[Buckets | Request] = Lru(_PLANS_KEPT)  # at first, the shapes to compare the next with
         self._on_disk = bool(file.digest and backend and options.cache)
         self.shareable = file.digest is not None
         with file.lock:
@@ -51,15 +55,13 @@ class Engine:
     ) -> Route:
         """How a caller's inputs of these shapes are run. `passes.batching` explains `keep_rows`."""
         whole, declared = Request(graph, tuple(shapes), outputs), self.outline.graphs[graph]
-        if whole.shapes == tuple(x.shape for x in declared.inputs):
+        if self._is_declared(whole) or (rows := rows_of(declared, shapes)) == 1:
             return Route(whole)
         if route := self._decisions.get((whole, keep_rows)):
             return route
         with self.file.lock:
-            from litejit.passes.batching import Batching, choose_batching, rows_of
+            from litejit.passes.batching import Batching, choose_batching
 
-            if (rows := rows_of(declared, shapes)) == 1:
-                return self._in_pieces(whole, declared) or Route(whole)
             batching = choose_batching(self.file.module, graph, shapes, outputs, keep_rows)
         row = tuple(with_size(shape, 0, 1) for shape in shapes)
         routes = {
@@ -69,14 +71,29 @@ class Engine:
         }
         return self._decisions.put((whole, keep_rows), routes[batching])
 
+    def plan_for_caller(self, request: Request) -> Plan:
+        """From a model's second new shape on, one that runs on a bucket, unless the shapes have their own at hand."""
+        if not self.backend or request.widened != 1 or self._is_declared(request) or self._kept(request).get(request):
+            return self.plan(request)
+        key = request.graph, request.outputs, *(tuple([min(size, 2) for size in shape]) for shape in request.shapes)
+        with self.file.lock:
+            found = self._buckets.get(key)
+            if found is None or (isinstance(found, Request) and self._load(request)):
+                plan = self.plan(request)
+                self._buckets.put(key, request)
+                return plan
+            from litejit.runtime import planner
+
+            if isinstance(found, Request):
+                self._buckets.put(key, found := planner.buckets_for(self.file.module, found, self.backend))
+            return planner.on_bucket(request, found, self.plan) or self.plan(request)
+
     def plan(self, request: Request) -> Plan:
-        place = request.graph, request.depth, request.transient
-        plans = self._plans.get(place) or self._plans.setdefault(
-            place, Lru(_INNER_PLANS_KEPT if request.depth or request.transient else _PLANS_KEPT)
-        )
+        """The plan for exactly these shapes."""
+        plans = self._kept(request)
         if (plan := plans.get(request)) is None:
             with self.file.lock:
-                plan = plans.get(request) or plans.put(request, self._find_or_make(request, place))
+                plan = plans.get(request) or plans.put(request, self._restore(request) or self._make(request))
         if self.options.strict and (left := plan.uncompiled):
             lines = (
                 f"\n  node {step.nodes[0]} ({step.operators[0]}): {step.kernel.partition(': ')[2]}" for step in left
@@ -91,41 +108,32 @@ class Engine:
 
             return graph_for(self.file.module, request)
 
-    def _find_or_make(self, request: Request, place: tuple[int, int, bool]) -> Plan:
-        lasting = request.history is not None and not request.transient
-        self._plans_met[place] += 1
-        if lasting and (plan := self._load(request)):
+    def _kept(self, request: Request) -> Lru[Plan]:
+        place = request.place
+        capacity = _INNER_PLANS_KEPT if request.depth or request.transient else _PLANS_KEPT
+        return self._plans.get(place) or self._plans.setdefault(place, Lru(capacity))
+
+    def _is_declared(self, request: Request) -> bool:
+        declared = self.outline.graphs[request.graph : request.graph + 1]  # a graph that a pass added is not there
+        return any(request.shapes == tuple(x.shape for x in graph.inputs) for graph in declared)
+
+    def _restore(self, request: Request) -> Plan | None:
+        if plan := self._load(request) if request.lasting else None:
+            self._plans_met[request.place] += 1
             for part in plan.partitions if self.backend else ():
                 self.backend.restored(part.executable)  # type: ignore[union-attr]
-            return plan
-
-        from litejit.runtime.planner import make_plan
-
-        plan = make_plan(self.file.module, request, self.backend)
-        self.file.page_out()
-        declared = self.outline.graphs[request.graph : request.graph + 1]  # a graph that a pass added is not there
-        own = [Request(request.graph, tuple(x.shape for x in graph.inputs)) for graph in declared]
-        if lasting and (request in own or self._plans_met[place] <= _PLANS_STORED):
-            self._store(request, plan)
         return plan
 
-    def _in_pieces(self, whole: Request, declared: Graph) -> Route | None:
-        """After a model's first few shapes, a new length of a 1-D input is covered by pieces, for the same result."""
-        from litejit.passes.sliding import find_sliding, resized_length
+    def _make(self, request: Request) -> Plan:
+        from litejit.runtime.planner import make_plan
 
-        place = whole.graph, 0, False
-        if self.backend is None or len(whole.shapes) != 1 or self._plans_met[place] < _PLANS_STORED:
-            return None
-        (shape,), plans = whole.shapes, self._plans.get(place)
-        if (axis := resized_length(declared.inputs[0].shape, shape)) is None or (plans and plans.get(whole)):
-            return None
-        key = whole.graph, axis
-        found = self._decisions.get(key) or self._decisions.put(key, find_sliding(self.file.module, *key, shape))
-        sliding = found.for_outputs(whole.outputs or [y.index for y in declared.outputs], whole.outputs is None)
-        if sliding is None or (pieces := sliding.pieces(shape)) is None:
-            return None
-        outputs = tuple(x.index for x in sliding.head.rest.inputs) if sliding.head else whole.outputs
-        return Route(Request(whole.graph, (pieces[0],), outputs), 1, sliding, pieces[1])
+        self._plans_met[request.place] += 1
+        plan = make_plan(self.file.module, request, self.backend)
+        self.file.page_out()
+        own = self._is_declared(request) and request == Request(request.graph, request.shapes)
+        if request.lasting and (own or self._plans_met[request.place] <= _PLANS_STORED):
+            self._store(request, plan)
+        return plan
 
     def _load(self, what: object) -> Any:
         return cache.load(f"{self.file.digest} {self.backend} {what}") if self._on_disk else None

@@ -15,7 +15,7 @@ from litejit.delegate import aligned
 from litejit.graph import Cut, Shape, Tensor, initial_value
 from litejit.runtime.engine import Engine
 from litejit.runtime.lru import Lru
-from litejit.runtime.plan import Request
+from litejit.runtime.plan import Plan, Request
 from litejit.runtime.route import Route
 from litejit.runtime.workspace import Timings, Workspace
 
@@ -50,7 +50,8 @@ class Instance:
         """For a caller's inputs, which may be a batch."""
         recent, key = self._recent(graph, _WORKSPACES_KEPT), (tuple(shapes), outputs, keep_rows)
         if (workspace := recent.get(key)) is None:
-            workspace = recent.put(key, self._new_workspace(self.engine.route(graph, shapes, outputs, keep_rows)))
+            route = self.engine.route(graph, shapes, outputs, keep_rows)
+            workspace = recent.put(key, self.new_workspace(*route, self.engine.plan_for_caller(route.request)))
             for name in workspace.plan.updates:
                 self._writers[name].add(graph)
         return workspace
@@ -58,7 +59,7 @@ class Instance:
     def call(self, graph_index: int, arrays: Sequence[np.ndarray], transient: bool = False) -> list[np.ndarray]:
         """Run a graph just as the file has it."""
         request = Request(graph_index, tuple(x.shape for x in arrays), transient=transient)
-        return self._inner_workspace(request).call(arrays, Workspace.execute)
+        return self.inner_workspace(request).call(arrays, Workspace.execute)
 
     def finish(
         self, before: Workspace, cut: Cut, arrays: list[np.ndarray], timings: Timings | None
@@ -76,7 +77,7 @@ class Instance:
             on_disk = cut is before.plan.cut and before.request.history is not None
             history = xxhash.xxh3_128_hexdigest(repr(before.request).encode()) if on_disk else None
             shapes = tuple(x.shape for x in arrays)
-            before = self._inner_workspace(
+            before = self.inner_workspace(
                 Request(graph, shapes, None, 1, before.request.transient, cut, before.request.depth + 1, history)
             )
             self.shapes[graph] |= {x.index: x.shape for x in before.plan.inputs} | before.plan.shapes
@@ -127,13 +128,13 @@ class Instance:
     def _recent(self, key: object, capacity: int) -> Lru[Workspace]:
         return self._workspaces.get(key) or self._workspaces.setdefault(key, Lru(capacity))
 
-    def _inner_workspace(self, request: Request) -> Workspace:
+    def inner_workspace(self, request: Request) -> Workspace:
         recent = self._recent((request.graph, request.depth), _INNER_WORKSPACES_KEPT)
-        return recent.get(request) or recent.put(request, self._new_workspace(Route(request)))
+        return recent.get(request) or recent.put(request, self.new_workspace(request))
 
-    def _new_workspace(self, route: Route) -> Workspace:
+    def new_workspace(self, request: Request, rows: int = 1, plan: Plan | None = None) -> Workspace:
         proxy = weakref.proxy(self)  # so that no cycle keeps the buffers waiting for the garbage collector
-        return Workspace(self.engine.plan(route.request), route, proxy, proxy)
+        return Workspace(plan or self.engine.plan(request), Route(request, rows), proxy, proxy)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Instance, (self.engine, self.state), {"_writers": self._writers}

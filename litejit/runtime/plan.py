@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from litejit.delegate.backend import Executable, StepInfo
-from litejit.graph import Cut, Shape, Tensor
+from litejit.graph import Cut, Graph, Shape, Tensor
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,16 @@ class Request:
     cut: Cut | None = field(default=None, repr=False)  # the plan is for the rest after this
     depth: int = 0  # how many cuts come before it
     history: str | None = ""  # a digest of the requests before those cuts; None keeps the plan off the disk
+    bucket: Graph | None = field(default=None, repr=False)  # the plan is for this, which `passes.masking` made
+
+    @property
+    def place(self) -> object:
+        """Requests with the same one compete for room in memory and on the disk."""
+        return self.graph, self.depth, self.transient, self.bucket is None
+
+    @property
+    def lasting(self) -> bool:
+        return self.history is not None and not self.transient
 
 
 class Partition(NamedTuple):

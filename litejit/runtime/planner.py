@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from litejit import ops
 from litejit.delegate import partition
 from litejit.delegate.backend import Backend
+from litejit.delegate.bucketed import BucketedExecutable, unclipped
 from litejit.delegate.reference import ReferenceExecutable, describe
 from litejit.graph import Graph, Module, Node
 from litejit.graph.limits import check_arena
 from litejit.passes.batching import widen
+from litejit.passes.buckets import Buckets
 from litejit.passes.checks import check_memory
 from litejit.passes.specialize import specialize
 from litejit.runtime.plan import Partition, Plan, Request
@@ -19,6 +23,8 @@ _LIGHT = 1 << 18  # bytes of weights, under which one run on the reference takes
 
 
 def graph_for(module: Module, request: Request) -> Graph:
+    if request.bucket:
+        return request.bucket
     graph = specialize(module, request.cut.rest if request.cut else request.graph, request.shapes, request.outputs)
     graph = graph if request.widened == 1 else widen(module, graph, request.widened)
     check_memory(graph)
@@ -51,6 +57,26 @@ def make_plan(module: Module, request: Request, backend: Backend | None) -> Plan
         stateful=any(node.op.stateful(node) for node in (*graph.nodes, *sizing, *rest)),
         updates=frozenset(tensor.name for tensor in updates if tensor.index < 0),
     )
+
+
+def buckets_for(module: Module, first: Request, backend: Backend) -> Buckets:
+    return Buckets(lambda shapes: graph_for(module, replace(first, shapes=shapes)), first.shapes, backend)
+
+
+def on_bucket(request: Request, buckets: Buckets, plan_for: Callable[[Request], Plan]) -> Plan | None:
+    """A plan for the request that runs a bucket's, if one can stand in for it."""
+
+    def request_for(bucket: Graph) -> Request:
+        return Request(request.graph, (), history=None, bucket=bucket)
+
+    placement = buckets.place(request.shapes, lambda graph: unclipped(plan_for(request_for(graph)).steps))
+    if placement is None:
+        return None
+    plan = plan_for(bucket := request_for(placement.graph))
+    steady = partial(buckets.is_steady, request.shapes)
+    executable = BucketedExecutable(request, bucket, placement.extras, tuple(plan.steps), steady)
+    part = Partition(executable, placement.inputs, placement.outputs, compiled=True)
+    return Plan(part.inputs, part.outputs, (part,), None, (), placement.shapes, False, frozenset())
 
 
 def outline_of(module: Module) -> tuple[Module, bool]:

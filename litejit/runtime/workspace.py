@@ -58,19 +58,16 @@ class Workspace:
         self._frames: list[Frame] = [part.executable.allocate(runner) for part in plan.partitions]
         simple = len(plan.partitions) == 1 and not (self._copied or plan.cut)
         self._max_rows = plan.partitions[0].executable.max_rows if simple and not plan.stateful else 1
-        self._head = route.sliding.head if route.sliding else None
-        self._one_turn = 0 < route.rows <= self._max_rows and not route.sliding
+        self._one_turn = 0 < route.rows <= self._max_rows
 
-        own = [aligned.zeros(route.whole_shape(x.index, x.shape), x.dtype) for x in self._ends]
+        own = [aligned.zeros(batched(x.shape, route.rows), x.dtype) for x in self._ends]
         self.inputs, self._results = own[: len(plan.inputs)], own[len(plan.inputs) :]
-        self.outputs, self.dynamic = self._results, bool(plan.cut or self._head)
+        self.outputs, self.dynamic = self._results, bool(plan.cut)
         self.small = sum(array.nbytes for array in own) <= _COPY_LIMIT
         self._native: Callable[[], int] | None = None  # if this alone is a whole run
         self._bound, self._simple = False, simple
         self._values: dict[Tensor, np.ndarray] = {}
-        if self._head:
-            self.outputs = owner.finish(self, self._head, self._results, None)
-        elif plan.cut:
+        if plan.cut:
             self.outputs = [aligned.zeros(batched(y.shape, route.rows), y.dtype) for y in plan.cut.rest.outputs]
 
     def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray] | None = None) -> None:
@@ -103,10 +100,14 @@ class Workspace:
             run(self)
             return self.outputs
         finally:
-            self.bind(inputs, outputs)
-            self._values = {}
-            for frame in self._frames:
-                frame.unbind()
+            self.release(inputs, outputs)
+
+    def release(self, inputs: Sequence[np.ndarray] = (), outputs: Sequence[np.ndarray] = ()) -> None:
+        """Let go of the arrays that are bound, and bind these."""
+        self.bind(inputs, outputs)
+        self._values = {}
+        for frame in self._frames:
+            frame.unbind()
 
     def fill(self, arrays: Sequence[np.ndarray]) -> None:
         for position, buffer in enumerate(self.inputs):
@@ -115,8 +116,8 @@ class Workspace:
     def execute(self, timings: Timings | None = None) -> None:
         """`run` from inside another run, where an error stays a ValueError."""
         results = self.until_cut(timings)
-        if self.dynamic and (cut := self.plan.cut or self._head) and self.route.rows == 1:
-            self.outputs = self._owner.finish(self, cut, results, timings)
+        if self.plan.cut and self.route.rows == 1:
+            self.outputs = self._owner.finish(self, self.plan.cut, results, timings)
 
     def until_cut(self, timings: Timings | None) -> list[np.ndarray]:
         """Run the plan's own partitions, and give their outputs."""
@@ -133,18 +134,16 @@ class Workspace:
     def _run_turns(self, flat: list[np.ndarray], timings: Timings | None) -> None:
         plan, streams, finished = self.plan, self.plan.stateful and self.route.rows > 1, []
         try:
-            for row, rows, starts, kept in self.route.turns(self._ends, self._max_rows):
+            for row in range(0, self.route.rows, self._max_rows):
+                rows = min(self._max_rows, self.route.rows - row)
                 parts = [
-                    whole[start : start + rows * x.size].reshape(batched(x.shape, rows))
-                    for whole, start, x in zip(flat, starts, self._ends, strict=True)
+                    whole[row * x.size : (row + rows) * x.size].reshape(batched(x.shape, rows))
+                    for whole, x in zip(flat, self._ends, strict=True)
                 ]
-                saved = [(y := part.reshape(-1)[:n], y.copy()) for part, n in zip(parts, kept, strict=False) if n]
                 if streams:
                     self._owner.select_stream(row, self.request.graph, plan.updates)
                 self._bind_frames(parts, rows)
                 self._run_frames(parts, timings)
-                for target, value in saved:
-                    target[...] = value
                 if plan.cut:
                     finished.append(self._owner.finish(self, plan.cut, parts[len(plan.inputs) :], timings))
         finally:

@@ -29,10 +29,10 @@ def test_instances_share_code_and_weights(compiles, allocated):
 def test_known_shapes_compile_nothing_and_passing_ones_are_forgotten(compiles):
     model = litejit.load(graphs.audio())
     for length in [*range(10, 20)] * 2:
-        model(samples(length))
+        model.plan_for([samples(length).shape])
     assert len(compiles) == 10
     for length in [*range(20, 32), *range(5, 10), 10, 11, 12, 13, 19]:
-        model(samples(length))
+        model.plan_for([samples(length).shape])
     assert len(compiles) == 28
     assert len(cache.entries()) == 1 + 4  # its outline and its first plans
 

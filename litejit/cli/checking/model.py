@@ -12,9 +12,9 @@ from litejit.api.profile import ranges
 from litejit.cli.checking import tflite
 from litejit.cli.checking.nodes import Disagreement, Mismatch, Subject, Values
 from litejit.graph import Module, Node
+from litejit.graph.sizes import rows_of
 from litejit.ops.sampling import Sampling
 from litejit.ops.tolerances import EXACT, ROUNDED, is_real
-from litejit.passes.batching import rows_of
 from litejit.passes.composites import inline_composites
 from litejit.runtime.engine import open_engine
 from litejit.runtime.file import open_file

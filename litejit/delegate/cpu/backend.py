@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -23,6 +24,11 @@ class CpuBackend:
         from litejit.delegate.cpu.lowering import refusal
 
         return refusal(node)
+
+    def rounding(self, graph: Graph, node: Node) -> Callable[[Node], Hashable] | None:
+        from litejit.delegate.cpu.kernels.buckets import rounding
+
+        return rounding(isas.select(self.isa), graph, node)
 
     def compile(self, partition: Graph) -> CpuExecutable:
         from litejit.delegate.cpu import compiler

@@ -17,6 +17,7 @@ WAKING = 30_000  # the least that threads must save for a call to be worth offer
 TURNS = 16  # that a loop is taken to make, over which the cost of waking is spread
 SPILLED_BYTE = 0.1  # a byte that leaves a core's own caches, or moves to another core's
 LONGEST_TASK = 3_000_000  # larger shares are cut up, so that a slow thread's work can be taken over
+CLIPPED_ROUNDS = 4  # and so are those of which a true length may leave only the first with any work
 LONGEST_CHAIN = 6
 
 
@@ -112,7 +113,8 @@ def _chains_ending_at(
                 return
         demand.add(step, rows)
         cost += _cycles(step, len(rows))
-        rounds = 1 if parts == 1 else max(1, min(int(cost // LONGEST_TASK), height // (4 * last.least_rows)))
+        wanted = max(int(cost // LONGEST_TASK), CLIPPED_ROUNDS * any(step.clips for step in steps[first : end + 1]))
+        rounds = 1 if parts == 1 else max(1, min(wanted, height // (4 * last.least_rows)))
         yield fixed + cost, Chain(steps[first : end + 1], parts * rounds)
 
 

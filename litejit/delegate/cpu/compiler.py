@@ -15,6 +15,7 @@ from litejit.delegate import partition as partitioning
 from litejit.delegate.backend import StepInfo
 from litejit.delegate.cpu import driver
 from litejit.delegate.cpu.blocks import Block, Glue, inline
+from litejit.delegate.cpu.chains import CLIPPED_ROUNDS
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.lowering import lower, refusal
 from litejit.delegate.cpu.program import Program
@@ -53,7 +54,7 @@ def compile_graph(
         arena_size=schedule.arena_size,
         io_sizes=schedule.io_sizes,
         steps=tuple(
-            _describe(step, block, [symbols[number] for number in sorted(schedule.used[step])])
+            _describe(step, block, [symbols[number] for number in sorted(schedule.used[step])], _saved(step, schedule))
             for step, block in schedule.steps.items()
         ),
         blocks=tuple(schedule.blocks[block] for block in schedule.steps.values()),
@@ -107,7 +108,13 @@ def _compile(kernels: Sequence[Kernel | None], isa: Isa) -> list[tuple[str, byte
     return [found[kernel] for kernel in kernels]
 
 
-def _describe(step: Step, block: Block, symbols: list[str]) -> StepInfo:
+def _saved(step: Step, schedule: Schedule) -> float:
+    """The share of a step's time on padding that clips save. Threads then get uneven shares of what is left."""
+    calls = schedule.clipped.get(step, [False])
+    return sum(calls) / len(calls) * (1 - (schedule.threads > 1) / CLIPPED_ROUNDS)
+
+
+def _describe(step: Step, block: Block, symbols: list[str], saved: float) -> StepInfo:
     """Each graph numbers its own nodes, so a step inside an IF or a WHILE counts as that node, and names the rest."""
     nodes = [part for node in step.nodes for part in (*node.absorbed, node) if not isinstance(part.op, Glue)]
     nodes.sort(key=lambda node: node.index)
@@ -124,4 +131,6 @@ def _describe(step: Step, block: Block, symbols: list[str]) -> StepInfo:
         failure=path + step.failure,
         traffic=step.weight_size + step.traffic,
         integer=any(is_8_bit(node.output) for node in step.nodes if node.outputs),
+        cycles=step.cycles,
+        clipped=saved,
     )

@@ -102,6 +102,10 @@ def _link(table: Ptr, index: int | Vec) -> Ptr:
     return (table + index * 8).pointer()
 
 
+def kernel_address(arena: Ptr, number: Vec) -> Ptr:
+    return _link(_link(arena, _Job.MODEL), number + Model.KERNELS)
+
+
 def _spin_until(k: Function, isa: Isa, pool: Ptr, ready: Callable[[], Vec]) -> None:
     spins = Var(k.index(0))
     with k.forever() as leave_if:

@@ -13,6 +13,7 @@ from litejit.delegate.cpu import arena, driver, liveness
 from litejit.delegate.cpu.bands import Tasks
 from litejit.delegate.cpu.blocks import Block
 from litejit.delegate.cpu.chains import Chain, form_chains
+from litejit.delegate.cpu.clipping import clipped
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.driver import REGION_BITS, Header, Region
 from litejit.delegate.cpu.prefetch import with_prefetching
@@ -38,6 +39,7 @@ class Schedule:
         self._arena: dict[Buffer, tuple[int, range]] = {}  # the size and the life of each
         self.kernels: dict[Kernel, int] = {}  # each with its number
         self.used: dict[Step, set[int]] = defaultdict(set)  # the numbers of each step's kernels
+        self.clipped: dict[Step, list[bool]] = defaultdict(list)  # whether each call is, for a step that `clips`
 
         chains = self._share_buffers(form_chains(blocks, context), context)
         self.blocks = {block: number for number, block in enumerate(blocks)}
@@ -124,6 +126,10 @@ class Schedule:
         assert len(call.arguments) <= driver.MAX_ARGUMENTS
         number = self.kernels.setdefault(call.kernel, len(self.kernels))
         self.used[step].add(number)
+        if step.clips:
+            self.clipped[step].append(call.clip is not None)
+            call = clipped(call, number)
+            number = self.kernels.setdefault(call.kernel, len(self.kernels))
         return [number, self._step_numbers[step], len(call.arguments), *map(self._argument, call.arguments)]
 
     def _argument(self, argument: Address | int) -> int:

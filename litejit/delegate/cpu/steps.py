@@ -67,10 +67,21 @@ class Stream(NamedTuple):
     spare: tuple[Address, int] | None = None  # bytes of a large tensor to prefetch, if no weights need it
 
 
+class Clip(NamedTuple):
+    """Of the items that a call counts, only the first `length * each - before` matter. See `Node.extent`."""
+
+    length: Address  # of an int32
+    argument: int  # the count's place, from the end
+    each: int
+    before: int
+    least: int  # the lowest count that the kernel takes
+
+
 class Call(NamedTuple):
     kernel: Kernel
     arguments: tuple[Address | int, ...]
     stream: Stream | None = None
+    clip: Clip | None = None
 
 
 Locator = Callable[[Tensor], Address]  # where a tensor's first byte is, or would be if all of it were there
@@ -96,6 +107,7 @@ class Step(ABC):
     columns: int = 1
     banded: bool = False  # it has one output, and row r writes exactly the r-th of `rows` equal parts of its bytes
     least_rows: int = 1  # calls for fewer rows than this are inefficient
+    clips: bool = False  # its calls may have a `Clip`
     copies: tuple[Tensor, Tensor] | None = None  # a source and a target, if all it does is copy the one to the other
     in_place: bool = False  # it is expected to leave most of its output as it finds it, so threads would gain nothing
 

@@ -48,7 +48,7 @@ def for_each(items: range, calls: Callable[[int], Iterable[Call]]) -> Iterator[C
         pairs = enumerate(zip(first.arguments, second.arguments, strict=True), hidden)
         strides = {at: stride for at, (a, b) in pairs if (stride := _offset(b) - _offset(a))}
         kernel = Repeated(first.kernel, hidden + len(first.arguments), tuple(strides))
-        yield first._replace(kernel=kernel, arguments=(*first.arguments, len(items), *strides.values()))
+        yield first._replace(kernel=kernel, arguments=(*first.arguments, len(items), *strides.values()), clip=None)
 
 
 def by_image(rows: range, height: int, calls: Callable[[int, range], Iterable[Call]]) -> Iterator[Call]:

@@ -89,4 +89,5 @@ class DepthwiseStep(LayerStep):
         kernel = self._kernel if len(rows) >= self._kernel.height else replace(self._kernel, height=1)
         operands = self._operands(image, rows.start, columns, at)
         output = self.epilogue.arguments(at(self.target.tensor), offset, at)
-        yield Call(kernel, (*operands, len(rows), *output), self.packed.stream(0, columns))
+        clip = self._clip(image, rows, self.layer.width, kernel.height, len(output), at)
+        yield Call(kernel, (*operands, len(rows), *output), self.packed.stream(0, columns), clip)

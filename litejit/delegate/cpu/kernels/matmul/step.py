@@ -22,7 +22,7 @@ from litejit.delegate.cpu.kernels.matmul.packing import Packing
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.rows import Rows, RowStep
 from litejit.delegate.cpu.kernels.repeat import MOST_SEPARATE, for_each
-from litejit.delegate.cpu.steps import Address, Call, Locator, Step
+from litejit.delegate.cpu.steps import Address, Call, Clip, Locator, Step
 from litejit.graph import Tensor
 from litejit.graph.sizes import ceil_div, power_below, share
 
@@ -47,6 +47,8 @@ class LayerStep(RowStep):
         super().__init__(target, layer.batch, layer.height, layer.period)
         self.layer, self.source, self.epilogue = layer, source, plan.epilogue(target.layout, context)
         self.nodes, self.inputs, self.macs = self.epilogue.nodes, (source.tensor, *self.epilogue.tensors), layer.macs
+        y = layer.node.output
+        self.clips = bool(layer.node.extent) and y.shape == layer.output.shape and y.size == layer.pixels * y.shape[-1]
         reach = sum((count - 1) * stride for count, stride in layer.taps(source))
         self._span = (reach // source.row_size + 1) * source.row_size  # the bytes that one row of the output reads
 
@@ -73,6 +75,18 @@ class LayerStep(RowStep):
         """The first arguments of a kernel: the inputs, the entry of its first block, and the number of blocks."""
         x = at(self.source.tensor) + self.layer.start(self.source, image, row)
         return x, self.packed.entry(image % self.packed.matrices, columns.start, at), len(columns)
+
+    def _clip(self, image: int, rows: range, unit: int, least: int, following: int, at: Locator) -> Clip | None:
+        """For a call that counts its rows in `unit`s of pixels, and has so many arguments `following` the count."""
+        layer, extent = self.layer, self.layer.node.extent
+        if not self.clips or extent is None:
+            return None
+        length, *inner = layer.output.shape[extent.axis : -1]
+        each = math.prod(inner)
+        before = (image * self._height + rows.start) * layer.width % (length * each)
+        if each % unit or before + len(rows) * layer.width > length * each:
+            return None
+        return Clip(at(extent.lengths) + 4 * extent.place, -1 - following, each // unit, before // unit, least)
 
 
 class GemmStep(LayerStep):
@@ -174,7 +188,10 @@ class GemmStep(LayerStep):
         slots = len(columns) * ceil_div(pixels, kernel.pixels) * kernel.slots
         if stream := self.packed.stream(image % self.packed.matrices, columns, slots):
             stream = stream._replace(lines=kernel.prefetches, spare=self._coming(operands[0], output[0], len(rows)))
-        return Call(kernel, (*operands, pixels if self._flat else len(rows), *output, *map(at, self.scratch)), stream)
+        unit, least = (1, kernel.pixels) if self._flat else (self.layer.width, 1)
+        rest = *output, *map(at, self.scratch)
+        clip = self._clip(image, rows, unit, least, len(rest), at)
+        return Call(kernel, (*operands, pixels // unit, *rest), stream, clip)
 
     def _coming(self, x: Address, y: Address, rows: int) -> tuple[Address, int] | None:
         """The next rows of the input or of the output, whichever has more bytes to come from beyond the caches."""

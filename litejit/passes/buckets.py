@@ -1,0 +1,120 @@
+"""Which bucket serves a new length. Planning a length takes several times as long as running it, so few are planned.
+
+Every bucket gives the same bits as a length's own plan, so the choice may depend on the lengths that came before.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from typing import Protocol
+
+from litejit.graph import Graph, Node, Shape
+from litejit.graph.sizes import power_above, round_up
+from litejit.ops.checks import require
+from litejit.passes.masking import Bucket, Placement
+
+Shapes = tuple[Shape, ...]
+
+PLANNING = 10_000_000  # about what it takes to plan one node, in the units of `Operator.work`
+# A call may spend on padding this share of its own work, and this share of what a tighter bucket would take to plan.
+OWN_SHARE, PLANNING_SHARE = 1 / 4, 1 / 16
+FIRST_GUESS = 1 / 8  # at what a padded position costs beside a true one
+FINEST = 64  # a bucket's length is a multiple of at least this part of the next power of two
+KEPT = 12
+STEADY_CALLS, RECENT_CALLS = 16, 256  # shapes are in steady use if they make up so many of the last calls
+MOST_FAILURES = 8  # buckets that could not be made, after which no more are tried
+
+
+class Backend(Protocol):
+    def refusal(self, node: Node) -> str | None: ...
+
+    def rounding(self, graph: Graph, node: Node) -> Callable[[Node], Hashable] | None: ...
+
+
+class Buckets:
+    """Those of one graph, which `specialize` gives at any shapes, and which has run at the shapes `first`."""
+
+    def __init__(self, specialize: Callable[[Shapes], Graph], first: Shapes, backend: Backend) -> None:
+        self._specialize, self._backend = specialize, backend
+        self._recent: deque[int] = deque(maxlen=RECENT_CALLS)  # the hashes of the shapes that ran last
+        self._longest, self._sample = first, specialize(first)
+        self._work = max(sum(node.op.work(node) for node in self._sample.nodes) / max(_elements(first), 1), 1)
+        self._open: set[tuple[int, int]] = set()  # the inputs' axes that have varied
+        self._buckets: dict[Bucket, float] = {}  # each with what `plan` gave; the one used last comes last
+        self._failed: set[Shapes] = set()
+
+    def is_steady(self, shapes: Shapes) -> bool:
+        """Count one more call at these shapes, and say whether they now deserve a plan of their own."""
+        self._recent.append(key := hash(shapes))
+        return self._recent.count(key) > STEADY_CALLS
+
+    def place(self, shapes: Shapes, plan: Callable[[Graph], float]) -> Placement | None:
+        """None if these shapes, which have the ranks of the first, need a plan of their own.
+
+        `plan` compiles a new bucket's graph, and gives the share of its time that does not follow the true length.
+        """
+        pairs = [list(zip(*pair, strict=True)) for pair in zip(shapes, self._longest, strict=True)]
+        varied = {(at, axis) for at, sizes in enumerate(pairs) for axis, (a, b) in enumerate(sizes) if a != b}
+        if not varied <= self._open:
+            self._open, self._buckets = self._open | varied, {}
+        self._longest = tuple(tuple(map(max, sizes)) for sizes in pairs)
+        if not self._open or not all(map(all, shapes)):
+            return None
+        near = [bucket for bucket, share in self._buckets.items() if self._is_near(bucket.shapes, share, shapes)]
+        for bucket in sorted(near, key=lambda bucket: _elements(bucket.shapes)) or self._make(shapes, plan):
+            with suppress(ValueError):
+                self._buckets[bucket] = self._buckets.pop(bucket)
+                return bucket.place(shapes)
+        return None
+
+    def _is_near(self, capacity: Shapes, share: float, shapes: Shapes) -> bool:
+        planning, elements = PLANNING * len(self._sample.nodes), _elements(shapes)
+        spare = min(OWN_SHARE * self._work * elements + PLANNING_SHARE * planning, 2 * planning)
+        holds = all(a <= b for pair in zip(shapes, capacity, strict=True) for a, b in zip(*pair, strict=True))
+        return holds and share * self._work * (_elements(capacity) - elements) <= spare
+
+    def _make(self, shapes: Shapes, plan: Callable[[Graph], float]) -> list[Bucket]:
+        """The longest that the model takes, which may have a greatest length or need a multiple of something."""
+        share = next(reversed(self._buckets.values()), FIRST_GUESS)
+        for capacity in self._capacities(shapes):
+            tried = capacity in self._failed or any(bucket.shapes == capacity for bucket in self._buckets)
+            if tried or len(self._failed) >= MOST_FAILURES or not self._is_near(capacity, share, shapes):
+                continue
+            try:
+                graph = self._specialize(capacity)
+                bucket = Bucket(graph, self._sample_for(capacity), self._backend.rounding)
+                # NumPy may round differently at each shape.
+                require(not any(map(self._backend.refusal, bucket.open_nodes)), "a node runs on its reference")
+                self._buckets = dict([*self._buckets.items(), (bucket, plan(bucket.graph))][-KEPT:])
+            except ValueError:
+                self._failed.add(capacity)
+            else:
+                return [bucket]
+        return []
+
+    def _capacities(self, shapes: Shapes) -> Iterator[Shapes]:
+        """From four times the longest so far, at most, down to the shapes themselves."""
+        for base, halvings in (self._longest, range(2)), (shapes, range(FINEST.bit_length() + 1)):
+            for n in halvings:
+                yield self._resized(base, lambda size, n=n: round_up(size, max(2 * power_above(size) >> n, 1)))
+        yield shapes
+
+    def _sample_for(self, capacity: Shapes) -> Graph:
+        """It must be far from the bucket, so that every size that follows the length differs."""
+        if any(3 / 4 < self._sample.inputs[at].shape[axis] / capacity[at][axis] < 4 / 3 for at, axis in self._open):
+            with suppress(ValueError):
+                return self._specialize(self._resized(capacity, lambda size: size // 2))
+        return self._sample
+
+    def _resized(self, shapes: Shapes, resize: Callable[..., int]) -> Shapes:
+        return tuple(
+            tuple(resize(size) if (at, axis) in self._open else size for axis, size in enumerate(shape))
+            for at, shape in enumerate(shapes)
+        )
+
+
+def _elements(shapes: Sequence[Shape]) -> int:
+    return sum(map(math.prod, shapes))

@@ -1,0 +1,151 @@
+"""The true sizes of a bucket's tensors at any length, with no need to specialize the graph for that length.
+
+The graph is specialized twice, for the bucket and for a sample of other lengths. An axis is open if its size differs
+between the two, and axes with the same pair of sizes are taken to be equal at every length. Each node then either
+carries its open axes through unchanged, which needs no more thought, or becomes a rule that is applied at each length
+and that checks this assumption. Equal nodes, such as those of a transformer's layers, share one rule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from litejit.graph import Graph, Node, Shape, Tensor
+from litejit.ops.base import evaluate, with_shapes
+from litejit.ops.checks import require
+from litejit.ops.control import ControlFlow
+from litejit.ops.fitting import Fit
+
+Size = tuple[int, int]  # of an axis: in the bucket, and in the sample
+Form = tuple[Size, ...]
+# Given a node of the bucket's graph: a function of that node at any size, which gives equal values for sizes at which
+# the back end rounds floats alike. None if it does at all sizes.
+Rounding = Callable[[Graph, Node], Callable[[Node], Hashable] | None]
+
+_COMPARED = 16  # elements, up to which constants are told apart by value
+
+
+@dataclass(eq=False)
+class Rule:
+    node: Node  # the first of those that it stands for
+    carries: bool  # `axis_map` accounts for all of its open axes
+    rounding: Callable[[Node], Hashable] | None
+    rounds_as: Hashable  # what that gives for the bucket
+
+
+class Solution(NamedTuple):
+    """What is true at one set of lengths."""
+
+    sizes: dict[Size, int]  # of the open axes
+    values: dict[Hashable, np.ndarray]  # of the constants that are computed from shapes, by key
+    fits: dict[Rule, Fit]
+
+    def shape(self, form: Form) -> Shape:
+        return tuple([self.sizes.get(size, size[0]) for size in form])
+
+    def settle(self, form: Form, shape: Shape) -> None:
+        """An open axis is never 1 long, at which it would broadcast or be squeezed away."""
+        require(len(form) == len(shape), "a rank depends on the length")
+        for size, found in zip(form, shape, strict=True):
+            expected = size[0] if size[0] == size[1] else self.sizes.setdefault(size, max(found, 2))
+            require(found == expected, "a size does not follow the length as it did in the sample")
+
+
+class Lengths:
+    """A ValueError, here or from `solve`, means that the bucket cannot stand in for the true shapes."""
+
+    def __init__(self, bucket: Graph, sample: Graph, rounding: Rounding) -> None:
+        require(not bucket.cut and not sample.cut, "a shape depends on values")
+        require(len(bucket.trace) == len(sample.trace), "the nodes depend on the length")
+        self._inputs = bucket.inputs
+        self.forms: dict[Tensor, Form] = {}  # of the tensors that have an open axis, or are in `keys`
+        self.keys: dict[Tensor, Hashable] = {}  # of the constants that are computed from open axes; equal if they are
+        self.rules: dict[Node, Rule] = {}  # for each node that reads either kind
+        self._add_forms(bucket.inputs, sample.inputs)
+        known: dict[Hashable, Rule] = {}
+        for node, other in zip(bucket.trace, sample.trace, strict=True):
+            require(node.op == other.op and not node.op.stateful(node), f"{node} has state")
+            require(not isinstance(node.op, ControlFlow), f"{node} runs other graphs")
+            if self.forms.keys().isdisjoint(node.inputs):
+                continue
+            folded = node.output.constant
+            require(folded == other.output.constant and (folded or node.operands), f"{node} is too large to fold")
+            self._add_forms(node.outputs, other.outputs, folded)
+            key = node.op, tuple(map(self._key, node.inputs)), tuple(map(self._key, node.outputs))
+            if key not in known:
+                measure = None if folded else rounding(bucket, node)
+                known[key] = Rule(node, not folded and self._carries(node), measure, measure and measure(node))
+            rule = self.rules[node] = known[key]
+            if folded:
+                self.keys.update({y: (rule, position) for position, y in enumerate(node.outputs)})
+        self._applied = [rule for rule in known.values() if rule.rounding or not rule.carries]
+
+    def solve(self, shapes: Sequence[Shape]) -> Solution:
+        solution = Solution({}, {}, {})
+        for tensor, shape in zip(self._inputs, shapes, strict=True):
+            solution.settle(self.form(tensor), shape)
+        for rule in self._applied:
+            bucket = rule.node
+            node = Node(bucket.op, tuple([self._at(x, solution) for x in bucket.inputs]), bucket.outputs)
+            if bucket.output.constant:
+                self._fold(node, solution)
+                continue
+            if not rule.carries:
+                fit = bucket.op.fit(node, bucket)
+                if fit is None:
+                    raise ValueError(f"{bucket} cannot run on padded tensors")
+                solution.fits[rule] = fit
+                solution.settle(self.form(bucket.output), fit.shape)
+            if rule.rounding:
+                node = with_shapes(node, [solution.shape(self.form(y)) for y in bucket.outputs])
+                require(rule.rounding(node) == rule.rounds_as, "floats would be rounded differently")
+        return solution
+
+    def form(self, tensor: Tensor) -> Form:
+        return self.forms.get(tensor) or tuple(zip(tensor.shape, tensor.shape, strict=True))
+
+    def open_axes(self, tensor: Tensor) -> list[int]:
+        return [axis for axis, size in enumerate(self.forms.get(tensor, ())) if size[0] != size[1]]
+
+    def _add_forms(self, tensors: Sequence[Tensor], samples: Sequence[Tensor], always: bool = False) -> None:
+        for tensor, sample in zip(tensors, samples, strict=True):
+            if always or tensor.shape != sample.shape:
+                self.forms[tensor] = form = tuple(zip(tensor.shape, sample.shape, strict=True))
+                require(all(a == b or min(a, b) > 1 for a, b in form), f"an open axis of {tensor!r} is too short")
+
+    def _key(self, tensor: Tensor | None) -> Hashable:
+        """All that a rule may ask of it."""
+        if tensor is None or tensor in self.keys:
+            return tensor and self.keys[tensor]
+        if tensor.constant and tensor not in self.forms:
+            small = tensor.size <= _COMPARED and not tensor.quantization and not tensor.dtype.hasobject
+            return (tensor.dtype, tensor.shape, tensor.value.tobytes()) if small else tensor
+        return self.form(tensor), tensor.dtype, tensor.quantization
+
+    def _carries(self, node: Node) -> bool:
+        if any(node.optional(position) in self.keys for position in node.op.parameters):
+            return False
+        mapping, given = node.op.axis_map(node), [(at, x) for at, x in enumerate(node.inputs) if x]
+        carried = {(mapping.get((at, axis)), self.forms[x][axis]) for at, x in given for axis in self.open_axes(x)}
+        return all({(axis, self.forms[y][axis]) for axis in self.open_axes(y)} == carried for y in node.outputs)
+
+    def _at(self, tensor: Tensor | None, solution: Solution) -> Tensor | None:
+        if tensor is None or (form := self.forms.get(tensor)) is None:
+            return tensor
+        signature = tuple([a if a == b else -1 for a, b in form])
+        data = solution.values[self.keys[tensor]] if tensor in self.keys else None
+        return Tensor(tensor.name, tensor.dtype, solution.shape(form), tensor.quantization, data, signature=signature)
+
+    def _fold(self, node: Node, solution: Solution) -> None:
+        shapes, bucket = node.op.infer(node), node.outputs
+        for y, shape in zip(bucket, shapes, strict=True):
+            solution.settle(self.forms[y], shape)
+            require(all(a <= max(size) for a, size in zip(shape, self.forms[y], strict=True)), "a constant grows")
+        if shapes != [y.shape for y in bucket]:
+            node = with_shapes(node, shapes)
+        arrays = evaluate(node, [x and x.data for x in node.inputs])
+        solution.values.update(zip((self.keys[y] for y in bucket), arrays, strict=True))
