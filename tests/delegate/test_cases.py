@@ -9,10 +9,9 @@ from tests.delegate import harness
 
 # The delegate must claim every case but these.
 MAY_BE_LEFT = select(
-    *("*/int16/*", "*/int32/*", "*/int64/*", "*/complex64/*", "quantize/*int16*", "dequantize/int8/*channel*"),
-    *("transpose_conv/hybrid/*", "batch_matmul/hybrid/*", "select/*", "rfft2d/*"),
-    *("atan2/*", "cumsum/*", "dynamic_update_slice/*", "embedding_lookup/*", "floor_*", "one_hot/*"),
-    "reduce_prod/int8/*",
+    *("*/complex64/*", "div/int16/*", "div/int32/*", "mean/int32/*", "mul/int16/to *", "pow/int32/*"),
+    *("atan2/*", "cumsum/*", "embedding_lookup/*", "floor_*", "one_hot/*", "reduce_prod/int8/*", "reduce_prod/int16/*"),
+    *("dequantize/int8/per channel", "rfft2d/*/cut image", "select/*/rows"),
     *gather("not_compiled"),
 )
 CLAIMED = {name: case for name, case in CASES.items() if name not in MAY_BE_LEFT or not harness.refusals(case.graph)}

@@ -7,6 +7,7 @@ import traceback
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from litejit import ops
 from litejit.format import read, write
 from litejit.graph import STRING, Graph, Module, Node, Quantization, Tensor
 from litejit.media import labels
-from litejit.ops import dtypes
+from litejit.ops import control, dtypes
 from litejit.passes.specialize import specialize
 
 _INTEGERS = (-(2**31), -65, -2, -1, 0, 0, 1, 1, 2, 2, 3, 4, 5, 7, 16, 17, 64, 255, 256, 65536, 2**30, 2**31 - 1)
@@ -26,6 +27,7 @@ _DTYPES = (*dtypes.NUMBERS * 3, *dtypes.FIXED_SIZE)  # the usual ones come up mo
 _RUN_BYTES = 2**18
 
 
+@mock.patch.object(control, "MAX_ITERATIONS", 1000)  # a damaged loop may never end
 def exercise(content: bytes) -> bool:
     """Whether the model loads and runs. Any exception but litejit's own refusals is a fault, and gets out."""
     try:
