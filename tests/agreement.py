@@ -7,14 +7,11 @@ import numpy as np
 
 from litejit import format, ops
 from litejit.graph import Node, Quantization, Tensor
+from litejit.ops.tolerances import DRIFTED, DYNAMIC_RANGE, FLOAT
 from litejit.ops.weighted import Product
 from tests import oracle
 
-# Shares of an output's largest value.
-FLOAT = 1e-3
-DRIFTED = 0.02  # only LiteRT runs the model, and it rounds some of its integer layers differently from 2.14
-DYNAMIC_RANGE = 0.1
-NEAR_TIES = 0.02  # a pool gives the place of its largest value, which a last bit can move
+NEAR_TIES = 0.02  # the tolerance where a pool gives the place of its largest value, which a last bit can move
 
 _HIDING = ops.Softmax, ops.Logistic, ops.ArgMax, ops.DetectionPostProcess  # small errors, as a model's last step
 

@@ -24,6 +24,7 @@ from litejit.cli.checking.nodes import Subject
 from litejit.cli.checking.tflite_bugs import known_bug
 from litejit.graph import STRING, Tensor
 from litejit.media.samples import random_input
+from litejit.ops.tolerances import DYNAMIC_RANGE
 from litejit.runtime.options import Options
 from tests import agreement, oracle
 from tools.harness import report
@@ -53,7 +54,7 @@ def check(model: bytes, subject: oracle.Child, seed: int) -> Result:
     error, limit, name = expected.worst(found)
     note = f"output {name} is off by {error:.2g}, where {limit:g} is allowed" if error else ""
     result = Result(DIFFERS if error > limit else AGREES, " ".join(expected.judge), note)
-    if error <= min(limit, agreement.DYNAMIC_RANGE) or not isinstance(calls[0], list):
+    if error <= min(limit, DYNAMIC_RANGE) or not isinstance(calls[0], list):
         return result
     try:
         outputs, fault, bugs = _judge_nodes(model, subject, calls[0])
