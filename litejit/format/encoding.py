@@ -28,15 +28,6 @@ def encode_strings(values: np.ndarray) -> bytes:
     return np.array([values.size, *offsets], "<i4").tobytes() + b"".join(values.flat)
 
 
-def unpack(packed: np.ndarray, bits: int) -> np.ndarray:
-    """Each int8 or uint8 becomes 8 / bits of them, its lowest bits first."""
-    values = np.empty((len(packed), 8 // bits), packed.dtype)
-    for place, column in enumerate(values.T, 1):
-        np.left_shift(packed, 8 - place * bits, out=column)
-    values >>= 8 - bits
-    return values.reshape(-1)
-
-
 def pack(values: np.ndarray, bits: int) -> bytes:
     fields = values.reshape(-1).view(np.uint8) & (2**bits - 1)
     packed = fields[:: 8 // bits].copy()

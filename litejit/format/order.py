@@ -15,7 +15,7 @@ def check_order(graph: Graph) -> None:
         origins[tensor] = origin
 
     def use(tensor: Tensor, reader: Node | str) -> None:
-        if tensor in origins or tensor.data is not None or tensor.variable:
+        if tensor in origins or tensor.stored is not None or tensor.variable:
             return
         if tensor in graph.producers:
             raise ValueError(

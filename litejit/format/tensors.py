@@ -13,6 +13,7 @@ from litejit.format import encoding, schema
 from litejit.format.sparse import densify
 from litejit.format.table import Table
 from litejit.graph import RESOURCE, STRING, Blocks, Quantization, Shape, Tensor, limits
+from litejit.graph.packed import PackedArray, unpack
 from litejit.graph.sizes import ceil_div
 from litejit.ops.dtypes import BFLOAT16, FLOAT16, FLOAT32, INTEGERS
 
@@ -25,7 +26,9 @@ class TensorReader:
 
     def __init__(self, model: Table) -> None:
         self._buffers = model.tables("buffers", "Buffer")
-        self._unpacked: dict[tuple[int, np.dtype, int], np.ndarray] = {}  # signatures share their weights' buffers
+        # Signatures have tensors of their own for the same weights. Those get one array and one quantization.
+        self._arrays: dict[tuple[int, np.dtype, int | None, Shape], np.ndarray | PackedArray] = {}
+        self._quantizations: dict[int, Quantization] = {}  # by the identity of the data
         self._room = limits.MAX_UNPACKED_BYTES + 4 * len(model.source.data)
 
     def buffer(self, index: int) -> memoryview | None:
@@ -47,8 +50,17 @@ class TensorReader:
         for index, table in enumerate(tables):
             if not tensors[index].quantization and tensors[index].dtype in INTEGERS and _scheme(table) == _BLOCKWISE:
                 with _blame(table, index):
-                    tensors[index] = replace(tensors[index], quantization=_blockwise(tables, tensors, index))
+                    data = tensors[index].stored
+                    quantization = self._shared(_blockwise(tables, tensors, index), data)
+                    tensors[index] = replace(tensors[index], quantization=quantization, data=data)
         return tensors
+
+    def _shared(self, quant: Quantization, data: np.ndarray | PackedArray | None) -> Quantization:
+        """The first quantization that was read for the same data, if it is equal to this one."""
+        if data is None:
+            return quant
+        first = self._quantizations.setdefault(id(data), quant)
+        return first if first is quant or _same(first, quant) else quant
 
     def _tensor(self, table: Table, index: int, is_input: bool) -> Tensor:
         tensor_type, shape = table.scalar("type"), table.integers("shape")
@@ -56,7 +68,8 @@ class TensorReader:
         limits.check_shape(shape, dtype, "it")
         data = None if is_input else self._data(table, dtype, bits, shape)
         try:
-            quantization = _quantization(table, dtype, shape, data)
+            quantization = _quantization(table, dtype, shape, data is not None)
+            quantization = quantization and self._shared(quantization, data)
         except ValueError:
             if data is None or dtype.itemsize < 4:
                 raise
@@ -65,7 +78,7 @@ class TensorReader:
         variable = table.scalar("is_variable")
         return Tensor(table.text("name"), dtype, shape, quantization, data, index, signature, variable, bits)
 
-    def _data(self, table: Table, dtype: np.dtype, bits: int | None, shape: Shape) -> np.ndarray | None:
+    def _data(self, table: Table, dtype: np.dtype, bits: int | None, shape: Shape) -> np.ndarray | PackedArray | None:
         index, sparsity = table.scalar("buffer"), table.table("sparsity", "SparsityParameters")
         buffer = self.buffer(index) if index else memoryview(b"")  # buffer 0 stands for none, whatever it holds
         if buffer is None:
@@ -79,18 +92,15 @@ class TensorReader:
             return _frozen(encoding.decode_strings(buffer, shape))
 
         size, values = math.prod(shape), np.frombuffer(buffer, dtype, len(buffer) // dtype.itemsize)
-        if bits:
-            if (key := (index, dtype, bits)) not in self._unpacked:
-                self._reserve(len(values) * 8 // bits)
-                self._unpacked[key] = _frozen(encoding.unpack(values, bits))
-            values = self._unpacked[key]
         if sparsity is not None:
-            self._reserve(size * dtype.itemsize)
-            return _frozen(densify(values, shape, sparsity))
-        if len(values) < size:
-            needed = ceil_div(size * (bits or 8 * dtype.itemsize), 8)
+            self._reserve(size * dtype.itemsize + (len(values) * 8 // bits if bits else 0))
+            return _frozen(densify(unpack(values, bits) if bits else values, shape, sparsity))
+        if len(buffer) < (needed := ceil_div(size * (bits or 8 * dtype.itemsize), 8)):
             raise ValueError(f"its shape {list(shape)} needs {needed:,} bytes, but its buffer has {len(buffer):,}")
-        return values[:size].reshape(shape)
+        if (key := (index, dtype, bits, shape)) not in self._arrays:
+            self._reserve(size if bits else 0)
+            self._arrays[key] = PackedArray(values[:needed], bits, shape) if bits else values[:size].reshape(shape)
+        return self._arrays[key]
 
     def _reserve(self, size: int) -> None:
         self._room -= size
@@ -112,6 +122,15 @@ def _blame(table: Table, index: int) -> Iterator[None]:
 def _frozen(data: np.ndarray) -> np.ndarray:
     data.flags.writeable = False
     return data
+
+
+def _same(a: Quantization, b: Quantization) -> bool:
+    """Blocks are compared by the identity of their constants' data, which takes no time however many there are."""
+    if a.blocks and b.blocks:
+        first, second = ((x.size, x.shape, *(id(t.stored) for t in x.tensors)) for x in (a.blocks, b.blocks))
+        return a.axis == b.axis and first == second
+    plain = a.blocks is b.blocks and a.axis == b.axis
+    return plain and np.array_equal(a.scales, b.scales) and np.array_equal(a.zero_points, b.zero_points)
 
 
 def _signature(signature: Shape, shape: Shape) -> Shape | None:
@@ -149,7 +168,7 @@ def _blockwise(tables: Sequence[Table], tensors: Sequence[Tensor], index: int) -
     return Quantization.in_blocks(blocks, quantization.scalar("quantized_dimension"))
 
 
-def _quantization(tensor: Table, dtype: np.dtype, shape: Shape, data: np.ndarray | None) -> Quantization | None:
+def _quantization(tensor: Table, dtype: np.dtype, shape: Shape, has_data: bool) -> Quantization | None:
     table = tensor.table("quantization", "QuantizationParameters") if dtype in _STORED_RANGES else None
     if table is None or "scale" not in table or ("details" in table and _scheme(tensor) == _BLOCKWISE):
         return None
@@ -160,7 +179,7 @@ def _quantization(tensor: Table, dtype: np.dtype, shape: Shape, data: np.ndarray
         raise ValueError(f"it has {len(scales)} scales but {len(zero_points)} zero points")
     # A constant's channel may have the scale 0: all its values are then 0.
     lowest, highest = _extremes(scales)
-    if not (lowest >= 0 and highest < math.inf) or (lowest == 0 and data is None):
+    if not (lowest >= 0 and highest < math.inf) or (lowest == 0 and not has_data):
         raise ValueError(f"its scales must be positive and finite, but one is {highest if lowest > 0 else lowest}")
     lowest, highest = _extremes(zero_points)
     if lowest < _STORED_RANGES[dtype].min or highest > _STORED_RANGES[dtype].max:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from litejit.graph.packed import PackedArray
+
 Shape = tuple[int, ...]
 
 RESOURCE = np.dtype("V4")  # a handle that names a variable or a table, and has no value of its own
@@ -83,6 +85,17 @@ class Quantization:
         return int(self.zero_points[0])
 
 
+class _Data:
+    """The field `Tensor.data`. It may be given as a `PackedArray`, and always reads as a plain one."""
+
+    def __get__(self, tensor: Tensor | None, owner: type) -> np.ndarray | None:
+        stored = tensor.stored if tensor else None
+        return stored.unpacked if isinstance(stored, PackedArray) else stored
+
+    def __set__(self, tensor: Tensor, data: np.ndarray | PackedArray | None) -> None:
+        object.__setattr__(tensor, "_stored", data)
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     """One value of a graph. Tensors compare and hash by identity."""
@@ -91,11 +104,16 @@ class Tensor:
     dtype: np.dtype
     shape: Shape
     quantization: Quantization | None = None
-    data: np.ndarray | None = None  # a constant's value; read-only, and a view of the file where it can be
+    data: _Data = _Data()  # a constant's value; read-only, and a view of the file where it can be
     index: int = -1  # its place among the file's tensors, or -1 for one that a pass made
     signature: Shape | None = None  # the shape with -1 for each open dimension, if the file has one
     variable: bool = False  # state that outlives a call; the nodes that take it as an input update it in place
-    bits: int | None = None  # 4 or 2 for integers that the file packs; in memory each has a whole int8 or uint8
+    bits: int | None = None  # 4 or 2 for integers that the file packs; in an array each has a whole int8 or uint8
+
+    @property
+    def stored(self) -> np.ndarray | PackedArray | None:
+        """`data`, with nothing unpacked."""
+        return self._stored  # type: ignore[attr-defined]
 
     @property
     def size(self) -> int:
@@ -119,14 +137,14 @@ class Tensor:
 
     @property
     def constant(self) -> bool:
-        return self.data is not None and not self.variable
+        return self.stored is not None and not self.variable
 
     @property
     def value(self) -> np.ndarray:
         """The data of a tensor that must be a constant."""
-        if self.data is None:
+        if (data := self.data) is None:
             raise ValueError(f"tensor {self.name!r} must be a constant")
-        return self.data
+        return data
 
     @property
     def quant(self) -> Quantization:

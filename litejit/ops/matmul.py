@@ -42,6 +42,16 @@ class FullyConnected(Weighted):
     def input_rows(self, node: Node) -> int:
         return math.prod(node.output.shape[:-1])
 
+    def quantizes_input(self, node: Node) -> bool:
+        """With blocks, only the usual ones: runs along the depth of constant weights, with no zero point."""
+        weights, bias = node.input(1), self.bias(node)
+        if not (self.hybrid(node) and (blocks := weights.quant.blocks)):
+            return super().quantizes_input(node)
+        if blocks.zero_points or weights.dtype != INT8 or len(weights.shape) != 2:
+            return False
+        (rows, run), _, _ = blocks.layout(weights.shape)
+        return rows == 1 and weights.shape[1] % run == 0 and weights.constant and (bias is None or bias.constant)
+
     def multiplies_scales_in_float32(self, node: Node) -> bool:
         return not node.input(1).quant.per_channel and node.input(1).dtype != INT16
 

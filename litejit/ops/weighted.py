@@ -210,12 +210,18 @@ class Weighted(Product, Fused):
         rows, exact, (*pixels, channels) = self.input_rows(node), self._exact_type(node), node.output.shape
         values, row_scales = quantize_rows(x.reshape(rows, x.size // rows), asymmetric=True)
         input_scales = row_scales.repeat(math.prod(pixels) // rows).reshape(*pixels, 1)
-        scales = np.broadcast_to(node.input(1).quant.scales, channels)
+        tensor = node.input(1)
+        # Blocks have no one scale for a sum, so their weights are dequantized first.
+        exact = FLOAT32 if tensor.quant.blocks else exact
+        scales = np.broadcast_to(np.float32(1) if tensor.quant.blocks else tensor.quant.scales, channels)
+
+        def widen(weights: np.ndarray, band: slice) -> np.ndarray:
+            return dequantize(weights, tensor, band) if tensor.quant.blocks else weights.view(INT8).astype(exact)
 
         def finish(band: slice, sums: np.ndarray, place: Any) -> np.ndarray:
             return self.clamp(node, sums.astype(FLOAT32) * (input_scales[place] * scales[band]) + bias[band])
 
-        return values.astype(exact).reshape(x.shape), lambda weights, _: weights.view(INT8).astype(exact), finish
+        return values.astype(exact).reshape(x.shape), widen, finish
 
     def _exact_type(self, node: Node) -> np.dtype:
         return self.exact_type(node, node.input(1).size // self.channels(node))

@@ -11,9 +11,8 @@ from dataclasses import replace
 from litejit.graph import Module, Node, Tensor
 from litejit.ops.base import blame
 from litejit.ops.conversion import Dequantize
-from litejit.ops.dtypes import FLOAT32, INT8
+from litejit.ops.dtypes import FLOAT32
 from litejit.ops.hybrid import as_read
-from litejit.ops.matmul import FullyConnected
 from litejit.ops.weighted import Product
 
 # Floats take eight times the room of 4-bit weights. Past this, a model's other blockwise weights stay as they are.
@@ -43,23 +42,11 @@ def dequantize_weights(module: Module) -> Module:
     return replace(module, graphs=tuple(replace(graph, nodes=tuple(rewritten(graph.nodes))) for graph in module.graphs))
 
 
-def keeps_blocks(node: Node) -> bool:
-    """Whether it is a float FULLY_CONNECTED with the usual blockwise weights, which back ends take as they are."""
-    if not isinstance(node.op, FullyConnected) or not node.op.hybrid(node):
-        return False
-    weights, bias = node.input(1), node.op.bias(node)
-    blocks = weights.quantization and weights.quantization.blocks
-    if not blocks or blocks.zero_points or weights.dtype != INT8 or len(weights.shape) != 2:
-        return False
-    (rows, run), _, _ = blocks.layout(weights.shape)
-    return rows == 1 and weights.shape[1] % run == 0 and weights.constant and (bias is None or bias.constant)
-
-
 def _weights_to_dequantize(node: Node) -> Tensor | None:
     if not isinstance(node.op, Product):
         return None
     with blame(node):
-        if not node.op.hybrid(node) or node.op.quantizes_input(node) or keeps_blocks(node):
+        if not node.op.hybrid(node) or node.op.quantizes_input(node):
             return None
         weights = node.input(1)
         return weights if weights.constant or as_read(weights) is weights else None

@@ -99,8 +99,10 @@ def embed_blocks(maker, *form):
 
 
 def multiply_blocks(maker, op, dtype, *form):
-    """A float input is not quantized, so the result is that of the float weights."""
-    (weights, real), x = in_blocks(maker, *form), maker.input((5, 64), dtype)
+    """Each row of a float input is one that 8 bits hold exactly, so the result is that of the float weights."""
+    weights, real = in_blocks(maker, *form)
+    steps = np.c_[np.full((5, 2), [-100, 155]), np.random.default_rng(0).integers(-100, 156, (5, 62))]
+    x = maker.input((5, 64), dtype) if dtype == "int8" else maker.feed(np.float32(steps * np.c_[1:6] / 256))
     bias = maker.constant(maker.values(weights.shape[:1], "float32"))
     if dtype == "int8":
         bias = maker.builder.constant((bias.value * 1000).astype("int32"), Quantization.of(0.001))

@@ -6,7 +6,7 @@ import pytest
 import litejit
 from litejit import ops
 from litejit.format import Builder, write
-from litejit.graph import Quantization
+from litejit.graph import Blocks, Quantization
 from tests import oracle
 from tests.delegate import harness
 from tests.delegate.targets import BEST
@@ -57,6 +57,16 @@ def test_no_further_from_the_float_model_than_litert(names):
     ours = litejit.load(model(True))(x)
     # Where the method is the same, the two differ only by the rounding of float32.
     assert np.linalg.norm(ours - exact) <= 1.001 * np.linalg.norm(theirs - exact)
+
+
+def test_blocks_are_no_further_from_the_float_model_than_on_litert():
+    random, builder, x = np.random.default_rng(0), Builder(), uneven((40, 128))
+    values, scales = random.integers(-8, 8, (32, 128), np.int8), np.float16(random.uniform(0.01, 0.02, (32, 4)))
+    blocks = Quantization.in_blocks(Blocks(builder.constant(scales), size=32))
+    y = builder.apply(ops.FullyConnected(), builder.input(x.shape), builder.constant(values, blocks, bits=4))
+    model, exact = write(builder.graph(y)), x @ (values * np.float64(scales).repeat(32, 1)).T
+    ((theirs,),) = oracle.ask(oracle.DEFAULT, model, [[x]])
+    assert np.linalg.norm(litejit.load(model)(x) - exact) <= 1.001 * np.linalg.norm(theirs - exact)
 
 
 @pytest.mark.parametrize("rows", [1, 7, 8, 17])

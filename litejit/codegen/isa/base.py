@@ -33,6 +33,7 @@ class Isa:
     converts_halves: bool = False  # there are instructions between float16 and float32
     dot: Dot = _PAIRWISE_DOT  # on 8-bit values, exact for all of them
     quick_dot: Dot | None = None  # a faster one for constant weights, which may have a `limit` or several `pixels`
+    nibble_dot: Dot | None = None  # a faster one still for weights from -8 to 7, which may have `most_steps`
     float_dot: Dot = FLOAT_DOT
     half_dot: Dot | None = None  # on 16-bit floats, where the CPU has that arithmetic
 

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from litejit.codegen.dsl import Ptr, Type, Var, Vec, i64
+from litejit.codegen.dsl import Ptr, Type, Var, Vec, i8, i64, u8
 
 Sums = Sequence[Sequence[Var]]  # by pixel, then by vector of channels
 
@@ -18,7 +18,8 @@ Sums = Sequence[Sequence[Var]]  # by pixel, then by vector of channels
 class Dot:
     """A multiply-add that sums `depth` adjacent products into each lane of an accumulator.
 
-    Weights of a narrower type than the inputs are widened to it as they are loaded.
+    Weights of a narrower type than the inputs are widened to it as they are loaded. With `nibbles` they have 4 bits:
+    each two neighbouring registers of them share their bytes, the first in the low halves, and 8 is added to each.
     """
 
     inputs: Type
@@ -31,9 +32,10 @@ class Dot:
     span: int = 1  # steps that are best taken in one round of a loop
     # For one that is exact only on some weights: the nearest such ones to an array's, whose last axis is whole lanes.
     limit: Callable[[np.ndarray], np.ndarray] | None = None
-    factors: tuple[Vec, ...] = ()  # inside a kernel: what each of a tile's vectors of widened weights is multiplied by
+    nibbles: bool = False
 
     pixels: ClassVar[int] = 1  # that one instruction serves; with more than one, only `multiply` may be used
+    most_steps: ClassVar[int] = 0  # that may be taken inside one `arranged`, if there is a limit
 
     @property
     def group_size(self) -> int:
@@ -42,16 +44,23 @@ class Dot:
 
     @property
     def widens(self) -> bool:
-        return self.weights.size < self.inputs.size
+        return self.nibbles or self.weights.size < self.inputs.size
 
     @property
     def widened(self) -> Dot:
         """The same dot on weights that are stored as it takes them."""
-        return replace(self, weights=self.inputs) if self.widens else self
+        return replace(self, weights=self.inputs if self.inputs.size > 1 else self.weights, nibbles=False)
 
     def step_size(self, lanes: int) -> int:
         """Bytes of weights for one step of so many channels."""
-        return lanes * self.depth * self.weights.size
+        return lanes * self.depth * self.weights.size // (2 if self.nibbles else 1)
+
+    def encode(self, steps: np.ndarray, lanes: int) -> np.ndarray:
+        """Weights as they are stored. The last axis is whole steps of a tile."""
+        if not self.nibbles:
+            return steps
+        pairs = (steps + 8).view(np.uint8).reshape(*steps.shape[:-1], -1, 2, lanes // self.pixels * self.depth)
+        return (pairs[..., 0, :] | pairs[..., 1, :] * 16).reshape(*steps.shape[:-1], -1)
 
     def fit(self, weights: np.ndarray) -> np.ndarray:
         """As much of each integer weight as one step can take."""
@@ -87,13 +96,16 @@ class Dot:
                     sum_.value = self.accumulate(sum_.value, x, w)
 
     def load_weights(self, weights: Ptr, vector: int, lanes: int) -> Vec:
-        loaded = (weights + vector * self.step_size(lanes)).load(self.weights, lanes * self.depth)
-        widened = loaded.to(self.inputs) if self.widens else loaded
-        return widened * self.factors[vector % len(self.factors)] if self.factors else widened
+        if self.nibbles:
+            both = (weights + (vector & -2) * self.step_size(lanes)).load(u8, lanes * self.depth)
+            loaded = (both >> 4 if vector % 2 else both & 15).view(i8) - 8
+        else:
+            loaded = (weights + vector * self.step_size(lanes)).load(self.weights, lanes * self.depth)
+        return loaded.to(self.widened.weights)
 
     def __repr__(self) -> str:
         # Kernels are named after their fields, so this must be the same in every process.
-        fields = self.accumulate.__name__, self.inputs, self.weights, self.depth, self.span
+        fields = self.accumulate.__name__, self.inputs, self.weights, self.depth, self.span, self.nibbles
         return f"{type(self).__name__}({', '.join(map(str, fields))})"
 
 

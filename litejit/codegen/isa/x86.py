@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from litejit.codegen.dsl import Function, Ptr, Type, Vec, bf16, f32, i8, i16, i32, i64, u8, u16
+from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, bf16, f32, i8, i16, i32, i64, u8, u16
 from litejit.codegen.isa import portable
 from litejit.codegen.isa.base import Isa
-from litejit.codegen.isa.dot import Dot
+from litejit.codegen.isa.dot import Dot, Sums
 
 _BFLOAT = Type("bfloat", "bfloat", 16, floating=True)  # as the instructions that compute on bf16 take it
 
@@ -31,10 +32,32 @@ def _vpmaddwd(accumulator: Vec, x: Vec, w: Vec) -> Vec:
     return accumulator + x.k.intrinsic(f"llvm.x86.{name}", i32, len(accumulator), x, w)
 
 
-def _vpmaddubsw(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+def _pair_sums(x: Vec, w: Vec) -> Vec:
     name = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}[_bits(x)]
-    pairs = x.k.intrinsic(f"llvm.x86.{name}", i16, len(x) // 2, x, w)
+    return x.k.intrinsic(f"llvm.x86.{name}", i16, len(x) // 2, x, w)
+
+
+def _vpmaddubsw(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    pairs = _pair_sums(x, w)
     return _vpmaddwd(accumulator, pairs, pairs.like(1))
+
+
+def _vpmaddubsw_vpaddw(halves: Vec, x: Vec, w: Vec) -> Vec:
+    return (halves.view(i16) + _pair_sums(x, w)).view(i32)
+
+
+class _ShortSumDot(Dot):
+    """Each lane is two sums of 16 bits until the end, which saves a multiplication in every step."""
+
+    most_steps = 8  # 8 * 2 * 255 * -8 is -32640
+
+    @contextmanager
+    def arranged(self, sums: Sums) -> Iterator[Sums]:
+        short = [[Var(whole.value.like(0)) for whole in row] for row in sums]
+        yield short
+        for whole, halves in zip(chain(*sums), chain(*short), strict=True):
+            pairs = halves.value.view(i16)
+            whole.value = _vpmaddwd(whole.value, pairs, pairs.like(1))
 
 
 def _unsaturating(weights: np.ndarray) -> np.ndarray:
@@ -141,6 +164,7 @@ PORTABLE_OPTIONS: dict[str, dict[str, Any]] = {
 
 _VNNI_DOT = Dot(u8, i8, i32, 4, _vpdpbusd)
 _BYTE_DOT = Dot(u8, i8, i32, 4, _vpmaddubsw, cycles=1, temporaries=2, limit=_unsaturating)
+_NIBBLE_DOT = _ShortSumDot(u8, i8, i32, 4, _vpmaddubsw_vpaddw, cycles=0.67, temporaries=1)
 
 AVX2 = Isa(
     "avx2",
@@ -151,6 +175,7 @@ AVX2 = Isa(
     converts_halves=True,
     dot=Dot(i16, i16, i32, 2, _vpmaddwd, cycles=0.67, temporaries=1),
     quick_dot=_BYTE_DOT,
+    nibble_dot=_NIBBLE_DOT,
     narrow=_narrow,
     pair_dot=_vpmaddwd,
     high_multiply=_high_multiply,
@@ -158,7 +183,9 @@ AVX2 = Isa(
     pause=_pause,
     float_mode=_flush_denormals,
 )
-AVX_VNNI = replace(AVX2, name="avx-vnni", needs=AVX2.needs | {"avxvnni"}, dot=_VNNI_DOT, quick_dot=None)
+AVX_VNNI = replace(
+    AVX2, name="avx-vnni", needs=AVX2.needs | {"avxvnni"}, dot=_VNNI_DOT, quick_dot=None, nibble_dot=None
+)
 AVX512 = replace(
     AVX2,
     name="avx512",
@@ -169,6 +196,7 @@ AVX512 = replace(
     masks=True,
     dot=replace(AVX2.dot, cycles=1),
     quick_dot=replace(_BYTE_DOT, cycles=1.5),
+    nibble_dot=replace(_NIBBLE_DOT, cycles=1),
     lookup=_vpermi2w_lookup,
 )
 AVX512_VNNI = replace(
@@ -182,6 +210,7 @@ AVX512_VNNI = replace(
     },
     dot=_VNNI_DOT,
     quick_dot=None,
+    nibble_dot=None,
 )
 
 ISAS = (AVX2, AVX_VNNI, AVX512, AVX512_VNNI)

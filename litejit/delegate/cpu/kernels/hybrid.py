@@ -114,5 +114,5 @@ def _asymmetric(low: Vec, high: Vec) -> tuple[Vec, Vec, Vec]:
     below, above = low / step, high / step
     zero = (128 + abs(below) < 127 + abs(above)).select(-128 - below, 127 - above)
     zero = minimum(maximum(zero.like(-128), zero), 127)
-    scale = step.to(f32)
-    return scale, 1 / scale, maths.round_away(zero)
+    # A row of zeros gets the scale 0, so that it gives the bias even where the zero point is taken off in floats.
+    return ((high - low) / 255).to(f32), 1 / step.to(f32), maths.round_away(zero)

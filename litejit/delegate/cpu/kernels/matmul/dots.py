@@ -26,15 +26,36 @@ def pair_dot(isa: Isa) -> Dot:
     return Dot(i16, i16, i32, 2, isa.pair_dot, cycles=1, temporaries=1)
 
 
+def _has_4_bits(layer: Layer) -> bool:
+    """Whether its weights, less their zero point, are constants from -8 to 7."""
+    tensor = layer.weights.tensor
+    return bool(layer.constant and tensor.bits and tensor.dtype == np.int8 and not tensor.quant.zero_points.any())
+
+
 def narrowed(dot: Dot, layer: Layer, isa: Isa) -> Dot:
-    """An integer dot on weights that are stored in 8 bits, if they are large and fit."""
+    """An integer dot on weights that are stored in 4 bits if they have no more, or in 8 if they are large and fit."""
+    # Two vectors of channels share their bytes. Windows would widen them again for every tile.
+    if _has_4_bits(layer) and layer.pointwise and layer.group_channels > isa.lanes:
+        return replace(dot, weights=i8, nibbles=True)
     narrow = replace(dot, weights=i8)
     large = layer.serves_any_rows and layer.weights.size >= LARGE and not layer.depthwise
     return narrow if large and dot.weights is i16 and _extras(layer, narrow, isa) < FEW_EXTRAS else dot
 
 
+def whole_dot(layer: Layer, isa: Isa, run: int) -> Dot:
+    """The quickest dot that needs no extra steps for the type of the weights, summed in runs of this length."""
+    if not _has_4_bits(layer):
+        return narrowed(isa.dot, layer, isa)
+    dot = isa.nibble_dot
+    if dot is None or (dot.most_steps and run % (dot.most_steps * dot.depth)):
+        dot = replace(isa.quick_dot or isa.dot, limit=None)
+    return narrowed(dot, layer, isa)
+
+
 def integer_dot(layer: Layer, isa: Isa) -> Dot:
     """The ISA's quick dot where it is quicker, counting the extra steps for weights that it cannot take whole."""
+    if _has_4_bits(layer) and not layer.depthwise:
+        return whole_dot(layer, isa, layer.group_depth)
     usual, quick = narrowed(isa.dot, layer, isa), isa.quick_dot
     if quick is None or (layer.depthwise and quick.pixels > 1):
         return usual

@@ -15,7 +15,7 @@ from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
 from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights
 from litejit.delegate.cpu.kernels.matmul.packing import Packing, Parameters, fold
 from litejit.delegate.cpu.kernels.matmul.rows import padding_value
-from litejit.delegate.cpu.kernels.matmul.weights import Weights
+from litejit.delegate.cpu.kernels.matmul.weights import Weights, identity
 from litejit.delegate.cpu.kernels.requantize_fma import prove
 from litejit.delegate.cpu.steps import Address, Locator, constant
 from litejit.delegate.cpu.storage import shift, zero_point
@@ -89,9 +89,10 @@ class EpiloguePlan:
     @property
     def _key(self) -> Hashable:
         """All that the parameters depend on, besides the weights."""
-        return self.layer.bias, tuple(t if t in self._by_channel else None for t in self._operands)
+        constants = self.layer.bias, *(t if t in self._by_channel else None for t in self._operands)
+        return tuple(tensor and identity(tensor) for tensor in constants)
 
-    def fold(self, packing: Packing, weights: Weights | None = None) -> PackedWeights:
+    def fold(self, packing: Packing, weights: Weights | None = None, scales: np.ndarray | None = None) -> PackedWeights:
         """The layer's constant weights, or another form of them, packed with these parameters once for all shapes."""
         layer, chosen = self.layer, weights or self.layer.weights
 
@@ -99,7 +100,7 @@ class EpiloguePlan:
             channels = packing.blocks()[0]
             firsts = np.arange(layer.matrices)[:, None, None] * layer.channels
             rows = np.where(channels < 0, -1, firsts + channels).reshape(-1, packing.width)
-            return fold(packing, chosen, self.parameters(rows), rows)
+            return fold(packing, chosen, self.parameters(rows), rows, scales)
 
         return chosen.remember((packing, self._key), pack)
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from litejit.codegen.dsl import Function, Ptr, Vec, minimum
+from litejit.codegen.dsl import Function, Ptr, Var, Vec, f32, fma, minimum
 from litejit.codegen.isa import Dot, Isa, Sums
 from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
 from litejit.delegate.cpu.kernels.matmul.layer import Walk
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved
-from litejit.delegate.cpu.kernels.matmul.packed import SCALE_STEPS, Block, TableFormat, load_scales
+from litejit.delegate.cpu.kernels.matmul.packed import Block, Scales, TableFormat
 from litejit.delegate.cpu.kernels.matmul.tile_store import cells, pad_plane
 from litejit.delegate.cpu.prefetch import Prefetcher
 from litejit.delegate.cpu.steps import Kernel
@@ -48,7 +48,7 @@ class Gemm(Kernel):
     # Whether the first tile of a flat row widens its block of narrow weights for all the others, into scratch memory,
     # whose address is the last argument.
     widens_once: bool = False
-    scaled_runs: bool = False  # whether each run of steps follows the scales by which its weights are multiplied
+    scales: Scales | None = None  # with these, each run's integer sums are scaled and added up as floats
 
     def emit(self, k: Function, isa: Isa) -> None:
         prefetcher = Prefetcher(k, self.prefetches) if self.prefetches else None
@@ -60,17 +60,16 @@ class Gemm(Kernel):
         def tile(
             group: Sequence[Block], source: Ptr, offsets: Sequence[Vec], pixels: int, first: Vec | None = None
         ) -> None:
-            sums = [writer.start(block, pixels, self.dot.accumulator) for block in group]
-            with ExitStack() as stack:
-                arranged = [stack.enter_context(self.dot.arranged(part)) for part in sums]
+            sums = [writer.start(block, pixels, f32 if self.scales else self.dot.accumulator) for block in group]
+            with nullcontext(sums) if self._by_runs else self._arranged(sums) as arranged:
                 weights = [block.weights for block in group]
                 if scratch and first is not None:
                     with k.when(first):
-                        self._sum(arranged, source, pixels, weights, scratch, prefetcher)
+                        self._sum(isa, arranged, source, pixels, weights, scratch, prefetcher)
                     with k.when(~first):
-                        self._sum(arranged, source, pixels, [], scratch, prefetcher)
+                        self._sum(isa, arranged, source, pixels, weights, scratch, prefetcher, widened=True)
                 else:
-                    self._sum(arranged, source, pixels, weights, None, prefetcher)
+                    self._sum(isa, arranged, source, pixels, weights, None, prefetcher)
                 for block, part in zip(group, arranged, strict=True):
                     self._add_extras(part, source, pixels, block)
             for block, part, offset in zip(group, sums, offsets, strict=True):
@@ -109,6 +108,11 @@ class Gemm(Kernel):
         return math.prod(count for count, _ in self.walk)
 
     @property
+    def _by_runs(self) -> bool:
+        """Whether the dot starts afresh on each run of steps."""
+        return bool(self.scales or self.dot.most_steps)
+
+    @property
     def _unrolled(self) -> int:
         count = self.walk[-1][0]
         if count <= UNROLLED_STEPS:
@@ -131,43 +135,68 @@ class Gemm(Kernel):
 
     def _sum(
         self,
+        isa: Isa,
         sums: Sequence[Sums],
         source: Ptr,
         pixels: int,
         blocks: Sequence[Ptr],
         scratch: Ptr | None,
         prefetcher: Prefetcher | None,
+        widened: bool = False,
     ) -> None:
-        """`sums` is by block. With `scratch`, the weights are read there, after any `blocks` are widened into it."""
-        wide, lanes, vectors = self.dot.widened, sums[0][0][0].lanes, len(self.counts)
+        """`sums` is by block. With `scratch`, the weights are read there, and first put there unless `widened`."""
+        dot, wide, lanes, vectors = self.dot, self.dot.widened, sums[0][0][0].lanes, len(self.counts)
         *outer, (count, stride) = self.walk
-        unrolled, head = self._unrolled, SCALE_STEPS if self.scaled_runs else 0
-        rounds, rest = divmod(count, unrolled)
-        streams = [_Steps(block, vectors * self.dot.step_size(lanes), head) for block in blocks]
+        rounds, rest = divmod(count, unrolled := self._unrolled)
+        streams = [] if widened else [_Steps(block, vectors * dot.step_size(lanes)) for block in blocks]
         streams += [_Steps(scratch, vectors * wide.step_size(lanes))] if scratch else []
 
-        def multiply(dots: Sequence[Dot], first: Ptr, places: Sequence[_Steps], steps: int) -> None:
-            if scratch:
-                *stored, widened = (place.start for place in places)
-                for vector in range(steps * vectors if stored else 0):
-                    (widened + vector * wide.step_size(lanes)).store(dots[0].load_weights(stored[0], vector, lanes))
-                dots, places = [wide], places[-1:]
-            for part, dot, place in zip(sums, dots, places, strict=True):
-                dot.multiply(part, self._inputs(first, pixels), place.start, steps)
+        def multiply(parts: Sequence[Sums], first: Ptr, places: Sequence[_Steps], steps: int) -> None:
+            if scratch and not widened:
+                (stored, target), width = (place.start for place in places), lanes // dot.pixels
+                for vector in range(steps * vectors * dot.pixels):
+                    (target + vector * wide.step_size(width)).store(dot.load_weights(stored, vector, width))
+            for part, place in zip(parts, places[-len(parts) :], strict=True):
+                (wide if scratch else dot).multiply(part, self._inputs(first, pixels), place.start, steps)
 
-        with _nest(tuple(outer), source, streams, count) as (run, heads):
-            dots = [
-                replace(self.dot, factors=load_scales(place.start, vectors, lanes)) if head else self.dot
-                for place in heads[: len(blocks)]
-            ]
-            places = [_Steps(place.start + place.head * place.size, place.size) for place in heads]
-            with _nest(((rounds, stride * unrolled),), run, places, unrolled) as operands:
+        with (
+            _nest(tuple(outer), source, streams, count) as (run, places, indices),
+            self._run_sums(isa, sums, blocks, indices) as parts,
+        ):
+            with _nest(((rounds, stride * unrolled),), run, places, unrolled) as (first, current, _):
                 if prefetcher:
                     prefetcher.slot()
-                multiply(dots, *operands, unrolled)
+                multiply(parts, first, current, unrolled)
             if rest:
                 done = count - rest
-                multiply(dots, run + done * stride, [place.moved(done * place.size) for place in places], rest)
+                multiply(parts, run + done * stride, [place.moved(done * place.size) for place in places], rest)
+
+    @contextmanager
+    def _arranged(self, sums: Sequence[Sums]) -> Iterator[Sequence[Sums]]:
+        with ExitStack() as stack:
+            yield [stack.enter_context(self.dot.arranged(part)) for part in sums]
+
+    @contextmanager
+    def _run_sums(
+        self, isa: Isa, sums: Sequence[Sums], blocks: Sequence[Ptr], indices: Sequence[int | Vec]
+    ) -> Iterator[Sequence[Sums]]:
+        """Yields what the steps of one run add to. `indices` are those of the outer loops."""
+        if not self.scales:
+            with self._arranged(sums) if self._by_runs else nullcontext(sums) as arranged:
+                yield arranged
+            return
+        zeros = blocks[0].k.constant(self.dot.accumulator, 0, isa.lanes)
+        integers = [[[Var(zeros) for _ in row] for row in part] for part in sums]
+        with self._arranged(integers) as arranged:
+            yield arranged
+        vectors, type = len(self.counts), self.scales.type
+        for block, part, terms in zip(blocks, sums, integers, strict=True):
+            start = block + self._steps * vectors * self.dot.step_size(isa.lanes)
+            start += indices[0] * (vectors * isa.lanes * type.size)
+            for vector in range(vectors):
+                scales = isa.convert((start + vector * isa.lanes * type.size).load(type, isa.lanes), f32)
+                for row, term in zip(part, terms, strict=True):
+                    row[vector].value = fma(term[vector].value.to(f32), scales, row[vector].value)
 
     def _add_extras(self, sums: Sums, source: Ptr, pixels: int, block: Block) -> None:
         if self.table.has_extras:
@@ -180,25 +209,26 @@ class Gemm(Kernel):
 
 
 class _Steps(NamedTuple):
-    """Weights in memory: steps of `size` bytes that follow one another, with room for `head` more before each run."""
+    """Weights in memory: steps of `size` bytes that follow one another."""
 
     start: Ptr
     size: int
-    head: int = 0
 
     def moved(self, offset: int | Vec) -> _Steps:
         return self._replace(start=self.start + offset)
 
 
 @contextmanager
-def _nest(loops: Walk, inputs: Ptr, weights: Sequence[_Steps], steps: int) -> Iterator[tuple[Ptr, Sequence[_Steps]]]:
-    """Yields the inputs and the weights of each innermost round, which takes so many steps."""
-    rounds = math.prod(count for count, _ in loops)
+def _nest(
+    loops: Walk, inputs: Ptr, weights: Sequence[_Steps], steps: int
+) -> Iterator[tuple[Ptr, Sequence[_Steps], list[int | Vec]]]:
+    """Yields the inputs and the weights of each innermost round, which takes so many steps, and each loop's index."""
+    rounds, indices = math.prod(count for count, _ in loops), []
     with ExitStack() as stack:
         for count, stride in loops:
             rounds //= count
-            if count > 1:
-                index = stack.enter_context(inputs.k.loop(count))
-                inputs += index * stride
-                weights = [place.moved(index * (rounds * (place.head + steps) * place.size)) for place in weights]
-        yield inputs, weights
+            index: int | Vec = stack.enter_context(inputs.k.loop(count)) if count > 1 else 0
+            inputs += index * stride
+            weights = [place.moved(index * (rounds * steps * place.size)) for place in weights]
+            indices.append(index)
+        yield inputs, weights, indices

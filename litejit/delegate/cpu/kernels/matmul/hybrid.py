@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from litejit.codegen.dsl import Ptr, Vec, f32, i16, i32
-from litejit.codegen.isa import Isa
+from litejit.codegen.isa import Dot, Isa
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels import maths
 from litejit.delegate.cpu.kernels.elementwise.expression import Formula
 from litejit.delegate.cpu.kernels.hybrid import DEEPEST, QuantizeRows
-from litejit.delegate.cpu.kernels.matmul.dots import narrowed, pair_dot
+from litejit.delegate.cpu.kernels.matmul.dots import integer_dot, narrowed, pair_dot
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.sum_formula import UNSCALED, FormulaInput, SumFormula
@@ -23,7 +23,9 @@ from litejit.ops.quantization import Bounds
 
 
 def refusal(layer: Layer) -> str | None:
-    return "its sums could pass 32 bits" if layer.weights.columns > DEEPEST else None
+    tensor = layer.weights.tensor
+    run = tensor.quant.blocks.layout(tensor.shape)[0][1] if tensor.quant.blocks else layer.weights.columns
+    return "its sums could pass 32 bits" if run > DEEPEST else None
 
 
 class QuantizeStep(Step):
@@ -58,20 +60,24 @@ class Dequantize(Formula):
         return maths.clamp(sums.to(f32) * (scales * scale) + bias, *self.bounds)
 
 
+def quantized(layer: Layer, dot: Dot, context: Context) -> tuple[list[Step], Layer, FormulaInput]:
+    """The steps that quantize the input, the layer that reads their integers, and the scales and zero points."""
+    x, parts = layer.input, layer.node.op.input_rows(layer.node)
+    layer = layer.stacked() if parts == layer.pixels else layer  # otherwise each image has a scale of its own
+    values, ranges = Tensor(x.name, dot.inputs.dtype, x.shape, UNSCALED), Tensor(x.name, f32.dtype, (parts, 2))
+    return [QuantizeStep(layer, values, ranges, context)], replace(layer, input=values), FormulaInput(ranges, 2)
+
+
 def prepare(layer: Layer, post_ops: Sequence[Node], context: Context) -> tuple[list[Step], list[LayerPlan]]:
     # Padding is a constant, whereas the byte that stands for zero is known only at run time. So the inputs of a padded
     # layer have their zero point taken off, which makes them 16 bits wide.
-    dot = narrowed(pair_dot(context.isa) if layer.padded else context.isa.dot, layer, context.isa)
-    x, weights, parts = layer.input, layer.weights, layer.node.op.input_rows(layer.node)
-    layer = layer.stacked() if parts == layer.pixels else layer  # otherwise each image has a scale of its own
-    values = Tensor(x.name, dot.inputs.dtype, x.shape, UNSCALED)
-    ranges = Tensor(x.name, f32.dtype, (parts, 2))
+    isa, weights = context.isa, layer.weights
+    dot = narrowed(pair_dot(isa), layer, isa) if layer.padded else integer_dot(layer, isa)
+    steps, layer, ranges = quantized(layer, dot, context)
 
     def parameters() -> list[np.ndarray]:
         scales = layer.by_row(weights.tensor.quant.scales)
         return [np.zeros(1, np.int32), scales, layer.biases(np.float32), weights.sums()]
 
-    sums = SumFormula(Dequantize(dot.inputs is i16, layer.bounds), 3, parameters, "hybrid", FormulaInput(ranges, 2))
-    return [QuantizeStep(layer, values, ranges, context)], [
-        LayerPlan(replace(layer, input=values), post_ops, dot, sums)
-    ]
+    sums = SumFormula(Dequantize(dot.inputs is i16, layer.bounds), 3, parameters, "hybrid", ranges)
+    return steps, [LayerPlan(layer, post_ops, dot, sums)]

@@ -28,7 +28,6 @@ from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor, is_8_bit
 from litejit.graph.limits import MAX_TENSOR_BYTES
 from litejit.graph.sizes import round_up
-from litejit.passes.dequantizing import keeps_blocks
 
 # The code of fused nodes is repeated for each vector of a tile, and that of a float function, such as TANH, is long.
 MOST_POST_OPS = 8
@@ -42,7 +41,7 @@ MOST_SPARE_WEIGHTS = 2**28  # zeros in the lanes that no channel takes
 def refusal(layer: Layer) -> str | None:
     node, x, weights, y = layer.node, layer.input, layer.weights.tensor, layer.output
     in_blocks = weights.quantization and weights.quant.blocks
-    if (in_blocks or (layer.hybrid and not node.op.quantizes_input(node))) and not keeps_blocks(node):
+    if (in_blocks or layer.hybrid) and not node.op.quantizes_input(node):
         return "it multiplies by dequantized weights"
     if x.dtype.kind != "f" and y.dtype != x.dtype:
         return f"its input is {x.dtype} and its output {y.dtype}"
@@ -56,7 +55,7 @@ def refusal(layer: Layer) -> str | None:
     if not layer.constant and (reason := runtime_weights.refusal(layer)):
         return reason
     if layer.hybrid:
-        return None if in_blocks else hybrid.refusal(layer)
+        return hybrid.refusal(layer)
     if layer.input.dtype == np.int16:
         return int16.refusal(layer)
     if layer.padded and x.dtype.kind == "f" and not layer.weights.all(np.isfinite):
@@ -109,10 +108,8 @@ def lower(layer: Layer, post_ops: Sequence[Node], context: Context, kind: type[L
     """The steps of a layer whose result is a tensor. Those of `kind` do the multiplying."""
     if not layer.constant:
         steps, plans = runtime_weights.prepare(layer, context)
-    elif keeps_blocks(layer.node):
-        steps, plans = [], [blockwise.plan(layer, post_ops, context.isa)]
     elif layer.hybrid:
-        steps, plans = hybrid.prepare(layer, post_ops, context)
+        steps, plans = (blockwise if layer.weights.tensor.quant.blocks else hybrid).prepare(layer, post_ops, context)
     elif layer.input.dtype == np.int16:
         steps, plans = int16.prepare(layer.stacked(), context)
     elif split_k.pays(layer):

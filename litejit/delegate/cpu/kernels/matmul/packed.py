@@ -7,22 +7,19 @@ A step is the vectors of weights that meet one dot's worth of a pixel's inputs. 
 not fit the dot instruction, as a few in each uint8 layer do not, the rest of it goes into an extra step: a cache line
 that holds the offset of those inputs, and then the vectors.
 
-Blockwise weights have a scale for each run of steps. They are bytes, and so the scales take the room of four steps
-before their run: one for each byte of a float32, the lowest first.
+Blockwise weights have no extra steps. In their place are the block's scales, for one run of steps after another.
 """
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from litejit.codegen.dsl import Ptr, Type, Vec, f32, i32, i64, u8
+from litejit.codegen.dsl import Ptr, Type, Vec, i32, i64
 from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.steps import Address, Locator, Step, Stream
 from litejit.graph import Tensor
@@ -30,7 +27,13 @@ from litejit.graph import Tensor
 # From the entry to the block's first step; the offsets of the block's inputs, in bytes, and of its outputs, in
 # elements; the epilogue's mode; and the number of extra steps.
 FIELDS = "weights", "input", "output", "mode", "extras"
-SCALE_STEPS = 4
+
+
+class Scales(NamedTuple):
+    """Those of blockwise weights."""
+
+    type: Type
+    run: int  # weights along the depth that share one
 
 
 class TableFormat(NamedTuple):
@@ -95,11 +98,3 @@ class Block:
         with self._entry.k.loop(self._field("extras")) as number:
             step = self.weights + steps * step_size + number * (LINE + step_size)
             yield step.load(i64), step + LINE
-
-
-def load_scales(head: Ptr, vectors: int, lanes: int) -> tuple[Vec, ...]:
-    def scales(vector: int) -> Vec:
-        parts = ((head + (byte * vectors + vector) * lanes).load(u8, lanes) for byte in range(SCALE_STEPS))
-        return reduce(operator.or_, (part.to(i32) << 8 * byte for byte, part in enumerate(parts))).view(f32)
-
-    return tuple(map(scales, range(vectors)))

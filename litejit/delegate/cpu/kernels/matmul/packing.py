@@ -79,12 +79,18 @@ class Frame:
     """All of some packed blocks but their steps: the table, the parameters, and where the steps go."""
 
     def __init__(
-        self, packing: Packing, inputs: np.ndarray, outputs: np.ndarray, parameters: Parameters, extras: np.ndarray
+        self,
+        packing: Packing,
+        inputs: np.ndarray,
+        outputs: np.ndarray,
+        parameters: Parameters,
+        extras: np.ndarray,
+        scales_size: int = 0,
     ) -> None:
         self._parameters, self._row_size = parameters, 4 * packing.width
         self.steps_size = packing.runs * packing.run_steps * packing.step_size
         heads = parameters.counts.astype(np.int64) * self._row_size
-        sizes = heads + self.steps_size + extras * (LINE + packing.step_size)
+        sizes = heads + self.steps_size + scales_size + extras * (LINE + packing.step_size)
         reach = max(int(sizes.sum()) + len(sizes) * TableFormat().entry_size + LINE, inputs.max(), outputs.max())
         self.format = TableFormat(i32 if reach <= LARGEST_INT32_OFFSET else i64, bool(extras.any()))
         self.table_size = round_up(len(sizes) * self.format.entry_size, LINE)
@@ -116,24 +122,33 @@ class _Piece(NamedTuple):
     extras: np.ndarray  # and its weights
 
 
-def fold(packing: Packing, weights: Weights, parameters: Parameters, rows: np.ndarray) -> PackedWeights:
-    """Pack constant weights, of which each block takes its line of `rows`. The only large array made is the result."""
+def fold(
+    packing: Packing, weights: Weights, parameters: Parameters, rows: np.ndarray, scales: np.ndarray | None = None
+) -> PackedWeights:
+    """Pack constant weights, of which each block takes its line of `rows`. The only large array made is the result.
+
+    Blockwise weights have `scales`, as [rows, runs].
+    """
     _, inputs, outputs = packing.blocks()
     matrices, dot = len(rows) // len(inputs), packing.dot
     shape = len(rows), packing.runs, packing.run_steps
-    parts = list(boxes(shape, PIECE * dot.weights.size // packing.step_size))
+    parts = list(boxes(shape, PIECE // (packing.dots * dot.depth * packing.width)))
     piece = lru_cache(maxsize=1)(lambda box: _piece(packing, weights, rows, *box))
 
     extras = np.zeros(len(rows), np.int64)
     if not _takes_all(dot, weights.read(rows[0, :1], slice(0, 1))):
         for box in parts:
             np.add.at(extras, piece(box).extra_blocks, 1)
-    frame = Frame(packing, np.tile(inputs, matrices), np.tile(outputs, matrices), parameters, extras)
-    packed = aligned.empty((frame.size,), np.dtype(np.uint8))
+    scales_size = 0 if scales is None else round_up(packing.width * scales[0].nbytes, LINE)
+    frame = Frame(packing, np.tile(inputs, matrices), np.tile(outputs, matrices), parameters, extras, scales_size)
+    packed = aligned.zeros((frame.size,), np.dtype(np.uint8))
     frame.write(packed)
     ends = frame.starts + frame.steps_size  # of what each block has so far
+    if scales is not None:
+        _scatter(packed, ends, scales[rows].swapaxes(1, 2))
     for part in map(piece, parts):
-        _scatter(packed, frame.starts[part.blocks] + part.first_step * packing.step_size, part.steps)
+        starts = frame.starts[part.blocks] + part.first_step * packing.step_size
+        _scatter(packed, starts, dot.encode(part.steps, packing.lanes))
         if len(part.extras):
             _append_extras(packed, ends, packing, part)
     return PackedWeights(constant(packed), frame.format, frame.modes, len(inputs), frame.size // matrices, matrices)
@@ -141,7 +156,7 @@ def fold(packing: Packing, weights: Weights, parameters: Parameters, rows: np.nd
 
 def _takes_all(dot: Dot, values: np.ndarray) -> bool:
     """Whether the dot takes any weights of this type whole."""
-    return dot.weights.floating or (dot.limit is None and np.can_cast(values.dtype, dot.weights.dtype))
+    return dot.weights.floating or dot.nibbles or (dot.limit is None and np.can_cast(values.dtype, dot.weights.dtype))
 
 
 def _piece(packing: Packing, weights: Weights, rows: np.ndarray, blocks: range, runs: range, steps: range) -> _Piece:

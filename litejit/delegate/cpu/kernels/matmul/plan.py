@@ -10,7 +10,7 @@ from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels.matmul.epilogue_plan import EpiloguePlan, RequantizingPlan
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain, RowLayout
-from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights
+from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights, Scales
 from litejit.delegate.cpu.kernels.matmul.packing import Packing
 from litejit.delegate.cpu.kernels.matmul.rows import Rows
 from litejit.delegate.cpu.kernels.matmul.sum_formula import FormulaPlan, SumFormula
@@ -23,7 +23,7 @@ class LayerPlan(NamedTuple):
     dot: Dot
     sums: SumFormula | None = None  # where the sums are neither plain floats nor requantized to 8 bits
     pack: Callable[[EpiloguePlan, Packing], PackedWeights] = EpiloguePlan.fold
-    scaled_run: int = 0  # for blockwise weights, how many along the depth share a scale
+    scales: Scales | None = None
 
     def epilogue(self, layout: RowLayout, context: Context) -> EpiloguePlan:
         if self.sums:

@@ -17,7 +17,7 @@ from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING
 from litejit.delegate.cpu.kernels.matmul.gemm import Gemm
 from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Walk
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain
-from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights
+from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights, Scales
 from litejit.delegate.cpu.kernels.matmul.packing import Packing
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.rows import Rows, RowStep
@@ -99,7 +99,7 @@ class GemmStep(LayerStep):
             pixel_stride = row_stride
         # Whether the pixels of all rows follow one another evenly, so that tiles can cross from one row to the next.
         self._flat = isinstance(layout, Plain) and row_stride == width * pixel_stride
-        walk = self._walk(dot, plan.scaled_run)
+        walk = self._walk(dot, plan.scales)
         tile = self._tile(dot, math.prod(count for count, _ in walk), isa)
         # Leave out a plain row's type and width, which would only set apart packings that are equal.
         order = layout if isinstance(layout, Interleaved) else Plain(dot.accumulator, layout.channels, 1)
@@ -120,11 +120,11 @@ class GemmStep(LayerStep):
             prefetches=int(fetched >= PREFETCHED),
             epilogue=self.epilogue.describe(packed),
             blocks=tile.blocks,
-            scaled_runs=plan.scaled_run > 0,
+            scales=plan.scales,
         )
         widened = packing.runs * packing.run_steps * dot.widened.step_size(packing.width)
         reused = self._flat and layer.height * width >= WIDENING_TILES * tile.pixels and tile.blocks == 1
-        if dot.widens and dot.inputs.floating and reused and widened <= LARGEST_WIDENED:
+        if dot.widens and (dot.inputs.floating or dot.nibbles) and reused and widened <= LARGEST_WIDENED:
             self._kernel = replace(self._kernel, widens_once=True)
             self.scratch = (Tensor("widened", np.dtype(np.uint8), (widened,)),)
         if fetched >= STREAMED:
@@ -155,13 +155,15 @@ class GemmStep(LayerStep):
             return best(length, block=best(tiling.MANY_PIXELS).vectors, joins=joins)
         return best(length)
 
-    def _walk(self, dot: Dot, scaled_run: int) -> Walk:
+    def _walk(self, dot: Dot, scales: Scales | None) -> Walk:
         """The taps, of which those that lie together in memory make one run, and then the dots along a run."""
-        if scaled_run:
-            return (self.layer.depth // scaled_run, scaled_run * dot.inputs.size), (scaled_run, dot.group_size)
         loops, depth = list(self.layer.taps(self.source)), self.layer.group_depth
         while loops and (loops[-1][0] == 1 or loops[-1][1] == depth * dot.inputs.size):
             depth *= loops.pop()[0]
+        for run in scales and scales.run, dot.most_steps * dot.depth:
+            if run:
+                loops.append((depth // run, run * dot.inputs.size))
+                depth = run
         return (*loops, (ceil_div(depth, dot.depth), dot.group_size))
 
     def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:

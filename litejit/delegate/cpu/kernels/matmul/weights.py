@@ -13,6 +13,7 @@ import numpy as np
 
 from litejit.graph import Shape, Tensor
 from litejit.graph.memo import remember
+from litejit.graph.packed import PackedArray
 
 T = TypeVar("T")
 Reader = Callable[[np.ndarray, slice], np.ndarray]  # from row numbers and a span of columns to a new array of them
@@ -54,6 +55,8 @@ class Weights:
             return tensor.value.reshape((-1, columns, channels) if transposed else (-1, columns))
 
         def read(rows: np.ndarray, span: slice) -> np.ndarray:
+            if isinstance(tensor.stored, PackedArray) and not transposed:
+                return tensor.stored.read(columns, rows, span)
             return stored()[rows // channels, span, rows % channels] if transposed else stored()[rows, span]
 
         strides = ((channels, 1), (columns, channels)) if transposed else ((channels, columns), (columns, 1))
@@ -119,10 +122,15 @@ class Weights:
         return totals
 
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
-        """`make()`, computed once for this matrix at any shape of the model."""
-        owners: dict[Hashable, _Owner] = remember(self.tensor, "matrices", dict)
+        """`make()`, computed once for this matrix, at any shape of the model and in any of its signatures."""
+        owners: dict[Hashable, _Owner] = remember(identity(self.tensor), "matrices", dict)
         return remember(owners.setdefault(self.form, _Owner()), key, make)
 
 
+def identity(tensor: Tensor) -> object:
+    """One object for all the constants that have the same array and the same quantization."""
+    return remember(tensor.stored, (tensor.quantization, tensor.bits), _Owner) if tensor.constant else tensor
+
+
 class _Owner:
-    """Stands for one matrix for as long as its tensor lives."""
+    """Stands for one constant or one matrix, for as long as its data live."""
