@@ -70,14 +70,14 @@ def _high_multiply(a: Vec, b: Vec) -> Vec:
     return concat([_neon("sqrdmulh.v4i32", i32, a.part(at, 4), b.part(at, 4)) for at in range(0, len(a), 4)])
 
 
-def _lookup(table: Ptr, indices: Vec) -> Vec:
+def _lookup(table: Ptr, indices: Vec, size: int = 256) -> Vec:
     """Each instruction covers 64 bytes of the table, and tbx keeps the lanes whose index lies outside them."""
 
     def quarter(start: int) -> list[Vec]:
         return [(table + start + offset).load(u8, 16) for offset in range(0, 64, 16)]
 
     result = _neon("tbl4.v16i8", u8, *quarter(0), indices)
-    for start in (64, 128, 192):
+    for start in range(64, size, 64):
         result = _neon("tbx4.v16i8", u8, result, *quarter(start), indices ^ start)
     return result
 

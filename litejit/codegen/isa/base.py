@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from litejit.codegen.dsl import Function, Ptr, Type, Vec, bf16, f16, f32, i8, i16, i32, u8
+from litejit.codegen.dsl import Function, Type, Vec, bf16, f16, f32, i8, i16, i32, u8
 from litejit.codegen.dsl.machine import Machine, host_triple
 from litejit.codegen.isa import portable
 from litejit.codegen.isa.dot import Dot
@@ -44,8 +44,8 @@ class Isa:
     pair_dot: Callable[[Vec, Vec, Vec], Vec] = portable.pairwise_dot
     # (a * b + 2^30) >> 31 on i32 lanes, which are never both -2^31.
     high_multiply: Callable[[Vec, Vec], Vec] = portable.high_multiply
-    # table[index] for a whole vector of u8 indices into 256 bytes.
-    lookup: Callable[[Ptr, Vec], Vec] = portable.lookup
+    # table[index] for a whole vector of u8 indices into 256 bytes. A third argument promises that the indices are less.
+    lookup: Callable[..., Vec] = portable.lookup
     # f32 to the nearest bf16.
     to_bfloat: Callable[[Vec], Vec] = portable.to_bfloat
     # One step of a spin-wait.

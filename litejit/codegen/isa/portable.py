@@ -34,7 +34,7 @@ def high_multiply(a: Vec, b: Vec) -> Vec:
     return ((product + (1 << 30)) >> 31).to(i32) - ((((a >> 31) & b) + ((b >> 31) & a)) << 1)
 
 
-def lookup(table: Ptr, indices: Vec) -> Vec:
+def lookup(table: Ptr, indices: Vec, size: int = 256) -> Vec:
     k = indices.k
     spare = k.stack(len(indices))
     spare.store(indices)

@@ -100,7 +100,7 @@ def _high_multiply(a: Vec, b: Vec) -> Vec:
     return even.view(i32).shuffle([(lane | 1) + lanes * (lane & 1) for lane in range(lanes)], odd.view(i32))
 
 
-def _vpshufb_lookup(table: Ptr, indices: Vec) -> Vec:
+def _vpshufb_lookup(table: Ptr, indices: Vec, size: int = 256) -> Vec:
     """The low four bits pick from each row of 16 bytes, and the high four pick among the rows."""
     k = indices.k
 
@@ -110,7 +110,9 @@ def _vpshufb_lookup(table: Ptr, indices: Vec) -> Vec:
 
     def among(first: int, bit: int) -> Vec:
         if bit < 4:  # vpshufb gives zero where the top bit is set
-            return row(first, indices) | row(first + 8, flipped)
+            return row(first, indices) | row(first + 8, flipped) if 16 * (first + 8) < size else row(first, indices)
+        if 16 * first + (1 << bit) >= size:
+            return among(first, bit - 1)
         clear, set_ = among(first, bit - 1), among(first + (1 << bit - 4), bit - 1)
         return k.intrinsic("llvm.x86.avx2.pblendvb", u8, 32, clear, set_, raised[bit])
 
@@ -119,7 +121,7 @@ def _vpshufb_lookup(table: Ptr, indices: Vec) -> Vec:
     return among(0, 6)
 
 
-def _permute_table(table: Ptr, indices: Vec, upper: Vec) -> Vec:
+def _permute_table(table: Ptr, indices: Vec, upper: Vec, size: int) -> Vec:
     """Elements of the lower or upper half of a table that fills four registers."""
 
     def half(start: int) -> Vec:
@@ -127,18 +129,18 @@ def _permute_table(table: Ptr, indices: Vec, upper: Vec) -> Vec:
         name = f"llvm.x86.avx512.vpermi2var.{'qi' if indices.type is u8 else 'hi'}.512"
         return indices.k.intrinsic(name, indices.type, len(indices), first, indices, second)
 
-    return upper.select(half(128), half(0))
+    return upper.select(half(128), half(0)) if size > 128 else half(0)
 
 
-def _vpermi2b_lookup(table: Ptr, indices: Vec) -> Vec:
-    return _permute_table(table, indices, indices.view(i8) < 0)
+def _vpermi2b_lookup(table: Ptr, indices: Vec, size: int = 256) -> Vec:
+    return _permute_table(table, indices, indices.view(i8) < 0, size)
 
 
-def _vpermi2w_lookup(table: Ptr, indices: Vec) -> Vec:
+def _vpermi2w_lookup(table: Ptr, indices: Vec, size: int = 256) -> Vec:
     """Each index fetches the pair of bytes that holds its own."""
     pairs = indices.view(u16)
-    even = _permute_table(table, pairs >> 1, (pairs & 0x80).differs(0)) >> (pairs << 3 & 8)
-    odd = _permute_table(table, pairs >> 9, pairs.view(i16) < 0) << (~pairs >> 5 & 8)
+    even = _permute_table(table, pairs >> 1, (pairs & 0x80).differs(0), size) >> (pairs << 3 & 8)
+    odd = _permute_table(table, pairs >> 9, pairs.view(i16) < 0, size) << (~pairs >> 5 & 8)
     return (even & 0xFF | odd & 0xFF00).view(u8)
 
 
