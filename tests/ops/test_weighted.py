@@ -86,7 +86,7 @@ def test_the_reference_of_a_large_layer_takes_less_memory_than_its_weights(monke
 @pytest.mark.parametrize(("room", "dtypes"), [(0, ["int8"] * 2), (5000, ["float32", "int8"]), (7000, ["float32"] * 2)])
 def test_blockwise_weights_become_floats_only_while_there_is_room(monkeypatch, room, dtypes):
     monkeypatch.setattr(dequantizing, "MAX_BLOCKWISE_BYTES", room)
-    module = Module((CASES["fully_connected/hybrid/blocks of uint4 with zero points"].graph,) * 2)
+    module = Module((CASES["fully_connected/hybrid/blocks of int2 with fractional zero points"].graph,) * 2)
     assert [specialize(module, index).nodes[-1].input(1).dtype for index in (0, 1)] == dtypes
 
 
