@@ -219,9 +219,8 @@ class Mul(Arithmetic):
         return factor * constant, offset * constant
 
     def version(self, node: Node) -> int:
-        magnifies = all(tensor and tensor.quantization for tensor in (*node.inputs, *node.outputs)) and (
-            node.input(0).quant.scale * node.input(1).quant.scale >= node.output.quant.scale
-        )
+        scales = [tensor.quant.scale for tensor in (*node.inputs, *node.outputs) if tensor and tensor.quantization]
+        magnifies = len(scales) == 3 and scales[0] * scales[1] >= scales[2]
         return max(super().version(node), 3 if magnifies else 1)
 
 

@@ -27,6 +27,13 @@ def test_every_operator_is_in_a_seed():
     assert ops.OPERATORS.keys() - {node.op.name for graph in graphs for node in graph.nodes} == {"DENSIFY"}
 
 
+def test_a_node_may_have_lost_its_outputs():
+    for file in seeds.one_node_models().values():
+        graph = read(file).main
+        nodes = tuple(replace(node, outputs=()) for node in graph.nodes)
+        assert not mutations.exercise(write(replace(graph, nodes=nodes, outputs=graph.inputs)))
+
+
 def test_every_integer_option_may_be_zero_or_negative():
     graphs = {
         node.op.name: graph
