@@ -66,7 +66,7 @@ class Backend(Protocol):
     def rounding(self, graph: Graph, node: Node) -> Callable[[Node], Hashable] | None:
         """A function of this node at any size, with equal values for the sizes at which it rounds floats alike.
 
-        None if it does at all sizes. This is what lets a bucket stand in for shorter lengths.
+        None if it does at all sizes. A ValueError says that padding would change them even at the same size.
         """
 
     def compile(self, partition: Graph) -> Executable: ...

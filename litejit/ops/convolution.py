@@ -83,12 +83,12 @@ class Convolution(Weighted):
         if 3 in open_axes(x) or any(open_axes(other) for other in node.inputs[1:] if other):
             return None
         shape, floats = (x.shape[0], windows[0].output, windows[1].output, self.channels(node)), x.dtype in FLOATS
-        tiled = floats and all(window.kernel > 1 for window in windows)
+        tiled = floats and min(windows[0].kernel, windows[1].kernel) > 1 and self.dense(node)
         scaled = floats and self.quantizes_input(node) and not self.quantizes_pixels(node)
         if not (tiled or scaled or reads_past_end(windows, self.padding)):
             return Fit(shape)
         zero = 0 if floats else x.quant.zero_point
-        return Fit(shape, window_masks(node, windows, self.windows(bucket), self.padding, zero))
+        return Fit(shape, window_masks(node, bucket, windows, self.padding, zero))
 
     def work(self, node: Node) -> int:
         pixels = node.output.size // self.channels(node)

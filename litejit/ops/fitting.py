@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from litejit.graph import Shape, Tensor
 
 
@@ -20,11 +22,20 @@ class Masking(NamedTuple):
     shift: int = 0
 
 
+class Gathering(NamedTuple):
+    """Along a run of axes, taken as one, the first positions are taken from `sources`."""
+
+    axes: range
+    sources: np.ndarray
+
+
 class Fit(NamedTuple):
     shape: Shape  # of the node's own output
     masks: Mapping[tuple[int, int], Masking] = {}  # by the input's position and its axis
     # If it combines only the first so many values: that count, and any multiplier that follows from it.
     counted: tuple[int, ...] = ()
+    before: Gathering | None = None  # of the first input
+    after: Gathering | None = None  # of the output
 
 
 def open_axes(tensor: Tensor) -> list[int]:

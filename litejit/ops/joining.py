@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from litejit.ops.base import (
 )
 from litejit.ops.checks import check_quantized, check_same_type, check_shape, positive_axis, require
 from litejit.ops.dtypes import BYTES, FLOAT32, INT8, INT16, UINT8, VALUES
-from litejit.ops.fitting import Fit, open_axes
+from litejit.ops.fitting import Fit, Gathering, open_axes
 from litejit.ops.fused import Activation, is_quantized
 from litejit.ops.quantization import store_rounded
 from litejit.ops.reshaping import Movement
@@ -83,9 +84,13 @@ class Concatenation(Joining):
         return np.concatenate(parts, self.axis) if parts[0].ndim else np.stack(parts)
 
     def fit(self, node: Node, bucket: Node) -> Fit | None:
-        """Only the last part may be open along the axis."""
-        shape = self.output_shape(node)
-        return None if any(self.axis % len(shape) in open_axes(x) for x in self.parts(node)[:-1]) else Fit(shape)
+        shape, parts = self.output_shape(node), self.parts(node)
+        axis = self.axis % len(shape)
+        if not any(axis in open_axes(x) for x in parts[:-1]):
+            return Fit(shape)
+        starts = accumulate((x.shape[axis] for x in self.parts(bucket)), initial=0)
+        sources = np.concatenate([start + np.arange(x.shape[axis]) for x, start in zip(parts, starts, strict=False)])
+        return Fit(shape, after=Gathering(range(axis, axis + 1), sources))
 
     def reordered(self, node: Node, order: Order) -> Reordered | None:
         return replace(self, axis=order.index(self.axis % len(order))), {}

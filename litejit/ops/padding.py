@@ -21,7 +21,7 @@ from litejit.ops.base import (
 )
 from litejit.ops.checks import check_quantized, check_rank, check_same_type, check_scalar, integers, require
 from litejit.ops.dtypes import BYTES, FIXED_SIZE, INT8, INT16
-from litejit.ops.fitting import Fit, Masking, open_axes
+from litejit.ops.fitting import Fit, Gathering, Masking, open_axes
 from litejit.ops.fused import is_quantized
 from litejit.ops.reshaping import Movement
 
@@ -147,6 +147,16 @@ class MirrorPad(Bordered):
             require(most <= max(size - skipped, 0), f"an axis of size {size} cannot mirror {most} elements")
         return super().output_shape(node)
 
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        """The far border of one open axis is gathered from the copy of the input that the bucket's output holds."""
+        shape, borders = self.output_shape(node), self.paddings(node)
+        mirrored = [axis for axis in open_axes(node.input()) if borders[axis][1]]
+        if borders != self.paddings(bucket) or len(mirrored) > 1:
+            return None
+        for axis in mirrored:
+            return Fit(shape, after=Gathering(range(axis, axis + 1), borders[axis][0] + self.sources(node)[axis]))
+        return Fit(shape)
+
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         y = arrays[0]
         for axis, indices in enumerate(self.sources(node)):
@@ -174,6 +184,15 @@ class Blocked(Movement):
     def borders(self, node: Node) -> Borders:
         return [(0, 0), *_borders(node.input(2), len(self.blocks(node))), (0, 0)]
 
+    def masks(self, node: Node) -> dict[tuple[int, int], Masking]:
+        return {}
+
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        starts = [[before for before, _ in self.borders(each)] for each in (node, bucket)]
+        if starts[0] != starts[1] or self.blocks(node) != self.blocks(bucket) or 0 in open_axes(node.input()):
+            return None
+        return Fit(self.output_shape(node), self.masks(node))
+
     def order(self, node: Node) -> tuple[int, ...]:
         """Takes (batch, rows, block row, columns, block column, channels) to the blocks first."""
         return (2, 4, 0, 1, 3, 5) if len(self.blocks(node)) == 2 else (2, 0, 1, 3)
@@ -193,6 +212,9 @@ class SpaceToBatchNd(Blocked):
     def fill(self, node: Node) -> int:
         """The stored value of the border."""
         return _zero(node.output)
+
+    def masks(self, node: Node) -> dict[tuple[int, int], Masking]:
+        return {(0, axis): Masking(self.fill(node)) for axis in open_axes(node.input())}
 
     def output_shape(self, node: Node) -> Shape:
         blocks = self.blocks(node)

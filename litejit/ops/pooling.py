@@ -87,7 +87,7 @@ class Pool(Fused):
             return Fit(shape)
         if (fill := self.neutral(node)) is None:
             return None
-        return Fit(shape, window_masks(node, windows, self.windows(bucket), self.padding, fill))
+        return Fit(shape, window_masks(node, bucket, windows, self.padding, fill))
 
     def work(self, node: Node) -> int:
         turns = sum(min(window.kernel, window.output) for window in self.windows(node))

@@ -39,7 +39,7 @@ from litejit.ops.dtypes import (
     Types,
     extremes,
 )
-from litejit.ops.fitting import Fit, Masking, open_axes
+from litejit.ops.fitting import Fit, Gathering, Masking, open_axes
 from litejit.ops.fixed_point import (
     FIXED_POINT_WORK,
     Multiplier,
@@ -72,18 +72,17 @@ class Reduction(OnePass):
         rank = len(node.input().shape)
         return tuple(sorted({positive_axis(axis, rank) for axis in integers(node.input(1))})) if rank else ()
 
-    def open_axes(self, node: Node) -> list[int]:
-        """Those that it reduces."""
-        return [axis for axis in self.axes(node) if axis in open_axes(node.input())]
-
     def neutral(self, node: Node) -> float | None:
         """A value that changes no result, if there is one."""
         return None
 
     def fit(self, node: Node, bucket: Node) -> Fit | None:
-        if (fill := self.neutral(node)) is None or self.axes(node) != self.axes(bucket):
+        x, axes, fill = node.input(), self.axes(node), self.neutral(node)
+        if fill is None or axes != self.axes(bucket):
             return None
-        return Fit(self.shapes(node)[0], {(0, axis): Masking(fill) for axis in self.open_axes(node)})
+        return Fit(
+            self.reduced_shape(x.shape, axes), {(0, axis): Masking(fill) for axis in open_axes(x) if axis in axes}
+        )
 
     def count(self, node: Node) -> int:
         """The number of elements that go into each output."""
@@ -98,8 +97,12 @@ class Reduction(OnePass):
         checks.check_like_type(x, node.output)
         if self.is_quantized(node):
             checks.check_quantized(x, node.output)
-        kept = [1 if axis in axes else size for axis, size in enumerate(x.shape) if self.keep_dims or axis not in axes]
-        return [tuple(kept)]
+        return [self.reduced_shape(x.shape, axes)]
+
+    def reduced_shape(self, shape: Shape, axes: Sequence[int]) -> Shape:
+        return tuple(
+            1 if axis in axes else size for axis, size in enumerate(shape) if self.keep_dims or axis not in axes
+        )
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         return self.function.reduce(arrays[0], self.axes(node), keepdims=self.keep_dims)
@@ -129,14 +132,20 @@ class Sum(Reduction):
 
     def fit(self, node: Node, bucket: Node) -> Fit | None:
         """Zeros would not do: they change a mean's count, and how a sum of floats is grouped and so rounded."""
-        shape, axes = bucket.input().shape, self.axes(node)
-        long = [axis for axis in axes if shape[axis] > 1]
-        if axes != self.axes(bucket) or not long or self.open_axes(node) != long[:1]:
+        x, whole, axes = node.input(), bucket.input().shape, self.axes(node)
+        long = [axis for axis in axes if whole[axis] > 1]
+        if axes != self.axes(bucket) or not long:
             return None
-        if math.prod(shape[long[0] : long[-1] + 1]) != self.count(bucket):  # the values are not one run
+        run = range(long[0], long[-1] + 1)
+        if any(whole[axis] > 1 for axis in run if axis not in axes):
             return None
+        packing = None
+        if not set(open_axes(x)).isdisjoint(run[1:]):  # the values have padding among them
+            places = np.arange(math.prod(whole[run.start : run.stop])).reshape(whole[run.start : run.stop])
+            packing = Gathering(run, places[tuple(slice(x.shape[axis]) for axis in run)].ravel())
         multiplier = map(int, self.multiplier(node)) if self.is_quantized(node) else ()
-        return Fit(self.shapes(node)[0], counted=(self.count(node), *multiplier))
+        counted = math.prod(x.shape[run.start : run.stop]), *multiplier
+        return Fit(self.reduced_shape(x.shape, axes), counted=counted, before=packing)
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x = arrays[0]
@@ -324,6 +333,9 @@ class Cumsum(AlongAxis):
         checks.check_same_type(node.input(), node.output)
         self.axis(node)
         return [node.input().shape]
+
+    def fit(self, node: Node, bucket: Node) -> Fit | None:
+        return None if self.reverse or self.axis(node) != self.axis(bucket) else Fit(node.input().shape)
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         axis, direction = self.axis(node), -1 if self.reverse else 1

@@ -92,7 +92,7 @@ class Window(NamedTuple):
 
 
 def window_masks(
-    node: Node, windows: Sequence[Window], bucket: Sequence[Window], padding: Padding, fill: float
+    node: Node, bucket: Node, windows: Sequence[Window], padding: Padding, fill: float
 ) -> dict[tuple[int, int], Masking]:
     """The masks with which a bucket's windows, along axes 1 and on, see what the node's own do.
 
@@ -101,10 +101,10 @@ def window_masks(
     masks = {}
     for axis in open_axes(node.input()):
         if 0 < axis <= len(windows):
-            ours, theirs = windows[axis - 1], bucket[axis - 1]
+            ours = windows[axis - 1]
             if padding == Padding.SAME:
                 shift = ours.before - max(0, ours.span - ours.stride) // 2
-                masks[0, axis] = Masking(fill, ours.stride // 2, theirs.output * ours.stride, shift)
+                masks[0, axis] = Masking(fill, ours.stride // 2, bucket.output.shape[axis] * ours.stride, shift)
             else:
                 masks[0, axis] = Masking(fill)
     return masks

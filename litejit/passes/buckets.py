@@ -42,7 +42,8 @@ class Buckets:
         self._recent: deque[int] = deque(maxlen=RECENT_CALLS)  # the hashes of the shapes that ran last
         self._longest, self._sample = first, specialize(first)
         self._work = max(sum(node.op.work(node) for node in self._sample.nodes) / max(_elements(first), 1), 1)
-        self._open: set[tuple[int, int]] = set()  # the inputs' axes that have varied
+        # The inputs' axes that have varied. Those that have always been equal have the same number.
+        self._first, self._open = first, dict[tuple[int, int], int]()
         self._buckets: dict[Bucket, float] = {}  # each with what `plan` gave; the one used last comes last
         self._failed: set[Shapes] = set()
 
@@ -56,11 +57,7 @@ class Buckets:
 
         `plan` compiles a new bucket's graph, and gives the share of its time that does not follow the true length.
         """
-        pairs = [list(zip(*pair, strict=True)) for pair in zip(shapes, self._longest, strict=True)]
-        varied = {(at, axis) for at, sizes in enumerate(pairs) for axis, (a, b) in enumerate(sizes) if a != b}
-        if not varied <= self._open:
-            self._open, self._buckets = self._open | varied, {}
-        self._longest = tuple(tuple(map(max, sizes)) for sizes in pairs)
+        self._note(shapes)
         if not self._open or not all(map(all, shapes)):
             return None
         near = [bucket for bucket, share in self._buckets.items() if self._is_near(bucket.shapes, share, shapes)]
@@ -69,6 +66,19 @@ class Buckets:
                 self._buckets[bucket] = self._buckets.pop(bucket)
                 return bucket.place(shapes)
         return None
+
+    def _note(self, shapes: Shapes) -> None:
+        """Buckets that were made before an axis varied, or before two differed, are of no more use."""
+        groups: dict[Hashable, int] = {}
+        found = {
+            (at, axis): groups.setdefault((self._open.get((at, axis)), first, size), len(groups))
+            for at, pair in enumerate(zip(self._first, shapes, strict=True))
+            for axis, (first, size) in enumerate(zip(*pair, strict=True))
+            if size != first or (at, axis) in self._open
+        }
+        if found != self._open:
+            self._open, self._buckets = found, {}
+        self._longest = tuple(tuple(map(max, *pair)) for pair in zip(shapes, self._longest, strict=True))
 
     def _is_near(self, capacity: Shapes, share: float, shapes: Shapes) -> bool:
         planning, elements = PLANNING * len(self._sample.nodes), _elements(shapes)
@@ -99,19 +109,24 @@ class Buckets:
         """From four times the longest so far, at most, down to the shapes themselves."""
         for base, halvings in (self._longest, range(2)), (shapes, range(FINEST.bit_length() + 1)):
             for n in halvings:
-                yield self._resized(base, lambda size, n=n: round_up(size, max(2 * power_above(size) >> n, 1)))
+                yield self._resized(base, lambda size, _, n=n: round_up(size, max(2 * power_above(size) >> n, 1)))
         yield shapes
 
     def _sample_for(self, capacity: Shapes) -> Graph:
-        """It must be far from the bucket, so that every size that follows the length differs."""
-        if any(3 / 4 < self._sample.inputs[at].shape[axis] / capacity[at][axis] < 4 / 3 for at, axis in self._open):
+        """It must be far from the bucket, so that every size that follows the length differs, and tell axes apart."""
+        pairs = {(self._sample.inputs[at].shape[axis], capacity[at][axis]) for at, axis in self._open}
+        if len(pairs) < len(set(self._open.values())) or any(3 / 4 < size / room < 4 / 3 for size, room in pairs):
             with suppress(ValueError):
-                return self._specialize(self._resized(capacity, lambda size: size // 2))
+                return self._specialize(self._resized(capacity, lambda size, group: size // 2 - group))
         return self._sample
 
     def _resized(self, shapes: Shapes, resize: Callable[..., int]) -> Shapes:
+        """`resize` takes the size of an open axis, and its number."""
         return tuple(
-            tuple(resize(size) if (at, axis) in self._open else size for axis, size in enumerate(shape))
+            tuple(
+                resize(size, self._open[at, axis]) if (at, axis) in self._open else size
+                for axis, size in enumerate(shape)
+            )
             for at, shape in enumerate(shapes)
         )
 

@@ -8,6 +8,7 @@ and that checks this assumption. Equal nodes, such as those of a transformer's l
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -76,13 +77,15 @@ class Lengths:
             require(folded == other.output.constant and (folded or node.operands), f"{node} is too large to fold")
             self._add_forms(node.outputs, other.outputs, folded)
             key = node.op, tuple(map(self._key, node.inputs)), tuple(map(self._key, node.outputs))
+            measure = None if folded else rounding(bucket, node)
             if key not in known:
-                measure = None if folded else rounding(bucket, node)
-                known[key] = Rule(node, not folded and self._carries(node), measure, measure and measure(node))
+                known[key] = Rule(node, self._carries(node), measure, measure and measure(node))
             rule = self.rules[node] = known[key]
             if folded:
                 self.keys.update({y: (rule, position) for position, y in enumerate(node.outputs)})
-        self._applied = [rule for rule in known.values() if rule.rounding or not rule.carries]
+        self._applied = [
+            rule for rule in known.values() if rule.rounding or not rule.carries or rule.node.output.constant
+        ]
 
     def solve(self, shapes: Sequence[Shape]) -> Solution:
         solution = Solution({}, {}, {})
@@ -92,7 +95,7 @@ class Lengths:
             bucket = rule.node
             node = Node(bucket.op, tuple([self._at(x, solution) for x in bucket.inputs]), bucket.outputs)
             if bucket.output.constant:
-                self._fold(node, solution)
+                self._fold(rule, node, solution)
                 continue
             if not rule.carries:
                 fit = bucket.op.fit(node, bucket)
@@ -140,12 +143,14 @@ class Lengths:
         data = solution.values[self.keys[tensor]] if tensor in self.keys else None
         return Tensor(tensor.name, tensor.dtype, solution.shape(form), tensor.quantization, data, signature=signature)
 
-    def _fold(self, node: Node, solution: Solution) -> None:
-        shapes, bucket = node.op.infer(node), node.outputs
-        for y, shape in zip(bucket, shapes, strict=True):
-            solution.settle(self.forms[y], shape)
-            require(all(a <= max(size) for a, size in zip(shape, self.forms[y], strict=True)), "a constant grows")
-        if shapes != [y.shape for y in bucket]:
-            node = with_shapes(node, shapes)
+    def _fold(self, rule: Rule, node: Node, solution: Solution) -> None:
+        outputs = rule.node.outputs
+        if not rule.carries:
+            node = with_shapes(node, node.op.infer(node))
+            for y, sized in zip(outputs, node.outputs, strict=True):
+                solution.settle(self.forms[y], sized.shape)
+                require(sized.size <= max(map(math.prod, zip(*self.forms[y], (1, 1), strict=True))), "a constant grows")
+        elif any(map(self.open_axes, outputs)):
+            node = with_shapes(node, [solution.shape(self.forms[y]) for y in outputs])
         arrays = evaluate(node, [x and x.data for x in node.inputs])
-        solution.values.update(zip((self.keys[y] for y in bucket), arrays, strict=True))
+        solution.values.update(zip((self.keys[y] for y in outputs), arrays, strict=True))

@@ -7,6 +7,7 @@ constant that is computed from a shape.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -84,16 +85,21 @@ class Bucket:
         self._sizes = {size: place for place, size in enumerate(sizes, count)}  # whose true values come last
         self._numbers = Tensor("lengths", np.dtype(np.int32), (count + len(sizes),))
         self._constants: dict[Hashable, Tensor] = {}
+        self._sources: dict[tuple[Rule, str], Tensor] = {}  # the indices of each gathering
         self._masked: dict[Hashable, Tensor] = {}
         self._nodes: list[Node] = []
         self.open_nodes: list[Node] = []  # those whose work depends on the length
         for node in bucket.nodes:
             first = len(self._nodes)
-            self._nodes.append(self._rewrite(node, bucket) if node in lengths.rules else node)
-            self.open_nodes += self._nodes[first:] if node in lengths.rules else ()
+            if node in lengths.rules:
+                self._rewrite(node, bucket)
+                self.open_nodes += self._nodes[first:]
+            else:
+                self._nodes.append(node)
         require(not any(y.variable for y in bucket.outputs), "an output is a variable")
         outputs = tuple(map(self._as_input, bucket.outputs))
-        self.graph = Graph(tuple(self._nodes), (*bucket.inputs, self._numbers, *self._constants.values()), outputs)
+        extras = self._numbers, *self._constants.values(), *self._sources.values()
+        self.graph = Graph(tuple(self._nodes), (*bucket.inputs, *extras), outputs)
         self._ends = bucket.inputs, bucket.outputs
         self._forms = {y.index: lengths.form(y) for y in bucket.producers}
         self._distinct = set(self._forms.values())
@@ -104,6 +110,7 @@ class Bucket:
         numbers = [number for rule in self._fits for number in self._numbers_of(rule, solution)]
         numbers += [solution.sizes[size] for size in self._sizes]
         extras = [np.array(numbers, np.int32), *(solution.values[key] for key in self._constants)]
+        extras += [getattr(solution.fits[rule], side).sources for rule, side in self._sources]
         found = {form: solution.shape(form) for form in self._distinct}
         made = {index: found[form] for index, form in self._forms.items()}
         inputs, outputs = (
@@ -115,13 +122,16 @@ class Bucket:
     def _numbers_of(self, rule: Rule, solution: Solution) -> list[int]:
         planned, fit, numbers = self._fits[rule], solution.fits[rule], list[int]()
         require(fit.masks.keys() <= planned.masks.keys(), "an input needs a mask that it did not in the sample")
+        require(
+            (fit.before is None, fit.after is None) == (not planned.before, not planned.after), "a gather has changed"
+        )
         for (position, axis), expected in planned.masks.items():
             masking = fit.masks.get((position, axis)) or expected._replace(shift=0)
             require(masking[:-1] == expected[:-1] and abs(masking.shift) <= masking.reach, "a mask has changed")
             numbers += solution.shape(self._lengths.form(rule.node.input(position)))[axis], masking.shift
         return [*numbers, *fit.counted]
 
-    def _rewrite(self, node: Node, bucket: Graph) -> Node:
+    def _rewrite(self, node: Node, bucket: Graph) -> None:
         rule, inputs = self._lengths.rules[node], {at: x for at, x in enumerate(node.inputs) if x}
         for position, x in inputs.items():
             if x in self._lengths.keys and position not in node.op.parameters:
@@ -131,10 +141,30 @@ class Bucket:
         for (position, axis), masking in fit.masks.items():
             inputs[position] = self._mask(node, inputs[position], axis, masking, place)
             place += 2
+        if fit.before:
+            inputs[0] = self._gather(node, "before", inputs[0], replace(inputs[0], data=None, index=-1))
         operands = tuple(map(inputs.get, range(len(node.inputs))))
+        new = replace(node, inputs=operands, extent=self._extent(node))
         if fit.counted:
-            return replace(node, op=Counted(node.op, place), inputs=(*operands, self._numbers))
-        return replace(node, inputs=operands, extent=self._extent(node))
+            new = replace(new, op=Counted(node.op, place), inputs=(*operands, self._numbers))
+        self._nodes.append(replace(new, outputs=(replace(node.output, index=-1),)) if fit.after else new)
+        if fit.after:
+            self._gather(node, "after", self._nodes[-1].output, node.output)
+
+    def _gather(self, node: Node, side: str, x: Tensor, y: Tensor) -> Tensor:
+        """`side` is the field of the node's `Fit` that says how."""
+        rule = self._lengths.rules[node]
+        axes = getattr(self._fits[rule], side).axes
+        count = math.prod(x.shape[axes.start : axes.stop])
+        sources = self._sources.setdefault((rule, side), Tensor("sources", np.dtype(np.int32), (count,)))
+        merged = *x.shape[: axes.start], count, *x.shape[axes.stop :]
+        given, taken = (replace(x, shape=merged, data=None, index=-1) for _ in range(2))
+        self._nodes += [
+            Node(ops.Reshape(new_shape=merged), (x,), (given,), node.index),
+            Node(ops.Gather(axis=axes.start), (given, sources), (taken,), node.index),
+            Node(ops.Reshape(new_shape=y.shape), (taken,), (y,), node.index),
+        ]
+        return y
 
     def _extent(self, node: Node) -> Extent | None:
         """Only products get one: they take most of the time, and no rewrite changes the order of their axes."""

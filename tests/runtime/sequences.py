@@ -103,6 +103,23 @@ def attention(builder, x):
     return through(builder, builder.apply(ops.BatchMatmul(), shares, keys), joining)
 
 
+def dilated(builder, x):
+    """As TensorFlow writes a dilated convolution whose length is open."""
+    spare = builder.apply(ops.FloorMod(), length_of(builder, x), np.int32(2))
+
+    def borders(amount):
+        row = builder.apply(
+            ops.Pack(values_count=2), np.int32(amount), builder.apply(ops.Add(), spare, np.int32(amount))
+        )
+        return builder.apply(ops.Pack(values_count=2), np.int32([0, 0]), row)
+
+    blocks, length = np.int32([1, 2]), x.shape[2]
+    phases = builder.apply(ops.SpaceToBatchNd(), x, blocks, borders(2), shape=(2, 1, length // 2 + 2, CHANNELS))
+    return builder.apply(
+        ops.BatchToSpaceNd(), conv(3, padding=VALID)(builder, phases), blocks, borders(0), shape=x.shape
+    )
+
+
 def after_token(builder, x):
     return builder.apply(ops.Concatenation(axis=2), noise(1, 1, 1, CHANNELS), x)
 
@@ -153,14 +170,50 @@ FLOAT_ONLY = {
     "divided by the length": [over_length],
     "frames": [frames, step(ops.Reshape(), [1, -1, 2 * CHANNELS]), step(ops.Tile(), [2, 1, 1])],
     "unit length over time": [LAST, step(ops.L2Normalization())],
+    "joined to itself in time": [beside(ops.Concatenation(axis=2), conv(3))],
+    "mirrored": [step(ops.MirrorPad(), [[0, 0], [0, 0], [3, 4], [0, 0]]), conv(8, 2, padding=VALID)],
+    "a mean with the length inside": [LAST, step(ops.Mean(), [2, 3])],
+    "dilated through the batch": [dilated],
     "its shape": [conv(3, 2), shape_of],
 }
 # Those that only their own plans get right.
 UNFIT = {
     "an average whose windows pass the end": [pool(AVERAGE, 3, 1)],
-    "joined to itself in time": [beside(ops.Concatenation(axis=2), conv(3))],
+    "a sum that transposes may move": [LAST, beside(ops.Sub(), step(ops.Mean(keep_dims=True), [3])), LAST],
     "repeated in time": [step(ops.Tile(), [1, 1, 2, 1])],
     "flattened with the length inside": [LAST, step(ops.Reshape(), [1, -1])],
     "a product over time": [step(ops.Tanh()), step(ops.ReduceProd(), [2])],
     "a length that is folded into weights": [conv(1), over_length],
 }
+
+
+def random_steps(generator):
+    """One to four steps that keep the rank, in any order."""
+
+    def number(least, most):
+        return int(generator.integers(least, most, endpoint=True))
+
+    def pick(*choices):
+        return choices[number(0, len(choices) - 1)]
+
+    def along_length(*steps):
+        return lambda builder, x: through(builder, x, [LAST, *steps, LAST])
+
+    def one():
+        padding, channels = pick(SAME, VALID), pick(1, 3, 8, 24, 40)
+        axes = pick([2], [3], [1, 2], [2, 3])
+        return pick(
+            conv(number(1, 6), number(1, 3), padding=padding, channels=channels),
+            conv(3, dilation=number(1, 3), height=pick(1, 3), channels=32),
+            depthwise(number(1, 7), number(1, 2), padding),
+            pool(pick(MAX, AVERAGE), number(1, 4), number(1, 2), padding),
+            pad(number(0, 3), number(0, 3)),
+            step(ops.MirrorPad(mode=number(0, 1)), [[0, 0], [0, 0], [number(0, 3), number(0, 3)], [0, 0]]),
+            part(number(0, 3), -number(1, 3), number(1, 2)),
+            dense(channels, keep_num_dims=True),
+            beside(ops.Sub(), step(pick(ops.Mean, ops.ReduceMax)(keep_dims=True), axes)),
+            beside(ops.Concatenation(axis=2), step(ops.Tanh())),
+            along_length(step(ops.Softmax(beta=1.0))),
+        )
+
+    return [one() for _ in range(number(1, 4))]

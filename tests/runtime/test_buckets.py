@@ -61,6 +61,14 @@ def test_what_padding_would_change_gets_its_own_plan(steps):
     assert not any(check(graph_of(steps), LENGTHS[:2]))
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_random_graphs_give_the_same_bits_on_any_plan(seed):
+    generator = np.random.default_rng(seed)
+    dtype, height = (np.float32, np.int8)[seed % 2], (1, 1, 6)[seed % 3]
+    lengths = generator.choice(range(100, 200), 3, replace=False).tolist()
+    check(graph_of(sequences.random_steps(generator), dtype, height), lengths, height)
+
+
 def test_a_row_too_short_for_the_buckets_vectors_gets_its_own_plan():
     assert check(graph_of(ANY_TYPE["a softmax over time"]), [64, 40, 3, 1]) == [True, False, False]
 
@@ -69,6 +77,21 @@ def test_a_row_too_short_for_the_buckets_vectors_gets_its_own_plan():
 def test_winograd_is_chosen_as_in_the_lengths_own_plan(after):
     layers = [conv(1, channels=32), conv(3, padding=VALID, height=3, channels=32), *after]
     assert check(graph_of(layers, height=10), [50, 41, 3], height=10) == [not after, False]
+
+
+def test_a_layer_of_few_channels_rounds_as_it_does_when_fused():
+    assert check(graph_of([conv(3), depthwise(3)], height=2), LENGTHS[:2], height=2) == [False]
+
+
+def test_two_lengths_may_come_apart():
+    builder = Builder()
+    a, b = (builder.input((1, 4, 8), signature=(1, -1, 8)) for _ in range(2))
+    graph = builder.graph(builder.apply(ops.BatchMatmul(adj_y=True), a, b))
+    model, reference = litejit.load(graph), litejit.load(graph, reference=True)
+    for lengths in (20, 20), (30, 30), (30, 21), (17, 31):
+        inputs = [sequences.noise(1, length, 8) for length in lengths]
+        assert_matches(model.run(inputs), reference.run(inputs), 1e-5)
+        assert on_bucket(model) == (lengths != (20, 20))
 
 
 def test_a_dynamic_range_convolution_takes_its_scale_from_the_true_length():

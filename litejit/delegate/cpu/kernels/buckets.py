@@ -10,60 +10,58 @@ from functools import partial
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Ptr, Type, Vec, i32, i64, maximum, minimum, u8, u16
+from litejit.codegen.dsl import Function, Ptr, i32, i64, maximum, minimum, u8
 from litejit.codegen.isa import Isa
+from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels.convolution import winograd
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
+from litejit.delegate.cpu.kernels.convolution.operators import LEAST_INTERLEAVED
 from litejit.delegate.cpu.kernels.loops import tiles
+from litejit.delegate.cpu.kernels.matmul import split_k
+from litejit.delegate.cpu.kernels.matmul.half_vectors import halved
 from litejit.delegate.cpu.kernels.reduction.axes import Reduce, ReduceStep
 from litejit.delegate.cpu.kernels.reduction.normalization import Normalize, lanes_for
 from litejit.delegate.cpu.kernels.rules import RULES, lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.cpu.storage import shift, zero_point
 from litejit.graph import Graph, Node, Tensor
+from litejit.graph.memo import remember
 from litejit.graph.sizes import ceil_div
+from litejit.ops.checks import require
 from litejit.ops.dtypes import FLOATS, QUANTIZED
 from litejit.ops.normalization import Normalization
 from litejit.passes.masking import Counted, Mask
 from litejit.passes.regions import reorderable
 
-_WORDS = {word.size: word for word in (u8, u16, i32, i64)}
+_PERIOD = 8  # bytes, after which a fill of any type repeats
 
 
 @dataclass(frozen=True)
 class MaskRows(Kernel):
-    """Some rows of [outer, room, inner], from a source of [outer, capacity, inner]. It moves words, not numbers."""
+    """Some rows of [outer, room, bytes], from a source of [outer, capacity, bytes].
 
-    word: Type
-    flips: bool  # the two tensors are stored with different signedness
+    The fill is a line of memory that repeats one element. `flip` is 0x80 if the two differ in signedness.
+    """
 
     def emit(self, k: Function, isa: Isa) -> None:
-        source, target, numbers, fill = k.pointer(), k.pointer(), k.pointer(), k.pointer().load(self.word)
-        first_outer, end_outer, first, end, capacity, room, inner, reach = (k.integer() for _ in range(8))
+        source, target, numbers, fill, flip = k.pointer(), k.pointer(), k.pointer(), k.pointer(), k.integer().to(u8)
+        first_outer, end_outer, first, end, capacity, room, row, reach = (k.integer() for _ in range(8))
         size, moved = numbers.load(i32).to(i64).clamp(0, capacity), (numbers + 4).load(i32).to(i64).clamp(-reach, reach)
-        stride = inner * self.word.size
-
-        def write(start: Ptr, rows: Vec, values: Callable[[Vec, int], Vec]) -> None:
-            count, lanes = rows * inner, isa.vector_size // self.word.size
-            with k.when(count >= lanes), tiles(k, count, lanes) as index:
-                (start + index * self.word.size).store(values(index, lanes))
-            with k.when(count < lanes), k.loop(count) as index:
-                (start + index * self.word.size).store(values(index, 1))
-
         with k.loop(end_outer, first_outer) as outer:
             start, stop = maximum(first - outer * room, 0), minimum(end - outer * room, room)
             low = moved.clamp(start, stop)
             high = (size + moved).clamp(low, stop)
-            x, y = source + (outer * capacity + low - moved) * stride, target + outer * room * stride
-
-            def copied(index: Vec, lanes: int) -> Vec:
-                values = (x + index * self.word.size).load(self.word, lanes)
-                return values ^ 0x80 if self.flips else values
-
-            write(y + start * stride, low - start, lambda _, lanes: fill.splat(lanes))
-            write(y + low * stride, high - low, copied)
-            write(y + high * stride, stop - high, lambda _, lanes: fill.splat(lanes))
+            x = source + (outer * capacity + low - moved) * row
+            with k.loop(3) as part:  # the fill before, the copy, and the fill after
+                copies = part.equals(1)
+                begin = copies.select(low, (part < 1).select(start, high))
+                count = (copies.select(high, (part < 1).select(low, stop)) - begin) * row
+                values, y = Ptr.at(copies.select(x.address, fill.address)), target + (outer * room + begin) * row
+                wrap, change = copies.select(k.index(-1), _PERIOD - 1), copies.select(flip, 0)
+                for lanes, applies in (isa.vector_size, count >= isa.vector_size), (1, count < isa.vector_size):
+                    with k.when(applies), tiles(k, count, lanes) as index:
+                        (y + index).store((values + (index & wrap)).load(u8, lanes) ^ change.splat(lanes))
 
 
 class MaskStep(NodeStep):
@@ -72,22 +70,23 @@ class MaskStep(NodeStep):
     def __init__(self, node: Node[Mask], context: Context) -> None:
         super().__init__(node)
         x, y, axis = node.input(), node.output, node.op.axis
-        self._kernel = MaskRows(_WORDS[y.dtype.itemsize], context.stored(x) is not context.stored(y))
-        self._fill = constant(np.array(node.op.fill + shift(y, context.stored(y)), context.stored(y).dtype))
-        self._capacity, self._room, self._inner = x.shape[axis], y.shape[axis], math.prod(y.shape[axis + 1 :])
-        self.rows, self.cycles = y.size // self._inner, y.nbytes / 32
+        fill = np.full((LINE + _PERIOD) // y.dtype.itemsize, node.op.fill, y.dtype).view(np.uint8)
+        self._fill = constant(fill ^ np.uint8(shift(y, context.stored(y)) & 0x80))
+        self._flip = 0x80 * (context.stored(x) is not context.stored(y))
+        self._capacity, self._room, self.rows = x.shape[axis], y.shape[axis], math.prod(y.shape[: axis + 1])
+        self._row, self.cycles = y.nbytes // self.rows, y.nbytes / 32
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         node, room = self.node, self._room
         places = at(node.input()), at(node.output), at(node.input(1)) + 4 * node.op.place, self._fill
         span = rows.start // room, ceil_div(rows.stop, room), rows.start, rows.stop
-        yield Call(self._kernel, (*places, *span, self._capacity, room, self._inner, node.op.reach))
+        yield Call(MaskRows(), (*places, self._flip, *span, self._capacity, room, self._row, node.op.reach))
 
     def needs(self, tensor: Tensor, rows: range) -> range:
         def offset(row: int, further: int) -> int:
             outer, own = divmod(row, self._room)
             own = min(max(own + further, 0), self._capacity)
-            return (outer * self._capacity + own) * self._inner * tensor.dtype.itemsize
+            return (outer * self._capacity + own) * self._row
 
         if tensor is not self.node.input():
             return range(tensor.nbytes)
@@ -96,7 +95,7 @@ class MaskStep(NodeStep):
 
 def _mask_refusal(node: Node) -> str | None:
     dtype = node.input().dtype
-    return None if dtype.kind in "biuf" and dtype.itemsize in _WORDS else f"it works on {dtype}"
+    return None if dtype.kind in "biuf" else f"it works on {dtype}"
 
 
 @lowers(Mask, refusal=_mask_refusal)
@@ -173,14 +172,23 @@ def rounding(isa: Isa, graph: Graph, node: Node) -> Callable[[Node], Hashable] |
     if isinstance(op, Normalization):
         return lambda node: lanes_for(node, isa)
     if isinstance(op, ops.Sum | ops.ReduceProd):
-        if floats and node in reorderable(graph):
-            return _never_alike
+        moves = floats and node in remember(graph, "reorderable", lambda: reorderable(graph))
+        require(not moves, f"whether {node} is transposed depends on the masks around it")
         return partial(_grouping, Context(Graph((), (), ()), isa))
-    if floats and isinstance(op, ops.Conv2D) and min(node.input(1).shape[1:3]) > 1:
-        if winograd.pays(ConvLayer.of(node), isa) and _feeds_depthwise(graph, node):
-            return _never_alike
-        return lambda node: winograd.pays(ConvLayer.of(node), isa)
+    if floats and isinstance(op, ops.Conv2D):
+        layer = ConvLayer.of(node)
+        halves = halved(isa.float_dot, layer, isa.lanes) is not isa.float_dot
+        if halves or split_k.pays(layer) or winograd.pays(layer, isa):
+            fuses = layer.width >= LEAST_INTERLEAVED and _feeds_depthwise(graph, node)
+            require(not fuses, f"the method of {node} depends on whether a mask keeps it from fusing with the next")
+        if halves or min(layer.window) > 1:
+            return partial(_method, isa)
     return None
+
+
+def _method(isa: Isa, node: Node) -> Hashable:
+    layer = ConvLayer.of(node)
+    return winograd.pays(layer, isa), *(window.useful_taps for window in layer.windows)
 
 
 def _grouping(context: Context, node: Node) -> Hashable:
@@ -189,12 +197,7 @@ def _grouping(context: Context, node: Node) -> Hashable:
     return step.grouping
 
 
-def _never_alike(node: Node) -> Hashable:
-    return object()
-
-
 def _feeds_depthwise(graph: Graph, node: Node) -> bool:
-    """Such a layer may be fused with the next, which rules out Winograd's method, unless a mask comes between them."""
     while len(readers := set(graph.consumers[node.output])) == 1:
         (node,) = readers
         if isinstance(node.op, ops.Weighted) or not node.outputs:
