@@ -11,7 +11,6 @@ from typing import NamedTuple
 from litejit.codegen.dsl import Function, Ptr, Var, Vec, f32, fma, minimum
 from litejit.codegen.isa import Dot, Isa, Sums
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
 from litejit.delegate.cpu.kernels.matmul.layer import Walk
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved
@@ -43,7 +42,7 @@ class Gemm(Kernel):
     table: TableFormat
     prefetches: int  # cache lines in each round of the innermost loop
     epilogue: Epilogue
-    # The blocks of weights that each tile of a flat row takes. They share inputs, and a call has at least so many.
+    # The blocks of weights that each tile of a flat row takes. They share its inputs.
     blocks: int = 1
     # Whether the first tile of a flat row widens its block of narrow weights for all the others, into scratch memory,
     # whose address is the last argument.
@@ -96,8 +95,11 @@ class Gemm(Kernel):
                     for vector in range(len(self.counts)):
                         pad_plane(start + vector * layout.plane * layout.type.size, layout, padding)
 
-        with tiles(k, blocks, self.blocks) as first:
-            group = [Block(table, first + number if number else first, self.table) for number in range(self.blocks)]
+        # The blocks of a tile lie far apart, so that each is read as part of a long stream, which the CPU prefetches.
+        distance = (blocks + self.blocks - 1) // self.blocks if self.blocks > 1 else blocks
+        with k.loop(distance) as first:
+            others = (minimum(first + distance * number, blocks - 1) for number in range(1, self.blocks))
+            group = [Block(table, number, self.table) for number in (first, *others)]
             if self.width is None:
                 flat(group)
             else:
