@@ -25,6 +25,15 @@ def test_equals_the_reference(isa, family, layer):
     harness.check(case.graph, isa, case.inputs, tolerance=0)
 
 
+def test_ties_round_away_from_zero(isa):
+    builder = Builder()
+    ties = np.arange(-100, 155, dtype=np.float32) + 0.5
+    x = np.c_[np.full((3, 2), [-100, 155], np.float32), [np.nextafter(ties, ties * side) for side in (0, 1, 2)]]
+    identity = builder.constant(np.eye(x.shape[1], dtype=np.int8), Quantization.of(1))
+    graph = builder.graph(builder.apply(ops.FullyConnected(), builder.input(x.shape), identity))
+    harness.check(graph, isa, [x], [np.float32(np.trunc(np.float64(x) + np.copysign(0.5, x)))], tolerance=0)
+
+
 def test_odd_rows_and_fused_operators(isa):
     random, builder = np.random.default_rng(0), Builder()
     x, residual = builder.input((7, 19)), builder.input((7, 21))
@@ -33,4 +42,5 @@ def test_odd_rows_and_fused_operators(isa):
     y = builder.apply(ops.Add(), builder.apply(ops.Mul(), y, random.random(21, np.float32)), residual)
     rows = random.standard_normal((7, 19), np.float32)
     rows[0], rows[1], rows[2], rows[3, 18], rows[4, 0] = 0, abs(rows[1]), -abs(rows[2]), np.nan, np.inf
+    rows[5, 7] = -np.nan
     harness.check(builder.graph(y), isa, [rows, random.random((7, 21), np.float32)], tolerance=0)

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 
-from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, f32, f64, fma, i16, i32, maximum, minimum
+import numpy as np
+
+from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, f32, f64, i8, i16, i32, maximum, minimum, u32
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.kernels import maths
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.steps import Kernel
 
 DEEPEST = 2**31 // (255 * 128)  # products that a 32-bit sum holds
-STREAMS = 4  # vectors whose extremes are sought side by side, to cover the latency
+GROUP = 4  # vectors of floats that make one of bytes
+# Adding a float's negative to this leaves the nearest integer in the low half of the bits, as `Isa.narrow` takes it.
+_ROUNDER = -1.5 * 2**23
 
-# How to combine values into the least, the greatest, and a "poison" that is NaN if any of them is not finite.
-_COMBINERS = minimum, maximum, lambda a, b: fma(b, 0, a)
+# The greatest bits of a row are its greatest float if they are read as signed, and its least if unsigned. Infinities
+# and NaNs lie beyond all others. These are the types, each with the bits of the zero that it starts from.
+_EXTREMES = (u32, 2**31), (i32, 0)
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class QuantizeRows(Kernel):
         """Rows go in groups of one for each lane, so that short ones share the work of finding their scales."""
         source, target, ranges, rows, length = k.pointer(), k.pointer(), k.pointer(), k.integer(), k.integer()
         lanes, size = isa.lanes, 4 * isa.lanes
-        extremes, parameters = [k.stack(lanes * size) for _ in _COMBINERS], [k.stack(size) for _ in range(3)]
+        extremes, parameters = [k.stack(lanes * size) for _ in _EXTREMES], [k.stack(size) for _ in range(3)]
         offsets = range(0, lanes * size, size)
         for table, offset in product(extremes, offsets):
             (table + offset).store(k.constant(f32, 0, lanes))
@@ -41,8 +47,11 @@ class QuantizeRows(Kernel):
                 x = source + (first + row) * length * self.source.size
                 for table, extreme in zip(extremes, self._extremes(isa, x, length), strict=True):
                     (table + row * size).store(extreme)
-            stored = [[(table + offset).load(f32, lanes) for offset in offsets] for table in extremes]
-            for table, values in zip(parameters, self._parameters(*map(_reduce_each, stored, _COMBINERS)), strict=True):
+            low, high = (
+                _greatest_of_each([(table + offset).load(type, lanes) for offset in offsets])
+                for table, (type, _) in zip(extremes, _EXTREMES, strict=True)
+            )
+            for table, values in zip(parameters, self._parameters(low, high), strict=True):
                 table.store(values)
             with k.loop(count) as row:
                 scale, inverse, zero = ((table + row * 4).load(f32) for table in parameters)
@@ -51,13 +60,14 @@ class QuantizeRows(Kernel):
                 self._quantize(isa, x, y, ranges + (first + row) * 8, length, scale, inverse, zero.view(i32))
 
     def row(self, isa: Isa, x: Ptr, y: Ptr, stored_range: Ptr, length: Vec) -> None:
-        extremes = map(Vec.reduce, self._extremes(isa, x, length), _COMBINERS)
+        extremes = (extreme.reduce(maximum) for extreme in self._extremes(isa, x, length))
         self._quantize(isa, x, y, stored_range, length, *self._parameters(*extremes))
 
-    def _parameters(self, low: Vec, high: Vec, poison: Vec) -> tuple[Vec, Vec, Vec]:
-        """The scale, which is NaN for a row that is not all finite, its inverse and the zero point."""
+    def _parameters(self, low: Vec, high: Vec) -> tuple[Vec, Vec, Vec]:
+        """From the extremes' bits: the scale, which is NaN unless both are finite, its inverse and the zero point."""
+        low, high = low.view(f32), high.view(f32)
         scale, inverse, zero = _asymmetric(low, high) if self.asymmetric else _symmetric(low, high)
-        return scale + poison * 0, inverse, zero
+        return scale + (low * 0 + high * 0), inverse, zero
 
     def _quantize(
         self, isa: Isa, x: Ptr, y: Ptr, stored_range: Ptr, length: Vec, scale: Vec, inverse: Vec, zero: Vec
@@ -65,40 +75,41 @@ class QuantizeRows(Kernel):
         stored_zero = zero.like(0) if self.target is i16 else zero + (0 if self.target.signed else 128)
         stored_range.store(scale)
         (stored_range + 4).store(stored_zero)
-        least, most = ((bound - zero).to(f32).splat(isa.lanes) for bound in (-127 - self.asymmetric, 127))
-        for start, count in vectors(x.k, length, isa.lanes):
-            steps = minimum(maximum(least, self._load(isa, x, start, count) * inverse), most)
-            (y + start * self.target.size).store((maths.round_away(steps) + stored_zero).to(self.target), count)
+        negated, rounder = (-inverse).splat(isa.lanes), (_ROUNDER - (zero + 128).to(f32)).splat(isa.lanes)
+        for start, count, values in self._groups(isa, x, length):
+            # Setting the last bit moves a tie away from zero, and takes no other value onto or past one.
+            rounded = [(((value * negated).view(i32) | 1).view(f32) + rounder).view(i32) for value in values]
+            narrow, order = isa.narrow(rounded * (GROUP // len(values)))
+            levels = narrow.shuffle(np.argsort(order)[: len(values) * isa.lanes].tolist())
+            stored = levels.to(i16) - (zero + 128).to(i16) if self.target is i16 else levels
+            (y + start * self.target.size).store(stored ^ 128 if self.target is i8 else stored, count)
+
+    def _groups(self, isa: Isa, row: Ptr, length: Vec) -> Iterator[tuple[Vec, int | Vec | None, list[Vec]]]:
+        """Loops over whole groups of vectors and then single ones. Yields the start, any count, and the values."""
+        k, whole = row.k, length & -(GROUP * isa.lanes)
+        with k.loop(whole, step=GROUP * isa.lanes) as start:
+            yield start, None, [self._load(isa, row, start + vector * isa.lanes, None) for vector in range(GROUP)]
+        for offset, count in vectors(k, length - whole, isa.lanes):
+            yield whole + offset, count, [self._load(isa, row, whole + offset, count)]
 
     def _load(self, isa: Isa, row: Ptr, start: int | Vec, count: int | Vec | None) -> Vec:
         return isa.convert((row + start * self.source.size).load(self.source, isa.lanes, count), f32)
 
     def _extremes(self, isa: Isa, row: Ptr, length: Vec) -> list[Vec]:
-        """By lane, the least and the greatest value, with zero among them; then NaN if any is not finite."""
-        k, zeros = row.k, row.k.constant(f32, 0, isa.lanes)
-        found = Var(zeros), Var(zeros), Var(zeros)
-
-        def include(values: list[Vec]) -> None:
-            for extreme, combine in zip(found, _COMBINERS, strict=True):
-                partial = values[0]
-                for value in values[1:]:
-                    partial = combine(partial, value)
-                extreme.value = combine(extreme.value, partial)
-
-        whole = length & -(STREAMS * isa.lanes)
-        with k.loop(whole, step=STREAMS * isa.lanes) as start:
-            include([self._load(isa, row, start + vector * isa.lanes, None) for vector in range(STREAMS)])
-        for offset, count in vectors(k, length - whole, isa.lanes):
-            include([self._load(isa, row, whole + offset, count)])
+        """By lane, the bits of the least and of the greatest value, with zero among them."""
+        found = [Var(row.k.constant(type, zero, isa.lanes)) for type, zero in _EXTREMES]
+        for _, _, values in self._groups(isa, row, length):
+            for extreme, (type, _) in zip(found, _EXTREMES, strict=True):
+                extreme.value = maximum(extreme.value, reduce(maximum, (value.view(type) for value in values)))
         return [extreme.value for extreme in found]
 
 
-def _reduce_each(rows: list[Vec], combine: Callable[[Vec, Vec], Vec]) -> Vec:
-    """Lane i of the result is all the lanes of `rows[i]` combined. There are as many rows as lanes."""
+def _greatest_of_each(rows: list[Vec]) -> Vec:
+    """Lane i of the result is the greatest lane of `rows[i]`. There are as many rows as lanes."""
     lanes = len(rows)
     while len(rows) > 1:
         pairs = zip(rows[::2], rows[1::2], strict=True)
-        rows = [combine(*(a.shuffle(range(odd, 2 * lanes, 2), b) for odd in (0, 1))) for a, b in pairs]
+        rows = [maximum(*(a.shuffle(range(odd, 2 * lanes, 2), b) for odd in (0, 1))) for a, b in pairs]
     return rows[0]
 
 

@@ -36,7 +36,7 @@ class QuantizeStep(Step):
     def __init__(self, layer: Layer, values: Tensor, ranges: Tensor, context: Context) -> None:
         self._x = x = layer.input
         self.nodes, self.inputs, self.outputs = (layer.node,), () if x.constant else (x,), (values, ranges)
-        self.rows, self.cycles = ranges.shape[0], 6 * x.size / context.isa.lanes
+        self.rows, self.cycles = ranges.shape[0], 3 * x.size / context.isa.lanes
         self._kernel = QuantizeRows(context.stored(x), context.stored(values), asymmetric=True)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
