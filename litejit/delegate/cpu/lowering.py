@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from litejit import ops
 from litejit.delegate.cpu.context import Context
+from litejit.delegate.cpu.grouping import groups
 from litejit.delegate.cpu.kernels import RULES
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node
@@ -45,25 +46,4 @@ def _inlining_refusal(node: Node) -> str | None:
 
 def lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     """The steps of one block."""
-    return [step for group in _groups(nodes, context) for step in RULES[type(group[0].op)].lower(group, context)]
-
-
-def _groups(nodes: Sequence[Node], context: Context) -> list[list[Node]]:
-    """Each group runs where its last node stood, by when the other operands of all its nodes are ready."""
-    graph = context.graph
-    results = set(graph.outputs)
-    ending_at: dict[Node, list[Node]] = {}  # in the order of the nodes
-
-    def joins(group: list[Node], node: Node) -> bool:
-        absorbs, link = RULES[type(group[0].op)].absorbs, group[-1].output
-        if absorbs is None or link in results or any(member.op.stateful(member) for member in (node, group[-1])):
-            return False
-        return all(reader is node for reader in graph.consumers[link]) and absorbs(group, node)
-
-    for node in nodes:
-        if node in context.views:
-            continue
-        sources = (graph.producers.get(tensor) for tensor in node.operands)
-        before = next((last for last in sources if last in ending_at and joins(ending_at[last], node)), None)
-        ending_at[node] = [*ending_at.pop(before), node] if before else [node]
-    return list(ending_at.values())
+    return [step for group in groups(nodes, context) for step in RULES[type(group[0].op)].lower(group, context)]
