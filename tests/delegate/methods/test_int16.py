@@ -38,6 +38,20 @@ def test_a_32_bit_bias_takes_the_usual_rescale_in_one_pass(isa):
     harness.check(graph, isa)
 
 
+@pytest.mark.parametrize(
+    ("bias", "scale"),
+    [(2**31 - 2**22 - 1, 2**16 * 1.5), (2**31 - 2**22, 2**16 * 1.5), (-77, 1.001), (-77, 0.999), (5, 2**17 * 1.01)],
+    ids=["the largest sum of 32 bits", "one more", "a multiplier under 1", "over 1", "too small for 31 bits"],
+)
+def test_is_exact_on_both_sides_of_the_limits_of_one_product(isa, bias, scale):
+    builder = Builder()
+    x = builder.input((2**16, 1), "int16", Quantization.of(1))
+    weights = builder.constant(np.int8([[-128], [1], [77]]), Quantization.of(1))
+    biases = builder.constant(np.int64([bias, -bias, 0]), Quantization.of(1))
+    graph = builder.graph(builder.apply(ops.FullyConnected(), x, weights, biases, quantization=Quantization.of(scale)))
+    harness.check(graph, isa, [np.arange(-(2**15), 2**15, dtype=np.int16)[:, None]], threads=1)
+
+
 def test_sums_past_two_passes_are_left_to_the_reference():
     assert harness.refusals(_dense(2**16, np.int64)) == []
     assert "sums could pass" in harness.refusals(_dense(2**16 + 1, np.int64))[0]

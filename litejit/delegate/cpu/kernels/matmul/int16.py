@@ -15,10 +15,12 @@ from litejit.codegen.dsl import Function, Ptr, Vec, i16, i32, i64, u32
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels.elementwise.expression import Formula
+from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.matmul.dots import narrowed, pair_dot
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.sum_formula import UNSCALED, FormulaInput, SumFormula
+from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.cpu.kernels.rescale import rescale
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, Step
 from litejit.delegate.cpu.storage import zero_point
@@ -30,11 +32,15 @@ ONE_PASS = 2**31 // 2**15  # the sums of whole inputs fit in 32 bits
 TWO_PASSES = 2**31 // 2**8  # those of the inputs' high bytes do, and so do those of the low bytes
 
 
+def _norms(weights: Weights) -> np.ndarray:
+    return weights.remember("norms", lambda: weights.sums(lambda values: np.abs(values, dtype=np.int32)))
+
+
 def _largest_norm(layer: Layer) -> int:
     weights = layer.weights
     if not weights.tensor.constant:
         return weights.columns * (2**15 if weights.tensor.dtype == np.int16 else 255)
-    return weights.remember("norm", lambda: int(weights.sums(lambda values: np.abs(values, dtype=np.int32)).max()))
+    return int(_norms(weights).max())
 
 
 def _takes_two_passes(layer: Layer) -> bool:
@@ -97,6 +103,24 @@ class RequantizeInt64(Formula):
 
 
 @dataclass(frozen=True)
+class RequantizeInOneProduct(Formula):
+    """`fixed_point.rescale_int64`, where the sums fit in 32 bits with their bias, and the multiplier in 31."""
+
+    cost = 10
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        sums, low, high, zero, multiplier = (value.view(i32) for value in values)
+        return isa.high_multiply(sums, multiplier).clamp(low, high) + zero
+
+
+def _takes_one_product(layer: Layer) -> bool:
+    _, shift = factor_and_shift(*layer.multipliers())
+    if not layer.weights.tensor.constant or shift.min() < 15 or shift.max() > 31:  # a factor has 15 bits
+        return False
+    return bool((_norms(layer.weights) * 2.0**15 + np.abs(layer.biases(np.float64)) < 2**31).all())
+
+
+@dataclass(frozen=True)
 class _Unchanged(Formula):
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         return values[0]
@@ -105,10 +129,9 @@ class _Unchanged(Formula):
 @dataclass(frozen=True)
 class HighBytes(Kernel):
     def emit(self, k: Function, isa: Isa) -> None:
-        source, target, size = k.pointer(), k.pointer(), k.integer()
-        with k.loop(size, step=isa.vector_size) as offset:
-            values = (source + offset).load(i16, isa.vector_size // 2, (size - offset) >> 1)
-            (target + offset).store(values >> 8)  # the arena has room for a whole last vector
+        source, target, length, lanes = k.pointer(), k.pointer(), k.integer(), isa.vector_size // 2
+        for start, count in vectors(k, length, lanes):
+            (target + 2 * start).store((source + 2 * start).load(i16, lanes, count) >> 8, count)
 
 
 class _HighBytesStep(Step):
@@ -120,13 +143,13 @@ class _HighBytesStep(Step):
         self.cycles = target.nbytes / 16
 
     def calls(self, rows: range, columns: range, at: Locator) -> list[Call]:
-        return [Call(HighBytes(), (at(self._x), at(self.outputs[0]), self._x.nbytes))]
+        return [Call(HighBytes(), (at(self._x), at(self.outputs[0]), self._x.size))]
 
 
 def _requantization(layer: Layer, context: Context) -> SumFormula:
     """From the sums to the output, as it is stored."""
     y, wide = layer.output, layer.node.op.wide(layer.node)
-    stored_zero = zero_point(y, context.stored(y))
+    stored_zero, one_product = zero_point(y, context.stored(y)), wide and _takes_one_product(layer)
 
     def parameters() -> list[np.ndarray]:
         bias = layer.biases(np.int64)
@@ -134,10 +157,14 @@ def _requantization(layer: Layer, context: Context) -> SumFormula:
         if not wide:
             return [bias, *limits, *layer.multipliers()]
         factor, shift = factor_and_shift(*layer.multipliers())
+        if one_product:
+            return [bias, *limits, factor << (31 - shift)]
         offset = bias * factor + (np.int64(1) << (shift - 1))
         return [np.zeros_like(bias), *limits, factor, shift, offset, offset >> 32]
 
     key = layer.node.input(layer.node.op.data_input).quantization, y.quantization, layer.bounds, wide
+    if one_product:
+        return SumFormula(RequantizeInOneProduct(), 4, parameters, key)
     if wide:
         return SumFormula(RequantizeInt64(), 7, parameters, key)
     return SumFormula(RequantizeUnwrapped() if _takes_two_passes(layer) else Requantize(), 5, parameters, key)
