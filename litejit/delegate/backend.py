@@ -63,10 +63,11 @@ class Backend(Protocol):
     def refusal(self, node: Node) -> str | None:
         """Why it leaves a specialized node, or None if it claims it."""
 
-    def rounding(self, graph: Graph, node: Node) -> Callable[[Node], Hashable] | None:
+    def rounding(self, graph: Graph, node: Node, axes: Sequence[int]) -> Callable[[Node], Hashable] | None:
         """A function of this node at any size, with equal values for the sizes at which it rounds floats alike.
 
-        None if it does at all sizes. A ValueError says that padding would change them even at the same size.
+        `axes` are the open ones of its first input. None says that all sizes round alike, and a ValueError that masks
+        would change the rounding even at the same size.
         """
 
     def compile(self, partition: Graph) -> Executable: ...

@@ -31,7 +31,7 @@ MOST_FAILURES = 8  # buckets that could not be made, after which no more are tri
 class Backend(Protocol):
     def refusal(self, node: Node) -> str | None: ...
 
-    def rounding(self, graph: Graph, node: Node) -> Callable[[Node], Hashable] | None: ...
+    def rounding(self, graph: Graph, node: Node, axes: Sequence[int]) -> Callable[[Node], Hashable] | None: ...
 
 
 class Buckets:
@@ -114,10 +114,10 @@ class Buckets:
 
     def _sample_for(self, capacity: Shapes) -> Graph:
         """It must be far from the bucket, so that every size that follows the length differs, and tell axes apart."""
-        pairs = {(self._sample.inputs[at].shape[axis], capacity[at][axis]) for at, axis in self._open}
-        if len(pairs) < len(set(self._open.values())) or any(3 / 4 < size / room < 4 / 3 for size, room in pairs):
+        ratios = (self._sample.inputs[at].shape[axis] / capacity[at][axis] for at, axis in self._open)
+        if any(self._open.values()) or any(3 / 4 < ratio < 4 / 3 for ratio in ratios):
             with suppress(ValueError):
-                return self._specialize(self._resized(capacity, lambda size, group: size // 2 - group))
+                return self._specialize(self._resized(capacity, lambda size, group: size * (4 - group) // 8))
         return self._sample
 
     def _resized(self, shapes: Shapes, resize: Callable[..., int]) -> Shapes:

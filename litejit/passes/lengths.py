@@ -19,13 +19,14 @@ from litejit.graph import Graph, Node, Shape, Tensor
 from litejit.ops.base import evaluate, with_shapes
 from litejit.ops.checks import require
 from litejit.ops.control import ControlFlow
+from litejit.ops.creation import ShapeOf
 from litejit.ops.fitting import Fit
+from litejit.ops.joining import Joining
+from litejit.ops.reshaping import Movement
 
 Size = tuple[int, int]  # of an axis: in the bucket, and in the sample
 Form = tuple[Size, ...]
-# Given a node of the bucket's graph: a function of that node at any size, which gives equal values for sizes at which
-# the back end rounds floats alike. None if it does at all sizes.
-Rounding = Callable[[Graph, Node], Callable[[Node], Hashable] | None]
+Rounding = Callable[[Graph, Node, Sequence[int]], Callable[[Node], Hashable] | None]  # see `Backend.rounding`
 
 _COMPARED = 16  # elements, up to which constants are told apart by value
 
@@ -66,6 +67,7 @@ class Lengths:
         self.forms: dict[Tensor, Form] = {}  # of the tensors that have an open axis, or are in `keys`
         self.keys: dict[Tensor, Hashable] = {}  # of the constants that are computed from open axes; equal if they are
         self.rules: dict[Node, Rule] = {}  # for each node that reads either kind
+        self._lists: dict[Tensor, Form] = {}  # the elements of those constants that only list sizes
         self._add_forms(bucket.inputs, sample.inputs)
         known: dict[Hashable, Rule] = {}
         for node, other in zip(bucket.trace, sample.trace, strict=True):
@@ -75,9 +77,12 @@ class Lengths:
                 continue
             folded = node.output.constant
             require(folded == other.output.constant and (folded or node.operands), f"{node} is too large to fold")
+            if folded and self._lists_sizes(node):
+                self._add_sizes(node.outputs, other.outputs)
+                continue
             self._add_forms(node.outputs, other.outputs, folded)
             key = node.op, tuple(map(self._key, node.inputs)), tuple(map(self._key, node.outputs))
-            measure = None if folded else rounding(bucket, node)
+            measure = None if folded else rounding(bucket, node, self.open_axes(node.input()))
             if key not in known:
                 known[key] = Rule(node, self._carries(node), measure, measure and measure(node))
             rule = self.rules[node] = known[key]
@@ -111,6 +116,12 @@ class Lengths:
     def form(self, tensor: Tensor) -> Form:
         return self.forms.get(tensor) or tuple(zip(tensor.shape, tensor.shape, strict=True))
 
+    def value(self, tensor: Tensor, solution: Solution) -> np.ndarray:
+        """Of a constant that is in `keys`."""
+        if tensor in self._lists:
+            return np.array(solution.shape(self._lists[tensor]), tensor.dtype).reshape(tensor.shape)
+        return solution.values[self.keys[tensor]]
+
     def open_axes(self, tensor: Tensor) -> list[int]:
         return [axis for axis, size in enumerate(self.forms.get(tensor, ())) if size[0] != size[1]]
 
@@ -119,6 +130,22 @@ class Lengths:
             if always or tensor.shape != sample.shape:
                 self.forms[tensor] = form = tuple(zip(tensor.shape, sample.shape, strict=True))
                 require(all(a == b or min(a, b) > 1 for a, b in form), f"an open axis of {tensor!r} is too short")
+
+    def _lists_sizes(self, node: Node) -> bool:
+        """Whether it is a SHAPE, or only moves the elements of shapes and of the file's constants."""
+        if isinstance(node.op, ShapeOf):
+            return True
+        data = range(len(node.inputs)) if isinstance(node.op, Joining) else [node.op.data_input]
+        moved = (at in data and x in self._lists for at, x in enumerate(node.inputs) if x in self.forms)
+        return isinstance(node.op, Movement) and all(moved) and node.output.size <= _COMPARED
+
+    def _add_sizes(self, tensors: Sequence[Tensor], samples: Sequence[Tensor]) -> None:
+        """Such a constant needs no rule, since its elements are known by their pairs of values."""
+        for tensor, sample in zip(tensors, samples, strict=True):
+            sizes = tuple(zip(tensor.value.ravel().tolist(), sample.value.ravel().tolist(), strict=True))
+            if any(a != b for a, b in sizes):
+                self._add_forms([tensor], [sample], always=True)
+                self._lists[tensor], self.keys[tensor] = sizes, (tensor.dtype, tensor.shape, sizes)
 
     def _key(self, tensor: Tensor | None) -> Hashable:
         """All that a rule may ask of it."""
@@ -140,7 +167,7 @@ class Lengths:
         if tensor is None or (form := self.forms.get(tensor)) is None:
             return tensor
         signature = tuple([a if a == b else -1 for a, b in form])
-        data = solution.values[self.keys[tensor]] if tensor in self.keys else None
+        data = self.value(tensor, solution) if tensor in self.keys else None
         return Tensor(tensor.name, tensor.dtype, solution.shape(form), tensor.quantization, data, signature=signature)
 
     def _fold(self, rule: Rule, node: Node, solution: Solution) -> None:

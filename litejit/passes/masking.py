@@ -84,7 +84,7 @@ class Bucket:
         )
         self._sizes = {size: place for place, size in enumerate(sizes, count)}  # whose true values come last
         self._numbers = Tensor("lengths", np.dtype(np.int32), (count + len(sizes),))
-        self._constants: dict[Hashable, Tensor] = {}
+        self._constants: dict[Hashable, tuple[Tensor, Tensor]] = {}  # each with the input that takes its place
         self._sources: dict[tuple[Rule, str], Tensor] = {}  # the indices of each gathering
         self._masked: dict[Hashable, Tensor] = {}
         self._nodes: list[Node] = []
@@ -98,7 +98,7 @@ class Bucket:
                 self._nodes.append(node)
         require(not any(y.variable for y in bucket.outputs), "an output is a variable")
         outputs = tuple(map(self._as_input, bucket.outputs))
-        extras = self._numbers, *self._constants.values(), *self._sources.values()
+        extras = self._numbers, *(x for _, x in self._constants.values()), *self._sources.values()
         self.graph = Graph(tuple(self._nodes), (*bucket.inputs, *extras), outputs)
         self._ends = bucket.inputs, bucket.outputs
         self._forms = {y.index: lengths.form(y) for y in bucket.producers}
@@ -109,7 +109,7 @@ class Bucket:
         require(all(found <= size[0] for size, found in solution.sizes.items()), "a tensor outgrows the bucket")
         numbers = [number for rule in self._fits for number in self._numbers_of(rule, solution)]
         numbers += [solution.sizes[size] for size in self._sizes]
-        extras = [np.array(numbers, np.int32), *(solution.values[key] for key in self._constants)]
+        extras = [np.array(numbers, np.int32), *(self._lengths.value(x, solution) for x, _ in self._constants.values())]
         extras += [getattr(solution.fits[rule], side).sources for rule, side in self._sources]
         found = {form: solution.shape(form) for form in self._distinct}
         made = {index: found[form] for index, form in self._forms.items()}
@@ -183,7 +183,7 @@ class Bucket:
     def _as_input(self, tensor: Tensor) -> Tensor:
         if (key := self._lengths.keys.get(tensor)) is None:
             return tensor
-        return self._constants.setdefault(key, replace(tensor, data=None))
+        return self._constants.setdefault(key, (tensor, replace(tensor, data=None)))[1]
 
     def _mask(self, reader: Node, x: Tensor, axis: int, masking: Masking, place: int) -> Tensor:
         key = x, axis, repr(masking), place if masking.reach else None  # with no shift, readers can share one

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -25,10 +25,10 @@ class CpuBackend:
 
         return refusal(node)
 
-    def rounding(self, graph: Graph, node: Node) -> Callable[[Node], Hashable] | None:
+    def rounding(self, graph: Graph, node: Node, axes: Sequence[int]) -> Callable[[Node], Hashable] | None:
         from litejit.delegate.cpu.kernels.buckets import rounding
 
-        return rounding(isas.select(self.isa), graph, node)
+        return rounding(isas.select(self.isa), graph, node, axes)
 
     def compile(self, partition: Graph) -> CpuExecutable:
         from litejit.delegate.cpu import compiler

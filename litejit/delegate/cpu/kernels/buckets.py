@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
@@ -163,18 +164,21 @@ def _lower_counted(nodes: Sequence[Node], context: Context) -> list[Step]:
     return [CountedStep(nodes[0], context)]
 
 
-def rounding(isa: Isa, graph: Graph, node: Node) -> Callable[[Node], Hashable] | None:
+def rounding(isa: Isa, graph: Graph, node: Node, axes: Sequence[int]) -> Callable[[Node], Hashable] | None:
     """See `Backend.rounding`. A kernel that groups a sum of floats according to a size must be listed here.
 
     A counted kernel also needs a count that fills its vectors, whatever its type.
     """
     op, floats = node.op, node.output.dtype in FLOATS
-    if isinstance(op, Normalization):
+    if isinstance(op, Normalization) and len(node.output.shape) - 1 in axes:
         return lambda node: lanes_for(node, isa)
     if isinstance(op, ops.Sum | ops.ReduceProd):
         moves = floats and node in remember(graph, "reorderable", lambda: reorderable(graph))
         require(not moves, f"whether {node} is transposed depends on the masks around it")
-        return partial(_grouping, Context(Graph((), (), ()), isa))
+        # Vectors run along the last axes that are all reduced, or all kept.
+        long = [axis for axis, size in enumerate(node.input().shape) if size > 1]
+        _, last = next(groupby(reversed(long), op.axes(node).__contains__), (None, ()))
+        return None if set(last).isdisjoint(axes) else partial(_grouping, Context(Graph((), (), ()), isa))
     if floats and isinstance(op, ops.Conv2D):
         layer = ConvLayer.of(node)
         halves = halved(isa.float_dot, layer, isa.lanes) is not isa.float_dot
