@@ -1,4 +1,4 @@
-"""Winograd's method."""
+"""Winograd's method in floats."""
 
 import numpy as np
 import pytest
@@ -17,6 +17,7 @@ LAYERS = {
     "whole tiles": Layer(size=(8, 12), depth=48, channels=64, activation=ops.Activation.RELU6),
     "partial tiles and vectors": Layer(size=(15, 11), depth=67, channels=70, batch=2),
     "valid": Layer(size=(10, 17), depth=64, channels=48, padding=ops.Padding.VALID),
+    "stride 2": Layer(size=(46, 39), depth=96, channels=96, stride=(2, 2)),
 }
 
 
@@ -36,8 +37,9 @@ def test_in_bands_between_other_layers_with_a_fused_residual(isa):
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 3e38])
-def test_a_wild_input_reaches_only_its_own_windows(value):
-    graph = Network((1, 12, 15, 64), "float32").conv(64, (3, 3)).graph()
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_wild_input_reaches_only_its_own_windows(value, stride):
+    graph = Network((1, 32, 31, 96), "float32").conv(96, (3, 3), stride=(stride, stride)).graph()
     assert "Winograd" in labels(graph, BEST)
     (x,) = harness.random_inputs(graph)
     x[0, 5, 13, 7] = value

@@ -182,7 +182,7 @@ def rounding(isa: Isa, graph: Graph, node: Node, axes: Sequence[int]) -> Callabl
     if floats and isinstance(op, ops.Conv2D):
         layer = ConvLayer.of(node)
         halves = halved(isa.float_dot, layer, isa.lanes) is not isa.float_dot
-        if halves or split_k.pays(layer) or winograd.pays(layer, isa):
+        if halves or split_k.pays(layer) or winograd.choose(layer, isa):
             fuses = layer.width >= LEAST_INTERLEAVED and _feeds_depthwise(graph, node)
             require(not fuses, f"the method of {node} depends on whether a mask keeps it from fusing with the next")
         if halves or min(layer.window) > 1:
@@ -192,7 +192,7 @@ def rounding(isa: Isa, graph: Graph, node: Node, axes: Sequence[int]) -> Callabl
 
 def _method(isa: Isa, node: Node) -> Hashable:
     layer = ConvLayer.of(node)
-    return winograd.pays(layer, isa), *(window.useful_taps for window in layer.windows)
+    return winograd.choose(layer, isa), *(window.useful_taps for window in layer.windows)
 
 
 def _grouping(context: Context, node: Node) -> Hashable:

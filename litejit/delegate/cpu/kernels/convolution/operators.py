@@ -14,7 +14,8 @@ from litejit.delegate.cpu.kernels.convolution.depthwise_step import DepthwiseSte
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.convolution.staging import over_padding, pad_floats
 from litejit.delegate.cpu.kernels.convolution.volumes import VolumeLayer, volume_layer
-from litejit.delegate.cpu.kernels.matmul import methods
+from litejit.delegate.cpu.kernels.matmul import hybrid, methods
+from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.step import GemmStep, LayerStep
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Step
@@ -95,14 +96,16 @@ def lower(layer: ConvLayer, post_ops: Sequence[Node], context: Context) -> list[
     if isinstance(layer, VolumeLayer):
         if layer.frames.padded:
             first, layer = layer.pad_frames(context)
+    elif method := winograd.choose(layer, isa):
+        if not layer.hybrid:
+            return winograd.lower(LayerPlan(layer, post_ops, method.dot), method, context)
+        steps, (plan,) = hybrid.prepare(layer, post_ops, context)
+        return [*steps, *winograd.lower(plan, method, context)]
     elif layer.hybrid:
         # With padding, its inputs would have to be 16 bits wide. Where the dot takes bytes, it pays to pad the floats.
         if layer.padded and layer.groups == 1 and isa.dot.inputs is not i16:
             first = pad_floats(layer.node, layer.input, layer.vertical, layer.horizontal, context)
             layer = replace(layer.with_windows(*map(over_padding, layer.windows)), input=first.target.tensor)
-    elif methods.is_plain(layer):
-        if winograd.pays(layer, isa):
-            return winograd.lower(layer, post_ops, context)
-        if grouped.pays(layer, isa):
-            first, layer = grouped.spread(layer, context)
+    elif methods.is_plain(layer) and grouped.pays(layer, isa):
+        first, layer = grouped.spread(layer, context)
     return [*filter(None, [first]), *methods.lower(layer, post_ops, context, _step_kind(layer))]

@@ -1,0 +1,114 @@
+"""The outputs of Winograd's method in floats, with a check of each tile's accuracy."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import islice, product
+
+from litejit import ops
+from litejit.codegen.dsl import Ptr, Var, Vec, f32, fma, i32, maximum, minimum
+from litejit.codegen.isa import Sums
+from litejit.delegate.cpu.kernels.convolution.winograd.kernels import Outputs, Tile
+from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS
+from litejit.delegate.cpu.kernels.matmul.epilogue import EpilogueWriter
+from litejit.delegate.cpu.kernels.matmul.packed import Block
+from litejit.delegate.cpu.kernels.matmul.tile_store import cells
+from litejit.graph import Node
+from litejit.ops.fused import Fused
+
+# An output's error is about 3e-7 of the root of the sum of its tile's squared products, and seldom ten times that. On
+# ordinary data that root is about ten times a typical output.
+MOST_CANCELLED = 256
+_SQUARED_SAFELY = 1e-15, 1e15  # the magnitudes between which those squares neither vanish nor overflow
+
+
+def saturation(nodes: Sequence[Node]) -> float:
+    """The least magnitude at which one of the nodes saturates."""
+    bounds = [node.op.bounds(node) for node in nodes if isinstance(node.op, Fused | ops.Clamp)]
+    bounds += [node.op.output_range for node in nodes if node.op.output_range]
+    return min(max(-low, high) for low, high in bounds)
+
+
+def _exceeds(values: Vec, limit: Vec) -> Vec:
+    """Whether any lane is greater, or NaN."""
+    return (values <= limit).select(values.like(0).view(i32), 1).reduce(operator.or_) > 0
+
+
+def _least_of_largest(vectors: Sequence[Vec]) -> Vec:
+    """The least, over the vectors, of the largest magnitude in each.
+
+    Each round merges two vectors into one that has half as many lanes for each of those that it stands for.
+    """
+    vectors, lanes = [abs(vector) for vector in vectors], len(vectors[0])
+    for stride in (lanes >> round_ for round_ in range(1, lanes.bit_length())):
+        low = [lanes + lane - stride if lane & stride else lane for lane in range(lanes)]
+        high = [pick + stride for pick in low]
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [maximum(a.shuffle(low, b), a.shuffle(high, b)) for a, b in pairs]
+    return reduce(minimum, vectors).reduce(minimum)
+
+
+@dataclass(frozen=True)
+class FloatOutputs(Outputs):
+    """The transforms mix a patch's values, so each output's error is in proportion to the products of the whole tile,
+    even those of inputs that its window misses. A tile is therefore summed again, directly from the padded rows and
+    the blocks' own weights, unless
+
+        sqrt(the sum over its places of product²)  <=  MOST_CANCELLED * min(weakest, ceiling)
+
+    in every channel. `weakest` is the least, over the tile's pixels, of a pixel's largest |sum| among the channels of
+    one vector. Any vector will do, so it is found again only when the last one's is too small. A NaN, an infinity and
+    an overflow fail the test too.
+    """
+
+    ceiling: float  # no result is larger, however large the sums are
+
+    def _write(self, writer: EpilogueWriter, tile: Tile, width: int, blocks: Iterator[Block], offset: Vec) -> None:
+        k, lanes, layout = writer.k, writer.isa.lanes, self.epilogue.layout
+        limit = Var(k.constant(f32, -1))
+        for block in blocks:
+            sums = writer.start(block, self.height * width, f32)
+            bias = sums[0][0].value
+            values, energy = self._transformed(tile.places + 4 * block.output, bias, width)
+            for (sum_,), value in zip(sums, values, strict=True):
+                sum_.value = value
+            with k.when(_exceeds(energy, limit.value)):
+                limit.value = self._limit(values)
+                with k.when(_exceeds(energy, limit.value)):
+                    self._sum_directly(tile.patch, block, bias, sums, width)
+            writer.write(block, sums, cells(layout, width, [lanes], lanes, self.height), offset + block.output)
+
+    def _transformed(self, places: Ptr, bias: Vec, width: int) -> tuple[list[Vec], Vec]:
+        """The tile's sums, and the sum of its squared products."""
+        transform, squares = self.transform, [Var(bias.like(0)) for _ in range(2)]
+
+        def load(y: int, x: int) -> Vec:
+            place = places + (y * transform.patch + x) * 4 * self.epilogue.layout.channels
+            (place + self.tile_size).prefetch()
+            value = place.load(f32, len(bias))
+            squares[x % 2].value = fma(value, value, squares[x % 2].value)
+            return value + bias if y == x == 1 else value  # this place counts once in every output
+
+        rows = islice(transform.both_ways(transform.backward, load), self.height)
+        return [value for outputs in rows for value in outputs[:width]], squares[0].value + squares[1].value
+
+    def _limit(self, sums: Sequence[Vec]) -> Vec:
+        """The square of the test's right side, or -1, which nothing meets, where squares could have vanished."""
+        least, most = _SQUARED_SAFELY
+        weakest = minimum(_least_of_largest(sums), min(self.ceiling, most))
+        root = weakest * MOST_CANCELLED
+        return ((weakest >= least) | weakest.equals(0)).select(root * root, -1)
+
+    def _sum_directly(self, patch: Ptr, block: Block, bias: Vec, sums: Sums, width: int) -> None:
+        k, lanes, run = patch.k, len(bias), TAPS * self.source.channels
+        for (sum_,) in sums:
+            sum_.value = bias
+        with k.loop(TAPS) as row, k.loop(run) as step:
+            weights = (block.weights + (row * run + step) * (4 * lanes)).load(f32, lanes)
+            inputs = patch + (row * self._row_size + step * 4)
+            for (sum_,), (y, x) in zip(sums, product(range(self.height), range(width)), strict=True):
+                value = (inputs + self.transform.stride * (y * self._row_size + x * self._pixel_size)).load(f32)
+                sum_.value = fma(weights, value, sum_.value)
