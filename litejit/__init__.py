@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from litejit.api.tensor_buffer import TensorBuffer as TensorBuffer
     from litejit.ops import register_operator as register_operator
     from litejit.quant import quantize as quantize
+    from litejit.tasks.evaluation import evaluate as evaluate
+    from litejit.tasks.predictor import Predictor as Predictor
 
 _HOMES = {
     "load": "api.model",
@@ -42,6 +44,8 @@ _HOMES = {
     "TensorBuffer": "api.tensor_buffer",
     "register_operator": "ops",
     "quantize": "quant",
+    "evaluate": "tasks.evaluation",
+    "Predictor": "tasks.predictor",
     "install": "api.aliases",
 }
 

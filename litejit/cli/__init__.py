@@ -11,7 +11,8 @@ from typing import Any
 import click
 
 COMMANDS = {
-    "run": "Run a model on .npy files or photos.",
+    "run": "Run a model on photos, sounds or arrays.",
+    "evaluate": "Score models on labelled data, or against each other.",
     "classify": "Name what is in photos, with a pretrained MobileNet.",
     "inspect": "Show a model's inputs, outputs, partitions and code.",
     "benchmark": "Time a model, or all the built-in ones.",

@@ -13,8 +13,8 @@ import numpy as np
 from litejit.api.arguments import as_input
 from litejit.api.model import Model
 from litejit.cli.common import Function
-from litejit.cli.inputs import read_arrays
 from litejit.graph import STRING, Shape, Tensor
+from litejit.media import arrays
 from litejit.media.samples import random_input
 
 # Flags, with "=" after those that are not switches, and why they are refused when set. The first tune TFLite's own
@@ -128,7 +128,7 @@ def _file(model: Model, text: str) -> tuple[Tensor, Path]:
 
 def _read(path: Path, tensor: Tensor, shape: Shape) -> np.ndarray:
     if path.suffix == ".npy":
-        return as_input(np.asarray(read_arrays(path)), tensor)
+        return as_input(np.asarray(arrays.read(path)), tensor)
     data, size = path.read_bytes(), int(np.prod(shape)) * tensor.dtype.itemsize
     if tensor.dtype == STRING:  # one message, or strings with zero bytes between them
         strings = [data] if path.suffix == ".pb" else data.removesuffix(b"\0").split(b"\0")

@@ -22,7 +22,7 @@ def command(name: str, output: Path | None, pretrained: bool, weights: Path | No
 
     \b
     NAME is FAMILY[_WIDTH[_SIZE]]_TYPE, such as mobilenet_v2_qs8 or mobilenet_v1_0.5_160_fp16.
-      FAMILY  mobilenet_v1, mobilenet_v2, mobilenet_v3_large or mobilenet_v3_small
+      FAMILY  mobilenet_v1, mobilenet_v2, mobilenet_v3_large, mobilenet_v3_small or mobilenet_v4_small
       TYPE    fp32, fp16, qs8 or qu8
     """
     path = output or Path(f"{name}.tflite")

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from litejit.graph import Shape
+from litejit.media import bundles
 from litejit.media.text import printable as printable
 from litejit.runtime.options import PRECISIONS
 
@@ -23,6 +24,8 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 weights_option = click.option(
     "--weights", type=Path, metavar="FOLDER", help="Use timm's model.safetensors and config.json from here."
 )
+labels_option = click.option("--labels", type=FILE, help="The classes' names: one a row, or a map in JSON or CSV.")
+rate_option = click.option("--rate", type=int, metavar="HZ", help="Of the sound that the model takes.")
 signature_option = click.option("--signature", metavar="KEY", help="The entry point, where the model has several.")
 precision_option = click.option(
     "--precision", type=click.Choice(PRECISIONS), default="float32", help="Of float arithmetic."
@@ -30,9 +33,9 @@ precision_option = click.option(
 
 
 def model_source(text: str) -> str | bytes:
-    """A path as it is, or the file of the built-in model of that name."""
-    if os.path.exists(text) or not text.startswith("mobilenet") or text.endswith(".tflite"):
-        return text
+    """A path as it is, or the file of the built-in model or of the bundle's model of that name."""
+    if os.path.exists(text) or not text.startswith("mobilenet") or text.endswith(".tflite") or ".task:" in text:
+        return bundles.source(text)
     from litejit import models
 
     return models.build(text)
@@ -92,6 +95,11 @@ def table(*headings: str, figures: int = 0) -> Table:
         Column(text, justify="left" if at < words else "right", overflow="fold") for at, text in enumerate(headings)
     )
     return Table(*columns, box=None, pad_edge=False)
+
+
+def report_error(message: str) -> None:
+    """For a file that is passed over."""
+    console(stderr=True).print(printable(f"Error: {message}"), soft_wrap=True)
 
 
 def wrote(path: Path, content: bytes) -> str:

@@ -15,6 +15,7 @@ from litejit.cli.inputs import shapes_of
 from litejit.delegate.cpu import compiler
 from litejit.delegate.cpu.executable import CpuExecutable
 from litejit.graph import Shape, Tensor
+from litejit.media import notes
 from litejit.runtime.plan import Plan, Request
 
 
@@ -33,6 +34,8 @@ def command(name: str, shapes: list[Shape], asm: bool, step: int | None, **optio
         _print_assembly(model, plan, route.request, step)
     else:
         print_plan(model, shapes)
+        if isinstance(origin := notes.read(model.module).get("weights"), dict):
+            click.echo(printable("Weights: " + ", ".join(f"{key} {value}" for key, value in origin.items())))
 
 
 def print_plan(model: Model, shapes: Sequence[Shape]) -> None:

@@ -11,6 +11,7 @@ KEY = "TFLITE_METADATA"
 
 _LABEL_FILE_TYPES = (2, 3)  # TENSOR_AXIS_LABELS and TENSOR_VALUE_LABELS
 _NORMALIZATION = 1
+_AUDIO_PROPERTIES = 4
 
 
 def label_file(module: Module, output: int = 0) -> str | None:
@@ -30,6 +31,16 @@ def normalization(module: Module, position: int = 0) -> tuple[np.ndarray, np.nda
                 raise ValueError(f"the model's metadata is damaged: it gives mean {mean} and std {std}")
             return mean, std
     return None
+
+
+def audio(module: Module, position: int = 0) -> tuple[int, int] | None:
+    """The sample rate and the number of channels of an input that takes sound."""
+    tensor = _tensor(module, "input_tensor_metadata", position)
+    content = tensor and tensor.table("content", "Content")
+    if not content or content.scalar("content_properties_type") != _AUDIO_PROPERTIES:
+        return None
+    properties = content.table("content_properties", "AudioProperties")
+    return (properties.scalar("sample_rate"), properties.scalar("channels") or 1) if properties else None
 
 
 def _tensor(module: Module, field: str, position: int) -> Table | None:

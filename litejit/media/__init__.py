@@ -1,1 +1,1 @@
-"""Photos, labels and sample data as a model's inputs."""
+"""Users' photos, sounds, arrays, labels and text: reading them, fitting them to a model, and showing them."""

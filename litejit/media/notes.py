@@ -18,5 +18,10 @@ def read(module: Module) -> dict[str, Any]:
         raise ValueError(f"the model's metadata {_KEY!r} is damaged: it is not a JSON object") from error
 
 
+def is_seeded(module: Module) -> bool:
+    """Whether this is a built-in model with random weights, whose results mean nothing."""
+    return module.description.endswith(" with seeded weights")
+
+
 def add(module: Module, **entries: Any) -> Module:
     return replace(module, metadata={**module.metadata, _KEY: json.dumps(read(module) | entries).encode()})

@@ -83,16 +83,28 @@ class Preprocessing:
             return found
         raise ValueError(f"input {self.tensor!r} is not a batch of grey or RGB images; give it an .npy file")
 
+    @cached_property
+    def size(self) -> Size | None:
+        """None where the input takes any size, which a file stores as 1x1."""
+        return None if self.layout.size == (1, 1) and -1 in (self.tensor.signature or ())[1:] else self.layout.size
+
     def __call__(self, image: Image.Image) -> np.ndarray:
-        (width, height), channels, planar = self.layout
-        mode = "L" if channels == 1 else "RGB"
-        framed = self.framing(image if image.mode == mode else image.convert(mode), (width, height))
+        return self.normalized(self.framed(image))
+
+    def framed(self, image: Image.Image) -> Image.Image:
+        mode = "L" if self.layout.channels == 1 else "RGB"
+        return self.framing(image if image.mode == mode else image.convert(mode), self.size or image.size)
+
+    def normalized(self, framed: Image.Image) -> np.ndarray:
+        (width, height), (_, channels, planar) = framed.size, self.layout
         if self.tensor.dtype.itemsize == 1:
             values = np.asarray(framed.point(self._byte_table)).view(self.tensor.dtype)
         else:
-            values = self._table.take(np.asarray(framed).reshape(height, -1) + self._table_starts)
-        values = values.reshape(height, width, channels)
-        return np.ascontiguousarray(values.transpose(2, 0, 1) if planar else values).reshape(1, *self.tensor.shape[1:])
+            values = self._table.take(
+                np.asarray(framed).reshape(height, -1) + np.tile(256 * np.arange(channels), width)
+            )
+        values = values.reshape((1, height, width, channels)[: len(self.tensor.shape)])
+        return np.ascontiguousarray(values.transpose(0, 3, 1, 2)) if planar else values
 
     def __str__(self) -> str:
         if self.mean:
@@ -104,7 +116,8 @@ class Preprocessing:
             if self.tensor.quantization:
                 low, high = ops.dequantize(np.array(self.tensor.limits), self.tensor)
                 values += f" (real values from {low:.3g} to {high:.3g})"
-        return f"Photos are {self.framing.describe(self.layout.size)} and become {values}, {self.origin}."
+        framed = self.framing.describe(self.size) if self.size else "taken at their own size"
+        return f"Photos are {framed} and become {values}, {self.origin}."
 
     def recorded_in(self, module: Module) -> Module:
         """The module with this as its first input's preprocessing, so that it needs no options again."""
@@ -123,10 +136,6 @@ class Preprocessing:
     @cached_property
     def _byte_table(self) -> list[int]:
         return self._table.view(np.uint8).tolist()
-
-    @cached_property
-    def _table_starts(self) -> np.ndarray:
-        return np.tile(256 * np.arange(self.layout.channels), self.layout.size[0])
 
 
 def for_input(

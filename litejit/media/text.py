@@ -12,7 +12,8 @@ from typing import IO
 
 # Control characters, line separators, overrides of the writing direction, and the surrogates of undecodable names.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t;|,"
+_PEEK = 20  # lines
 
 
 def printable(text: str) -> str:
@@ -38,12 +39,19 @@ def lines(file: IO[bytes]) -> Iterator[str]:
         raise ValueError(f"its encoding is {'UTF-16, ' if wide else ''}not UTF-8; save it as UTF-8") from None
 
 
-def rows(file: IO[bytes]) -> Iterator[tuple[int, list[str]]]:
-    """The line number and the trimmed cells of each row of a CSV that is not empty."""
-    rest = lines(file)
-    first = list(islice(rest, 20))
-    # The delimiter is what the most lines have: names may hold commas, and numbers decimal commas.
-    delimiter = max(_DELIMITERS, key=lambda mark: (sum(mark in line for line in first), mark != ","))
+def table(file: IO[bytes]) -> Iterator[tuple[int, list[str]]]:
+    """The line number and the trimmed cells of each row of a CSV, without empty rows or titles above the table."""
+    rest = _rows(lines(file))
+    first = list(islice(rest, _PEEK))
+    narrow = [sum(map(bool, cells)) == 1 for _, cells in first]
+    return chain(first[narrow.index(False) :] if 2 * sum(narrow) < len(narrow) else first, rest)
+
+
+def _rows(rest: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
+    first = list(islice(rest, _PEEK))
+    # The delimiter is what most lines have. At a tie it is not the comma, which names and decimals hold too.
+    counts = {mark: sum(mark in line for line in first) for mark in _DELIMITERS}
+    delimiter = max(counts, key=counts.__getitem__) if any(counts.values()) else ","
     reader = csv.reader(chain(first, rest), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:

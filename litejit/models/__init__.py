@@ -1,4 +1,4 @@
-"""MobileNet v1, v2, v3 large and v3 small, at any width and size."""
+"""MobileNet v1, v2, v3 large, v3 small and v4 small, at any width and size."""
 
 from litejit.models.building import build, build_pretrained
 from litejit.models.classifier import Classifier

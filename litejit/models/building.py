@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import numpy as np
-import xxhash
 
 from litejit.format import read, write
 from litejit.graph import Graph, Module
+from litejit.media import notes
 from litejit.media.preprocessing import Preprocessing
+from litejit.media.progress import Progress, quietly
 from litejit.models.names import Variant, parse
 from litejit.models.pictures import dead_leaves
-from litejit.models.pretrained import Checkpoint, Folder, TimmPreprocessing
+from litejit.models.pretrained import Checkpoint, Folder, TimmPreprocessing, class_names
 from litejit.models.seeded import seeded
-from litejit.quant.calibrate import Progress, calibrate, quietly
+from litejit.quant.calibrate import calibrate
 from litejit.quant.convert import Recipe, convert
 from litejit.quant.data import Stream
 from litejit.quant.half import halve_weights
@@ -32,20 +33,25 @@ def build(name: str) -> bytes:
     return write(Preprocessing(graph.inputs[0], (127.5,), (127.5,)).recorded_in(_module(variant, graph, "seeded")))
 
 
-def is_seeded(module: Module) -> bool:
-    """Whether `build` made this file, whose results then mean nothing."""
-    return module.description.endswith(" with seeded weights")
-
-
 def build_pretrained(
     name: str, weights: Folder | None = None, progress: Progress = quietly
 ) -> tuple[bytes, TimmPreprocessing]:
-    """A model with timm's weights, from the hub or a folder, and what it expects of a photo."""
-    variant = parse(name)
-    checkpoint = Checkpoint(variant, weights)
+    """A model with timm's weights, from the hub or a folder, and what it expects of a photo.
+
+    The file records that, and where the weights are from. With the hub's weights it also names the classes.
+    """
+    checkpoint = Checkpoint(parse(name), weights)
+    return build_from(checkpoint, progress, None if weights else class_names()), checkpoint.preprocessing
+
+
+def build_from(checkpoint: Checkpoint, progress: Progress, labels: list[str] | None = None) -> bytes:
+    variant = checkpoint.variant
     if variant.type in SCHEMES:
-        return _quantized(checkpoint, progress), checkpoint.preprocessing
-    return write(_module(variant, checkpoint.graph(), "ImageNet")), checkpoint.preprocessing
+        module = read(_quantized(checkpoint, progress))
+    else:
+        module = _module(variant, checkpoint.graph(), "ImageNet")
+    module = checkpoint.preprocessing.for_input(module.main.inputs[0]).recorded_in(module)
+    return write(notes.add(module, weights=checkpoint.origin, **({"labels": labels} if labels else {})))
 
 
 def _module(variant: Variant, graph: Graph, weights: str) -> Module:
@@ -56,7 +62,7 @@ def _module(variant: Variant, graph: Graph, weights: str) -> Module:
 def _quantized(checkpoint: Checkpoint, progress: Progress) -> bytes:
     """Quantizing takes seconds, so the result is kept in the disk cache."""
     variant, preprocessing = checkpoint.variant, checkpoint.preprocessing
-    key = f"{variant} {preprocessing} {xxhash.xxh3_128_hexdigest(checkpoint.path.read_bytes())}"
+    key = f"{variant} {preprocessing} {checkpoint.origin['sha256']}"
     if content := cache.load(key):
         return content
     pictures = [preprocessing.normalized(np.asarray(picture)) for picture in dead_leaves(variant.size, _PICTURES)]

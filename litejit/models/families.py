@@ -1,7 +1,8 @@
-"""The four MobileNets as tables of blocks."""
+"""The MobileNets as tables of blocks."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,16 +20,36 @@ class Block(NamedTuple):
     excite: bool = False
 
 
+class Universal(NamedTuple):
+    """v4's block: a 1x1 expansion between two depthwise convolutions, and a 1x1 projection."""
+
+    first_kernel: int  # 0 leaves that convolution out, as for the next
+    kernel: int
+    expansion: float
+    channels: int
+    stride: int = 1
+
+
+class Plain(NamedTuple):
+    """One ordinary convolution."""
+
+    kernel: int
+    channels: int
+    stride: int = 1
+
+
 @dataclass(frozen=True)
 class Family:
     """One architecture at width 1."""
 
     stem: int  # channels of the first convolution
-    stages: list[list[Block]]
+    stages: Sequence[Sequence[Block | Universal | Plain]]
     activation: str  # of the layers outside the stages
     bottlenecks: bool = True  # projections are linear, and are added to a block's input where the shapes agree
     features: int = 0  # channels of a 1x1 convolution before the pooling
     hidden: int = 0  # channels of a 1x1 convolution after the pooling
+    hidden_norm: str | None = None  # the batch norm that follows it
+    whole_stem_below: float = 0  # narrower models keep all the channels of their stem
 
 
 def _stage(repeats: int, first: Block) -> list[Block]:
@@ -76,6 +97,7 @@ V3_LARGE = Family(
     activation=HARD_SWISH,
     features=960,
     hidden=1280,
+    whole_stem_below=0.75,
 )
 
 V3_SMALL = Family(
@@ -90,6 +112,34 @@ V3_SMALL = Family(
     activation=HARD_SWISH,
     features=576,
     hidden=1024,
+    whole_stem_below=0.75,
 )
 
-FAMILIES = {"mobilenet_v1": V1, "mobilenet_v2": V2, "mobilenet_v3_large": V3_LARGE, "mobilenet_v3_small": V3_SMALL}
+V4_SMALL = Family(
+    stem=32,
+    stages=[
+        [Plain(3, 32, 2), Plain(1, 32)],
+        [Plain(3, 96, 2), Plain(1, 64)],
+        [Universal(5, 5, 3, 96, 2), *[Universal(0, 3, 2, 96)] * 4, Universal(3, 0, 4, 96)],
+        [
+            Universal(3, 3, 6, 128, 2),
+            Universal(5, 5, 4, 128),
+            Universal(0, 5, 4, 128),
+            Universal(0, 5, 3, 128),
+            *[Universal(0, 3, 4, 128)] * 2,
+        ],
+    ],
+    activation=RELU,
+    features=960,
+    hidden=1280,
+    hidden_norm="norm_head",
+    whole_stem_below=1,
+)
+
+FAMILIES = {
+    "mobilenet_v1": V1,
+    "mobilenet_v2": V2,
+    "mobilenet_v3_large": V3_LARGE,
+    "mobilenet_v3_small": V3_SMALL,
+    "mobilenet_v4_small": V4_SMALL,
+}

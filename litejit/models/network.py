@@ -10,7 +10,7 @@ import numpy as np
 from litejit import ops
 from litejit.format import Builder
 from litejit.graph import Graph, Shape, Tensor
-from litejit.models.families import FAMILIES, HARD_SWISH, RELU, RELU6, Block
+from litejit.models.families import FAMILIES, HARD_SWISH, RELU, RELU6, Block, Plain, Universal
 from litejit.models.names import Variant
 
 CLASSES = 1000
@@ -50,8 +50,7 @@ class _Network:
     def graph(self) -> Graph:
         family, size = self.family, self.variant.size
         x = self.builder.input((1, size, size, 3), np.float32, name="image")
-        # The narrowest v3 models keep their whole stem.
-        stem = family.stem if family.hidden and self.variant.width < 0.75 else self.scaled(family.stem)
+        stem = family.stem if self.variant.width < family.whole_stem_below else self.scaled(family.stem)
         x = self.convolve(x, Slot("conv_stem", "bn1", (stem, 3, 3, 3)), family.activation, stride=2)
         for i, stage in enumerate(family.stages):
             for j, block in enumerate(stage):
@@ -64,8 +63,31 @@ class _Network:
     def scaled(self, channels: int) -> int:
         return _multiple_of_eight(channels * self.variant.width)
 
-    def block(self, source: Tensor, name: str, block: Block) -> Tensor:
-        x, expanded = source, block.expansion != 1
+    def block(self, source: Tensor, name: str, block: Block | Universal | Plain) -> Tensor:
+        if isinstance(block, Plain):
+            shape = self.scaled(block.channels), source.shape[3], block.kernel, block.kernel
+            slot = Slot(f"{name}.conv", f"{name}.bn1", shape)
+            return self.convolve(source, slot, self.family.activation, block.stride)
+        x = self.inverted(source, name, block) if isinstance(block, Block) else self.universal(source, name, block)
+        if self.family.bottlenecks and block.stride == 1 and x.shape == source.shape:
+            x = self.builder.apply(ops.Add(), source, x, name=f"{name}.add")
+        return x
+
+    def universal(self, x: Tensor, name: str, block: Universal) -> Tensor:
+        def slot(part: str, *shape: int) -> Slot:
+            return Slot(f"{name}.{part}.conv", f"{name}.{part}.bn", shape)
+
+        narrow, activation = x.shape[3], self.family.activation
+        wide = _multiple_of_eight(narrow * block.expansion)
+        if side := block.first_kernel:
+            x = self.convolve(x, slot("dw_start", narrow, 1, side, side), None, 1 if block.kernel else block.stride)
+        x = self.convolve(x, slot("pw_exp", wide, narrow, 1, 1), activation)
+        if side := block.kernel:
+            x = self.convolve(x, slot("dw_mid", wide, 1, side, side), activation, block.stride)
+        return self.convolve(x, slot("pw_proj", self.scaled(block.channels), wide, 1, 1), None)
+
+    def inverted(self, x: Tensor, name: str, block: Block) -> Tensor:
+        expanded = block.expansion != 1
         norms = (f"{name}.bn{i}" for i in (1, 2, 3))
         if expanded:
             wide = _multiple_of_eight(x.shape[3] * block.expansion)
@@ -76,10 +98,7 @@ class _Network:
             x = self.excite(x, f"{name}.se")
         projection = f"{name}.conv_pwl" if expanded else f"{name}.conv_pw"
         activation = None if self.family.bottlenecks else block.activation
-        x = self.pointwise(x, projection, next(norms), self.scaled(block.channels), activation)
-        if self.family.bottlenecks and block.stride == 1 and x.shape == source.shape:
-            x = self.builder.apply(ops.Add(), source, x, name=f"{name}.add")
-        return x
+        return self.pointwise(x, projection, next(norms), self.scaled(block.channels), activation)
 
     def excite(self, x: Tensor, name: str) -> Tensor:
         """x * relu6(g + 3) / 6, where g comes from x's mean through two small layers."""
@@ -97,7 +116,7 @@ class _Network:
             name = f"blocks.{len(family.stages)}.0"
             x = self.pointwise(x, f"{name}.conv", f"{name}.bn1", self.scaled(family.features), family.activation)
             x = self.pool(x, "mean", keep_dims=True)
-            return self.pointwise(x, "conv_head", None, family.hidden, family.activation)
+            return self.pointwise(x, "conv_head", family.hidden_norm, family.hidden, family.activation)
         if family.features:
             channels = max(family.features, self.scaled(family.features))
             x = self.pointwise(x, "conv_head", "bn2", channels, family.activation)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,9 @@ import numpy as np
 import safetensors.numpy
 from PIL import Image
 
-from litejit.graph import Graph
+from litejit.graph import Graph, Tensor
+from litejit.media.framing import Framing
+from litejit.media.preprocessing import Preprocessing
 from litejit.models.names import Variant
 from litejit.models.network import CLASSES, Slot, assemble
 from litejit.models.normalizing import normalize
@@ -25,6 +29,7 @@ REPOSITORIES = {
     "mobilenet_v2": "timm/mobilenetv2_100.ra_in1k",
     "mobilenet_v3_large": "timm/mobilenetv3_large_100.ra_in1k",
     "mobilenet_v3_small": "timm/mobilenetv3_small_100.lamb_in1k",
+    "mobilenet_v4_small": "timm/mobilenetv4_conv_small.e2400_r224_in1k",
 }
 _NAMES_REPOSITORY = "microsoft/resnet-50"  # timm's repositories do not name the classes
 _WEIGHTS, _CONFIG = "model.safetensors", "config.json"
@@ -42,19 +47,18 @@ class TimmPreprocessing:
     resampling: Image.Resampling = Image.Resampling.BICUBIC
 
     def __call__(self, image: Image.Image, size: int) -> np.ndarray:
-        shorter = int(size / self.crop)
-        scaled = [shorter * side // min(image.size) for side in image.size]
-        corner = [round((side - size) / 2) for side in scaled]
-        # Only the middle is resampled: the whole of a long strip could be huge.
-        left, top, right, bottom = (
-            (start + offset) * old / new
-            for offset in (0, size)
-            for start, old, new in zip(corner, image.size, scaled, strict=True)
-        )
-        return self.normalized(np.asarray(image.resize((size, size), self.resampling, (left, top, right, bottom))))
+        return self.normalized(np.asarray(self._framing(image, (size, size))))
+
+    def for_input(self, tensor: Tensor) -> Preprocessing:
+        mean, std = (tuple(round(255 * x, 6) for x in values) for values in (self.mean, self.std))
+        return Preprocessing(tensor, mean, std, self._framing)
 
     def normalized(self, pixels: np.ndarray) -> np.ndarray:
         return ((pixels / 255 - self.mean) / self.std).astype(np.float32)
+
+    @property
+    def _framing(self) -> Framing:
+        return Framing("crop", self.crop, self.resampling)
 
 
 IMAGENET = TimmPreprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
@@ -67,11 +71,26 @@ class Checkpoint:
         self.variant = variant
         self.path, config = (_locate(variant, folder, name) for name in (_WEIGHTS, _CONFIG))
         self.preprocessing = _preprocessing(config)
-        self._arrays: dict[str, np.ndarray] = {}
+        self._repository = None if folder else REPOSITORIES[variant.family]
+        self._used: set[str] = set()
+
+    @cached_property
+    def origin(self) -> dict[str, str]:
+        """What tells these weights from any others. The hub's client keeps each revision in a folder of its name."""
+        with self.path.open("rb") as file:
+            digest = {"sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+        return (
+            {"repository": self._repository, "revision": self.path.parent.name, **digest}
+            if self._repository
+            else digest
+        )
 
     def graph(self) -> Graph:
         """The float graph, with PyTorch's padding and the batch norms folded in."""
-        return assemble(self.variant, self._layer, centred=True)
+        graph = assemble(self.variant, self._layer, centred=True)
+        if spare := sorted(x for x in self._arrays if x not in self._used and not x.endswith(".num_batches_tracked")):
+            raise self._mismatch(f"{spare[0]} has no place in it")
+        return graph
 
     def twin(self, pictures: np.ndarray) -> Graph:
         """The graph, rescaled so that on these pictures its batch norms give the means and spreads of ImageNet."""
@@ -102,16 +121,25 @@ class Checkpoint:
         parts = "weight", "bias", "running_mean", "running_var"
         return [self._array(f"{slot.norm}.{part}", slot.shape[:1]) for part in parts]
 
-    def _array(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    @cached_property
+    def _arrays(self) -> dict[str, np.ndarray]:
         try:
-            self._arrays = self._arrays or safetensors.numpy.load_file(self.path)
+            return safetensors.numpy.load_file(self.path)
         except (safetensors.SafetensorError, TypeError) as error:
             raise ValueError(f"cannot read {self.path}: {error}") from error
-        array = self._arrays.get(name)
-        if array is None or array.shape != shape:
-            found = "is missing" if array is None else f"has shape {list(array.shape)}, not {list(shape)}"
-            raise ValueError(f"{self.path} is not {self.variant.family} at width {self.variant.width}: {name} {found}")
+
+    def _array(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        if (array := self._arrays.get(name)) is None:
+            raise self._mismatch(f"{name} is missing")
+        if array.shape != shape:
+            raise self._mismatch(f"{name} has shape {list(array.shape)}, not {list(shape)}")
+        if not np.isfinite(array).all():
+            raise ValueError(f"{self.path} is damaged: {name} holds NaN or infinity")
+        self._used.add(name)
         return array.astype(np.float64)
+
+    def _mismatch(self, problem: str) -> ValueError:
+        return ValueError(f"{self.path} is not {self.variant.family} at width {self.variant.width}: {problem}")
 
 
 def class_names() -> list[str]:

@@ -51,7 +51,7 @@ def test_a_whole_report():
 def test_with_no_model_every_built_in_one_runs(monkeypatch, in_this_process):
     monkeypatch.setattr(models, "build", lambda name: graphs.classifier())
     assert [line.split()[0] for line in benchmark("").splitlines()[2:]] == list(models.NAMES)
-    assert len(models.NAMES) == 16
+    assert len(models.NAMES) == 20
 
 
 @pytest.mark.parametrize(

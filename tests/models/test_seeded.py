@@ -13,7 +13,13 @@ from litejit.quant.running import stored
 from tests import oracle
 
 # The published counts, in millions, which include two batch-norm parameters where ours have one bias.
-PARAMETERS = {"mobilenet_v1": 4.23, "mobilenet_v2": 3.50, "mobilenet_v3_large": 5.48, "mobilenet_v3_small": 2.54}
+PARAMETERS = {
+    "mobilenet_v1": 4.23,
+    "mobilenet_v2": 3.50,
+    "mobilenet_v3_large": 5.48,
+    "mobilenet_v3_small": 2.54,
+    "mobilenet_v4_small": 3.77,
+}
 
 
 @pytest.mark.parametrize(("family", "millions"), PARAMETERS.items())
@@ -52,7 +58,7 @@ def test_building_is_repeatable():
 
 
 def test_names():
-    assert len(models.NAMES) == 16 and all(map(models.is_name, models.NAMES))
+    assert len(models.NAMES) == 20 and all(map(models.is_name, models.NAMES))
     assert str(parse("mobilenet_v2_1.4_qs8")) == "mobilenet_v2_1.4_224_qs8"
     assert not any(map(models.is_name, ["mobilenet_v2", "mobilenet_v2_qs8.tflite", "mobilenet_v4_qs8"]))
 

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from litejit import ops, quantize
-from litejit.cli.inputs import read_arrays
 from litejit.format import read
+from litejit.media.arrays import read as read_arrays
 from litejit.quant.data import Stream
 from tests.quant import networks
 from tests.runtime import graphs

@@ -1,0 +1,87 @@
+"""What the decoders share: the user's choices, and the way from a model's input back to the photo."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from litejit.api.model import Model
+from litejit.graph import Tensor
+from litejit.media import labels
+from litejit.media.framing import Region, Size
+from litejit.tasks.results import Finding
+
+TASKS = ("classify", "detect", "segment", "raw")
+
+
+@dataclass(frozen=True)
+class Choices:
+    labels: labels.Labels | None = None
+    task: str | None = None
+    top: int | None = None
+    min_score: float | None = None
+    iou: float = 0.7
+
+    def __post_init__(self) -> None:
+        if self.task not in (None, *TASKS):
+            raise ValueError(f"task must be one of {', '.join(TASKS)}, not {self.task!r}")
+        if self.top is not None and self.top < 1:
+            raise ValueError(f"top must be at least 1, not {self.top}")
+        if not 0 <= self.iou <= 1:
+            raise ValueError(f"iou must be from 0 to 1, not {self.iou}")
+
+    def least_score(self, default: float) -> float:
+        return default if self.min_score is None else self.min_score
+
+
+class Subject(NamedTuple):
+    """A model at the shapes of one run, whose outputs are to be made sense of."""
+
+    model: Model
+    outputs: Sequence[Tensor]
+    size: Size | None  # of its first input, if that is an image
+    planar: bool
+    on_media: bool  # it was given a photo or a sound
+    choices: Choices
+
+    def labels(self, output: int, classes: int | None) -> list[str]:
+        return labels.choose(self.choices.labels, self.model.module, output, classes)
+
+
+class View(NamedTuple):
+    """A photo's size, and the region of it that the model's input covers."""
+
+    size: Size
+    region: Region
+
+    def place(self, corners: np.ndarray) -> np.ndarray:
+        """Rows of left, top, right and bottom, from shares of the input to the photo's pixels."""
+        start, end = np.array(self.region[:2] * 2), np.array(self.region[2:] * 2)
+        return np.clip(start + corners * (end - start), 0, self.size * 2)
+
+    def spread(self, plane: np.ndarray, resampling: Image.Resampling, outside: float) -> np.ndarray:
+        """A map over the input as one over the photo."""
+        (left, top, right, bottom), (height, width) = self.region, plane.shape
+        across, down = width / (right - left), height / (bottom - top)
+        extent = -left * across, -top * down, (self.size[0] - left) * across, (self.size[1] - top) * down
+        image = Image.fromarray(np.ascontiguousarray(plane, np.float32))
+        return np.asarray(image.transform(self.size, Image.Transform.EXTENT, extent, resampling, fillcolor=outside))
+
+
+class Decoded(NamedTuple):
+    found: dict[int, Sequence[Finding]]  # by the output's position
+    make_mask: Callable[[], np.ndarray] | None = None
+
+
+class Decoder(NamedTuple):
+    task: str
+    decode: Callable[[Sequence[np.ndarray], View], Decoded]  # from one row of each output, which keeps its batch axis
+    note: str | None = None
+
+
+def label_of(names: Sequence[str], number: int) -> str:
+    return names[number] if 0 <= number < len(names) else ""

@@ -1,0 +1,88 @@
+"""A segmenter's output as the class of each of the photo's pixels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from PIL import Image
+
+from litejit import ops
+from litejit.media import labels
+from litejit.tasks import endings
+from litejit.tasks.decoding import Decoded, Decoder, Subject, View, label_of
+from litejit.tasks.results import NO_CLASS, Segment
+
+_MOST_STRIDE, _MOST_CLASSES = 8, 255  # a coarser or deeper map is more likely a backbone's features
+
+
+def segmenter(subject: Subject) -> Decoder | None:
+    """The output has a score for each class at each place, or the foreground's alone, or the class itself."""
+    tensor, choices = subject.outputs[0], subject.choices
+    if subject.size is None or len(tensor.shape) not in (3, 4):
+        return None
+    shape = (*tensor.shape, 1)[1:4]
+    height, width, depth = (*shape[1:], shape[0]) if subject.planar and len(tensor.shape) == 4 else shape
+    scored = endings.is_real(tensor)
+    last = endings.last_node(subject.model, tensor)
+    chosen_from = last.input().shape[1 if subject.planar else -1] if last and isinstance(last.op, ops.ArgMax) else None
+    logistic = endings.ends_in(subject.model, tensor, ops.Logistic)
+    if choices.task is None:
+        across, down = subject.size[0] / width, subject.size[1] / height
+        covers = len(subject.outputs) == 1 and abs(across / down - 1) < 0.1 and 1 <= across <= _MOST_STRIDE
+        # With one or three channels it may as well be a depth map or a picture.
+        telling = logistic if depth == 1 else depth != 3 or endings.ends_in(subject.model, tensor, ops.Softmax)
+        labelled = choices.labels is not None or labels.packed(subject.model.module)
+        if not (covers and (labelled or not scored or (telling and depth <= _MOST_CLASSES))):
+            return None
+    if not scored and (depth != 1 or tensor.dtype.kind not in "iub"):
+        return None
+    names = subject.labels(0, max(2, depth) if scored else chosen_from)
+    if scored and depth == 1:
+        names = labels.fit(names if len(names) > 1 else [labels.BACKGROUND, *(names or ["foreground"])], 2)
+    elif scored:
+        names = labels.fit(names, depth)
+
+    def decode(values: Sequence[np.ndarray], view: View) -> Decoded:
+        planes = endings.real(values[0], tensor)
+        planes = (
+            planes.reshape(depth, height, width)
+            if subject.planar
+            else planes.reshape(height, width, depth).transpose(2, 0, 1)
+        )
+        if scored and depth == 1:
+            chances = logistic or 0 <= planes.min() <= planes.max() <= 1  # as against logits
+            planes = np.concatenate([np.full_like(planes, choices.least_score(0.5 if chances else 0)), planes])
+        classes = planes.argmax(axis=0) if scored else planes[0].astype(int)
+        numbers, counts = np.unique(classes[_on_photo(view, height, width)], return_counts=True)
+        order = endings.best(counts, choices.top or len(counts))
+        found = [
+            Segment(int(numbers[at]), label_of(names, numbers[at]), float(counts[at] / counts.sum())) for at in order
+        ]
+        if scored:
+            return Decoded({0: found}, partial(_winners, {number: planes[number] for number in numbers}, view))
+        return Decoded({0: found}, lambda: view.spread(classes, Image.Resampling.NEAREST, NO_CLASS).astype(np.int32))
+
+    return Decoder("segment", decode)
+
+
+def _on_photo(view: View, height: int, width: int) -> tuple[slice, slice]:
+    """The part of a map over the input that is not a letterbox's margin."""
+
+    def span(start: float, end: float, side: int, cells: int) -> slice:
+        first = max(0, round(-start / (end - start) * cells))
+        return slice(first, max(first + 1, round((side - start) / (end - start) * cells)))
+
+    left, top, right, bottom = view.region
+    return span(top, bottom, view.size[1], height), span(left, right, view.size[0], width)
+
+
+def _winners(planes: dict[int, np.ndarray], view: View) -> np.ndarray:
+    """The scores are enlarged, and not the classes, so that the edges are smooth."""
+    mask, highest = np.full(view.size[::-1], NO_CLASS, np.int32), np.full(view.size[::-1], -np.inf, np.float32)
+    for number, plane in planes.items():
+        scores = view.spread(plane, Image.Resampling.BILINEAR, -np.inf)
+        mask[scores > highest] = number
+        np.maximum(highest, scores, out=highest)
+    return mask
