@@ -68,7 +68,7 @@ def test_run_takes_several_inputs_in_order_or_by_name(files, expected):
 
 def test_run_prints_a_photos_top_classes():
     scores = litejit.load("classifier.tflite")(X)[0] + 128.0
-    lines = litejit_says("run classifier.tflite photo.png --labels labels.txt --top 2").splitlines()[1:]
+    lines = litejit_says("run classifier.tflite photo.png --labels labels.txt --top 2").splitlines()[2:]
     best = np.argsort(-scores, kind="stable")[:2]
     assert [line.split() for line in lines] == [[f"{scores[at] / 256:.4f}", str(at), LABELS[at]] for at in best]
 
@@ -94,7 +94,7 @@ ERRORS = {
     "run classifier.tflite junk.npy": "not a whole .npy",
     "run classifier.tflite labels.txt": "not an image",
     "run classifier.tflite row.npy": "was given an array of shape [1, 4]",
-    "run classifier.tflite photo.png photo.png": "one file too many",
+    "run calculator.tflite row.npy row.npy photo.png": "one file too many",
     "run classifier.tflite photo.png --labels two.txt": "2 labels, but the model has 5 classes",
     "run calculator.tflite row.npy": "takes the inputs ['x', 'y']",
     "run calculator.tflite photo.png photo.png": "not a batch of grey or RGB images",
@@ -113,6 +113,8 @@ OVERWRITES = {
     "run classifier.tflite x.npy -o ./x.npy": "also an input",
     "run classifier.tflite x.npy -o link.npy": "also an input",
     "run calculator.tflite named.npz -o named.npz": "also an input",
+    "run classifier.tflite . -o photo.png": "also an input",
+    "evaluate classifier.tflite --data x.npy --labels config.json -o config.json": "also an input",
     "benchmark classifier.tflite --result_json classifier.tflite": "also an input",
     "benchmark classifier.tflite --result_json calculator.tflite": "is not a JSON file",
     "benchmark classifier.tflite --profiling_output_csv_file photo.png": "is not a CSV file",
@@ -157,8 +159,8 @@ def test_a_command_replaces_its_own_earlier_output(line):
 def test_run_names_no_classes_for_random_weights():
     litejit_says("build mobilenet_v1_0.25_32_qs8 -o built.tflite")
     for model in "mobilenet_v1_0.25_32_qs8", "built.tflite":
-        _, only = litejit_says(f"run {model} photo.png --reference").splitlines()
-        assert "weights are random" in only
+        _, note, only = litejit_says(f"run {model} photo.png --reference").splitlines()
+        assert "weights are random" in note and only == "scores: int8[1, 1000]"
 
 
 @pytest.mark.parametrize(("encoding", "printed"), [("cp1252", "µ \\u732b"), ("cp932", "u 猫"), ("utf-8", "µ 猫")])

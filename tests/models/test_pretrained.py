@@ -1,15 +1,21 @@
 """timm's weights: their mapping, preprocessing, and real photos."""
 
+import hashlib
+
 import huggingface_hub
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
+from safetensors.numpy import save_file
 
 import litejit
 from litejit import models
+from litejit.format import read
+from litejit.media import notes
 from litejit.models import building, pretrained
 from litejit.models.names import parse
+from litejit.models.network import assemble
 from tests.models import checkpoints
 
 PHOTOS = {"parrot.jpg": "macaw", "cat_720p.jpg": " cat", "hot_dog.jpg": "hotdog", "dragonfly.bmp": "dragonfly"}
@@ -60,6 +66,45 @@ def test_wrong_folders(weights, tmp_path, name, files, message):
         models.build_pretrained(f"{name}_fp32", tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"blocks.9.0.conv.weight": [1]}, "has no place"), ({"bn1.bias": [np.nan] * 8}, "bn1.bias holds NaN")],
+)
+def test_weights_with_more_or_less_than_we_expect(weights, tmp_path, change, message):
+    save_file({name: np.float32(array) for name, array in (weights | change).items()}, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match=message):
+        models.build_pretrained(f"{checkpoints.NAME}_fp32", tmp_path)
+
+
+def test_a_built_file_records_its_weights_preprocessing_and_classes(tmp_path, monkeypatch):
+    (snapshot := tmp_path / "snapshots/0123abc").mkdir(parents=True)
+    checkpoints.save(snapshot)
+    monkeypatch.setattr(pretrained, "_locate", lambda variant, folder, name: snapshot / name)
+    monkeypatch.setattr(building, "class_names", lambda: [f"thing {number}" for number in range(1000)])
+    content, _ = models.build_pretrained(f"{checkpoints.NAME}_fp16")
+    assert notes.read(read(content))["weights"] == {
+        "repository": pretrained.REPOSITORIES["mobilenet_v1"],
+        "revision": "0123abc",
+        "sha256": hashlib.sha256((snapshot / "model.safetensors").read_bytes()).hexdigest(),
+    }
+    Image.new("RGB", (50, 40)).save(tmp_path / "photo.png")
+    predictor = litejit.Predictor(content, reference=True)
+    assert all(guess.label == f"thing {guess.number}" for guess in predictor(tmp_path / "photo.png").classes)
+    assert "middle 87.5% at 32x32 and become (pixel - [127.5, 127.5, 127.5])" in predictor.notes[0]
+
+
+def test_v4_has_the_layers_of_pytorchs_own_export(shared):
+    def layers(graph):
+        weighted = [node for node in graph.nodes if node.op.name in ("CONV_2D", "DEPTHWISE_CONV_2D", "ADD")]
+        return [
+            (node.op.name, node.input(1).shape, node.output.shape, node.op.fused_activation_function)
+            for node in weighted
+        ]
+
+    ours = assemble(parse("mobilenet_v4_small_fp32"), lambda x: (np.zeros(x.shape), np.zeros(x.shape[0])), centred=True)
+    assert layers(ours) == layers(read((shared / "modern/mobilenetv4_conv_small_dynamic8.tflite").read_bytes()).main)
+
+
 def test_without_a_network_the_message_says_how_to_go_on(monkeypatch):
     def fail(*_):
         raise ConnectionError
@@ -70,7 +115,9 @@ def test_without_a_network_the_message_says_how_to_go_on(monkeypatch):
         models.build_pretrained("mobilenet_v1_qs8")
 
 
-@pytest.mark.parametrize("name", ["mobilenet_v2_fp32", "mobilenet_v3_large_fp16", "mobilenet_v3_small_qs8"])
+@pytest.mark.parametrize(
+    "name", ["mobilenet_v2_fp32", "mobilenet_v3_large_fp16", "mobilenet_v3_small_qs8", "mobilenet_v4_small_fp32"]
+)
 def test_real_photos_are_named(name, shared):
     try:
         pretrained.Checkpoint(parse(name))

@@ -6,8 +6,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image
 
-from litejit.graph import Quantization, Tensor
-from litejit.media.images import read_image, to_input
+from litejit.format import read, write
+from litejit.graph import Graph, Module, Quantization, Tensor
+from litejit.media.framing import Framing
+from litejit.media.images import read_image
+from litejit.media.preprocessing import for_input
 
 GREY = np.uint8([[0, 51, 102], [153, 204, 255]])
 RGB = np.stack([GREY, 255 - GREY, GREY // 3], -1)
@@ -95,6 +98,14 @@ def tensor(dtype, shape=(1, 2, 3, 3), quantization=None):
     return Tensor("image", np.dtype(dtype), shape, quantization)
 
 
+def passing(target):
+    return Module((Graph((), (target,), (target,)),))
+
+
+def to_input(image, target, *normalization):
+    return for_input(passing(target), target, *normalization)(image)
+
+
 INPUTS = {
     "uint8 takes the pixels": (tensor("uint8"), (), RGB),
     "int8 takes them shifted": (tensor("int8"), (), RGB - 128.0),
@@ -135,3 +146,27 @@ def test_a_picture_fits_its_input(target, normalization, expected):
 def test_what_cannot_fit_is_refused(target, normalization, message):
     with pytest.raises(ValueError, match=message):
         to_input(Image.fromarray(RGB), target, *normalization)
+
+
+def test_an_input_of_any_size_takes_the_photos_own():
+    target = Tensor("image", np.dtype("uint8"), (1, 1, 1, 3), signature=(1, -1, -1, 3))
+    assert_array_equal(to_input(Image.fromarray(RGB), target), RGB[None])
+
+
+def test_a_letterbox_keeps_the_proportions_and_knows_the_way_back():
+    framing, photo = Framing("letterbox"), Image.new("RGB", (40, 20), "red")
+    pixels = np.asarray(framing(photo, (8, 8)))
+    assert (pixels[2:6] == [255, 0, 0]).all() and (pixels[:2] == 114).all() and (pixels[6:] == 114).all()
+    assert framing.region(photo.size, (8, 8)) == (0, -10, 40, 30)
+
+
+def test_a_file_records_its_preprocessing_and_options_come_first():
+    target = tensor("float32")
+    given = for_input(passing(target), target, [1, 2, 3], 4, crop=0.5)
+    module = read(write(given.recorded_in(passing(target))))
+    assert str(for_input(module, target)) == (
+        "Photos are cropped to the middle 50% at 3x2 and become (pixel - [1, 2, 3]) / 4, as the model records."
+    )
+    assert str(for_input(module, target, std=255, resize="stretch")) == (
+        "Photos are stretched to 3x2 and become (pixel - 0) / 255, as the options say."
+    )

@@ -20,6 +20,10 @@ FILES = {
     "a class without a name, by the count": ("cat\n\ncafé\n", 3, ["cat", "", "café"]),
     "numbered": ("0  cat\n1: hot dog\n\n3 café\n", None, ["cat", "hot dog", "", "café"]),
     "numbers that are part of the names": ("20 km/h\n30 km/h\n", None, ["20 km/h", "30 km/h"]),
+    "numbered from 1": ("1 cat\n2 hot dog\n3 café\n", 3, CLEAN),
+    "numbered from 1, after a background": ("1 cat\n2 hot dog\n3 café\n", 4, ["", *CLEAN]),
+    "names that start with 1": ("1 euro\n2 euros\n5 euros\n", 3, ["1 euro", "2 euros", "5 euros"]),
+    "a remark below": ("cat\nhot dog\ncafé\n\n255 is ignored\n", 3, CLEAN),
     "digits": ("0\n1\n2\n", None, ["0", "1", "2"]),
 }
 
@@ -30,7 +34,58 @@ def test_label_files(tmp_path, text, classes, expected):
     assert labels.read(tmp_path / "labels.txt", classes) == expected
 
 
+MAPS = [
+    ("json", '["cat", "hot dog", "caf\\u00e9"]'),
+    ("json", '\ufeff{"2": "café", "0": "cat", "1": "hot dog"}'),
+    ("json", '{"1": "cat", "2": "hot dog", "3": "café"}'),
+    ("json", '{"hot dog": 1, "cat": 0, "café": 2}'),
+    ("json", '{"model_type": "vit", "id2label": {"0": "cat", "1": "hot dog", "2": "café"}}'),
+    ("json", '{"0": ["cat"], "1": ["hot", "dog"], "2": ["café"]}'),
+    ("json", '{"categories": [{"id": 3, "name": "café"}, {"id": 1, "name": "cat"}, {"id": 2, "name": "hot dog"}]}'),
+    ("csv", 'index,mid,display_name\n0,/m/a,cat\n1,/m/b,"hot dog"\n2,/m/c,café\n'),
+    ("csv", "Animals;\r\n\r\nClassId;SignName\r\n2;café\r\n0;cat\r\n1;hot dog\r\n;\r\n"),
+    ("csv", "label,name\n0,cat\n1,hot dog\n2,café"),
+    ("csv", "cat,1\nhot dog,2\ncafé,3"),
+    ("csv", "name\ncat\nhot dog\ncafé"),
+    ("csv", "cat\nhot dog\ncafé"),
+    ("tsv", "0\tcat\n1\thot dog\n2\tcafé"),
+]
+
+
+@pytest.mark.parametrize(("suffix", "text"), MAPS)
+def test_class_maps(tmp_path, suffix, text):
+    (tmp_path / f"labels.{suffix}").write_bytes(text.encode())
+    assert labels.read(tmp_path / f"labels.{suffix}", 3) == CLEAN
+
+
+BAD_MAPS = [
+    ("json", "[1, ", "Expecting value"),
+    ("json", '"cat"', "neither a list"),
+    ("json", '{"cat": "dog"}', "'cat' is not the number of a class"),
+    ("json", '{"cat": 0, "dog": 0}', "class 0 is both"),
+    ("csv", "0,cat,chat\n1,dog,chien", "which column has the classes' names"),
+]
+
+
+@pytest.mark.parametrize(("suffix", "text", "message"), BAD_MAPS)
+def test_bad_class_maps(tmp_path, suffix, text, message):
+    (tmp_path / f"labels.{suffix}").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        labels.read(tmp_path / f"labels.{suffix}", 2)
+
+
+def test_labels_fit_a_model_with_or_without_a_background():
+    names = [f"class {number}" for number in range(1001)]
+    assert labels.fit(names, 1000) == names[1:]
+    assert labels.fit(names[1:], 1001) == ["background", *names[1:]]
+    assert labels.fit(["__background__", "cat"], 1) == ["cat"]
+    assert labels.fit(["cat", "n/a", "???", "dog"], 2) == ["cat", "dog"]
+    with pytest.raises(ValueError, match="3 labels, but the model has 2 classes"):
+        labels.fit(CLEAN, 2)
+
+
 BAD_FILES = {
+    "is UTF-16": "cat".encode("utf-16"),
     "row 2 is empty": b"cat\n\ndog\n",
     "it has none": b"\n\n",
     "not UTF-8": "café".encode("latin-1"),
