@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from litejit.graph import Graph
+from litejit.passes.attention import find_attention
 from litejit.passes.folding import fold_into_producers
+from litejit.passes.matching import substitute
 from litejit.passes.padding import fold_padding, trim_windows
 from litejit.passes.quantizing import quantize_early
 from litejit.passes.regions import Refusal
@@ -12,6 +14,7 @@ from litejit.passes.transposes import cancel_transposes
 
 def rewrite(graph: Graph, refusal: Refusal = lambda node: None) -> Graph:
     """`refusal` is the back end's: no rewrite makes a node that it would leave."""
+    graph = substitute(graph, find_attention, refusal)
     graph = cancel_transposes(graph, refusal)
     for apply in quantize_early, fold_into_producers, trim_windows, fold_padding:
         graph = apply(graph)

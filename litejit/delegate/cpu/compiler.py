@@ -24,6 +24,7 @@ from litejit.delegate.cpu.steps import Kernel, Step
 from litejit.delegate.cpu.weights import WeightStore
 from litejit.graph import Graph, is_8_bit
 from litejit.passes.hoisting import hoist_from_loops
+from litejit.passes.matching import Fusion
 from litejit.passes.rewrite import rewrite
 
 KEPT_KERNELS = 2000
@@ -116,7 +117,7 @@ def _saved(step: Step, schedule: Schedule) -> float:
 
 def _describe(step: Step, block: Block, symbols: list[str], saved: float) -> StepInfo:
     """Each graph numbers its own nodes, so a step inside an IF or a WHILE counts as that node, and names the rest."""
-    nodes = [part for node in step.nodes for part in (*node.absorbed, node) if not isinstance(part.op, Glue)]
+    nodes = [part for node in step.nodes for part in (*node.absorbed, node) if not isinstance(part.op, Glue | Fusion)]
     nodes.sort(key=lambda node: node.index)
     path = ""
     if block.callers:

@@ -52,6 +52,17 @@ def exp(x: Vec) -> Vec:
     return scale * fma(r, q, 2)
 
 
+def _exp2(r: float) -> float:
+    return 2**r
+
+
+def exp2_negative(x: Vec, degree: int = 5) -> Vec:
+    """2^x for x <= 0. A polynomial of degree 3 is good to 1e-4."""
+    magic, x = 1.5 * 2**23 + 127, maximum(x, -127)
+    shifted = x + magic
+    return (shifted.view(i32) << 23).view(f32) * _approximate(_exp2, x - (shifted - magic), -0.5, 0.5, degree)
+
+
 def expm1(x: Vec) -> Vec:
     """exp(x) - 1, for x up to 88."""
     scale, r, q = _exp_parts(maximum(x, -20))

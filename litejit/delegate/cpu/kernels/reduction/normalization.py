@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,24 +10,28 @@ from typing import ClassVar
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f32, i16, i32, i64, maximum, minimum, u32
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f32, i16, i32, i64, maximum, minimum, u16, u32
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels import maths
 from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.reduction import reducers
+from litejit.delegate.cpu.kernels.reduction.byte_softmax import RowSoftmax
 from litejit.delegate.cpu.kernels.rescale import ON_I64, rescale
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.cpu.storage import zero_point
-from litejit.graph import Node, Tensor
+from litejit.graph import Node, Tensor, is_8_bit
 from litejit.graph.memo import remember
 from litejit.graph.sizes import power_below
+from litejit.ops import fixed_point
 from litejit.ops.dtypes import FLOATS, INT16
-from litejit.ops.fixed_point import high_multiply
-from litejit.ops.lookup import STEPS
+from litejit.ops.fixed_point import high_multiply, saturate
+from litejit.ops.lookup import STEPS, interpolate
 from litejit.ops.normalization import int16_tables
 from litejit.ops.transcendental import inverse_sqrt, logarithm, reciprocal
+
+_LONG_ROW = 64  # values, from which an 8-bit softmax repays its tables; no ISA has a longer vector
 
 
 @dataclass(frozen=True)
@@ -92,9 +95,9 @@ class Normalize(Kernel):
             with tiles(k, count, self.lanes) as index:
                 (target + (first + index) * self.target.size).store(isa.convert(results(index), self.target))
 
-    @abstractmethod
     def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
         """Go over the row, and give the function from an index to the vector of results that starts there."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -169,25 +172,35 @@ class ByteLogSoftmax(Normalize):
 
 
 @dataclass(frozen=True)
-class Int16Softmax(Normalize):
-    """For int16, one value at a time. Takes a mantissa and an exponent, then the samples of exp and of 1 / (1 + x)."""
+class LongByteSoftmax(Normalize):
+    """Takes the parameters of its `RowSoftmax`. The stride must hold a vector, but the count need not."""
 
-    cycles = 20
+    method: RowSoftmax
+    cycles = 1
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        source, target, parameters, rows = k.pointer(), k.pointer(), k.pointer(), k.integer()
+        stride, count = k.integer(), k.integer()
+        self.method.emit(isa, parameters, (source, stride, self.source), (target, stride, self.target), rows, count)
+
+
+@dataclass(frozen=True)
+class Int16Softmax(Normalize):
+    """Takes the samples of 1 / (1 + x), and then the power for each of the 65,536 distances below a maximum."""
+
+    cycles = 3
 
     def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
-        largest, exp = row.largest().to(i32), parameters + 8
+        largest, powers = row.largest(), parameters + 4 * (STEPS + 1)
 
         def power(index: Vec, lanes: int) -> Vec:
-            distance = (row.load(index, 1).lane(0).to(i32) - largest).splat(row.isa.lanes)
-            scaled = rescale(row.isa, distance, parameters.load(i32), (parameters + 4).load(i32)).lane(0)
-            return _interpolate(exp, scaled.to(i64) + 32767).to(i32).splat(1)
+            return powers.gather(i16, (largest.splat(lanes) - row.load(index, lanes)).view(u16)).to(i32)
 
-        total = row.total(power, 1)
+        total = row.total(power, self.lanes)
         length = ON_I64.bit_length(total)
         normal = ((total << 17) + (length.like(1) << (length - 1))) >> length
-        inverse = _interpolate(exp + 4 * (STEPS + 1), normal - 3 * 2**15)
-        half = length.like(1) << (length - 2)
-        return lambda index: ((power(index, 1).to(i64) * inverse + half) >> (length - 1)).clamp(0, 32767)
+        inverse, bits = _interpolate(parameters, normal - 3 * 2**15).to(i32), minimum(length - 2, 31).to(i32)
+        return lambda index: ((((power(index, self.lanes) * inverse) >> bits) + 1) >> 1).clamp(0, 32767)
 
 
 def _interpolate(samples: Ptr, x: Vec) -> Vec:
@@ -275,6 +288,14 @@ def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:
     if isinstance(op, ops.LogSoftmax):
         return ByteLogSoftmax(*layout), np.flip([op.exponentials(node), op.exponents(node)], 1).astype(np.int32)
     if x.dtype == INT16:
-        parameters = np.hstack([*op.multiplier(node), *int16_tables()]).astype(np.int32)
-        return Int16Softmax(source, target, lanes=1, short=False), parameters
+        return Int16Softmax(*layout), remember(x.quant, op, lambda: _int16_parameters(node))
+    if is_8_bit(node.output) and count >= _LONG_ROW:
+        method, parameters = RowSoftmax.of(node)
+        return LongByteSoftmax(source, target, lanes, False, method), parameters
     return ByteSoftmax(*layout), remember(x.quant, op, lambda: op.exponentials(node)[::-1].astype(np.int32))
+
+
+def _int16_parameters(node: Node[ops.Softmax]) -> np.ndarray:
+    exponents = fixed_point.rescale(-np.arange(2**16), *node.op.multiplier(node))
+    powers = interpolate(int16_tables()[0], saturate(exponents + 32767, 16)).astype(np.int16)
+    return np.concatenate([int16_tables()[1].astype(np.int32).view(np.int16), powers])

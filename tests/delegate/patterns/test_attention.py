@@ -1,0 +1,159 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from litejit import ops
+from litejit.codegen import isa as isas
+from litejit.delegate.cpu import compiler
+from litejit.format import Builder
+from litejit.graph import Quantization
+from tests.delegate import harness
+from tests.reference import Reference
+
+AVX2 = isas.ISAS["avx2"]
+
+
+@dataclass(frozen=True)
+class Model:
+    """Attention as PyTorch's converter writes it, from inputs of [batch, tokens, heads, depth]."""
+
+    queries: int = 7
+    keys: int = 19
+    depth: int = 12
+    width: int = 12
+    heads: int = 2
+    sharing: int = 1  # heads for each one of the keys and values
+    mask: tuple | None = None  # its shape
+    dtype: str = "float32"
+    score_scale: float = 0.11
+    channels_first: bool = False  # as YOLO has it: values times transposed probabilities
+    hybrid: bool = False  # a dynamic-range layer follows
+    exposed: str = ""  # a tensor that is an output too
+
+    def build(self):
+        b, found, integer = Builder(), {}, self.dtype == "int8"
+
+        def scale(value, zero):
+            return Quantization.of(value, zero) if integer else None
+
+        def operand(tokens, heads, depth, zero):
+            if self.channels_first:
+                x = b.input((2, heads, depth, tokens), self.dtype, scale(0.02, zero))
+                return b.apply(ops.Transpose(), x, np.int32([0, 1, 3, 2]))
+            x = b.input((2, tokens, heads, depth + 3), self.dtype, scale(0.02, zero))
+            x = b.apply(ops.Slice(), x, np.int32([0, 0, 0, 3]), np.int32([2, tokens, heads, depth]))
+            x = b.apply(ops.Transpose(), x, np.int32([0, 2, 1, 3]))
+            if heads < self.heads:
+                x = b.apply(ops.Reshape(), x, np.int32([2, heads, 1, tokens, depth]))
+                x = b.apply(ops.BroadcastTo(), x, np.int32([2, heads, self.sharing, tokens, depth]))
+            return b.apply(ops.Reshape(), x, np.int32([2, self.heads, tokens, depth]))
+
+        q = operand(self.queries, self.heads, self.depth, -7)
+        k = operand(self.keys, self.heads // self.sharing, self.depth, 11)
+        v = operand(self.keys, self.heads // self.sharing, self.width, 23)
+        factor = b.constant(np.int8(100), scale(0.004, 0)) if integer else np.float32(0.4)
+        k = b.apply(ops.Mul(), k, factor, quantization=scale(0.009, -5))
+        scores = b.apply(ops.BatchMatmul(adj_y=True), q, k, quantization=scale(self.score_scale, 9))
+        found["scores"] = scores
+        if self.mask:
+            scores = b.apply(ops.Mul(), scores, factor, quantization=scale(self.score_scale / 2, 3))
+            scores = b.apply(ops.Add(), scores, b.input(self.mask, self.dtype, scale(0.03, 100)))
+        found["probabilities"] = p = b.apply(ops.Softmax(beta=0.9), scores, quantization=scale(1 / 256, -128))
+        if self.channels_first:
+            v, p = (b.apply(ops.Transpose(), x, np.int32([0, 1, 3, 2])) for x in (v, p))
+            return b.graph(b.apply(ops.BatchMatmul(), v, p, quantization=scale(0.013, -4)))
+        y = b.apply(ops.BatchMatmul(), p, v, quantization=scale(0.013, -4))
+        y = b.apply(ops.Transpose(), y, np.int32([0, 2, 1, 3]))
+        if self.hybrid:
+            identity = np.eye(self.heads * self.width, dtype="int8")
+            y = b.apply(ops.FullyConnected(), y, b.constant(identity, Quantization.of(1)))
+        return b.graph([y, found[self.exposed]] if self.exposed else y)
+
+
+def labels(graph, isa=AVX2):
+    return [step.label for step in compiler.plan(harness.specialize(graph), isa, 1, "float32")[0]]
+
+
+CASES = {
+    "depths that end inside a vector": Model(depth=13, width=37),
+    "several blocks and chunks": Model(queries=67, keys=531, depth=32, width=64, heads=1),
+    "one key": Model(keys=1),
+    "grouped heads under a mask": Model(heads=6, sharing=3, mask=(7, 19)),
+    "a mask for each sequence": Model(keys=70, mask=(2, 1, 1, 70)),
+    "a mask that is the same for all keys": Model(mask=(7, 1)),
+    "one token": Model(queries=1, keys=45, depth=21, width=75, heads=6, sharing=3, mask=(1, 45)),
+    "channels first": Model(channels_first=True),
+}
+
+
+@pytest.mark.two_isas
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_attention_is_one_step_with_the_result_of_its_nodes(case, dtype, isa):
+    graph = Model(**vars(case) | {"dtype": dtype}).build()
+    harness.check(graph, isa)
+    others = [label for label in labels(graph) if not label.startswith("attention")]
+    assert len(others) == (4 if case.channels_first else 0) == len(labels(graph)) - 1
+
+
+@pytest.mark.every_isa
+@pytest.mark.parametrize("scale", [1e-6, 0.004, 0.11, 0.7])
+def test_int8_attention_is_exact_at_the_ends_of_its_range(scale, isa):
+    graph = Model(dtype="int8", score_scale=scale).build()
+    inputs = [np.where(x < 0, -128, 127).astype("int8") for x in harness.random_inputs(graph)]
+    harness.check(graph, isa, inputs, threads=1)
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+def test_keys_past_the_last_one_that_a_mask_shows_are_not_read(queries, isa):
+    graph = Model(queries=queries, keys=70, heads=4, sharing=2, mask=(queries, 70)).build()
+    q, k, v, mask = harness.random_inputs(graph)
+    mask[np.arange(70) > 12 + np.arange(queries)[:, None]] = -np.inf
+    mask[queries // 2, : 70 * (queries > 1)] = -np.inf  # a row with no key at all is NaN
+    expected = Reference(harness._module(graph))(q, k, v, mask)
+    k[:, 12 + queries :] = v[:, 12 + queries :] = np.nan
+    harness.check(graph, isa, [q, k, v, mask], expected)
+
+
+@pytest.mark.parametrize("mask", [None, (2, 1, 1, 150)])
+def test_attention_before_a_dynamic_range_layer_loses_less_than_that_layer(mask, isa):
+    shapes = {"queries": 30, "keys": 150, "depth": 21, "width": 19, "mask": mask}
+    graph = Model(**shapes, hybrid=True).build()
+    inputs = [x * 3 for x in harness.random_inputs(graph)]
+    (exact,) = Reference(harness._module(Model(**shapes).build()))(*inputs)
+    results = harness.run(graph, isa, inputs, threads=2), Reference(harness._module(graph))(*inputs)
+    ours, theirs = (np.linalg.norm(y.ravel() - exact.ravel()) for (y,) in results)
+    assert ours < 1.03 * theirs
+    assert labels(graph)[0].startswith("attention, int16")
+
+
+@pytest.mark.parametrize("exposed", ["scores", "probabilities"])
+def test_attention_whose_inner_tensor_is_read_elsewhere_stays_apart(exposed, isa):
+    graph = Model(exposed=exposed).build()
+    harness.check(graph, isa, threads=1)
+    assert not any(label.startswith("attention") for label in labels(graph))
+
+
+@pytest.mark.parametrize("between", ["transposed", "regrouped"])
+def test_probabilities_that_change_places_are_no_attention(between, isa):
+    b = Builder()
+    q, k, v = (b.input((2, 8, 8)) for _ in range(3))
+    scores = b.apply(ops.BatchMatmul(), q, k)
+    if between == "transposed":
+        p = b.apply(ops.Transpose(), b.apply(ops.Softmax(), scores), np.int32([0, 2, 1]))
+    else:
+        p = b.apply(ops.Softmax(), b.apply(ops.Reshape(), scores, np.int32([2, 4, 16])))
+        p = b.apply(ops.Reshape(), p, np.int32([2, 8, 8]))
+    graph = b.graph(b.apply(ops.BatchMatmul(), p, v))
+    harness.check(graph, isa, threads=1)
+    assert not any(label.startswith("attention") for label in labels(graph))
+
+
+@pytest.mark.parametrize("name", ["avx512", "avx512-vnni", "avx-vnni"])
+@pytest.mark.parametrize("kind", [{"dtype": "int8"}, {"hybrid": True}], ids=["int8", "hybrid"])
+def test_other_lengths_share_a_kernel_on_any_x86(kind, name):
+    graphs = (harness.specialize(Model(queries=n, keys=n, **kind).build()) for n in (9, 300))
+    first, second = (next(iter(compiler.plan(g, isas.ISAS[name], 1, "float32")[1].kernels)) for g in graphs)
+    assert first == second
+    assert isas.ISAS[name].machine().object([compiler.generate(first, isas.ISAS[name])])
