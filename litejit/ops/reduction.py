@@ -72,17 +72,25 @@ class Reduction(OnePass):
         rank = len(node.input().shape)
         return tuple(sorted({positive_axis(axis, rank) for axis in integers(node.input(1))})) if rank else ()
 
-    def neutral(self, node: Node) -> float | None:
-        """A value that changes no result, if there is one."""
-        return None
-
     def fit(self, node: Node, bucket: Node) -> Fit | None:
-        x, axes, fill = node.input(), self.axes(node), self.neutral(node)
-        if fill is None or axes != self.axes(bucket):
+        """A mask would not do: it changes a mean's count, and how floats are grouped and so rounded."""
+        x, whole, axes = node.input(), bucket.input().shape, self.axes(node)
+        long = [axis for axis in axes if whole[axis] > 1]
+        if axes != self.axes(bucket) or not long:
             return None
-        return Fit(
-            self.reduced_shape(x.shape, axes), {(0, axis): Masking(fill) for axis in open_axes(x) if axis in axes}
-        )
+        run = range(long[0], long[-1] + 1)
+        if any(whole[axis] > 1 for axis in run if axis not in axes):
+            return None
+        packing = None
+        if not set(open_axes(x)).isdisjoint(run[1:]):  # the values have padding among them
+            places = np.arange(math.prod(whole[run.start : run.stop])).reshape(whole[run.start : run.stop])
+            packing = Gathering(run, places[tuple(slice(x.shape[axis]) for axis in run)].ravel())
+        counted = math.prod(x.shape[run.start : run.stop]), *self.count_parameters(node)
+        return Fit(self.reduced_shape(x.shape, axes), counted=counted, before=packing)
+
+    def count_parameters(self, node: Node) -> tuple[int, ...]:
+        """Any other numbers that follow from the count."""
+        return ()
 
     def count(self, node: Node) -> int:
         """The number of elements that go into each output."""
@@ -130,22 +138,8 @@ class Sum(Reduction):
         """From the sum of the inputs less their zero point to steps of the output."""
         return split(np.float64(node.input().quant.scale) / np.float64(node.output.quant.scale))
 
-    def fit(self, node: Node, bucket: Node) -> Fit | None:
-        """Zeros would not do: they change a mean's count, and how a sum of floats is grouped and so rounded."""
-        x, whole, axes = node.input(), bucket.input().shape, self.axes(node)
-        long = [axis for axis in axes if whole[axis] > 1]
-        if axes != self.axes(bucket) or not long:
-            return None
-        run = range(long[0], long[-1] + 1)
-        if any(whole[axis] > 1 for axis in run if axis not in axes):
-            return None
-        packing = None
-        if not set(open_axes(x)).isdisjoint(run[1:]):  # the values have padding among them
-            places = np.arange(math.prod(whole[run.start : run.stop])).reshape(whole[run.start : run.stop])
-            packing = Gathering(run, places[tuple(slice(x.shape[axis]) for axis in run)].ravel())
-        multiplier = map(int, self.multiplier(node)) if self.is_quantized(node) else ()
-        counted = math.prod(x.shape[run.start : run.stop]), *multiplier
-        return Fit(self.reduced_shape(x.shape, axes), counted=counted, before=packing)
+    def count_parameters(self, node: Node) -> tuple[int, ...]:
+        return tuple(map(int, self.multiplier(node))) if self.is_quantized(node) else ()
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x = arrays[0]
@@ -214,11 +208,9 @@ class Extreme(Reduction):
     def starts_from_first(self, node: Node) -> bool:
         return len(self.axes(node)) == len(node.input().shape) and node.input().size > 0
 
-    def neutral(self, node: Node) -> float:
-        return extremes(node.input().dtype)[self.function is np.fmin]
-
     def initial(self, node: Node) -> float:
-        return min(max(self.neutral(node), -_LARGEST_FLOAT), _LARGEST_FLOAT)
+        worst = extremes(node.input().dtype)[self.function is np.fmin]
+        return min(max(worst, -_LARGEST_FLOAT), _LARGEST_FLOAT)
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x = arrays[0]
@@ -249,17 +241,11 @@ class ReduceAny(Reduction):
     types = (BOOL,)
     function = np.logical_or
 
-    def neutral(self, node: Node) -> float:
-        return False
-
 
 @operator("REDUCE_ALL")
 class ReduceAll(Reduction):
     types = (BOOL,)
     function = np.logical_and
-
-    def neutral(self, node: Node) -> float:
-        return True
 
 
 @dataclass(frozen=True)
@@ -335,7 +321,9 @@ class Cumsum(AlongAxis):
         return [node.input().shape]
 
     def fit(self, node: Node, bucket: Node) -> Fit | None:
-        return None if self.reverse or self.axis(node) != self.axis(bucket) else Fit(node.input().shape)
+        """Only for integers, whose sums are the same in any grouping."""
+        alike = node.output.dtype in INDICES and not self.reverse and self.axis(node) == self.axis(bucket)
+        return Fit(node.input().shape) if alike else None
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         axis, direction = self.axis(node), -1 if self.reverse else 1

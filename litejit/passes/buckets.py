@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -17,6 +17,7 @@ from litejit.ops.checks import require
 from litejit.passes.masking import Bucket, Placement
 
 Shapes = tuple[Shape, ...]
+Axis = tuple[int, int]  # an input's position, and one of its axes
 
 PLANNING = 10_000_000  # about what it takes to plan one node, in the units of `Operator.work`
 # A call may spend on padding this share of its own work, and this share of what a tighter bucket would take to plan.
@@ -25,7 +26,7 @@ FIRST_GUESS = 1 / 8  # at what a padded position costs beside a true one
 FINEST = 64  # a bucket's length is a multiple of at least this part of the next power of two
 KEPT = 12
 STEADY_CALLS, RECENT_CALLS = 16, 256  # shapes are in steady use if they make up so many of the last calls
-MOST_FAILURES = 8  # buckets that could not be made, after which no more are tried
+MOST_REFUSED, MOST_UNFIT = 16, 2  # after so many failures, no more buckets are tried
 
 
 class Backend(Protocol):
@@ -43,9 +44,10 @@ class Buckets:
         self._longest, self._sample = first, specialize(first)
         self._work = max(sum(node.op.work(node) for node in self._sample.nodes) / max(_elements(first), 1), 1)
         # The inputs' axes that have varied. Those that have always been equal have the same number.
-        self._first, self._open = first, dict[tuple[int, int], int]()
+        self._first, self._open = first, dict[Axis, int]()
         self._buckets: dict[Bucket, float] = {}  # each with what `plan` gave; the one used last comes last
-        self._failed: set[Shapes] = set()
+        self._refused: set[Shapes] = set()  # capacities at which no bucket could be made
+        self._unfit = 0  # how many of those the model itself takes
 
     def is_steady(self, shapes: Shapes) -> bool:
         """Count one more call at these shapes, and say whether they now deserve a plan of their own."""
@@ -87,29 +89,39 @@ class Buckets:
         return holds and share * self._work * (_elements(capacity) - elements) <= spare
 
     def _make(self, shapes: Shapes, plan: Callable[[Graph], float]) -> list[Bucket]:
-        """The longest that the model takes, which may have a greatest length or need a multiple of something."""
+        """The longest that is near enough and that the model takes, if it can be made."""
         share = next(reversed(self._buckets.values()), FIRST_GUESS)
-        for capacity in self._capacities(shapes):
-            tried = capacity in self._failed or any(bucket.shapes == capacity for bucket in self._buckets)
-            if tried or len(self._failed) >= MOST_FAILURES or not self._is_near(capacity, share, shapes):
+        for capacity in self._capacities(shapes) if self._unfit < MOST_UNFIT else ():
+            tried = capacity in self._refused or any(bucket.shapes == capacity for bucket in self._buckets)
+            if tried or len(self._refused) >= MOST_REFUSED or not self._is_near(capacity, share, shapes):
                 continue
             try:
                 graph = self._specialize(capacity)
+            except ValueError:
+                self._refused.add(capacity)
+                continue
+            try:
                 bucket = Bucket(graph, self._sample_for(capacity), self._backend.rounding)
-                # NumPy may round differently at each shape.
-                require(not any(map(self._backend.refusal, bucket.open_nodes)), "a node runs on its reference")
+                require(not any(map(self._backend.refusal, bucket.compiled)), "a node runs on its reference")
                 self._buckets = dict([*self._buckets.items(), (bucket, plan(bucket.graph))][-KEPT:])
             except ValueError:
-                self._failed.add(capacity)
-            else:
-                return [bucket]
+                self._refused.add(capacity)
+                self._unfit += 1
+                break
+            return [bucket]
         return []
 
     def _capacities(self, shapes: Shapes) -> Iterator[Shapes]:
-        """From four times the longest so far, at most, down to the shapes themselves."""
+        """From four times the longest so far, at most, down to the shapes themselves.
+
+        A model may have a greatest length, or take only multiples of some number, which then divides those that ran.
+        """
+        units = {(at, axis): math.gcd(self._first[at][axis], shapes[at][axis]) for at, axis in self._open}
         for base, halvings in (self._longest, range(2)), (shapes, range(FINEST.bit_length() + 1)):
             for n in halvings:
-                yield self._resized(base, lambda size, _, n=n: round_up(size, max(2 * power_above(size) >> n, 1)))
+                rounded = {(at, axis): _rounded(base[at][axis], n) for at, axis in self._open}
+                yield _resized(base, rounded)
+                yield _resized(base, {axis: round_up(size, units[axis]) for axis, size in rounded.items()})
         yield shapes
 
     def _sample_for(self, capacity: Shapes) -> Graph:
@@ -117,18 +129,20 @@ class Buckets:
         ratios = (self._sample.inputs[at].shape[axis] / capacity[at][axis] for at, axis in self._open)
         if any(self._open.values()) or any(3 / 4 < ratio < 4 / 3 for ratio in ratios):
             with suppress(ValueError):
-                return self._specialize(self._resized(capacity, lambda size, group: size * (4 - group) // 8))
+                sizes = {(at, axis): capacity[at][axis] * (4 - n) // 8 for (at, axis), n in self._open.items()}
+                return self._specialize(_resized(capacity, sizes))
         return self._sample
 
-    def _resized(self, shapes: Shapes, resize: Callable[..., int]) -> Shapes:
-        """`resize` takes the size of an open axis, and its number."""
-        return tuple(
-            tuple(
-                resize(size, self._open[at, axis]) if (at, axis) in self._open else size
-                for axis, size in enumerate(shape)
-            )
-            for at, shape in enumerate(shapes)
-        )
+
+def _rounded(size: int, halvings: int) -> int:
+    """Up to a multiple of twice the next power of two, halved so many times."""
+    return round_up(size, max(2 * power_above(size) >> halvings, 1))
+
+
+def _resized(shapes: Shapes, sizes: Mapping[Axis, int]) -> Shapes:
+    return tuple(
+        tuple(sizes.get((at, axis), size) for axis, size in enumerate(shape)) for at, shape in enumerate(shapes)
+    )
 
 
 def _elements(shapes: Sequence[Shape]) -> int:

@@ -73,10 +73,10 @@ class Lengths:
         for node, other in zip(bucket.trace, sample.trace, strict=True):
             require(node.op == other.op and not node.op.stateful(node), f"{node} has state")
             require(not isinstance(node.op, ControlFlow), f"{node} runs other graphs")
-            if self.forms.keys().isdisjoint(node.inputs):
-                continue
             folded = node.output.constant
             require(folded == other.output.constant and (folded or node.operands), f"{node} is too large to fold")
+            if self.forms.keys().isdisjoint(node.inputs):
+                continue
             if folded and self._lists_sizes(node):
                 self._add_sizes(node.outputs, other.outputs)
                 continue
@@ -164,6 +164,7 @@ class Lengths:
         return all({(axis, self.forms[y][axis]) for axis in self.open_axes(y)} == carried for y in node.outputs)
 
     def _at(self, tensor: Tensor | None, solution: Solution) -> Tensor | None:
+        """The tensor at its true shape, with its open axes marked."""
         if tensor is None or (form := self.forms.get(tensor)) is None:
             return tensor
         signature = tuple([a if a == b else -1 for a, b in form])
@@ -171,12 +172,13 @@ class Lengths:
         return Tensor(tensor.name, tensor.dtype, solution.shape(form), tensor.quantization, data, signature=signature)
 
     def _fold(self, rule: Rule, node: Node, solution: Solution) -> None:
+        """Compute the true values of a node's constants."""
         outputs = rule.node.outputs
         if not rule.carries:
             node = with_shapes(node, node.op.infer(node))
             for y, sized in zip(outputs, node.outputs, strict=True):
                 solution.settle(self.forms[y], sized.shape)
-                require(sized.size <= max(map(math.prod, zip(*self.forms[y], (1, 1), strict=True))), "a constant grows")
+                require(sized.size <= math.prod(map(max, self.forms[y])), "a constant outgrows the bucket")
         elif any(map(self.open_axes, outputs)):
             node = with_shapes(node, [solution.shape(self.forms[y]) for y in outputs])
         arrays = evaluate(node, [x and x.data for x in node.inputs])

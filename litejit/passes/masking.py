@@ -88,12 +88,13 @@ class Bucket:
         self._sources: dict[tuple[Rule, str], Tensor] = {}  # the indices of each gathering
         self._masked: dict[Hashable, Tensor] = {}
         self._nodes: list[Node] = []
-        self.open_nodes: list[Node] = []  # those whose work depends on the length
+        # Those that must be compiled: NumPy may round floats differently at each shape, and ours have no reference.
+        self.compiled: list[Node] = []
         for node in bucket.nodes:
             first = len(self._nodes)
             if node in lengths.rules:
                 self._rewrite(node, bucket)
-                self.open_nodes += self._nodes[first:]
+                self.compiled += filter(_needs_kernel, self._nodes[first:])
             else:
                 self._nodes.append(node)
         require(not any(y.variable for y in bucket.outputs), "an output is a variable")
@@ -192,3 +193,7 @@ class Bucket:
             op, self._masked[key] = Mask(axis, masking.fill, masking.reach, place), y
             self._nodes.append(Node(op, (x, self._numbers), (y,), reader.index))
         return self._masked[key]
+
+
+def _needs_kernel(node: Node) -> bool:
+    return isinstance(node.op, Mask | Counted) or any(y.dtype.kind not in "biu" for y in node.outputs)

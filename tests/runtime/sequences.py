@@ -174,6 +174,8 @@ FLOAT_ONLY = {
     "mirrored": [step(ops.MirrorPad(), [[0, 0], [0, 0], [3, 4], [0, 0]]), conv(8, 2, padding=VALID)],
     "a mean with the length inside": [LAST, step(ops.Mean(), [2, 3])],
     "dilated through the batch": [dilated],
+    "a product over time": [step(ops.Logistic()), step(ops.ReduceProd(), [2])],
+    "counted from the start": [step(ops.Cast(), dtype=np.int32), step(ops.Cumsum(), 2)],
     "its shape": [conv(3, 2), shape_of],
 }
 # Those that only their own plans get right.
@@ -182,7 +184,7 @@ UNFIT = {
     "a sum that transposes may move": [LAST, beside(ops.Sub(), step(ops.Mean(keep_dims=True), [3])), LAST],
     "repeated in time": [step(ops.Tile(), [1, 1, 2, 1])],
     "flattened with the length inside": [LAST, step(ops.Reshape(), [1, -1])],
-    "a product over time": [step(ops.Tanh()), step(ops.ReduceProd(), [2])],
+    "counted from the end": [step(ops.Cast(), dtype=np.int32), step(ops.Cumsum(reverse=True), 2)],
     "a length that is folded into weights": [conv(1), over_length],
 }
 

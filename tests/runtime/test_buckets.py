@@ -25,14 +25,18 @@ def on_bucket(model):
     return hasattr(part and part.executable, "bucket")
 
 
-def check(graph, lengths=LENGTHS, height=1, **options):
+def check(graph, lengths=LENGTHS, height=1, longest=None, **options):
     """Compare each length with the reference and with its own plan. Gives whether each ran on a bucket."""
     model, reference = litejit.load(graph, cache=False, **options), litejit.load(graph, reference=True)
     dtype, used = graph.inputs[0].dtype, []
     for length in lengths:
         x = samples(length, dtype, height)
         if used:  # leaves the worst in the padding
-            model(np.full_like(samples(max(lengths) + 1, dtype, height), np.nan if dtype == np.float32 else 127))
+            model(
+                np.full_like(
+                    samples(longest or max(lengths) + 1, dtype, height), np.nan if dtype == np.float32 else 127
+                )
+            )
         found = model.run([x])
         used.append(on_bucket(model))
         assert_matches(found, reference.run([x]), 1e-4)
@@ -81,6 +85,10 @@ def test_winograd_is_chosen_as_in_the_lengths_own_plan(after):
 
 def test_a_layer_of_few_channels_rounds_as_it_does_when_fused():
     assert check(graph_of([conv(3), depthwise(3)], height=2), LENGTHS[:2], height=2) == [False]
+
+
+def test_a_model_that_takes_only_multiples_gets_such_a_bucket():
+    assert all(check(graph_of([step(ops.Reshape(), [1, 1, -1, 3 * 8]), conv(3)]), [63, 39, 54], longest=66))
 
 
 def test_two_lengths_may_come_apart():

@@ -145,7 +145,7 @@ class CountedStep(NodeStep):
         (self._step,) = (step,) = RULES[type(whole.op)].lower([whole], context)
         self.banded, self.rows, self.columns, self.cycles = step.banded, step.rows, step.columns, step.cycles
         self.label = f"{step.label}, counted"
-        rescales = isinstance(step, ReduceStep) and x.dtype in QUANTIZED
+        rescales = isinstance(whole.op, ops.Sum) and x.dtype in QUANTIZED
         self._zero = (zero_point(x, context.stored(x)),) if rescales else ()
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
@@ -175,7 +175,7 @@ def rounding(isa: Isa, graph: Graph, node: Node, axes: Sequence[int]) -> Callabl
         return lambda node: lanes_for(node, isa)
     if floats and isinstance(op, ops.BatchMatmul) and len(node.operands) == 2:
         return streams
-    if isinstance(op, ops.Sum | ops.ReduceProd):
+    if isinstance(op, ops.Reduction):
         moves = floats and node in remember(graph, "reorderable", lambda: reorderable(graph))
         require(not moves, f"whether {node} is transposed depends on the masks around it")
         # Vectors run along the last axes that are all reduced, or all kept.
