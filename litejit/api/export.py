@@ -13,7 +13,7 @@ from litejit.format.files import EXPORTED_HEADER, EXPORTED_OBJECT, check_outputs
 from litejit.runtime.engine import Engine, open_engine
 from litejit.runtime.file import ModelLike, open_file
 from litejit.runtime.options import Options
-from litejit.runtime.route import Route
+from litejit.runtime.plan import Route
 
 
 class Exported(NamedTuple):

@@ -16,8 +16,7 @@ from litejit.runtime.file import ModelLike, open_file
 from litejit.runtime.instance import Instance, State
 from litejit.runtime.locks import Locked
 from litejit.runtime.options import Options
-from litejit.runtime.plan import Plan
-from litejit.runtime.route import Route
+from litejit.runtime.plan import Plan, Route
 from litejit.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -116,7 +115,8 @@ class Model(Locked):
 
         arrays = _as_inputs(in_order(self.input_names, inputs, named), self.inputs)
         caller = self._new_caller(self._state())
-        workspace = caller.select([array.shape for array in arrays])
+        self.plan_for(shapes := [array.shape for array in arrays])  # their own, since a bucket's counts its padding
+        workspace = caller.select(shapes)
         workspace.fill(arrays)
         return measure(workspace, self.engine.backend, runs)
 

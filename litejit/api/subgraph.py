@@ -14,8 +14,8 @@ from litejit.api.arguments import as_array, find_tensor, for_tensor, needs_check
 from litejit.delegate import aligned
 from litejit.graph import RESOURCE, STRING, Graph, Shape, Tensor
 from litejit.graph.limits import check_shape
+from litejit.graph.sizes import batched
 from litejit.runtime.instance import Instance, State
-from litejit.runtime.route import batched
 from litejit.runtime.workspace import Workspace
 
 # Each intermediate that is asked for costs a new plan. Past this many the caller is walking the graph: keep them all.

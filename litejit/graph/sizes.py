@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from litejit.graph.graph import Graph
@@ -44,3 +45,8 @@ def rows_of(graph: Graph, shapes: Sequence[Shape]) -> int:
     """The batch size, if every input was exported for one row and is given the same number. Otherwise 1."""
     alike = all(x.shape[:1] == (1,) and len(x.shape) == len(new) for x, new in zip(graph.inputs, shapes, strict=True))
     return shapes[0][0] if alike and len({shape[0] for shape in shapes}) == 1 else 1
+
+
+def batched(shape: Shape, rows: int) -> Shape:
+    """The shape of that many tensors, one after the other."""
+    return shape if rows == 1 else (rows * math.prod(shape[:1]), *shape[1:])

@@ -16,8 +16,7 @@ from litejit.runtime import cache
 from litejit.runtime.file import ModelFile
 from litejit.runtime.lru import Lru
 from litejit.runtime.options import Options
-from litejit.runtime.plan import Plan, Request
-from litejit.runtime.route import Route
+from litejit.runtime.plan import Plan, Request, Route
 
 if TYPE_CHECKING:
     from litejit.passes.buckets import Buckets

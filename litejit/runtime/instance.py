@@ -15,8 +15,7 @@ from litejit.delegate import aligned
 from litejit.graph import Cut, Shape, Tensor, initial_value
 from litejit.runtime.engine import Engine
 from litejit.runtime.lru import Lru
-from litejit.runtime.plan import Plan, Request
-from litejit.runtime.route import Route
+from litejit.runtime.plan import Plan, Request, Route
 from litejit.runtime.workspace import Timings, Workspace
 
 # The graph and the tensor's index. A resource variable is for all graphs, and goes by its name.

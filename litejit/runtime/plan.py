@@ -33,6 +33,13 @@ class Request:
         return self.history is not None and not self.transient
 
 
+class Route(NamedTuple):
+    """The plan runs once for each row of a batch."""
+
+    request: Request
+    rows: int = 1
+
+
 class Partition(NamedTuple):
     executable: Executable
     inputs: tuple[Tensor, ...]

@@ -11,8 +11,8 @@ from litejit.delegate import aligned
 from litejit.delegate.backend import Frame, StepInfo
 from litejit.graph import Cut, Tensor
 from litejit.graph.limits import MAX_ARENA_BYTES, TooLarge
-from litejit.runtime.plan import Plan, Request
-from litejit.runtime.route import Route, batched
+from litejit.graph.sizes import batched
+from litejit.runtime.plan import Plan, Request, Route
 
 if TYPE_CHECKING:
     from litejit.ops import Runner

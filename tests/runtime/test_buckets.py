@@ -135,6 +135,13 @@ def test_a_length_in_steady_use_gets_its_own_plan(compiles, monkeypatch):
     assert len(set(results)) == 1
 
 
+def test_a_profile_is_of_the_lengths_own_plan():
+    model = litejit.load(graph_of([conv(3)]))
+    for length in 100, 130:
+        model(samples(length))
+    assert "MASK" not in str(model.profile(samples(90), runs=1))
+
+
 def test_the_interpreter_shows_the_true_shapes_and_intermediates(allocated):
     graph = graph_of(ANY_TYPE["a pooled head"], np.int8)
     content = write(graph)
