@@ -44,6 +44,10 @@ def _not_both_least(weights: np.ndarray) -> np.ndarray:
     return result
 
 
+def _smlal(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    return accumulator + _neon("smull.v4i32", i32, x, w)
+
+
 def _smmla(accumulator: Vec, x: Vec, w: Vec) -> Vec:
     return _neon("smmla.v4i32.v16i8", i32, accumulator, x, w)
 
@@ -105,6 +109,7 @@ NEON = Isa(
     converts_halves=True,
     dot=Dot(i8, i8, i32, 4, _widening_dot, cycles=3, temporaries=_INTERLEAVED),
     quick_dot=Dot(i8, i8, i32, 4, _pairing_dot, cycles=2, temporaries=_INTERLEAVED, limit=_not_both_least),
+    int16_dot=LaneDot(i16, i16, i32, 1, _smlal, cycles=1, span=4),
     float_dot=LaneDot(f32, f32, f32, 1, portable.multiply_add, span=4),
     narrow=_narrow,
     high_multiply=_high_multiply,

@@ -34,6 +34,7 @@ class Isa:
     dot: Dot = _PAIRWISE_DOT  # on 8-bit values, exact for all of them
     quick_dot: Dot | None = None  # a faster one for constant weights, which may have a `limit` or several `pixels`
     nibble_dot: Dot | None = None  # a faster one still for weights from -8 to 7, which may have `most_steps`
+    int16_dot: Dot = _PAIRWISE_DOT  # for matrix products whose operands need all of 16 bits; its sums wrap
     float_dot: Dot = FLOAT_DOT
     half_dot: Dot | None = None  # on 16-bit floats, where the CPU has that arithmetic
 

@@ -122,7 +122,8 @@ class LaneDot(Dot):
 
     def multiply(self, sums: Sums, inputs: Sequence[Ptr], weights: Ptr, steps: int) -> None:
         lanes, across = sums[0][0].lanes, len(sums[0])
-        loaded = [source.load(self.accumulator, lanes, steps) for source in inputs]
+        group = self.accumulator if self.depth > 1 else self.inputs
+        loaded = [source.load(group, lanes, steps) for source in inputs]
         for step in range(steps):
             picked = [x.shuffle([step] * lanes).view(self.inputs) for x in loaded]
             for vector in range(across):

@@ -164,7 +164,8 @@ PORTABLE_OPTIONS: dict[str, dict[str, Any]] = {
     "sse4.1": {"high_multiply": _high_multiply},
 }
 
-_VNNI_DOT = Dot(u8, i8, i32, 4, _vpdpbusd)
+_VNNI: dict[str, Any] = {"dot": Dot(u8, i8, i32, 4, _vpdpbusd), "quick_dot": None, "nibble_dot": None}
+_WORD_DOT = Dot(i16, i16, i32, 2, _vpmaddwd, cycles=0.67, temporaries=1)
 _BYTE_DOT = Dot(u8, i8, i32, 4, _vpmaddubsw, cycles=1, temporaries=2, limit=_unsaturating)
 _NIBBLE_DOT = _ShortSumDot(u8, i8, i32, 4, _vpmaddubsw_vpaddw, cycles=0.67, temporaries=1)
 
@@ -175,9 +176,10 @@ AVX2 = Isa(
     vector_size=32,
     fma=True,
     converts_halves=True,
-    dot=Dot(i16, i16, i32, 2, _vpmaddwd, cycles=0.67, temporaries=1),
+    dot=_WORD_DOT,
     quick_dot=_BYTE_DOT,
     nibble_dot=_NIBBLE_DOT,
+    int16_dot=_WORD_DOT,
     narrow=_narrow,
     pair_dot=_vpmaddwd,
     high_multiply=_high_multiply,
@@ -185,8 +187,9 @@ AVX2 = Isa(
     pause=_pause,
     float_mode=_flush_denormals,
 )
+# With VNNI, LLVM makes `_WORD_DOT` one vpdpwssd, but for the second of two unrolled steps, which small tiles have.
 AVX_VNNI = replace(
-    AVX2, name="avx-vnni", needs=AVX2.needs | {"avxvnni"}, dot=_VNNI_DOT, quick_dot=None, nibble_dot=None
+    AVX2, name="avx-vnni", needs=AVX2.needs | {"avxvnni"}, int16_dot=replace(_WORD_DOT, cycles=0.6), **_VNNI
 )
 AVX512 = replace(
     AVX2,
@@ -199,6 +202,7 @@ AVX512 = replace(
     dot=replace(AVX2.dot, cycles=1),
     quick_dot=replace(_BYTE_DOT, cycles=1.5),
     nibble_dot=replace(_NIBBLE_DOT, cycles=1),
+    int16_dot=replace(_WORD_DOT, cycles=1),
     lookup=_vpermi2w_lookup,
 )
 AVX512_VNNI = replace(
@@ -210,9 +214,8 @@ AVX512_VNNI = replace(
         "avx512vbmi2": {},
         "avx512bf16": {"half_dot": Dot(bf16, bf16, f32, 2, _vdpbf16ps), "to_bfloat": _vcvtneps2bf16},
     },
-    dot=_VNNI_DOT,
-    quick_dot=None,
-    nibble_dot=None,
+    int16_dot=replace(_WORD_DOT, cycles=0.5),
+    **_VNNI,
 )
 
 ISAS = (AVX2, AVX_VNNI, AVX512, AVX512_VNNI)
