@@ -105,15 +105,24 @@ def test_int8_attention_is_exact_at_the_ends_of_its_range(scale, isa):
     harness.check(graph, isa, inputs, threads=1)
 
 
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo("float32").min])
 @pytest.mark.parametrize("queries", [1, 40])
-def test_keys_past_the_last_one_that_a_mask_shows_are_not_read(queries, isa):
+def test_keys_past_the_last_one_that_a_mask_shows_are_not_read(queries, hidden, isa):
     graph = Model(queries=queries, keys=70, heads=4, sharing=2, mask=(queries, 70)).build()
     q, k, v, mask = harness.random_inputs(graph)
-    mask[np.arange(70) > 12 + np.arange(queries)[:, None]] = -np.inf
+    mask[np.arange(70) > 12 + np.arange(queries)[:, None]] = hidden
     mask[queries // 2, : 70 * (queries > 1)] = -np.inf  # a row with no key at all is NaN
     expected = Reference(harness._module(graph))(q, k, v, mask)
     k[:, 12 + queries :] = v[:, 12 + queries :] = np.nan
     harness.check(graph, isa, [q, k, v, mask], expected)
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+def test_a_row_whose_mask_is_all_the_lowest_float_weighs_every_key(queries, isa):
+    graph = Model(queries=queries, keys=70, heads=4, sharing=2, mask=(queries, 70)).build()
+    q, k, v, mask = harness.random_inputs(graph)
+    mask[:, 12:] = mask[queries // 2] = np.finfo("float32").min
+    harness.check(graph, isa, [q, k, v, mask], threads=1)
 
 
 @pytest.mark.parametrize("mask", [None, (2, 1, 1, 150)])

@@ -19,6 +19,9 @@ from litejit.delegate.cpu.steps import Kernel
 from litejit.graph.sizes import round_up
 
 QUERIES, KEYS, VALUES = range(3)
+# Converters write -infinity in a mask as the lowest finite float. A key at or under this has a probability of 0, if the
+# row has another key above half of it.
+_HIDDEN = -(2.0**126)
 
 
 class Operand(NamedTuple):
@@ -114,7 +117,7 @@ class Attend(Kernel):
     operands: tuple[Operand, ...]
     adjustment: Expression | None  # of the scores and the masks
     masks: tuple[tuple[Type, bool], ...]  # and whether each varies from key to key
-    hiding: int | None  # the mask that is added last, whose -infinity hides a key
+    hiding: int | None  # the mask that is added last, which can hide keys
     target: Type
 
     @abstractmethod
@@ -167,20 +170,21 @@ class Attend(Kernel):
                 with k.loop(f.count) as row:
                     self.finish(f, row, f.row(row, 1))
 
-    @staticmethod
-    def _live_keys(f: Frame, mask: int) -> Vec:
+    def _live_keys(self, f: Frame, mask: int) -> Vec:
         """Up to the last key that some row of the block does not hide, and at least one."""
-        k, lanes = f.k, f.isa.lanes
+        k, lanes, total = f.k, f.isa.lanes, f.key_count
+        floor = _HIDDEN if len(self.masks) == 1 else -math.inf  # another mask could lower the other keys as far
         live = Var(k.index(1))
         with k.loop(f.count) as row:
-            row, ends = f.count - 1 - row, Var(k.constant(i32, 0, lanes))
-            known, total = live.value, f.key_count
-            source = f.row(row, mask) + known * 4
-            for start, count in vectors(k, total - known, lanes):
-                stops = k.vector(i32, range(1, lanes + 1)) + (known + start).to(i32)
-                shown = (source + start * 4).load(f32, lanes, count).differs(-math.inf)
-                ends.value = (shown if count is None else shown & (stops <= total.to(i32))).select(stops, ends.value)
-            live.value = maximum(known, ends.value.reduce(maximum).to(i64))
+            source, ends, top = f.row(row, mask), Var(k.constant(i32, 0, lanes)), Var(k.constant(f32, -math.inf, lanes))
+            for start, count in vectors(k, total, lanes):
+                stops = k.vector(i32, range(1, lanes + 1)) + k.index(start).to(i32)
+                values = (source + start * 4).load(f32, lanes, count)
+                values = values if count is None else (stops <= total.to(i32)).select(values, -math.inf)
+                ends.value, top.value = (~(values <= floor)).select(stops, ends.value), maximum(top.value, values)
+            highest = top.value.reduce(maximum)
+            all_low = (highest > -math.inf) & (highest <= floor / 2)
+            live.value = maximum(live.value, all_low.select(total, ends.value.reduce(maximum).to(i64)))
         return live.value
 
     def _adjust(self, f: Frame, row: Vec, expression: Expression) -> None:
