@@ -125,6 +125,7 @@ def test_the_packed_weights_ignore_the_batch():
         (x86.AVX2, 80, 128, 2, True),
         (x86.AVX2, 160, 16, 2, False),
         (x86.AVX512_VNNI, 80, 16, 1, False),
+        (x86.AVX512_VNNI, 56, 64, 1, True),
         (x86.AVX512_VNNI, 80, 128, 2, False),
         (arm.NEON, 80, 32, 1, True),
         (arm.NEON_DOTPROD, 40, 128, 1, False),  # sdot has four times the products of any 16-bit instruction

@@ -10,7 +10,7 @@ from litejit.codegen.isa import Dot, Isa
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.convolution.winograd.integers import exact_parts
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS, TILE, Strided, Transform, Unstrided
-from litejit.delegate.cpu.kernels.matmul.dots import integer_dot, pair_dot
+from litejit.delegate.cpu.kernels.matmul.dots import integer_dot
 from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
 
@@ -47,8 +47,7 @@ def choose(layer: ConvLayer, isa: Isa) -> Method | None:
         return None
     if min(layer.depth, layer.channels) < isa.lanes:
         return None
-    pairs = isa.dot if isa.dot.inputs.size == 2 else pair_dot(isa)
-    method = Method(kind(integer), pairs if integer else isa.float_dot)
+    method = Method(kind(integer), isa.int16_dot if integer else isa.float_dot)
     if not _pays(layer, method, isa):
         return None
     parts = exact_parts(method.transform, layer.weights) if integer else 1

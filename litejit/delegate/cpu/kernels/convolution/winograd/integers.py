@@ -63,7 +63,7 @@ class IntegerOutputs(Outputs):
         k, lanes, size = writer.k, writer.isa.lanes, writer.isa.vector_size
         transform, layout, patch = self.transform, self.epilogue.layout, self.transform.patch
         place, row_size = 4 * layout.channels * self.parts, self.parts * patch * size
-        rows = k.stack(TILE * row_size)
+        rows = Ptr.at((k.stack(TILE * row_size + size) + size).address & -size)  # so that none crosses a cache line
 
         def exact_sums(row: Ptr) -> list[Vec]:
             scaled = transform.backward([(row + x * size).load(i32, lanes) for x in range(patch)])
