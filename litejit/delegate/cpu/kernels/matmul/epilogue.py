@@ -11,7 +11,7 @@ the sums start.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from enum import IntEnum
@@ -51,6 +51,7 @@ class Epilogue:
     expression: Expression | None = None
     # The expression's operands. A type stands for a tensor of the output's shape, and None for a row of parameters.
     operands: tuple[Type | PerPixel | None, ...] = ()
+    abreast: int = 1  # vectors of floats that pass through the expression as one, so that their instructions alternate
 
 
 class EpilogueWriter:
@@ -97,24 +98,27 @@ class EpilogueWriter:
         epilogue, layout = self.epilogue, self.epilogue.layout
         lanes = len(sums[0][0].value)
 
-        def value(cell: Cell) -> Vec:
-            if cell.pixel is None:
-                return self.k.constant(layout.type, 0, lanes)
-            values = [self._clamp(sums[cell.pixel][cell.vector].value)]
+        def arguments(cell: Cell) -> Iterator[Vec]:
+            assert cell.pixel is not None
+            yield self._clamp(sums[cell.pixel][cell.vector].value)
             for row, (type, operand) in enumerate(zip(epilogue.operands, self._operands, strict=True), 1):
                 if isinstance(type, PerPixel) and operand:
-                    values.append((operand + (offset // layout.channels + cell.pixel) * type.stride).load(f32))
+                    yield (operand + (offset // layout.channels + cell.pixel) * type.stride).load(f32).splat(lanes)
                 elif isinstance(type, Type) and operand:
-                    place = operand + offset * type.size + cell.offset * type.size
-                    values.append(place.load(type, lanes, cell.count))
+                    yield (operand + offset * type.size + cell.offset * type.size).load(type, lanes, cell.count)
                 else:
-                    values.append(self._parameter(block, row, cell.vector, f32))
-            return self.isa.convert(self._apply(values), layout.type)
+                    yield self._parameter(block, row, cell.vector, f32)
 
-        base = self.output + offset * layout.type.size
+        def results() -> Iterator[Vec]:
+            for part in _in_groups([cell for cell in tile if cell.pixel is not None], epilogue.abreast):
+                joined = self._apply([concat(values) for values in zip(*map(arguments, part), strict=True)])
+                yield from (self.isa.convert(joined.part(n * lanes, lanes), layout.type) for n in range(len(part)))
+
+        base, values = self.output + offset * layout.type.size, results()
         for group in _in_groups(tile, layout.group):
+            parts = [self.k.constant(layout.type, 0, lanes) if cell.pixel is None else next(values) for cell in group]
             scatter = Scatter(group, layout.group, lanes, range(lanes * layout.group))
-            scatter.store(base, scatter.arrange(concat([value(cell) for cell in group])))
+            scatter.store(base, scatter.arrange(concat(parts)))
 
     def _write_bytes(self, sums: Sums, tile: Sequence[Cell], offset: Vec) -> None:
         epilogue, layout = self.epilogue, self.epilogue.layout

@@ -31,6 +31,10 @@ MOST_SEARCHED = 2**14  # channels
 
 REQUANTIZING = 3  # instructions for each vector of 8-bit sums, which a tile's own cost already includes
 
+# A float function, such as LOGISTIC, is one chain of instructions, and a core looks too few ahead to overlap several.
+LONG_EXPRESSION = 12
+ABREAST = 12  # tuned on a Zen 3, where it halves the time of a SiLU
+
 
 class EpiloguePlan:
     """Float sums start from the bias, are clamped, pass through the nodes `post_ops`, and are stored in `layout`."""
@@ -64,7 +68,8 @@ class EpiloguePlan:
     def describe(self, packed: PackedWeights) -> Epilogue:
         operands = tuple(None if t in self._by_channel else self._context.stored(t) for t in self._operands)
         expression = self._fused.expression if self._fused else None
-        return Epilogue(self.layout, packed.modes, self._clamps, self._stored, expression, operands)
+        abreast = ABREAST if expression and expression.cost >= LONG_EXPRESSION else 1
+        return Epilogue(self.layout, packed.modes, self._clamps, self._stored, expression, operands, abreast)
 
     @property
     def _stored(self) -> Type:
