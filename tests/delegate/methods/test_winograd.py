@@ -39,7 +39,7 @@ def test_in_bands_between_other_layers_with_a_fused_residual(isa):
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 3e38])
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_wild_input_reaches_only_its_own_windows(value, stride):
-    graph = Network((1, 32, 31, 96), "float32").conv(96, (3, 3), stride=(stride, stride)).graph()
+    graph = Network((1, 24 * stride, 24 * stride - 1, 96), "float32").conv(96, (3, 3), stride=(stride, stride)).graph()
     assert "Winograd" in labels(graph, BEST)
     (x,) = harness.random_inputs(graph)
     x[0, 5, 13, 7] = value
