@@ -9,8 +9,8 @@ from tests.delegate import harness
 
 # The delegate must claim every case but these.
 MAY_BE_LEFT = select(
-    *("*/complex64/*", "div/int16/*", "div/int32/*", "mean/int32/*", "mul/int16/to *", "pow/int32/*"),
-    *("atan2/*", "cumsum/*", "embedding_lookup/*", "floor_*", "one_hot/*", "reduce_prod/int8/*", "reduce_prod/int16/*"),
+    *("*/complex64/*", "div/int16/*", "mean/int32/*", "mul/int16/to *", "pow/int32/*"),
+    *("atan2/*", "floor_*/float*", "cumsum/float16/*", "one_hot/*", "reduce_prod/int8/*", "reduce_prod/int16/*"),
     *("dequantize/int8/per channel", "rfft2d/*/cut image", "select/*/rows"),
     *gather("not_compiled"),
 )

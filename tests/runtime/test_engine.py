@@ -41,7 +41,7 @@ MODELS = {
     "native": graphs.classifier,
     "stateful": graphs.accumulator,
     "reference nodes between partitions": lambda: graphs.chain(
-        (1, 4), (ops.Add(), np.float32([1])), (ops.Cumsum(), np.array(1, np.int32)), (ops.Mul(), np.float32([2]))
+        (1, 4), (ops.Add(), np.float32([1])), (ops.Atan2(), np.float32([[1, 2, 3, 4]])), (ops.Mul(), np.float32([2]))
     ),
 }
 

@@ -150,7 +150,6 @@ def test_an_int16_chain_is_one_kernel(zero, isa):
         (ops.Div(), "int16", Quantization.of(1)),
         (ops.Div(), "int16", None),
         (ops.Add(), "int8", None),
-        (ops.FloorDiv(), "int8", Quantization.of(1)),
         (ops.Maximum(), "bfloat16", None),
     ],
 )

@@ -49,11 +49,28 @@ def test_cast_saturates(dtype, isa):
     harness.check(builder.graph(builder.apply(ops.Cast(), builder.input(x.shape), dtype=dtype)), isa, [x], tolerance=0)
 
 
-@pytest.mark.parametrize("op", [ops.Div(), ops.FloorDiv(), ops.FloorMod()], ids=lambda op: op.name)
-def test_integer_division_by_constants(op, isa):
+@pytest.mark.two_isas
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [(ops.Div(), "int32"), (ops.FloorDiv(), "int32"), (ops.FloorDiv(), "int64"), (ops.FloorMod(), "int64")],
+    ids=str,
+)
+def test_integer_division_at_the_ends_of_its_range(op, dtype, isa):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    a, b = np.array([least, -49, -48, -1, 0, 1, 47, 48, most], dtype), np.array([least, -7, -1, 1, 48, most], dtype)
+    with np.errstate(over="ignore"):
+        harness.check(single(op, (9, 1), (6,), dtype=dtype), isa, [a[:, None], b], threads=1)
+
+
+@pytest.mark.two_isas
+@pytest.mark.parametrize("dtype", ["int8", "int32"])
+def test_a_divisor_that_is_computed_is_checked_for_zero(dtype, isa):
     builder = Builder()
-    graph = builder.graph(builder.apply(op, builder.input((9, 1), "int32"), np.int32([1, 2, 7, 48, 2**31 - 1])))
-    harness.check(graph, isa, [np.int32([-(2**31), -49, -48, -1, 0, 1, 47, 48, 2**31 - 1])[:, None]], threads=1)
+    a, b = builder.input((5,), dtype), builder.input((5,), dtype)
+    graph = builder.graph(builder.apply(ops.FloorDiv(), a, builder.apply(ops.Maximum(), a, b)))
+    harness.check(graph, isa, [np.array(x, dtype) for x in ([-128, 0, 9, -3, 0], [-128, 1, 4, -2, 5])], threads=1)
+    with pytest.raises(IndexError):
+        harness.run(graph, isa, [np.array(x, dtype) for x in ([1, 2, 3, 4, -1], [1, 2, 3, 4, 0])])
 
 
 def _assert_hard_swish(x, y):
@@ -114,7 +131,7 @@ def test_a_result_that_is_repeated_is_computed_once(isa):
 
 
 REFUSED = {
-    "its divisor is not a positive constant": single(ops.Div(), (4,), (4,), dtype="int32"),
+    "it works on float32": single(ops.FloorMod(), (4,), (4,)),
     "it works on int32": single(ops.Pow(), (4,), (4,), dtype="int32"),
     "it has more than 6 inputs": single(ops.AddN(), *[(4,)] * 7),
 }

@@ -1,17 +1,18 @@
-"""Division of int32 by a constant, with which models turn an index into a row and a column."""
+"""Division of plain integers, with which models turn an index into a row and a column."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from litejit import ops
-from litejit.codegen.dsl import Ptr, Vec, f64, i32
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, f64, i32, i64, type_of
 from litejit.codegen.isa import Isa
+from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels.elementwise.expression import ExpressionBuilder, Formula, Value
 from litejit.delegate.cpu.kernels.elementwise.real import activate
+from litejit.delegate.cpu.steps import Call, Kernel, Locator, Step
+from litejit.delegate.cpu.storage import shift
 from litejit.graph import Node, Operation
 
 OPERATORS = (ops.FloorDiv, ops.FloorMod)
@@ -19,17 +20,23 @@ OPERATORS = (ops.FloorDiv, ops.FloorMod)
 
 @dataclass(frozen=True)
 class Divide(Formula):
+    """A divisor of 0 counts as 1, for the sake of a partial vector's spare lanes."""
+
     kind: type[Operation]
 
     cost = 70
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        a, b = values
-        quotient = (a.to(f64) / b.to(f64)).to(i32)  # exact, as float64 has bits to spare
-        if self.kind is ops.Div:
-            return quotient
-        floor = quotient - (quotient * b > a).to(i32)
-        return floor if self.kind is ops.FloorDiv else a - floor * b
+        type = values[0].type
+        a, b = (value.to(i64 if type is i64 else i32) for value in values)
+        negates = b.equals(-1)  # the least integer over -1 would trap
+        divisor = (negates | b.equals(0)).select(b.like(1), b)
+        quotient = a // divisor if type is i64 else (a.to(f64) / divisor.to(f64)).to(i32)  # float64 has bits to spare
+        quotient = negates.select(-a, quotient)
+        if self.kind is not ops.Div:
+            remainder = a - quotient * b
+            quotient = quotient - (remainder.differs(0) & ((remainder ^ b) < 0)).to(a.type)
+        return (a - quotient * b if self.kind is ops.FloorMod else quotient).to(type)
 
 
 def applies(node: Node) -> bool:
@@ -40,12 +47,42 @@ def applies(node: Node) -> bool:
 
 def refusal(node: Node) -> str | None:
     divisor = node.input(1)
-    if divisor.dtype != np.int32:
+    if divisor.dtype.kind != "i":
         return f"it works on {divisor.dtype}"
-    # Division by zero is an error, which only the reference can report.
-    return None if divisor.constant and (divisor.value > 0).all() else "its divisor is not a positive constant"
+    plain = isinstance(node.op, OPERATORS) or divisor.dtype.itemsize == 4
+    return None if plain else f"it works on plain {divisor.dtype}"
+
+
+def may_fail(node: Node) -> bool:
+    """Whether its divisor must be checked first."""
+    return applies(node) and not (node.input(1).constant and node.input(1).value.all())
 
 
 def build(builder: ExpressionBuilder, node: Node) -> Value:
-    values = [builder.read(node.input(position), i32) for position in (0, 1)]
-    return activate(builder, node, builder.add(Divide(type(node.op)), i32, values))
+    own = type_of(node.output.dtype)
+    values = [builder.read(node.input(position), own) for position in (0, 1)]
+    return activate(builder, node, builder.add(Divide(type(node.op)), own, values))
+
+
+@dataclass(frozen=True)
+class FindZero(Kernel):
+    type: Type
+    zero: int  # as it is stored
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        source, count = k.pointer(), k.integer()
+        with k.loop(count) as index, k.when((source + index * self.type.size).load(self.type).equals(self.zero)):
+            k.leave(1)
+
+
+class DivisorStep(Step):
+    label, failure, outputs = "check the divisor", "division by zero", ()
+
+    def __init__(self, node: Node, context: Context) -> None:
+        self._divisor = divisor = node.input(1)
+        type = context.stored(divisor)
+        self._kernel, self.cycles = FindZero(type, shift(divisor, type)), divisor.size
+        self.nodes, self.inputs = (node,), () if divisor.constant else (divisor,)
+
+    def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
+        yield Call(self._kernel, (at(self._divisor), self._divisor.size))

@@ -114,8 +114,9 @@ def is_scalar(tensor: Tensor) -> bool:
 class ExpressionBuilder:
     """An expression under construction, with its constants."""
 
-    def __init__(self, isa: Isa, inputs: Mapping[Tensor, Type]) -> None:
+    def __init__(self, isa: Isa, inputs: Mapping[Tensor, Type], coarse: bool = False) -> None:
         self.isa = isa
+        self.coarse = coarse  # its floats were made from 8-bit values, and so have errors far above 1e-4 already
         self.values = {tensor: Value(position, type) for position, (tensor, type) in enumerate(inputs.items())}
         self.instructions: list[Instruction] = []
         self.constants = bytearray()

@@ -44,7 +44,7 @@ def refusal(node: Node) -> str | None:
     if source.quantization is not None and source.quant.per_channel:
         return "its input is quantized by channel"
     if division.applies(node):
-        return division.refusal(node)
+        return "its divisor must be checked first" if division.may_fail(node) else division.refusal(node)
     if tables.tabulable([node]):
         return None
     if isinstance(node.op, conversions.OPERATORS):
@@ -64,7 +64,7 @@ def fuse(nodes: Sequence[Node], context: Context, head: Tensor, head_type: Type,
     made = {head, *(node.output for node in nodes)}
     inputs = (tensor for node in nodes for tensor in filter(None, node.inputs))
     operands = {tensor: context.stored(tensor) for tensor in inputs if tensor not in made and not is_scalar(tensor)}
-    builder = ExpressionBuilder(context.isa, {head: head_type, **operands})
+    builder = ExpressionBuilder(context.isa, {head: head_type, **operands}, _is_coarse(head, nodes, context))
     done = 0
     while done < len(nodes):
         count = tables.tabulable(nodes[done:])
@@ -75,6 +75,13 @@ def fuse(nodes: Sequence[Node], context: Context, head: Tensor, head_type: Type,
     result = builder.read(nodes[-1].output if nodes else head, result_type)
     constants = constant(np.frombuffer(builder.constants, np.uint8))
     return FusedChain(Expression(tuple(builder.instructions), result.position), constants, tuple(operands))
+
+
+def _is_coarse(head: Tensor, nodes: Sequence[Node], context: Context) -> bool:
+    """Whether only these nodes see the result of a layer that quantized its own input."""
+    layer = context.graph.producers.get(head)
+    hidden = not context.is_external(head) and set(context.graph.consumers[head]) <= set(nodes)
+    return bool(hidden and layer and isinstance(layer.op, ops.Weighted) and layer.op.quantizes_input(layer))
 
 
 def _build(builder: ExpressionBuilder, node: Node, byte: Type) -> Value:

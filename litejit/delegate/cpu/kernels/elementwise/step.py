@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from litejit.delegate.cpu.context import Context
+from litejit.delegate.cpu.kernels.elementwise import division
 from litejit.delegate.cpu.kernels.elementwise.broadcast import Broadcasting, choose_tile
 from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, is_scalar
 from litejit.delegate.cpu.kernels.elementwise.fusion import MOST_INPUTS, OPERATORS, fuse, refusal
@@ -92,6 +93,12 @@ def _absorbs(group: Sequence[Node], node: Node) -> bool:
     return fits and refusal(node) is None and node.output.size == group[-1].output.size
 
 
-@lowers(*OPERATORS, refusal=refusal, absorbs=_absorbs)
+def _refusal(node: Node) -> str | None:
+    """A division that may fail can only begin an expression, since its divisor is checked in memory."""
+    return division.refusal(node) if division.may_fail(node) else refusal(node)
+
+
+@lowers(*OPERATORS, refusal=_refusal, absorbs=_absorbs)
 def lower(nodes: Sequence[Node], context: Context) -> list[Step]:
-    return [ElementwiseStep(nodes, context)]
+    checks = [division.DivisorStep(nodes[0], context)] if division.may_fail(nodes[0]) else []
+    return [*checks, ElementwiseStep(nodes, context)]

@@ -11,6 +11,7 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Type, Vec, i16, i32, maximum, minimum, u8, u16
 from litejit.codegen.isa import Isa
+from litejit.delegate.cpu.kernels.elementwise import division
 from litejit.delegate.cpu.kernels.elementwise.expression import (
     ByteFormula,
     ExpressionBuilder,
@@ -100,6 +101,8 @@ def tabulable(nodes: Sequence[Node]) -> int:
     worthwhile = sizes == [1]
     for number, node in enumerate(nodes, 1):
         if not _variables(node) <= known or isinstance(node.op, ops.SelectV2):  # whose reference takes no other shape
+            break
+        if division.may_fail(node):
             break
         known.add(node.output)
         worthwhile |= isinstance(node.op, ops.Unary) and node.output.dtype == INT16 and node.op.is_quantized(node)

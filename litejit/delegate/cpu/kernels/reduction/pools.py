@@ -30,7 +30,7 @@ UNROLLED_TAPS = 9
 RowBody = Callable[[Ptr, Vec, Ptr], None]  # takes the first input row of the window, their number, and the output row
 
 
-class _WindowArguments:
+class WindowArguments:
     """A `Window` among the kernel's arguments."""
 
     def __init__(self, k: Function) -> None:
@@ -55,7 +55,7 @@ class Pool(Kernel):
         reducer, source, target = self.reducer, k.pointer(), k.pointer()
         parameters = reducer.parameters(k.pointer())
         first_row, stop_row, channels = k.integer(), k.integer(), k.integer()
-        down, across = _WindowArguments(k), _WindowArguments(k)
+        down, across = WindowArguments(k), WindowArguments(k)
         pitch = across.size * channels * reducer.source.size
         output_pitch = across.output * channels * reducer.target.size
         body = self.prepare(k, isa, parameters, across, channels, pitch)
@@ -65,7 +65,7 @@ class Pool(Kernel):
 
     @abstractmethod
     def prepare(
-        self, k: Function, isa: Isa, parameters: list[Vec], across: _WindowArguments, channels: Vec, pitch: Vec
+        self, k: Function, isa: Isa, parameters: list[Vec], across: WindowArguments, channels: Vec, pitch: Vec
     ) -> RowBody:
         """Take any arguments of its own, and give what computes one row of the output."""
 
@@ -80,7 +80,7 @@ class DirectPool(Pool):
     padded: bool  # taps outside the image then read the nearest value inside it, which suits only idempotent reducers
 
     def prepare(
-        self, k: Function, isa: Isa, parameters: list[Vec], across: _WindowArguments, channels: Vec, pitch: Vec
+        self, k: Function, isa: Isa, parameters: list[Vec], across: WindowArguments, channels: Vec, pitch: Vec
     ) -> RowBody:
         reducer, lanes, size = self.reducer, self.reducer.lanes(isa, self.channels), self.reducer.source.size
         block, empty = min(self.channels, 2 * lanes), k.constant(reducer.partial, reducer.identity, lanes)
@@ -116,7 +116,7 @@ class SeparablePool(Pool):
     blocks: tuple[int, int]  # values taken at once, in each of the two passes
 
     def prepare(
-        self, k: Function, isa: Isa, parameters: list[Vec], across: _WindowArguments, channels: Vec, pitch: Vec
+        self, k: Function, isa: Isa, parameters: list[Vec], across: WindowArguments, channels: Vec, pitch: Vec
     ) -> RowBody:
         reducer, size = self.reducer, self.buffered.size
         row_buffer, inverse_widths, runs, length = k.pointer(), k.pointer(), k.integer(), k.integer()
@@ -191,8 +191,8 @@ class PoolStep(NodeStep):
         places = at(self.node.input()), at(self.outputs[0]), self._parameters
         sizes = (
             self.node.input().shape[3],
-            *_WindowArguments.arguments(self._down),
-            *_WindowArguments.arguments(self._across),
+            *WindowArguments.arguments(self._down),
+            *WindowArguments.arguments(self._across),
         )
         yield Call(self._kernel, (*places, rows.start, rows.stop, *sizes, *map(at, self.scratch), *self._own))
 
