@@ -6,6 +6,7 @@ from litejit.graph import Graph
 from litejit.passes.attention import find_attention
 from litejit.passes.folding import fold_into_producers
 from litejit.passes.matching import substitute
+from litejit.passes.norms import find_norm
 from litejit.passes.padding import fold_padding, trim_windows
 from litejit.passes.quantizing import quantize_early
 from litejit.passes.regions import Refusal
@@ -15,7 +16,7 @@ from litejit.passes.transposes import cancel_transposes
 def rewrite(graph: Graph, refusal: Refusal = lambda node: None) -> Graph:
     """`refusal` is the back end's: no rewrite makes a node that it would leave."""
     graph = substitute(graph, find_attention, refusal)
-    graph = cancel_transposes(graph, refusal)
+    graph = cancel_transposes(substitute(graph, find_norm, refusal), refusal)
     for apply in quantize_early, fold_into_producers, trim_windows, fold_padding:
         graph = apply(graph)
     return graph

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from litejit.codegen.isa import ISAS
 from litejit.delegate.cpu import compiler
 from litejit.format import Builder
 from litejit.graph import Quantization
@@ -20,6 +21,10 @@ def single(op, *shapes, dtype="float32", scales=None):
 
 def kernels(graph, isa, threads=1):
     return list(compiler.plan(harness.specialize(graph), isa, threads, "float32")[1].kernels)
+
+
+def labels(graph, isa=ISAS["avx2"]):
+    return [step.label for step in compiler.plan(harness.specialize(graph), isa, 1, "float32")[0]]
 
 
 def formulas(graph, isa):

@@ -9,9 +9,8 @@ from litejit.delegate.cpu import compiler
 from litejit.format import Builder
 from litejit.graph import Quantization
 from tests.delegate import harness
+from tests.delegate.elementwise.chains import labels
 from tests.reference import Reference
-
-AVX2 = isas.ISAS["avx2"]
 
 
 @dataclass(frozen=True)
@@ -69,10 +68,6 @@ class Model:
             identity = np.eye(self.heads * self.width, dtype="int8")
             y = b.apply(ops.FullyConnected(), y, b.constant(identity, Quantization.of(1)))
         return b.graph([y, found[self.exposed]] if self.exposed else y)
-
-
-def labels(graph, isa=AVX2):
-    return [step.label for step in compiler.plan(harness.specialize(graph), isa, 1, "float32")[0]]
 
 
 CASES = {

@@ -34,6 +34,7 @@ from litejit.ops.checks import require
 from litejit.ops.dtypes import FLOATS, QUANTIZED
 from litejit.ops.normalization import Normalization
 from litejit.passes.masking import Counted, Mask
+from litejit.passes.norms import in_norms
 from litejit.passes.regions import reorderable
 
 _PERIOD = 8  # bytes, after which a fill of any type repeats
@@ -178,6 +179,8 @@ def rounding(isa: Isa, graph: Graph, node: Node, axes: Sequence[int]) -> Callabl
     if isinstance(op, ops.Reduction):
         moves = floats and node in remember(graph, "reorderable", lambda: reorderable(graph))
         require(not moves, f"whether {node} is transposed depends on the masks around it")
+        if floats and len(node.input().shape) - 1 in axes:
+            require(node not in remember(graph, "norms", lambda: in_norms(graph)), f"a count keeps {node} from fusing")
         # Vectors run along the last axes that are all reduced, or all kept.
         long = [axis for axis, size in enumerate(node.input().shape) if size > 1]
         _, last = next(groupby(reversed(long), op.axes(node).__contains__), (None, ()))

@@ -16,6 +16,7 @@ from litejit.codegen.dsl import Vec, f32, f64, fma, i32, maximum, minimum
 _LN2_HIGH = 355 / 512  # short enough for its products with an exponent to be exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ERFC_STRETCH = 0.4
+_GELU_REACH = 4
 _INVERSE_PI = 0x517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E21C820F  # its first 196 bits after the point
 
 
@@ -115,6 +116,22 @@ def gelu(x: Vec) -> Vec:
 def gelu_by_tanh(x: Vec) -> Vec:
     slope = -2 * math.sqrt(2 / math.pi)
     return x / (1 + exp(x * fma(x * x, slope * 0.044715, slope)))
+
+
+def _normal_slope(square: float) -> float:
+    return math.erf(math.sqrt(square / 2)) / math.sqrt(square) / 2
+
+
+def _tanh_form_slope(square: float) -> float:
+    return math.tanh(math.sqrt(2 / math.pi * square) * (1 + 0.044715 * square)) / math.sqrt(square) / 2
+
+
+def coarse_gelu(x: Vec, by_tanh: bool) -> Vec:
+    """Within 1e-4 of |x|, in a third of the instructions."""
+    x = maximum(x, -_GELU_REACH)
+    near = minimum(x, _GELU_REACH)
+    slope = _approximate(_tanh_form_slope if by_tanh else _normal_slope, near * near, 0, _GELU_REACH**2, 7)
+    return x * fma(near, slope, 0.5)
 
 
 def _sine_slope(square: float) -> float:

@@ -1,4 +1,4 @@
-"""SOFTMAX, LOG_SOFTMAX and L2_NORMALIZATION: sum a function of the values of a row, then scale by that sum."""
+"""The softmaxes and the norms: sum a function of the values of a row, then scale by that sum."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f32, i16, i32, i64, maximum, minimum, u16, u32
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f32, fma, i16, i32, i64, maximum, minimum, u16, u32
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels import maths
@@ -30,6 +30,7 @@ from litejit.ops.fixed_point import high_multiply, saturate
 from litejit.ops.lookup import STEPS, interpolate
 from litejit.ops.normalization import int16_tables
 from litejit.ops.transcendental import inverse_sqrt, logarithm, reciprocal
+from litejit.passes.norms import RowNorm
 
 _LONG_ROW = 64  # values, from which an 8-bit softmax repays its tables; no ISA has a longer vector
 
@@ -219,6 +220,32 @@ class FloatL2(Normalize):
 
 
 @dataclass(frozen=True)
+class FloatNorm(Normalize):
+    """Layer norm, or RMS norm if it is not `centred`. Takes epsilon, and then any gamma and beta for each value."""
+
+    centred: bool
+    affine: bool
+    cycles = 0.4
+
+    def prepare(self, row: Row, parameters: Ptr) -> Callable[[Vec], Vec]:
+        share = 1 / row.count.to(f32)
+        mean = row.total(row.load, self.lanes) * share if self.centred else None
+
+        def centred(index: Vec, lanes: int) -> Vec:
+            return row.load(index, lanes) if mean is None else row.load(index, lanes) - mean
+
+        inverse = maths.rsqrt(row.total(lambda *at: _square(centred(*at)), self.lanes) * share + parameters.load(f32))
+
+        def results(index: Vec) -> Vec:
+            normal, gamma = centred(index, self.lanes) * inverse, parameters + 4 + index * 4
+            if not self.affine:
+                return normal
+            return fma(normal, gamma.load(f32, self.lanes), (gamma + row.count * 4).load(f32, self.lanes))
+
+        return results
+
+
+@dataclass(frozen=True)
 class ByteL2(Normalize):
     """Takes the stored zero point."""
 
@@ -263,7 +290,7 @@ class NormalizeStep(NodeStep):
         return self.part(tensor, rows)
 
 
-@lowers(ops.Softmax, ops.LogSoftmax, ops.L2Normalization)
+@lowers(ops.Softmax, ops.LogSoftmax, ops.L2Normalization, RowNorm)
 def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     return [NormalizeStep(node, *_choose(node, context))]
@@ -278,6 +305,9 @@ def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:
     lanes = lanes_for(node, context.isa)
     source, target = context.stored(x), context.stored(node.output)
     layout = source, target, lanes, count < 2 * lanes
+    if isinstance(op, RowNorm):
+        parameters = np.append(op.epsilon, () if op.affine is None else op.affine).astype(np.float32)
+        return FloatNorm(*layout, op.centred, op.affine is not None), parameters
     if isinstance(op, ops.L2Normalization):
         if x.dtype in FLOATS:
             return FloatL2(*layout), np.zeros(1)
