@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from litejit.codegen.dsl import Function
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu import compiler
 from litejit.delegate.cpu.blocks import Block
-from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.schedule import Schedule
 from litejit.delegate.cpu.steps import Call, Step
 from litejit.graph import Graph, Tensor

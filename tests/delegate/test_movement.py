@@ -3,8 +3,8 @@ import pytest
 
 from litejit import ops
 from litejit.codegen.isa import ISAS
+from litejit.delegate.common.views import Move, View
 from litejit.delegate.cpu import compiler
-from litejit.delegate.cpu.kernels.movement.views import Move, View
 from litejit.format import Builder
 from litejit.graph import Quantization, Tensor
 from tests.delegate import harness, sandwich

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from litejit import format, ops
-from litejit.delegate.cpu.kernels import requantize_fma
+from litejit.delegate.formulas import requantize_fma
 from litejit.graph import Quantization
 from litejit.ops.fixed_point import rescale, split
 from tests import oracle

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from litejit.codegen.dsl import Function, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.chains import Chain, Demand
-from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.driver import Region
 from litejit.delegate.cpu.steps import Address, Buffer, Call, Kernel, Locator, Step
 from litejit.graph import Tensor

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.blocks import Block
-from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Tensor
 from litejit.graph.sizes import ceil_div

@@ -13,10 +13,10 @@ from litejit.codegen.dsl import Function
 from litejit.codegen.isa import Isa
 from litejit.delegate import partition as partitioning
 from litejit.delegate.backend import StepInfo
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu import driver
 from litejit.delegate.cpu.blocks import Block, Glue, inline
 from litejit.delegate.cpu.chains import CLIPPED_ROUNDS
-from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.lowering import lower, refusal
 from litejit.delegate.cpu.program import Program
 from litejit.delegate.cpu.schedule import Schedule

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from litejit import ops
-from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.grouping import groups
+from litejit.delegate.common.context import Context
+from litejit.delegate.common.grouping import groups
 from litejit.delegate.cpu.kernels import RULES
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node
@@ -46,4 +46,5 @@ def _inlining_refusal(node: Node) -> str | None:
 
 def lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     """The steps of one block."""
-    return [step for group in groups(nodes, context) for step in RULES[type(group[0].op)].lower(group, context)]
+    found = groups(nodes, context, lambda node: RULES[type(node.op)].absorbs)
+    return [step for group in found for step in RULES[type(group[0].op)].lower(group, context)]

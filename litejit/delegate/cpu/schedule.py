@@ -9,12 +9,13 @@ from itertools import accumulate
 import numpy as np
 
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu import arena, driver, liveness
+from litejit.delegate.common import arena
+from litejit.delegate.common.context import Context
+from litejit.delegate.cpu import driver, liveness
 from litejit.delegate.cpu.bands import Tasks
 from litejit.delegate.cpu.blocks import Block
 from litejit.delegate.cpu.chains import Chain, form_chains
 from litejit.delegate.cpu.clipping import clipped
-from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.driver import REGION_BITS, Header, Region
 from litejit.delegate.cpu.prefetch import with_prefetching
 from litejit.delegate.cpu.steps import Address, Buffer, Call, Kernel, Step, constant

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
-
-import numpy as np
 
 from litejit.codegen.dsl import Function
 from litejit.codegen.isa import Isa
+from litejit.delegate.common.buffers import Address
+from litejit.delegate.common.buffers import Buffer as Buffer
+from litejit.delegate.common.buffers import constant as constant
 from litejit.graph import Node, Tensor
 
 
@@ -27,30 +27,6 @@ class Kernel(ABC):
 
         A kernel that meets a bad run-time index stays inside its buffers and reports it with `k.leave(1)`.
         """
-
-
-@dataclass(eq=False)
-class Buffer:
-    """Either the bytes of a constant, or memory that starts `offset` bytes into the driver's region `region`."""
-
-    data: np.ndarray | None = None
-    region: int = -1
-    offset: int = 0
-    digest: bytes = b""  # of the constant, once the store of weights has needed it
-
-
-@dataclass(frozen=True, slots=True)
-class Address:
-    buffer: Buffer
-    offset: int = 0
-
-    def __add__(self, offset: int) -> Address:
-        return Address(self.buffer, self.offset + offset)
-
-
-def constant(array: np.ndarray) -> Address:
-    """The place of an array among the program's weights."""
-    return Address(Buffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8)))
 
 
 class Stream(NamedTuple):

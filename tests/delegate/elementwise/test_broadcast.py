@@ -6,8 +6,8 @@ import pytest
 
 from litejit import ops
 from litejit.codegen import isa as isas
+from litejit.delegate.common.broadcast import Broadcasting, positions
 from litejit.delegate.cpu import compiler
-from litejit.delegate.cpu.kernels.elementwise.broadcast import Broadcasting, positions
 from litejit.delegate.cpu.kernels.elementwise.loops import BroadcastLoop, FlatLoop
 from litejit.format import Builder
 from tests.delegate import harness

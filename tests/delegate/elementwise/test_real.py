@@ -5,7 +5,7 @@ from litejit import ops
 from litejit.codegen import isa as isas
 from litejit.delegate.cpu import compiler
 from litejit.delegate.cpu.executable import CpuExecutable
-from litejit.delegate.cpu.kernels.elementwise import real
+from litejit.delegate.formulas import real
 from litejit.format import Builder
 from litejit.graph import Module
 from tests.delegate import harness

@@ -8,8 +8,8 @@ import pytest
 
 from litejit import ops
 from litejit.codegen.isa import arm, x86
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu import compiler, lowering
-from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels.matmul import dots, packing, weights
 from litejit.delegate.cpu.weights import WeightStore
 from litejit.graph import Quantization

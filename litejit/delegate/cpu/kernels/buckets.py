@@ -14,7 +14,7 @@ from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, i32, i64, maximum, minimum, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.attention.step import streams
 from litejit.delegate.cpu.kernels.convolution import winograd
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
@@ -26,7 +26,7 @@ from litejit.delegate.cpu.kernels.reduction.axes import Reduce, ReduceStep
 from litejit.delegate.cpu.kernels.reduction.normalization import Normalize, lanes_for
 from litejit.delegate.cpu.kernels.rules import RULES, lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
-from litejit.delegate.cpu.storage import shift, zero_point
+from litejit.delegate.formulas.storage import shift, zero_point
 from litejit.graph import Graph, Node, Tensor
 from litejit.graph.memo import remember
 from litejit.graph.sizes import ceil_div

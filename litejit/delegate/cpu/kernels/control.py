@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from litejit.codegen.dsl import Function, i64
 from litejit.codegen.isa import Isa
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.blocks import Alias, Assign, CountTurn
-from litejit.delegate.cpu.context import Context
 from litejit.delegate.cpu.kernels.movement.step import CopyStep
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step

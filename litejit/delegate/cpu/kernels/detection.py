@@ -13,13 +13,13 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Function, Type, Var, Vec, concat, f32, f64, i64, maximum, minimum
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.heap import HIGHEST, LOWEST, Heap
 from litejit.delegate.cpu.kernels.reduction import reducers
 from litejit.delegate.cpu.kernels.repeat import for_each
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
-from litejit.delegate.cpu.storage import zero_point
+from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Node, Tensor, is_8_bit
 from litejit.ops.dtypes import INT64
 

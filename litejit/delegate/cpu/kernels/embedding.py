@@ -10,7 +10,7 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Function, Type, f32, i32, i64, type_of, u32, u64
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.movement.gather import GatherStep
 from litejit.delegate.cpu.kernels.rules import lowers

@@ -11,7 +11,7 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, Vec, f32, fma, i32, maximum
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant

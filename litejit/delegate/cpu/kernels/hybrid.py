@@ -11,9 +11,9 @@ import numpy as np
 
 from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, f32, f64, i8, i16, i32, maximum, minimum, u32
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels import maths
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.steps import Kernel
+from litejit.delegate.formulas import maths
 
 DEEPEST = 2**31 // (255 * 128)  # products that a 32-bit sum holds
 GROUP = 4  # vectors of floats that make one of bytes

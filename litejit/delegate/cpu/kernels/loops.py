@@ -8,31 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
 
 from litejit.codegen.dsl import Function, Ptr, Vec, minimum
-
-
-class Axis(NamedTuple):
-    """`count` items, with the bytes from one to the next in the source and in the target."""
-
-    count: int  # type: ignore[assignment]
-    source: int
-    target: int
-
+from litejit.delegate.common.views import Axis
 
 ONCE = Axis(1, 0, 0)
-
-
-def merge(axes: Iterable[Axis]) -> list[Axis]:
-    """The same walk, outermost axis first, in as few axes as it can be."""
-    merged: list[Axis] = []
-    for axis in axes:
-        if merged and merged[-1][1:] == (axis.count * axis.source, axis.count * axis.target):
-            merged[-1] = axis._replace(count=merged[-1].count * axis.count)
-        elif axis.count != 1:
-            merged.append(axis)
-    return merged
 
 
 def flatten(axes: Iterable[Axis]) -> list[int]:

@@ -15,11 +15,11 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, f32, fma, i32, i64, type_of, u8
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import cover, tiles
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
-from litejit.delegate.cpu.storage import restore
+from litejit.delegate.formulas.storage import restore
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import power_below
 from litejit.ops.dtypes import BOOL, FLOATS, NUMBERS, UINT8

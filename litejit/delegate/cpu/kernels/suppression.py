@@ -11,10 +11,10 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, Var, Vec, f32, i32, maximum, minimum
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.kernels import maths
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
+from litejit.delegate.formulas import maths
 from litejit.graph import Node, Tensor
 from litejit.ops.dtypes import FLOAT32, INT32
 from litejit.ops.suppression import decay_rate

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from litejit.codegen.dsl import Ptr, Type, Var, Vec, f32, fma, i16, i32, maximum
 from litejit.codegen.isa import Isa, Sums
-from litejit.delegate.cpu.kernels import maths
 from litejit.delegate.cpu.kernels.attention.kernel import KEYS, QUERIES, VALUES, Attend, Frame
 from litejit.delegate.cpu.kernels.attention.packed import PackedAttend
 from litejit.delegate.cpu.kernels.loops import vectors
-from litejit.delegate.cpu.kernels.requantize_fma import CENTRE
+from litejit.delegate.formulas import maths
+from litejit.delegate.formulas.requantize_fma import CENTRE
 from litejit.graph.sizes import ceil_div, power_below
 from litejit.ops.fixed_point import INT32_MAX
 

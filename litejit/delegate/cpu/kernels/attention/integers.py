@@ -18,14 +18,14 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Type, Var, Vec, f32, fma, i8, i32, u8
 from litejit.codegen.isa import Dot, Isa, Sums
-from litejit.delegate.cpu.kernels import requantize_fma
 from litejit.delegate.cpu.kernels.attention.kernel import KEYS, QUERIES, VALUES, Frame, Sizes
 from litejit.delegate.cpu.kernels.attention.packed import KEY_VECTORS, PackedAttend
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.reduction.byte_softmax import RowSoftmax
-from litejit.delegate.cpu.kernels.requantize_fma import MOST_FMAS, RESULT_BITS
-from litejit.delegate.cpu.kernels.rescale import rescale
-from litejit.delegate.cpu.storage import restore, zero_point
+from litejit.delegate.formulas import requantize_fma
+from litejit.delegate.formulas.requantize_fma import MOST_FMAS, RESULT_BITS
+from litejit.delegate.formulas.rescale import rescale
+from litejit.delegate.formulas.storage import restore, zero_point
 from litejit.graph import Node
 from litejit.graph.memo import remember
 from litejit.ops.fixed_point import Multiplier

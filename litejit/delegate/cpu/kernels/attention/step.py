@@ -13,7 +13,7 @@ from litejit import ops
 from litejit.codegen.dsl import Type, f32, i8, u8
 from litejit.codegen.isa import Isa, portable
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels import elementwise
 from litejit.delegate.cpu.kernels.attention import integers
 from litejit.delegate.cpu.kernels.attention.floats import Float32Attend, Int16Attend, StreamingAttend

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from litejit.codegen.isa import Dot, Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.convolution.depthwise import Depthwise, Pattern, cover, patterns
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain

@@ -9,10 +9,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
+from litejit.delegate.common.views import Move, View
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.movement.step import MoveStep
-from litejit.delegate.cpu.kernels.movement.views import Move, View
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Tensor
 from litejit.graph.sizes import ceil_div

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from litejit import ops
 from litejit.codegen.isa import Dot
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.convolution.depthwise import MOST_TAPS, input_layout
 from litejit.delegate.cpu.kernels.convolution.staging import PadRows, padded_layout
 from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Layer, Walk, operands

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from litejit import ops
 from litejit.codegen.dsl import i16
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.convolution import grouped, winograd
 from litejit.delegate.cpu.kernels.convolution.depthwise_step import DepthwiseStep
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f32, minimum
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain
 from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Rows, StagingStep
 from litejit.delegate.cpu.kernels.matmul.tile_store import fill, pad_plane

@@ -16,14 +16,14 @@ from itertools import pairwise, product
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
+from litejit.delegate.common.views import Move, View
 from litejit.delegate.cpu.kernels.convolution import operators
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer, single
 from litejit.delegate.cpu.kernels.convolution.volumes import VolumeLayer
 from litejit.delegate.cpu.kernels.matmul.layer import operands
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.cpu.kernels.movement.step import MoveStep
-from litejit.delegate.cpu.kernels.movement.views import Move, View
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from litejit import ops
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer, single
 from litejit.delegate.cpu.kernels.convolution.staging import over_padding, pad_floats
 from litejit.delegate.cpu.kernels.matmul.layer import Walk, operands

@@ -11,10 +11,10 @@ import numpy as np
 
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, minimum
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.elementwise.broadcast import Pattern, positions
-from litejit.delegate.cpu.kernels.elementwise.expression import Expression
+from litejit.delegate.common.broadcast import Pattern, positions
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.steps import Kernel
+from litejit.delegate.formulas.expression import Expression
 from litejit.graph import Shape
 
 

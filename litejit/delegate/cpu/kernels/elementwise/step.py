@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.kernels.elementwise import division
-from litejit.delegate.cpu.kernels.elementwise.broadcast import Broadcasting, choose_tile
-from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, is_scalar
-from litejit.delegate.cpu.kernels.elementwise.fusion import MOST_INPUTS, OPERATORS, fuse, refusal
+from litejit.delegate.common.broadcast import Broadcasting
+from litejit.delegate.common.context import Context
+from litejit.delegate.cpu.kernels.elementwise.broadcast import choose_tile
 from litejit.delegate.cpu.kernels.elementwise.loops import BroadcastLoop, FlatLoop, Loop
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Locator, Step
+from litejit.delegate.formulas import division
+from litejit.delegate.formulas.expression import ByteFormula, is_scalar
+from litejit.delegate.formulas.fusion import MOST_INPUTS, OPERATORS, fuse, refusal
 from litejit.graph import Node, Shape, Tensor
 from litejit.graph.sizes import ceil_div
 

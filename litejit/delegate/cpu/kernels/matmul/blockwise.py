@@ -13,8 +13,7 @@ import numpy as np
 
 from litejit.codegen.dsl import Ptr, Vec, f16, f32, i16, i32
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.kernels import maths
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.matmul.dots import whole_dot
 from litejit.delegate.cpu.kernels.matmul.epilogue_plan import EpiloguePlan
 from litejit.delegate.cpu.kernels.matmul.hybrid import Dequantize, quantized
@@ -24,6 +23,7 @@ from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.sum_formula import SumFormula
 from litejit.delegate.cpu.kernels.matmul.weights import PIECE, Weights, boxes
 from litejit.delegate.cpu.steps import Step
+from litejit.delegate.formulas import maths
 from litejit.graph import Node, Tensor
 
 

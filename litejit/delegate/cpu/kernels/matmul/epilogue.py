@@ -23,9 +23,9 @@ from litejit.delegate.cpu.kernels.elementwise import Expression
 from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
 from litejit.delegate.cpu.kernels.matmul.packed import Block
 from litejit.delegate.cpu.kernels.matmul.tile_store import Cell, Scatter
-from litejit.delegate.cpu.kernels.requantize_fma import RESULT_BITS
-from litejit.delegate.cpu.kernels.rescale import rescale
-from litejit.delegate.cpu.storage import restore
+from litejit.delegate.formulas.requantize_fma import RESULT_BITS
+from litejit.delegate.formulas.rescale import rescale
+from litejit.delegate.formulas.storage import restore
 
 FLOAT = 0
 FMAS = 3  # the mask of their count

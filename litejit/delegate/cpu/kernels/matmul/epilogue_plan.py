@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from litejit.codegen.dsl import Type, f32, u8
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels import elementwise
 from litejit.delegate.cpu.kernels.matmul.epilogue import FIXED_POINT, FLOAT, Epilogue
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
@@ -16,9 +16,9 @@ from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights
 from litejit.delegate.cpu.kernels.matmul.packing import Packing, Parameters, fold
 from litejit.delegate.cpu.kernels.matmul.rows import padding_value
 from litejit.delegate.cpu.kernels.matmul.weights import Weights, identity
-from litejit.delegate.cpu.kernels.requantize_fma import prove
 from litejit.delegate.cpu.steps import Address, Locator, constant
-from litejit.delegate.cpu.storage import shift, zero_point
+from litejit.delegate.formulas.requantize_fma import prove
+from litejit.delegate.formulas.storage import shift, zero_point
 from litejit.graph import Node
 from litejit.ops.fixed_point import Multiplier
 

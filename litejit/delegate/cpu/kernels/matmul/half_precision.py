@@ -10,11 +10,11 @@ import numpy as np
 
 from litejit.codegen.dsl import Ptr, Vec, bf16, f16, f32
 from litejit.codegen.isa import Dot, Isa
-from litejit.delegate.cpu.kernels import maths
-from litejit.delegate.cpu.kernels.elementwise.expression import Formula
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.sum_formula import SumFormula
+from litejit.delegate.formulas import maths
+from litejit.delegate.formulas.expression import Formula
 from litejit.graph import Node
 from litejit.ops.quantization import Bounds
 

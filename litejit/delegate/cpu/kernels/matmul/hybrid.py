@@ -9,15 +9,15 @@ import numpy as np
 
 from litejit.codegen.dsl import Ptr, Vec, f32, i16, i32
 from litejit.codegen.isa import Dot, Isa
-from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.kernels import maths
-from litejit.delegate.cpu.kernels.elementwise.expression import Formula
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.hybrid import DEEPEST, QuantizeRows
 from litejit.delegate.cpu.kernels.matmul.dots import integer_dot, narrowed, pair_dot
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.sum_formula import UNSCALED, FormulaInput, SumFormula
 from litejit.delegate.cpu.steps import Call, Locator, Step
+from litejit.delegate.formulas import maths
+from litejit.delegate.formulas.expression import Formula
 from litejit.graph import Node, Tensor
 from litejit.ops.quantization import Bounds
 

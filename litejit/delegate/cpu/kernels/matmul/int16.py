@@ -13,17 +13,17 @@ import numpy as np
 
 from litejit.codegen.dsl import Function, Ptr, Vec, i16, i32, i64, u32
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.kernels.elementwise.expression import Formula
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.matmul.dots import narrowed, pair_dot
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.sum_formula import UNSCALED, FormulaInput, SumFormula
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
-from litejit.delegate.cpu.kernels.rescale import rescale
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, Step
-from litejit.delegate.cpu.storage import zero_point
+from litejit.delegate.formulas.expression import Formula
+from litejit.delegate.formulas.rescale import rescale
+from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Tensor
 from litejit.ops.fixed_point import factor_and_shift
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from litejit.codegen.isa import Dot
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain
 from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Rows, StagingStep
 from litejit.delegate.cpu.kernels.matmul.weights import Weights

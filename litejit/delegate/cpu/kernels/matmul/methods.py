@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels import elementwise
-from litejit.delegate.cpu.kernels.elementwise.expression import is_scalar
 from litejit.delegate.cpu.kernels.matmul import (
     blockwise,
     float16_weights,
@@ -25,6 +24,7 @@ from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.step import GemmStep, LayerStep
 from litejit.delegate.cpu.steps import Step
+from litejit.delegate.formulas.expression import is_scalar
 from litejit.graph import Node, Tensor, is_8_bit
 from litejit.graph.limits import MAX_TENSOR_BYTES
 from litejit.graph.sizes import round_up

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
+from litejit.delegate.common.views import Move, View
 from litejit.delegate.cpu.kernels.matmul import methods
 from litejit.delegate.cpu.kernels.matmul.layer import Layer, operands
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.cpu.kernels.movement.step import MoveStep
-from litejit.delegate.cpu.kernels.movement.views import Move, View
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from litejit.codegen.isa import Dot
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.matmul.epilogue_plan import EpiloguePlan, RequantizingPlan
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain, RowLayout

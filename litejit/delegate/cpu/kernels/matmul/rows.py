@@ -10,12 +10,12 @@ import numpy as np
 
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, f16
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
 from litejit.delegate.cpu.kernels.repeat import by_image
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, Step
-from litejit.delegate.cpu.storage import restore, zero_point
+from litejit.delegate.formulas.storage import restore, zero_point
 from litejit.graph import Node, Tensor
 
 # Each band takes time to plan, and one that has several images takes the most.

@@ -12,7 +12,8 @@ from functools import partial
 import numpy as np
 
 from litejit import ops
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
+from litejit.delegate.common.views import Move, View
 from litejit.delegate.cpu.kernels.elementwise.step import ElementwiseStep
 from litejit.delegate.cpu.kernels.matmul import int16
 from litejit.delegate.cpu.kernels.matmul.epilogue_plan import EpiloguePlan
@@ -22,7 +23,6 @@ from litejit.delegate.cpu.kernels.matmul.packing import Frame, Packing
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.sum_formula import UNSCALED
 from litejit.delegate.cpu.kernels.movement.step import MoveStep
-from litejit.delegate.cpu.kernels.movement.views import Move, View
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor
 from litejit.graph.limits import MAX_TENSOR_BYTES

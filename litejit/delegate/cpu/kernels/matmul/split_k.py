@@ -12,7 +12,7 @@ import numpy as np
 
 from litejit import ops
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.rows import Rows

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from litejit.codegen.isa import Dot, Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.driver import Region
 from litejit.delegate.cpu.kernels.matmul import tiling
 from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING

@@ -10,14 +10,14 @@ import numpy as np
 
 from litejit.codegen.dsl import Ptr, Vec
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.kernels.elementwise.expression import Expression, Formula, Instruction
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, PerPixel
 from litejit.delegate.cpu.kernels.matmul.epilogue_plan import EpiloguePlan
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
 from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights
 from litejit.delegate.cpu.steps import Address, Locator
+from litejit.delegate.formulas.expression import Expression, Formula, Instruction
 from litejit.graph import Node, Quantization, Tensor
 
 UNSCALED = Quantization.of(1)  # of temporary tensors that hold plain integers

@@ -14,7 +14,8 @@ import numpy as np
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, u8, u16, u32, u64
 from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu.kernels.loops import Axis, Nest, tiles
+from litejit.delegate.common.views import Axis
+from litejit.delegate.cpu.kernels.loops import Nest, tiles
 from litejit.delegate.cpu.steps import Kernel
 from litejit.graph.sizes import ceil_div, power_below
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from litejit import ops
 from litejit.codegen.dsl import Function, Type, i64, u64
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.movement.copy import Change, Run
 from litejit.delegate.cpu.kernels.movement.step import change_between
 from litejit.delegate.cpu.kernels.rules import lowers

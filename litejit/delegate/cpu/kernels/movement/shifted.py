@@ -11,10 +11,10 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Function, Type, Var, i64, u64
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
+from litejit.delegate.common.views import Move, View
 from litejit.delegate.cpu.kernels.movement.copy import Copy
 from litejit.delegate.cpu.kernels.movement.step import CopyStep, MoveStep
-from litejit.delegate.cpu.kernels.movement.views import Move, View
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, Step, constant
 from litejit.graph import Node, Tensor

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
+from litejit.delegate.common.views import Box, Move, View
 from litejit.delegate.cpu.kernels.movement.copy import Change, Copy
 from litejit.delegate.cpu.kernels.movement.tiling import choose
-from litejit.delegate.cpu.kernels.movement.views import Box, Move, View
 from litejit.delegate.cpu.steps import Address, Call, Locator, Step, constant
-from litejit.delegate.cpu.storage import shift
+from litejit.delegate.formulas.storage import shift
 from litejit.graph import Node, Tensor, is_8_bit
 
 LEAST_ROW = 512  # bytes

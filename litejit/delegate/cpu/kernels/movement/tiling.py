@@ -9,7 +9,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.loops import ONCE, Axis, flatten
+from litejit.delegate.common.views import Axis
+from litejit.delegate.cpu.kernels.loops import ONCE, flatten
 from litejit.delegate.cpu.kernels.movement.copy import UNITS, Run, Square, Tile, Weave
 from litejit.graph.sizes import power_below, round_up
 

@@ -14,13 +14,13 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Type, Var, Vec, f32, fma, i16, i32, i64
 from litejit.codegen.isa import Dot, Isa
-from litejit.delegate.cpu.kernels import maths
 from litejit.delegate.cpu.kernels.hybrid import QuantizeRows
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.matmul.dots import pair_dot
 from litejit.delegate.cpu.kernels.recurrent.products import Product
 from litejit.delegate.cpu.kernels.recurrent.sequence import Lstm, Normalizer
-from litejit.delegate.cpu.kernels.rescale import ON_I64, rescale, rounding_shift
+from litejit.delegate.formulas import maths
+from litejit.delegate.formulas.rescale import ON_I64, rescale, rounding_shift
 from litejit.ops.fused import RANGES
 from litejit.ops.recurrent.base import NORM_EPSILON
 from litejit.ops.recurrent.integer import GATE_INTEGER_BITS, GateMultipliers, IntegerCell, cell_tanh

@@ -11,7 +11,7 @@ from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, f32
 from litejit.codegen.isa import Dot, Isa
 from litejit.delegate.cpu.kernels.hybrid import DEEPEST
 from litejit.delegate.cpu.kernels.loops import tiles
-from litejit.delegate.cpu.storage import restore
+from litejit.delegate.formulas.storage import restore
 from litejit.graph import Tensor, is_8_bit
 from litejit.graph.sizes import ceil_div, power_below, round_up
 from litejit.ops.dtypes import INT8

@@ -9,13 +9,13 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import type_of
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.recurrent.cells import FloatLstm, HybridLstm, IntegerLstm
 from litejit.delegate.cpu.kernels.recurrent.products import by_block, matrix, refusal
 from litejit.delegate.cpu.kernels.recurrent.sequence import Form, Lstm
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Locator, NodeStep, Step, constant
-from litejit.delegate.cpu.storage import shift
+from litejit.delegate.formulas.storage import shift
 from litejit.graph import Node, Tensor, is_8_bit
 from litejit.graph.memo import remember
 from litejit.ops.dtypes import FLOAT32, INT8, UINT8

@@ -12,14 +12,14 @@ from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, f32, i8, i16, i32
 from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.matmul.dots import pair_dot
 from litejit.delegate.cpu.kernels.recurrent.cells import activate, quantize_row, scaled
 from litejit.delegate.cpu.kernels.recurrent.products import Product, matrix, refusal, transfer
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
-from litejit.delegate.cpu.storage import restore, zero_point
+from litejit.delegate.formulas.storage import restore, zero_point
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import ceil_div, round_up
 from litejit.ops.dtypes import FLOAT32, UINT8

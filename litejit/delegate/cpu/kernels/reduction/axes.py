@@ -12,13 +12,14 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Function, Vec, i32
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.kernels.loops import ONCE, Axis, Nest, cover, flatten, merge
+from litejit.delegate.common.context import Context
+from litejit.delegate.common.views import Axis, merge
+from litejit.delegate.cpu.kernels.loops import ONCE, Nest, cover, flatten
 from litejit.delegate.cpu.kernels.reduction import reducers
 from litejit.delegate.cpu.kernels.reduction.reducers import Reducer
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
-from litejit.delegate.cpu.storage import zero_point
+from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Node, Shape, Tensor
 from litejit.graph.sizes import ceil_div
 from litejit.ops.dtypes import FLOATS, INDICES, INT64, QUANTIZED

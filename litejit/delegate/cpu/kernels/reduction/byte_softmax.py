@@ -15,8 +15,8 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, i8, i16, i32, i64, maximum, minimum, u8, u16
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.rescale import ON_I64
-from litejit.delegate.cpu.storage import restore
+from litejit.delegate.formulas.rescale import ON_I64
+from litejit.delegate.formulas.storage import restore
 from litejit.graph import Node
 from litejit.graph.memo import remember
 from litejit.graph.sizes import power_above

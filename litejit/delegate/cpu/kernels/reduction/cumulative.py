@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from litejit import ops
 from litejit.codegen.dsl import Function, Type, Var
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step

@@ -9,7 +9,7 @@ import numpy as np
 
 from litejit.codegen.dsl import Function, Var, f32, i32, maximum
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.reduction.pools import WindowArguments
 from litejit.delegate.cpu.kernels.rules import lowers

@@ -12,15 +12,15 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f32, fma, i16, i32, i64, maximum, minimum, u16, u32
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.kernels import maths
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.reduction import reducers
 from litejit.delegate.cpu.kernels.reduction.byte_softmax import RowSoftmax
-from litejit.delegate.cpu.kernels.rescale import ON_I64, rescale
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
-from litejit.delegate.cpu.storage import zero_point
+from litejit.delegate.formulas import maths
+from litejit.delegate.formulas.rescale import ON_I64, rescale
+from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Node, Tensor, is_8_bit
 from litejit.graph.memo import remember
 from litejit.graph.sizes import power_below

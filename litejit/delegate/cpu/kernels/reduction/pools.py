@@ -13,14 +13,14 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, maximum, minimum
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import cover, tiles
 from litejit.delegate.cpu.kernels.reduction import reducers
 from litejit.delegate.cpu.kernels.reduction.axes import ReduceStep
 from litejit.delegate.cpu.kernels.reduction.reducers import Reducer
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Address, Call, Kernel, Locator, NodeStep, Step, constant
-from litejit.delegate.cpu.storage import shift
+from litejit.delegate.formulas.storage import shift
 from litejit.graph import Node, Tensor
 from litejit.ops.pooling import L2Pool2D
 from litejit.ops.windows import Window

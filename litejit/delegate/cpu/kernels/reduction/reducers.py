@@ -26,8 +26,8 @@ from litejit.codegen.dsl import (
     u16,
 )
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.rescale import rescale
-from litejit.delegate.cpu.storage import restore
+from litejit.delegate.formulas.rescale import rescale
+from litejit.delegate.formulas.storage import restore
 from litejit.graph.sizes import ceil_div, power_below
 from litejit.ops.fixed_point import INT32_MAX
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from litejit import ops
 from litejit.codegen.dsl import Function, Type, i64
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.heap import HIGHEST, LOWEST, Heap
 from litejit.delegate.cpu.kernels.reduction import reducers
 from litejit.delegate.cpu.kernels.reduction.axes import refuse_int64
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
-from litejit.delegate.cpu.storage import restore
+from litejit.delegate.formulas.storage import restore
 from litejit.graph import Node, Tensor
 from litejit.ops.dtypes import INT64
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from litejit.codegen.dsl import Type
 from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu.context import Context
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.convolution.staging import padded_layout
 from litejit.delegate.cpu.kernels.convolution.winograd.choice import (

@@ -11,9 +11,9 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Vec, i16, i32, u8
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.elementwise import binary_fma, fixed_point, squared_difference, tables
-from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, ExpressionBuilder, Value, Words
-from litejit.delegate.cpu.storage import zero_point
+from litejit.delegate.formulas import binary_fma, fixed_point, squared_difference, tables
+from litejit.delegate.formulas.expression import ByteFormula, ExpressionBuilder, Value, Words
+from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Node, is_8_bit
 
 T = TypeVar("T")

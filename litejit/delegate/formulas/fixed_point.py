@@ -10,10 +10,10 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Type, Vec, boolean, i16, i32, u8
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, ExpressionBuilder, Formula, Value, Words
-from litejit.delegate.cpu.kernels.elementwise.real import COMPARISONS, FUNCTIONS
-from litejit.delegate.cpu.kernels.rescale import rescale, rounding_shift
-from litejit.delegate.cpu.storage import shift, zero_point
+from litejit.delegate.formulas.expression import ByteFormula, ExpressionBuilder, Formula, Value, Words
+from litejit.delegate.formulas.real import COMPARISONS, FUNCTIONS
+from litejit.delegate.formulas.rescale import rescale, rounding_shift
+from litejit.delegate.formulas.storage import shift, zero_point
 from litejit.graph import Node, Operation, is_8_bit
 
 _ZEROS, _LOW, _HIGH, _MULTIPLIERS = 0, 3, 4, 5  # where these are among the constants

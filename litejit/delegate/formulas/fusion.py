@@ -9,10 +9,10 @@ import numpy as np
 
 from litejit import ops
 from litejit.codegen.dsl import Type, u8
-from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.kernels.elementwise import conversions, division, quantized, real, tables
-from litejit.delegate.cpu.kernels.elementwise.expression import Expression, ExpressionBuilder, Value, is_scalar
-from litejit.delegate.cpu.steps import Address, constant
+from litejit.delegate.common.buffers import Address, constant
+from litejit.delegate.common.context import Context
+from litejit.delegate.formulas import conversions, division, quantized, real, tables
+from litejit.delegate.formulas.expression import Expression, ExpressionBuilder, Value, is_scalar
 from litejit.graph import Node, Tensor, is_8_bit
 
 OPERATORS = (*real.OPERATORS, *conversions.OPERATORS, *division.OPERATORS)

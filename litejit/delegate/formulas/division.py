@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, f64, i32, i64, type_of
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.kernels.elementwise.expression import ExpressionBuilder, Formula, Value
-from litejit.delegate.cpu.kernels.elementwise.real import activate
+from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, Step
-from litejit.delegate.cpu.storage import shift
+from litejit.delegate.formulas.expression import ExpressionBuilder, Formula, Value
+from litejit.delegate.formulas.real import activate
+from litejit.delegate.formulas.storage import shift
 from litejit.graph import Node, Operation
 
 OPERATORS = (ops.FloorDiv, ops.FloorMod)

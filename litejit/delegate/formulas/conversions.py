@@ -10,11 +10,11 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Type, Vec, f32, i32, maximum, minimum, type_of, u8
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels import maths
-from litejit.delegate.cpu.kernels.elementwise.expression import ExpressionBuilder, Formula, Value, Words
-from litejit.delegate.cpu.kernels.elementwise.real import working_type
-from litejit.delegate.cpu.kernels.rescale import rescale
-from litejit.delegate.cpu.storage import zero_point
+from litejit.delegate.formulas import maths
+from litejit.delegate.formulas.expression import ExpressionBuilder, Formula, Value, Words
+from litejit.delegate.formulas.real import working_type
+from litejit.delegate.formulas.rescale import rescale
+from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Node, Tensor
 
 OPERATORS = (ops.Quantize, ops.Dequantize, ops.Cast)

@@ -29,11 +29,11 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, Vec, f32, fma, i16, i32, u8
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels import requantize_fma
-from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, Words
-from litejit.delegate.cpu.kernels.elementwise.fixed_point import bounds
-from litejit.delegate.cpu.kernels.elementwise.tables import pair_table
-from litejit.delegate.cpu.storage import zero_point
+from litejit.delegate.formulas import requantize_fma
+from litejit.delegate.formulas.expression import ByteFormula, Words
+from litejit.delegate.formulas.fixed_point import bounds
+from litejit.delegate.formulas.storage import zero_point
+from litejit.delegate.formulas.tables import pair_table
 from litejit.graph import Node
 from litejit.ops.fixed_point import Multiplier
 

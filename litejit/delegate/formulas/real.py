@@ -10,8 +10,8 @@ from functools import reduce
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Type, Vec, boolean, f32, fma, maximum, minimum, type_of, u8
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels import maths
-from litejit.delegate.cpu.kernels.elementwise.expression import ExpressionBuilder, Formula, Value, is_scalar
+from litejit.delegate.formulas import maths
+from litejit.delegate.formulas.expression import ExpressionBuilder, Formula, Value, is_scalar
 from litejit.graph import Node, Operation, Tensor, is_8_bit
 
 

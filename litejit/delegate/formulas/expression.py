@@ -12,7 +12,7 @@ import numpy as np
 from litejit.codegen.dsl import Ptr, Type, Vec, concat, f16, f32
 from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu.storage import restore, shift
+from litejit.delegate.formulas.storage import restore, shift
 from litejit.graph import Tensor, is_8_bit
 from litejit.graph.sizes import round_up
 

@@ -3,13 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from litejit.delegate.cpu.kernels.loops import Axis, merge
 from litejit.graph import Shape, Tensor
 from litejit.graph.sizes import ceil_div
+
+
+class Axis(NamedTuple):
+    """`count` items, with the bytes from one to the next in the source and in the target."""
+
+    count: int  # type: ignore[assignment]
+    source: int
+    target: int
+
+
+def merge(axes: Iterable[Axis]) -> list[Axis]:
+    """The same walk, outermost axis first, in as few axes as it can be."""
+    merged: list[Axis] = []
+    for axis in axes:
+        if merged and merged[-1][1:] == (axis.count * axis.source, axis.count * axis.target):
+            merged[-1] = axis._replace(count=merged[-1].count * axis.count)
+        elif axis.count != 1:
+            merged.append(axis)
+    return merged
 
 
 @dataclass(frozen=True)

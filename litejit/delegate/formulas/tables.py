@@ -11,8 +11,8 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Type, Vec, i16, i32, maximum, minimum, u8, u16
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.elementwise import division
-from litejit.delegate.cpu.kernels.elementwise.expression import (
+from litejit.delegate.formulas import division
+from litejit.delegate.formulas.expression import (
     ByteFormula,
     ExpressionBuilder,
     Formula,
@@ -20,7 +20,7 @@ from litejit.delegate.cpu.kernels.elementwise.expression import (
     Words,
     is_scalar,
 )
-from litejit.delegate.cpu.storage import shift
+from litejit.delegate.formulas.storage import shift
 from litejit.graph import Node, Tensor, scale_of
 from litejit.graph.memo import remember
 from litejit.ops.dtypes import INT16

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from litejit import ops
-from litejit.delegate.cpu.context import Context
-from litejit.delegate.cpu.kernels import RULES
+from litejit.delegate.common.context import Context
 from litejit.graph import Node
 
+Absorbs = Callable[[Sequence[Node], Node], bool]  # whether a reader of a group's result may join it
 
-def groups(nodes: Sequence[Node], context: Context) -> list[list[Node]]:
+
+def groups(nodes: Sequence[Node], context: Context, rule: Callable[[Node], Absorbs | None]) -> list[list[Node]]:
     """Each group runs where its last node stood, by when the other operands of all its nodes are ready.
 
     Only the last node's result is read outside the group.
@@ -25,7 +26,7 @@ def groups(nodes: Sequence[Node], context: Context) -> list[list[Node]]:
 
         That is its sole reader, or the elementwise nodes up to where the paths meet again, as in x * LOGISTIC(x).
         """
-        absorbs = RULES[type(group[0].op)].absorbs
+        absorbs = rule(group[0])
         run: list[Node] = []
         last, readers = group[-1], set[Node]()
         while absorbs and last.output not in results and not last.op.stateful(last) and graph.consumers[last.output]:

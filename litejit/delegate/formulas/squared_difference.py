@@ -15,11 +15,11 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Vec, f32, fma, i32, minimum, u8
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.elementwise.binary_fma import Proof, narrow_sources
-from litejit.delegate.cpu.kernels.elementwise.expression import ByteFormula, Words
-from litejit.delegate.cpu.kernels.elementwise.tables import pair_table
-from litejit.delegate.cpu.kernels.requantize_fma import CENTRE, nudged
-from litejit.delegate.cpu.storage import zero_point
+from litejit.delegate.formulas.binary_fma import Proof, narrow_sources
+from litejit.delegate.formulas.expression import ByteFormula, Words
+from litejit.delegate.formulas.requantize_fma import CENTRE, nudged
+from litejit.delegate.formulas.storage import zero_point
+from litejit.delegate.formulas.tables import pair_table
 from litejit.graph import Node
 from litejit.ops.fixed_point import rescale
 

@@ -6,7 +6,7 @@ from bisect import bisect
 from collections.abc import Mapping
 
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu.steps import Buffer
+from litejit.delegate.common.buffers import Buffer
 from litejit.graph.sizes import round_up
 
 

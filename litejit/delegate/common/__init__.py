@@ -1,0 +1,1 @@
+"""What the back ends share of lowering: groups of nodes, views, moves, broadcasts, buffers and the arena."""
