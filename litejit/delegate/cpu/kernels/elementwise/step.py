@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from litejit.delegate.common.broadcast import Broadcasting
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.elementwise.broadcast import choose_tile
+from litejit.delegate.cpu.kernels.elementwise.divisor import DivisorStep
 from litejit.delegate.cpu.kernels.elementwise.loops import BroadcastLoop, FlatLoop, Loop
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Locator, Step
@@ -101,5 +102,5 @@ def _refusal(node: Node) -> str | None:
 
 @lowers(*OPERATORS, refusal=_refusal, absorbs=_absorbs)
 def lower(nodes: Sequence[Node], context: Context) -> list[Step]:
-    checks = [division.DivisorStep(nodes[0], context)] if division.may_fail(nodes[0]) else []
+    checks = [DivisorStep(nodes[0], context)] if division.may_fail(nodes[0]) else []
     return [*checks, ElementwiseStep(nodes, context)]
