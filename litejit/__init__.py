@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from litejit.api.compiled_model_options import HardwareAccelerator as HardwareAccelerator
     from litejit.api.compiled_model_options import Options as Options
     from litejit.api.export import export as export
+    from litejit.api.feedback import Feedback as Feedback
     from litejit.api.model import Model as Model
     from litejit.api.model import load as load
     from litejit.api.tensor_buffer import TensorBuffer as TensorBuffer
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "load": "api.model",
     "Model": "api.model",
+    "Feedback": "api.feedback",
     "export": "api.export",
     "Delegate": "api.compat",
     "Interpreter": "api.compat",

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from litejit.graph import STRING, Graph, Module, Shape, Signature, Tensor
+from litejit.graph import STRING, Module, Shape, Signature, Tensor
 
 Value = TypeVar("Value")
 
@@ -90,15 +90,3 @@ def find_signature(module: Module, key: str | None) -> Signature:
         problem = "a signature must be named" if key is None else f"there is no signature {key!r}"
         raise ValueError(f"{problem}; the model has {list(module.signatures) or 'none'}")
     return module.signatures[key]
-
-
-def find_tensor(graph: Graph, key: int | str) -> Tensor:
-    """A tensor by its index in the file, or by its name."""
-    if isinstance(key, str):
-        found = [tensor for tensor in graph.tensors if tensor.name == key]
-        if len(found) != 1:
-            raise ValueError(f"{len(found) or 'no'} tensors are named {key!r}; give an index instead")
-        return found[0]
-    if not 0 <= key < len(graph.tensors):
-        raise ValueError(f"there is no tensor {key}; the indices go from 0 to {len(graph.tensors) - 1}")
-    return graph.tensors[key]

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
-import numpy as np
-
 from litejit.api import compiled_model_options as litert
 from litejit.api.compiled_model_options import *  # noqa: F403
 from litejit.api.subgraph import Subgraph
@@ -20,7 +18,6 @@ from litejit.runtime.engine import open_engine
 from litejit.runtime.file import ModelLike, open_file
 from litejit.runtime.instance import Instance
 from litejit.runtime.locks import Locked
-from litejit.runtime.workspace import Workspace
 
 __all__ = ["CompiledModel", "TensorBuffer", *litert.__all__]
 
@@ -87,7 +84,7 @@ class CompiledModel(Locked, AbstractContextManager):
 
     def is_fully_accelerated(self) -> bool:
         """Whether no node of any signature runs on the reference."""
-        return not any(entry.workspace().plan.uncompiled for entry in self._entries.values())
+        return not any(entry.graph.allocate().plan.uncompiled for entry in self._entries.values())
 
     def create_input_buffer_by_name(self, signature_key: str, input_name: str) -> TensorBuffer:
         return self._entry(signature_key).new_buffer("inputs", input_name)
@@ -142,11 +139,6 @@ class _EntryPoint:
         self._bound: tuple[object, ...] = (None,)  # the workspace's own list of inputs, and the buffers
         self._direct = False  # whether the workspace writes to the output buffers themselves
 
-    def workspace(self) -> Workspace:
-        self.graph.allocate()
-        assert self.graph.workspace
-        return self.graph.workspace
-
     def details(self, end: str) -> dict[str, Details]:
         return {
             name: {"name": x.name, "index": x.index, "dtype": x.dtype.name, "shape": self._shape(end, x)}
@@ -167,7 +159,7 @@ class _EntryPoint:
         stale = self._bound[1:] != (inputs, outputs) or any(x.destroyed for x in inputs + outputs)
         if stale or workspace is None or workspace.inputs is not self._bound[0]:
             self._bind(inputs, outputs)
-            workspace = self.workspace()
+            workspace = self.graph.allocate()
         workspace.run()
         for buffer, result in zip(outputs, () if self._direct else workspace.outputs, strict=False):
             buffer.write(result)
@@ -181,22 +173,18 @@ class _EntryPoint:
                 self.graph.resize(tensor.index, buffer.shape, strict=True)
             if (buffer.dtype, math.prod(buffer.shape)) != (tensor.dtype, math.prod(self.graph.shapes[tensor.index])):
                 raise RuntimeError(f"input {tensor!r} was given a buffer of {buffer.dtype}{list(buffer.shape)}")
-        workspace = self.workspace()
+        workspace = self.graph.allocate()
         arrays = [buffer.view(x.shape, x.dtype) for buffer, x in zip(inputs, workspace.inputs, strict=True)]
         pairs = () if workspace.dynamic else zip(outputs, workspace.outputs, strict=True)
         targets = [buffer.view(y.shape, y.dtype) for buffer, y in pairs]
-        # A cache is often both an input and an output, and a kernel must not overwrite what is yet to be read.
-        self._direct = not workspace.dynamic and all(
-            y.flags.writeable and y.flags.aligned and not any(np.may_share_memory(x, y) for x in arrays + targets[:at])
-            for at, y in enumerate(targets)
-        )
+        self._direct = not workspace.dynamic and aligned.can_write(targets, arrays, workspace.in_place)
         workspace.bind(arrays, targets if self._direct else [aligned.empty(y.shape, y.dtype) for y in targets])
         self.inputs, self._bound = inputs, (workspace.inputs, inputs, outputs)
 
     def _shape(self, end: str, tensor: Tensor) -> list[int]:
         if end == "inputs":
             return list(self.graph.shapes[tensor.index])
-        return list(self.workspace().outputs[self.graph.declared.outputs.index(tensor)].shape)
+        return list(self.graph.allocate().outputs[self.graph.declared.outputs.index(tensor)].shape)
 
 
 def _named(tensors: Sequence[Tensor], indices: Mapping[str, int]) -> dict[str, Tensor]:

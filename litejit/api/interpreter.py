@@ -183,10 +183,8 @@ class SignatureRunner:
 
     def __call__(self, /, **inputs: ArrayLike) -> dict[str, Any]:
         given = dict(zip(self._inputs.values(), in_order(list(self._inputs), (), inputs), strict=True))
-        subgraph = self._subgraph
         with self._core.lock:
-            subgraph.run_on(given)
-            return {name: subgraph.get(index) for name, index in self._outputs.items()}
+            return dict(zip(self._outputs, self._subgraph.call(given, self._outputs.values()), strict=True))
 
     def get_input_details(self) -> dict[str, Details]:
         return self._details(self._inputs)

@@ -9,8 +9,10 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from litejit.api.arguments import as_input, find_signature, find_tensor, in_order, needs_check
-from litejit.graph import Module, Shape, Tensor
+from litejit.api.arguments import as_input, find_signature, in_order, needs_check
+from litejit.api.feedback import Feedback
+from litejit.delegate.feedback import Wiring, names_of
+from litejit.graph import Module, Shape
 from litejit.runtime.engine import Engine, open_engine
 from litejit.runtime.file import ModelLike, open_file
 from litejit.runtime.instance import Instance, State
@@ -30,6 +32,7 @@ def load(
     precision: str = "float32",
     signature: str | None = None,
     outputs: Sequence[int | str] | int | str | None = None,
+    feedback: Feedback | None = None,
     isa: str | None = None,
     reference: bool = False,
     strict: bool = False,
@@ -42,6 +45,7 @@ def load(
         precision: "half" lets float operators use the CPU's 16-bit arithmetic.
         signature: the entry point to run, where the file has several.
         outputs: tensors to give instead of the model's outputs, by index or name.
+        feedback: holds the outputs that are the next call's inputs, which a call then neither takes nor gives.
         isa: the instruction set, in place of the best one or LITEJIT_ISA's.
         reference: run every node on its NumPy reference, and compile nothing.
         strict: refuse a model if any of its nodes would run on the reference.
@@ -50,47 +54,48 @@ def load(
     engine = open_engine(open_file(model, cache), Options(threads, precision, isa, reference, strict, cache))
     graph = 0 if signature is None else find_signature(engine.outline, signature).graph
     outputs = [outputs] if isinstance(outputs, int | str) else outputs
-    chosen = None if outputs is None else [find_tensor(engine.file.module.graphs[graph], key) for key in outputs]
-    return Model(engine, graph, None if chosen is None else tuple(tensor.index for tensor in chosen))
+    chosen = None if outputs is None else [engine.file.module.graphs[graph].find(key) for key in outputs]
+    return Model(engine, graph, None if chosen is None else tuple(tensor.index for tensor in chosen), None, feedback)
 
 
 class Model(Locked):
     """Arrays in, arrays out. Any number of threads may call it at once; a model with state takes them in turn."""
 
     def __init__(
-        self, engine: Engine, graph: int = 0, outputs: tuple[int, ...] | None = None, state: State | None = None
+        self,
+        engine: Engine,
+        graph: int = 0,
+        outputs: tuple[int, ...] | None = None,
+        state: State | None = None,
+        feedback: Feedback | None = None,
     ) -> None:
-        self.engine, self.graph_index, self._chosen = engine, graph, outputs
-        self._stateful = engine.stateful
+        self.engine, self.graph_index, self._chosen, self.feedback = engine, graph, outputs, feedback
+        self._stateful = engine.stateful or feedback is not None
         self.renew_lock()
-        self._idle = [self._new_caller(state)]
         declared = engine.outline.graphs[graph]
-        self.inputs: tuple[Tensor, ...] = declared.inputs
-        self.outputs: tuple[Tensor, ...] = (
-            declared.outputs if outputs is None else tuple(self.module.graphs[graph].tensors[at] for at in outputs)
-        )
+        self.inputs, self.outputs = declared.inputs, declared.outputs
+        if outputs is not None:
+            self.outputs = tuple(self.module.graphs[graph].tensors[at] for at in outputs)
+        self._wiring = None if feedback is None else Wiring(engine.outline, graph, self.outputs, feedback.pairs)
+        self._idle = [self._new_caller(state)]
         # An open length or size is stored as 1, at which the model may not make sense; its first call compiles it.
         if not any(-1 in (tensor.signature or ())[1:] for tensor in self.inputs):
             plan = self._idle[0].select([tensor.shape for tensor in self.inputs]).plan
             self.outputs = plan.cut.rest.outputs if plan.cut else plan.outputs
+        if self._wiring:
+            self.inputs, self.outputs = self._wiring.free_inputs(self.inputs), self._wiring.free_outputs(self.outputs)
+        # The signature's names, or else the tensors' own. A call takes the inputs' as keywords.
+        self.input_names = names_of(engine.outline, graph, "inputs", self.inputs)
+        self.output_names = names_of(engine.outline, graph, "outputs", self.outputs)
 
     @property
     def module(self) -> Module:
         """The file's graphs, signatures and metadata."""
         return self.engine.file.module
 
-    @property
-    def input_names(self) -> tuple[str, ...]:
-        """The names that a call takes as keywords: the signature's, or else the tensors' own."""
-        return self._names(self.inputs, "inputs")
-
-    @property
-    def output_names(self) -> tuple[str, ...]:
-        return self._names(self.outputs, "outputs")
-
     def __call__(self, /, *inputs: ArrayLike, **named: ArrayLike) -> Any:
         """The model's output, or a tuple of them if it has several."""
-        if named:
+        if named or self._wiring:
             inputs = tuple(in_order(self.input_names, inputs, named))
         if self._stateful:
             with self.lock:
@@ -113,11 +118,11 @@ class Model(Locked):
         """The median time of each step over `runs` calls, which leave the model's state as it was."""
         from litejit.api.profile import measure
 
-        arrays = _as_inputs(in_order(self.input_names, inputs, named), self.inputs)
         caller = self._new_caller(self._state())
+        arrays = caller.convert(caller.gather(in_order(self.input_names, inputs, named)))
         self.plan_for(shapes := [array.shape for array in arrays])  # their own, since a bucket's counts its padding
-        workspace = caller.select(shapes)
-        workspace.fill(arrays)
+        (workspace := caller.select(shapes)).fill(arrays)
+        workspace.bind(workspace.inputs, workspace.new_outputs(workspace.inputs, caller.reused))
         return measure(workspace, self.engine.backend, runs)
 
     def plan_for(self, shapes: Sequence[Shape]) -> tuple[Plan, Route]:
@@ -130,9 +135,11 @@ class Model(Locked):
         if self._stateful:
             with self.lock:
                 self._idle = [self._new_caller()]
+        if self.feedback:
+            self.feedback.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.engine, self.graph_index, self._chosen, self._state())
+        return Model, (self.engine, self.graph_index, self._chosen, self._state(), self.feedback)
 
     def __repr__(self) -> str:
         return f"<litejit.Model {list(self.inputs)} -> {list(self.outputs)}>"
@@ -144,20 +151,17 @@ class Model(Locked):
             return self._idle[0].instance.snapshot()
 
     def _new_caller(self, state: State | None = None) -> _Caller:
-        return _Caller(Instance(self.engine, state), self.graph_index, self._chosen)
-
-    def _names(self, tensors: Sequence[Tensor], end: str) -> tuple[str, ...]:
-        signatures = [entry for entry in self.engine.outline.signatures.values() if entry.graph == self.graph_index]
-        names = {index: name for signature in signatures for name, index in getattr(signature, end).items()}
-        return tuple(names.get(tensor.index, tensor.name) for tensor in tensors)
+        return _Caller(Instance(self.engine, state), self.graph_index, self._chosen, self._wiring, self.feedback)
 
 
 class _Caller:
     """An instance, and the workspace of its last call, which the next is likely to fit."""
 
-    def __init__(self, instance: Instance, graph: int, outputs: tuple[int, ...] | None) -> None:
+    def __init__(
+        self, instance: Instance, graph: int, outputs: tuple[int, ...] | None, wiring: Wiring | None, feedback: Any
+    ) -> None:
         self.instance, self._graph, self._outputs = instance, graph, outputs
-        self._workspace: Workspace | None = None
+        self._declared, self._wiring, self._feedback = instance.engine.outline.graphs[graph], wiring, feedback
         self._forms: list[tuple[Shape, np.dtype]] | None = None
         self._single: tuple[np.ndarray, Shape, np.dtype, Callable[[], None], Callable[[], np.ndarray]] | None = None
 
@@ -166,8 +170,9 @@ class _Caller:
         inputs, outputs = workspace.inputs, workspace.outputs
         forms = None if any(map(needs_check, workspace.plan.inputs)) else [(x.shape, x.dtype) for x in inputs]
         single = None
-        if forms and workspace.small and not workspace.dynamic and len(inputs) == 1 == len(outputs):
+        if forms and workspace.small and not (workspace.dynamic or self._wiring) and len(inputs) == 1 == len(outputs):
             single = inputs[0], *forms[0], workspace.run, outputs[0].copy
+        self.reused = {y: x for x, y in self._wiring.pairs & workspace.in_place} if self._wiring else {}
         self._workspace, self._forms, self._single = workspace, forms, single
         return workspace
 
@@ -180,18 +185,27 @@ class _Caller:
                 buffer[...] = array
                 run()
                 return result()
-        workspace = self._workspace
-        if workspace is None or [type(x) is ndarray and (x.shape, x.dtype) for x in inputs] != self._forms:
-            inputs = _as_inputs(inputs, self.instance.engine.outline.graphs[self._graph].inputs)
-            workspace = self.select([array.shape for array in inputs])
-        results = workspace.call(inputs)
-        if workspace.plan.cut:
-            from litejit.passes.batching import check_rows_kept
-
-            check_rows_kept(self.instance.engine.outline.graphs[self._graph], [x.shape for x in inputs], results)
+        if self._wiring is None:
+            results = self._results(inputs)
+        else:
+            with self._feedback.lock:
+                results = self._wiring.scatter(self._results(self.gather(inputs)), self._feedback.arrays)
         return results[0] if len(results) == 1 else tuple(results)
 
+    def gather(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        return self._wiring.gather(inputs, self._feedback.arrays) if self._wiring else inputs
 
-def _as_inputs(values: Sequence[ArrayLike], tensors: Sequence[Tensor]) -> list[np.ndarray]:
-    values = in_order([tensor.name for tensor in tensors], values, {})
-    return [as_input(value, tensor) for value, tensor in zip(values, tensors, strict=True)]
+    def convert(self, inputs: Sequence[Any]) -> list[np.ndarray]:
+        tensors = self._declared.inputs
+        return list(map(as_input, in_order([tensor.name for tensor in tensors], inputs, {}), tensors))
+
+    def _results(self, inputs: Sequence[Any]) -> list[np.ndarray]:
+        if [type(x) is ndarray and (x.shape, x.dtype) for x in inputs] != self._forms:
+            inputs = self.convert(inputs)
+            self.select([array.shape for array in inputs])
+        results = self._workspace.call(inputs, reused=self.reused)
+        if self._workspace.dynamic:
+            from litejit.passes.batching import check_rows_kept
+
+            check_rows_kept(self._declared, [x.shape for x in inputs], results)
+        return results

@@ -5,8 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import json
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
 from dataclasses import asdict, dataclass, fields
 from itertools import accumulate
 
@@ -15,9 +14,10 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from litejit.delegate.backend import StepInfo
+from litejit.delegate.backend import StepInfo, fused, ranges
 from litejit.delegate.cpu.backend import CpuBackend
-from litejit.runtime.workspace import Timings, Workspace
+from litejit.delegate.frames import Timings
+from litejit.runtime.workspace import Workspace
 
 _BAR_WIDTH = 12
 
@@ -129,14 +129,3 @@ def measure(workspace: Workspace, backend: CpuBackend | None, runs: int) -> Prof
         share = gmacs / backend.ceiling(info.integer) if backend and macs else 0.0
         steps.append(Step(info.nodes, info.operators, info.kernel, seconds, macs, gmacs, gigabytes, share))
     return Profile(tuple(steps), *((backend.isa, backend.threads) if backend else ("reference", 1)))
-
-
-def ranges(numbers: Sequence[int]) -> str:
-    """1, 2, 3 and 7 as "1-3 7"."""
-    present = set(numbers)
-    starts, ends = (sorted(number for number in present if number + side not in present) for side in (-1, 1))
-    return " ".join(str(start) if start == end else f"{start}-{end}" for start, end in zip(starts, ends, strict=True))
-
-
-def fused(operators: Sequence[str]) -> str:
-    return " + ".join(name if count == 1 else f"{count} {name}" for name, count in Counter(operators).items())

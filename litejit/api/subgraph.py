@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from litejit.api.arguments import as_array, find_tensor, for_tensor, needs_check
+from litejit.api.arguments import as_array, for_tensor, needs_check
 from litejit.delegate import aligned
-from litejit.graph import RESOURCE, STRING, Graph, Shape, Tensor
+from litejit.delegate.feedback import find_caches
+from litejit.graph import RESOURCE, Graph, Shape, Tensor
 from litejit.graph.limits import check_shape
-from litejit.graph.sizes import batched
+from litejit.graph.sizes import batched, fits
 from litejit.runtime.instance import Instance, State
-from litejit.runtime.workspace import Workspace
+from litejit.runtime.workspace import COPY_LIMIT, Workspace
 
 # Each intermediate that is asked for costs a new plan. Past this many the caller is walking the graph: keep them all.
 _KEPT_ONE_BY_ONE = 8
 # NumPy copies up to this many elements with the GIL held, so setting such an input needs no lock.
 _SMALL = 500
-# From this many bytes on, binding a new array is quicker than copying it.
-_LARGE = 1 << 17
 _CLOCK = itertools.count(1)
 
 
@@ -31,7 +30,7 @@ class Subgraph:
     """The workspace keeps the inputs of the last invoke, from which any intermediate can be computed again.
 
     So the caller writes to other arrays. `invoke` copies the small ones. It binds the large ones, which are replaced
-    at the next write.
+    at the next write. `call` binds the caller's own arrays for caches, and those are copied before any other use.
     """
 
     def __init__(self, instance: Instance, index: int, keep_all: bool = False) -> None:
@@ -44,6 +43,8 @@ class Subgraph:
         self._arrays: dict[int, np.ndarray] = {}  # those and the outputs; empty until allocated
         self._large: dict[int, int] = {}  # the position of each input that is bound
         self._spares: dict[int, np.ndarray] = {}  # and the array that will replace it
+        self._caches: set[int] = set()  # the indices of outputs that are fed back, and of their inputs
+        self._lent: dict[int, np.ndarray] = {}  # their arrays, if a `call` was the last to run
         self._checked = {tensor.index for tensor in self.declared.inputs if needs_check(tensor)}
         self._kept = self._intermediates() if keep_all else ()
         self._state_before: State | None = None  # None until there has been an invoke
@@ -57,7 +58,7 @@ class Subgraph:
     def tensor(self, index: int) -> Tensor:
         index = operator.index(index)
         ends = (tensor for tensor in self.declared.inputs + self.declared.outputs if tensor.index == index)
-        return next(ends, None) or find_tensor(self.graph, index)
+        return next(ends, None) or self.graph.find(index)
 
     def shape(self, tensor: Tensor) -> Shape:
         """An input's changes with a resize, and any other with the allocation or the invoke that settles it."""
@@ -77,17 +78,19 @@ class Subgraph:
             return
         check_shape(shape, tensor.dtype, f"input {tensor.name!r}")
         signature = tensor.signature or tensor.shape
-        if strict and not _fits(shape, signature):
+        if strict and not fits(shape, signature):
             raise RuntimeError(
                 f"a strict resize changes only open dimensions: input {tensor.name!r} is {list(signature)}, "
                 f"and cannot become {list(shape)}"
             )
+        if self._lent:
+            self.instance.forget(self.index)
         self.shapes |= {y.index: self.shape(y) for y in self.declared.outputs} | {index: shape}
         self.workspace, self._arrays, self.small_inputs = None, {}, {}
 
-    def allocate(self) -> None:
+    def allocate(self) -> Workspace:
         if self.workspace is not None:
-            return
+            return self.workspace
         workspace = self._workspace(self.instance, self._kept)
         for tensor, buffer in zip(self.declared.inputs, workspace.inputs, strict=True):
             if tensor.index not in self._inputs or self._inputs[tensor.index].shape != buffer.shape:
@@ -95,11 +98,15 @@ class Subgraph:
         self._state_before = None
         self._adopt(workspace)
         self.instance.reset_variable_tensors(self.index)
+        return workspace
 
     def invoke(self) -> None:
         workspace = self.workspace
         if workspace is None:
             raise RuntimeError("call allocate_tensors() before invoke(), and again after a resize")
+        if self._lent:
+            self.rebuild()
+            return self.invoke()
         if self._state_before is None or len(self._state_before) != len(self.instance.state):
             self._state_before = self.instance.snapshot()
             self._list_copies(workspace)
@@ -113,15 +120,26 @@ class Subgraph:
         if self._keep_all:
             self.invoked_at = next(_CLOCK)
 
-    def run_on(self, values: Mapping[int, Any]) -> None:
-        """Resize, allocate, set and invoke, given the inputs' values by tensor index."""
+    def call(self, values: Mapping[int, Any], wanted: Iterable[int] = ()) -> list[Any]:
+        """Resize, allocate, set, invoke and get, by tensor index. The run itself makes the only copy of a cache."""
         for index, value in values.items():
             if (shape := value.shape if type(value) is np.ndarray else np.shape(value)) != self.shapes.get(index):
                 self.resize(index, shape)
-        self.allocate()
+        workspace = self.allocate()
+        lent = {index: array for index, array in self._lent.items() if index in self._inputs}
         for index, value in values.items():
-            self.set(index, value)
-        self.invoke()
+            if index in self._caches:
+                lent[index] = aligned.usable(self._conform(index, value, self._arrays[index]))
+            else:
+                self.set(index, value)
+        if lent:
+            self._lend(workspace, lent)
+        try:
+            self.invoke()
+        finally:
+            self._lent = lent
+        given = {index: self._arrays[index] for index in lent}
+        return [given.pop(index) if index in given else self.get(index) for index in wanted]
 
     def follow(self, caller: Subgraph) -> None:
         """If this is a composite's decomposition, which was inlined, give it the values of the caller's last use."""
@@ -129,27 +147,27 @@ class Subgraph:
         node = next((n for n in nodes if getattr(n.op, "decomposition_subgraph_index", None) == self.index), None)
         if node is not None:
             state = self.instance.snapshot()
-            self.run_on({x.index: caller.get(node.input(at).index) for at, x in enumerate(self.declared.inputs)})
+            self.call({x.index: caller.get(node.input(at).index) for at, x in enumerate(self.declared.inputs)})
             for key, value in state.items():
                 self.instance.state[key][...] = value
 
     def set(self, index: int, value: ArrayLike) -> None:
+        if index in self._lent:
+            self.rebuild()
         buffer = self._arrays.get(index)
         if buffer is None:
             if self.tensor(index).constant:
                 raise ValueError(f"tensor {index} ({self.tensor(index).name!r}) is a constant, so it cannot be set")
             buffer = self._array(index)
-        array = np.asarray(value)
-        if array.dtype != buffer.dtype or array.shape != buffer.shape or index in self._checked:
-            array = for_tensor(as_array(value, self.tensor(index)), self.tensor(index), buffer.shape)
+        array = self._conform(index, value, buffer)
         if self._is_bound(index):
             buffer = self._arrays[index] = self._inputs[index] = self._spares[index]
         buffer[...] = array
 
     def view(self, index: int) -> np.ndarray:
         """A tensor's memory, for the caller to write to."""
-        if self._is_bound(index):
-            self.set(index, self._inputs[index])
+        if index in self._lent or self._is_bound(index):
+            self.set(index, self._array(index))
         return self._array(index)
 
     def get(self, index: int) -> Any:
@@ -198,6 +216,22 @@ class Subgraph:
         self._move(self.workspace.inputs, values | self._arrays)
         return self._arrays[index]
 
+    def _conform(self, index: int, value: ArrayLike, buffer: np.ndarray) -> np.ndarray:
+        array = np.asarray(value)
+        if array.dtype != buffer.dtype or array.shape != buffer.shape or index in self._checked:
+            return for_tensor(as_array(value, self.tensor(index)), self.tensor(index), buffer.shape)
+        return array
+
+    def _lend(self, workspace: Workspace, lent: dict[int, np.ndarray]) -> None:
+        """Bind these arrays for the caches' inputs, and add new ones for their outputs."""
+        self._inputs |= lent
+        outputs = list(zip(self._indices(self._kept), workspace.outputs, strict=True))
+        lent |= {index: aligned.empty(y.shape, y.dtype) for index, y in outputs if index in self._caches}
+        inputs = [lent.get(x.index, old) for x, old in zip(self.declared.inputs, workspace.inputs, strict=True)]
+        workspace.bind(inputs, [lent.get(index, old) for index, old in outputs])
+        self._arrays |= lent
+        self._lent = {}
+
     def _move(self, last_inputs: Sequence[np.ndarray], values: dict[int, np.ndarray]) -> None:
         workspace = self._workspace(self.instance, self._kept)
         pairs = zip(self._indices(self._kept), workspace.outputs, strict=True)
@@ -207,9 +241,13 @@ class Subgraph:
 
     def _adopt(self, workspace: Workspace) -> None:
         self.workspace, self._large, self.small_inputs = workspace, {}, {}
+        self._inputs |= {index: aligned.copy(x) for index, x in self._inputs.items() if x is self._lent.get(index)}
+        caches = find_caches(self.instance.engine.outline, self.index, workspace.in_place)
+        large = sum(array.nbytes for index, array in self._inputs.items() if index in caches) >= COPY_LIMIT
+        self._caches, self._lent = caches if large else set(), {}
         for position, tensor in enumerate(self.declared.inputs):
             array = self._inputs[tensor.index]
-            if array.nbytes >= _LARGE:
+            if array.nbytes >= COPY_LIMIT or tensor.index in self._caches:
                 self._large[tensor.index] = position
                 self._spares[tensor.index] = aligned.empty(array.shape, array.dtype)
             elif array.size <= _SMALL and tensor.index not in self._checked:
@@ -224,8 +262,7 @@ class Subgraph:
         inputs = zip(self.declared.inputs, workspace.inputs, strict=True)
         pairs = [(buffer, self._inputs[x.index]) for x, buffer in inputs if x.index not in self._large]
         pairs += [(before, self.instance.state[key]) for key, before in (self._state_before or {}).items()]
-        # A memoryview copies a small array in half the time that NumPy takes.
-        self._copies = [(_memory(target), _memory(source)) for target, source in pairs]
+        self._copies = [(aligned.flat_view(target), aligned.flat_view(source)) for target, source in pairs]
 
     def _bind_large(self, workspace: Workspace) -> None:
         arrays = list(workspace.inputs)
@@ -251,11 +288,3 @@ class Subgraph:
     def _intermediates(self) -> tuple[int, ...]:
         ends = set(self.graph.outputs)
         return tuple(y.index for y in self.graph.producers if y.dtype != RESOURCE and y not in ends)
-
-
-def _fits(shape: Shape, signature: Shape) -> bool:
-    return len(shape) == len(signature) and all(old in (-1, new) for old, new in zip(signature, shape, strict=True))
-
-
-def _memory(array: np.ndarray) -> Any:
-    return array.reshape(-1) if array.dtype == STRING else array.reshape(-1).view(np.uint8).data

@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from litejit.api.model import Model, load
-from litejit.api.profile import fused, ranges
 from litejit.cli.common import console, engine_options, model_source, parse_shapes, printable, table
 from litejit.cli.inputs import shapes_of
+from litejit.delegate.backend import fused, ranges
 from litejit.delegate.cpu import compiler
 from litejit.delegate.cpu.executable import CpuExecutable
 from litejit.graph import Shape, Tensor

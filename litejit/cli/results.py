@@ -22,7 +22,7 @@ from litejit.tasks.results import Result
 
 PICTURES = {
     ".png": FileType("a PNG picture", rb"\x89PNG", ".png"),
-    **{suffix: FileType("a JPEG picture", rb"\xff\xd8", suffix) for suffix in (".jpg", ".jpeg")},
+    ".jpg": FileType("a JPEG picture", rb"\xff\xd8", ".jpg"),
 }
 
 _TABLES = {".csv": records.as_csv, ".json": records.as_json}

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 
 from litejit.graph import STRING, Shape
 
 LINE = 64  # bytes in a cache line: buffers start on one, and those in the arena have a spare one after them
+
+_BYTE = np.dtype(np.uint8)
+_first_byte: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
 
 
 def empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
@@ -27,11 +31,34 @@ def copy(array: np.ndarray) -> np.ndarray:
     return result
 
 
+def usable(array: np.ndarray) -> np.ndarray:
+    """The array itself if compiled code can read it where it lies, and otherwise a copy."""
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else copy(array)
+
+
+def can_write(
+    outputs: Sequence[np.ndarray], inputs: Sequence[np.ndarray], in_place: Collection[tuple[int, int]]
+) -> bool:
+    """Whether no output overlaps another array, but for one that is the very input that `in_place` pairs it with."""
+    for target, y in enumerate(outputs):
+        same = {at for at, x in enumerate(inputs) if (at, target) in in_place and address(x) == address(y)}
+        others = (*(x for at, x in enumerate(inputs) if at not in same), *outputs[:target])
+        if not (y.flags.writeable and y.flags.aligned) or any(np.may_share_memory(x, y) for x in others):
+            return False
+    return True
+
+
 def address(array: np.ndarray) -> int:
     """Of a contiguous array. NumPy's own way takes four times as long, but is the only one for a read-only array."""
     if array.flags.writeable and array.size:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+        return ctypes.addressof(_first_byte(array))
     return array.ctypes.data
+
+
+def flat_view(array: np.ndarray) -> Any:
+    """For `target[:] = source`, which a memoryview does for a small array in half the time that NumPy takes."""
+    return array.reshape(-1) if array.dtype == STRING else array.reshape(-1).view(np.uint8).data
 
 
 def with_spare_line(data: np.ndarray) -> np.ndarray:
@@ -47,7 +74,7 @@ def with_spare_line(data: np.ndarray) -> np.ndarray:
 
 
 def _allocate(make: Callable[..., np.ndarray], shape: Shape, dtype: np.dtype) -> np.ndarray:
-    if dtype == STRING:
+    if dtype.hasobject:
         return np.full(shape, b"", STRING)
-    memory = make(math.prod(shape) * dtype.itemsize + 2 * LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -address(memory) % LINE)
+    memory = make(math.prod(shape) * dtype.itemsize + 2 * LINE, _BYTE)
+    return np.ndarray(shape, dtype, memory, -ctypes.addressof(_first_byte(memory)) % LINE)

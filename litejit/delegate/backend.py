@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
@@ -30,6 +31,18 @@ class StepInfo:
     clipped: float = 0  # the share of that which follows the true length, in a bucket's plan
 
 
+def ranges(numbers: Sequence[int]) -> str:
+    """1, 2, 3 and 7 as "1-3 7"."""
+    present = set(numbers)
+    starts, ends = (sorted(number for number in present if number + side not in present) for side in (-1, 1))
+    return " ".join(str(start) if start == end else f"{start}-{end}" for start, end in zip(starts, ends, strict=True))
+
+
+def fused(operators: Sequence[str]) -> str:
+    """A step's operators as "CONV_2D + 2 ADD"."""
+    return " + ".join(name if count == 1 else f"{count} {name}" for name, count in Counter(operators).items())
+
+
 class Frame(Protocol):
     """The working memory in which one caller runs an executable. One thread at a time may use it."""
 
@@ -53,6 +66,8 @@ class Executable(Protocol):
     steps: tuple[StepInfo, ...]
     arena_size: int  # the bytes that a frame takes
     max_rows: int  # the most that a frame should be bound to at once
+    # The positions of an input and an output that may be bound to one array, which is then updated and not copied.
+    in_place: tuple[tuple[int, int], ...]
 
     def allocate(self, runner: Runner | None = None) -> Frame: ...
 

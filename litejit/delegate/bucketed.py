@@ -45,6 +45,7 @@ class BucketedExecutable:
     is_steady: Callable[[], bool]  # asked once for each run: whether the shapes deserve their own plan by now
     arena_size: int = 0
     max_rows: int = 1
+    in_place: tuple[tuple[int, int], ...] = ()
 
     def allocate(self, runner: Any = None) -> _Frame:
         return _Frame(self, runner)

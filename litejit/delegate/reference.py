@@ -21,6 +21,7 @@ def describe(node: Node, reason: str | None) -> StepInfo:
 class ReferenceExecutable:
     arena_size = 0
     max_rows = 1
+    in_place: tuple[tuple[int, int], ...] = ()
 
     def __init__(self, partition: Graph, reason: Callable[[Node], str | None]) -> None:
         """`reason` says why a node runs here."""

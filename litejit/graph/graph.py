@@ -91,6 +91,17 @@ class Graph:
                     found[tensor].append(node)
         return found
 
+    def find(self, key: int | str) -> Tensor:
+        """A tensor by its index in the file, or by its name."""
+        if isinstance(key, str):
+            found = [tensor for tensor in self.tensors if tensor.name == key]
+            if len(found) != 1:
+                raise ValueError(f"{len(found) or 'no'} tensors are named {key!r}; give an index instead")
+            return found[0]
+        if not 0 <= key < len(self.tensors):
+            raise ValueError(f"there is no tensor {key}; the indices go from 0 to {len(self.tensors) - 1}")
+        return self.tensors[key]
+
 
 @dataclass(frozen=True, eq=False)
 class Cut:

@@ -32,6 +32,11 @@ def share(whole: range, part: int, parts: int) -> range:
     return whole[len(whole) * part // parts : len(whole) * (part + 1) // parts]
 
 
+def fits(shape: Shape, signature: Shape) -> bool:
+    """Whether they differ only in the signature's open dimensions."""
+    return len(shape) == len(signature) and all(old in (-1, new) for old, new in zip(signature, shape, strict=True))
+
+
 def with_size(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 

@@ -11,10 +11,10 @@ from litejit.codegen import isa
 from litejit.delegate.cpu import pool
 from litejit.delegate.cpu.backend import CpuBackend
 from litejit.graph import Graph, Shape
+from litejit.graph.lru import Lru
 from litejit.graph.sizes import rows_of, with_size
 from litejit.runtime import cache
 from litejit.runtime.file import ModelFile
-from litejit.runtime.lru import Lru
 from litejit.runtime.options import Options
 from litejit.runtime.plan import Plan, Request, Route
 
@@ -40,12 +40,12 @@ class Engine:
         self.shareable = file.digest is not None
         with file.lock:
             if (found := self._load("outline")) is None:
-                from litejit.runtime import planner
+                from litejit.passes.outline import has_custom_operators, outline_of
 
                 # Plans that call the user's functions hold only until others are registered.
-                if planner.has_custom_operators(file.module):
+                if has_custom_operators(file.module):
                     self._on_disk = self.shareable = False
-                self._store("outline", found := planner.outline_of(file.module))
+                self._store("outline", found := outline_of(file.module))
         # The signatures and the graphs' inputs and outputs, and whether any graph has state.
         self.outline, self.stateful = found
 

@@ -12,11 +12,12 @@ import numpy as np
 import xxhash
 
 from litejit.delegate import aligned
+from litejit.delegate.frames import Timings
 from litejit.graph import Cut, Shape, Tensor, initial_value
+from litejit.graph.lru import Lru
 from litejit.runtime.engine import Engine
-from litejit.runtime.lru import Lru
 from litejit.runtime.plan import Plan, Request, Route
-from litejit.runtime.workspace import Timings, Workspace
+from litejit.runtime.workspace import Workspace
 
 # The graph and the tensor's index. A resource variable is for all graphs, and goes by its name.
 _Key = tuple[int | None, int | str]
@@ -54,6 +55,10 @@ class Instance:
             for name in workspace.plan.updates:
                 self._writers[name].add(graph)
         return workspace
+
+    def forget(self, graph: int) -> None:
+        """Let no workspace that was made for the graph's callers be given out again."""
+        self._workspaces.pop(graph, None)
 
     def call(self, graph_index: int, arrays: Sequence[np.ndarray], transient: bool = False) -> list[np.ndarray]:
         """Run a graph just as the file has it."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from litejit.delegate.backend import Executable, StepInfo
+from litejit.delegate.backend import StepInfo
+from litejit.delegate.frames import Partition
 from litejit.graph import Cut, Graph, Shape, Tensor
 
 
@@ -38,13 +39,6 @@ class Route(NamedTuple):
 
     request: Request
     rows: int = 1
-
-
-class Partition(NamedTuple):
-    executable: Executable
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
-    compiled: bool  # false if it runs on the reference
 
 
 @dataclass(frozen=True, eq=False)

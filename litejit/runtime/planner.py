@@ -6,18 +6,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from litejit import ops
 from litejit.delegate import partition
 from litejit.delegate.backend import Backend
 from litejit.delegate.bucketed import BucketedExecutable, unclipped
+from litejit.delegate.frames import Partition
 from litejit.delegate.reference import ReferenceExecutable, describe
-from litejit.graph import Graph, Module, Node
+from litejit.graph import Graph, Module
 from litejit.graph.limits import check_arena
 from litejit.passes.batching import widen
 from litejit.passes.buckets import Buckets
 from litejit.passes.checks import check_memory
 from litejit.passes.specialize import specialize
-from litejit.runtime.plan import Partition, Plan, Request
+from litejit.runtime.plan import Plan, Request
 
 _LIGHT = 1 << 18  # bytes of weights, under which one run on the reference takes less time than compiling does
 
@@ -77,17 +77,3 @@ def on_bucket(request: Request, buckets: Buckets, plan_for: Callable[[Request], 
     executable = BucketedExecutable(request, bucket, placement.extras, tuple(plan.steps), steady)
     part = Partition(executable, placement.inputs, placement.outputs, compiled=True)
     return Plan(part.inputs, part.outputs, (part,), None, (), placement.shapes, False, frozenset())
-
-
-def outline_of(module: Module) -> tuple[Module, bool]:
-    """The module with only its signatures and its graphs' ends, and whether it has any state."""
-
-    def has_state(node: Node) -> bool:
-        return node.op.stateful(node) and not isinstance(node.op, ops.ControlFlow | ops.Unknown)
-
-    graphs = tuple(Graph((), graph.inputs, graph.outputs) for graph in module.graphs)
-    return Module(graphs, module.signatures), any(has_state(node) for graph in module.graphs for node in graph.nodes)
-
-
-def has_custom_operators(module: Module) -> bool:
-    return any(isinstance(node.op, ops.Unknown) for graph in module.graphs for node in graph.nodes)

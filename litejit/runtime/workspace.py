@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from litejit.delegate import aligned
-from litejit.delegate.backend import Frame, StepInfo
+from litejit.delegate.frames import Frames, Timings, failure
 from litejit.graph import Cut, Tensor
 from litejit.graph.limits import MAX_ARENA_BYTES, TooLarge
 from litejit.graph.sizes import batched
@@ -17,10 +18,8 @@ from litejit.runtime.plan import Plan, Request, Route
 if TYPE_CHECKING:
     from litejit.ops import Runner
 
-Timings = list[tuple[StepInfo, float, int]]  # a step, the seconds that it took, and how many times it ran
-
 # Up to this many bytes of inputs and outputs, copying them is quicker than binding the caller's arrays.
-_COPY_LIMIT = 1 << 17
+COPY_LIMIT = 1 << 17
 
 
 class Owner(Protocol):
@@ -50,25 +49,26 @@ class Workspace:
         if size > MAX_ARENA_BYTES:
             raise TooLarge(f"a batch of {route.rows:,} takes {size:,} bytes; the limit is {MAX_ARENA_BYTES:,}")
 
-        # An output that no partition writes is an input, a constant, a variable or an earlier output, and is copied.
-        places = {tensor: place for place, tensor in reversed(list(enumerate(self._ends)))}
-        self._places = {x: place for x, place in places.items() if not x.constant and not x.variable}
-        self._copied = [(x, place) for place, x in enumerate(self._ends) if self._places.get(x) != place]
-        self._inner = {x: self._allocate(x) for x in inner if x not in self._places}
-        self._frames: list[Frame] = [part.executable.allocate(runner) for part in plan.partitions]
-        simple = len(plan.partitions) == 1 and not (self._copied or plan.cut)
-        self._max_rows = plan.partitions[0].executable.max_rows if simple and not plan.stateful else 1
+        self._frames = Frames(
+            plan.partitions, plan.inputs, plan.outputs, partial(owner.variable, self.request.graph), runner
+        )
+        self._whole_run = None if plan.cut else self._frames.native
+        self._max_rows = plan.partitions[0].executable.max_rows if self._whole_run and not plan.stateful else 1
         self._one_turn = 0 < route.rows <= self._max_rows
 
         own = [aligned.zeros(batched(x.shape, route.rows), x.dtype) for x in self._ends]
         self.inputs, self._results = own[: len(plan.inputs)], own[len(plan.inputs) :]
         self.outputs, self.dynamic = self._results, bool(plan.cut)
-        self.small = sum(array.nbytes for array in own) <= _COPY_LIMIT
-        self._native: Callable[[], int] | None = None  # if this alone is a whole run
-        self._bound, self._simple = False, simple
-        self._values: dict[Tensor, np.ndarray] = {}
+        self.small = sum(array.nbytes for array in own) <= COPY_LIMIT
+        self._bound = False
+        self._native: Callable[[], int] | None = None  # `_whole_run`, while the frames are bound
         if plan.cut:
             self.outputs = [aligned.zeros(batched(y.shape, route.rows), y.dtype) for y in plan.cut.rest.outputs]
+
+    @property
+    def in_place(self) -> set[tuple[int, int]]:
+        """The positions of each input and output that may be bound to one array."""
+        return set() if self.dynamic else self._frames.in_place
 
     def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray] | None = None) -> None:
         """Use these contiguous arrays, of the shapes and types of those before. A dynamic one takes no outputs."""
@@ -83,31 +83,38 @@ class Workspace:
             if self._native is None or timings is not None:
                 self.execute(timings)
             elif status := self._native():
-                raise _failure(self.plan.steps[status - 1])
+                raise failure(self.plan.steps, status)
         except ValueError as error:
             raise RuntimeError(str(error)) from error
 
-    def call(self, arrays: Sequence[np.ndarray], run: Callable[[Workspace], None] = run) -> list[np.ndarray]:
-        """Run on any arrays of the inputs' shapes and types, and give outputs that the caller owns."""
+    def call(
+        self, arrays: Sequence[np.ndarray], run: Callable[[Workspace], None] = run, reused: Mapping[int, int] = {}
+    ) -> list[np.ndarray]:
+        """Run on any arrays of the inputs' shapes and types, and give outputs that the caller owns.
+
+        `reused` has pairs from `in_place`, by their outputs, whose inputs' arrays may be written to.
+        """
         if self.small:
             self.fill(arrays)
             run(self)
             return [output.copy() for output in self.outputs]
-        inputs, outputs = self.inputs, self.outputs
-        usable = [x if x.flags.c_contiguous and x.flags.aligned else aligned.copy(x) for x in arrays]
-        self.bind(usable, [aligned.empty(y.shape, y.dtype) for y in outputs])
+        own = self.inputs, self.outputs
+        self.bind(inputs := list(map(aligned.usable, arrays)), self.new_outputs(inputs, reused))
         try:
             run(self)
             return self.outputs
         finally:
-            self.release(inputs, outputs)
+            if not reused:  # which are likely to be the next call's too
+                self.release(*own)
+
+    def new_outputs(self, inputs: Sequence[np.ndarray], reused: Mapping[int, int]) -> list[np.ndarray]:
+        pairs = enumerate(self.outputs)
+        return [inputs[reused[at]] if at in reused else aligned.empty(y.shape, y.dtype) for at, y in pairs]
 
     def release(self, inputs: Sequence[np.ndarray] = (), outputs: Sequence[np.ndarray] = ()) -> None:
         """Let go of the arrays that are bound, and bind these."""
         self.bind(inputs, outputs)
-        self._values = {}
-        for frame in self._frames:
-            frame.unbind()
+        self._frames.unbind()
 
     def fill(self, arrays: Sequence[np.ndarray]) -> None:
         for position, buffer in enumerate(self.inputs):
@@ -121,14 +128,13 @@ class Workspace:
 
     def until_cut(self, timings: Timings | None) -> list[np.ndarray]:
         """Run the plan's own partitions, and give their outputs."""
-        arrays = self.inputs + self._results
         if not self._one_turn:
-            self._run_turns([array.reshape(-1) for array in arrays], timings)
+            self._run_turns([array.reshape(-1) for array in self.inputs + self._results], timings)
             return self._results
         if not self._bound:
-            self._bind_frames(arrays, self.route.rows)
-            self._bound, self._native = True, self._frames[0].run if self._simple else None
-        self._run_frames(arrays, timings)
+            self._frames.bind(self.inputs + self._results, self.route.rows)
+            self._bound, self._native = True, self._whole_run
+        self._frames.run(timings)
         return self._results
 
     def _run_turns(self, flat: list[np.ndarray], timings: Timings | None) -> None:
@@ -142,8 +148,8 @@ class Workspace:
                 ]
                 if streams:
                     self._owner.select_stream(row, self.request.graph, plan.updates)
-                self._bind_frames(parts, rows)
-                self._run_frames(parts, timings)
+                self._frames.bind(parts, rows)
+                self._frames.run(timings)
                 if plan.cut:
                     finished.append(self._owner.finish(self, plan.cut, parts[len(plan.inputs) :], timings))
         finally:
@@ -152,32 +158,8 @@ class Workspace:
         if finished:
             self.outputs = [_stack(rows) for rows in zip(*finished, strict=True)]
 
-    def _bind_frames(self, arrays: list[np.ndarray], rows: int) -> None:
-        self._values = values = self._inner | {x: arrays[place] for x, place in self._places.items()}
-        for frame, part in zip(self._frames, self.plan.partitions, strict=True):
-            frame.bind([values[x] for x in (*part.inputs, *part.outputs)], rows)
-
-    def _run_frames(self, arrays: list[np.ndarray], timings: Timings | None) -> None:
-        for frame, part in zip(self._frames, self.plan.partitions, strict=True):
-            if timings is not None:
-                timings += ((step, *cost) for step, cost in zip(part.executable.steps, frame.profile(), strict=True))
-            elif status := frame.run():
-                raise _failure(part.executable.steps[status - 1])
-        for tensor, place in self._copied:
-            arrays[place][...] = self._values[tensor]
-
-    def _allocate(self, tensor: Tensor) -> np.ndarray:
-        if tensor.variable:
-            return self._owner.variable(self.request.graph, tensor)
-        return tensor.value if tensor.constant else aligned.zeros(tensor.shape, tensor.dtype)
-
 
 def _stack(rows: Sequence[np.ndarray]) -> np.ndarray:
     if len(shapes := {row.shape for row in rows}) > 1 or rows[0].shape[:1] != (1,):
         raise ValueError(f"the batch's rows give outputs of shapes {sorted(map(list, shapes))}, which do not stack")
     return np.concatenate(rows)
-
-
-def _failure(step: StepInfo) -> ValueError:
-    nodes = ", ".join(f"node {index} ({name})" for index, name in zip(step.nodes, step.operators, strict=True))
-    return ValueError(f"{nodes}: {step.failure}")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import litejit
-from litejit.api.profile import ranges
+from litejit.delegate.backend import ranges
 from tests.runtime import graphs
 from tests.runtime.graphs import inputs_for
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from litejit.api.model import Model
-from litejit.api.profile import ranges
 from litejit.cli.checking import tflite
 from litejit.cli.checking.nodes import Disagreement, Mismatch, Subject, Values
+from litejit.delegate.backend import ranges
 from litejit.graph import Module, Node
 from litejit.graph.sizes import rows_of
 from litejit.ops.sampling import Sampling

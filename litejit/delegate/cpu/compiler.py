@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -23,6 +22,7 @@ from litejit.delegate.cpu.schedule import Schedule
 from litejit.delegate.cpu.steps import Kernel, Step
 from litejit.delegate.cpu.weights import WeightStore
 from litejit.graph import Graph, is_8_bit
+from litejit.graph.lru import Lru
 from litejit.passes.hoisting import hoist_from_loops
 from litejit.passes.matching import Fusion
 from litejit.passes.rewrite import rewrite
@@ -30,8 +30,8 @@ from litejit.passes.rewrite import rewrite
 KEPT_KERNELS = 2000
 KERNELS_PER_OBJECT = 100  # bounds LLVM's memory, which holds a whole object's functions at once
 
-# The symbol and the object file of the kernels compiled most recently; None stands for the driver.
-_compiled: OrderedDict[tuple[Isa, Kernel | None], tuple[str, bytes]] = OrderedDict()
+# The symbol and the object file of the kernels used most recently, by ISA and kernel; None stands for the driver.
+_compiled: Lru[tuple[str, bytes]] = Lru(KEPT_KERNELS)
 
 
 def split(graph: Graph) -> list[Graph]:
@@ -54,6 +54,7 @@ def compile_graph(
         schedule=schedule.words,
         arena_size=schedule.arena_size,
         io_sizes=schedule.io_sizes,
+        in_place=schedule.in_place,
         steps=tuple(
             _describe(step, block, [symbols[number] for number in sorted(schedule.used[step])], _saved(step, schedule))
             for step, block in schedule.steps.items()
@@ -94,7 +95,6 @@ def generate(kernel: Kernel, isa: Isa) -> Function:
 
 
 def _compile(kernels: Sequence[Kernel | None], isa: Isa) -> list[tuple[str, bytes]]:
-    # Each use of the table is atomic, so threads need no lock: at worst two of them compile the same kernel.
     found = {kernel: entry for kernel in kernels if (entry := _compiled.get((isa, kernel)))}
     if None not in found:
         found[None] = driver.RUN, isa.machine().object(driver.functions(isa))
@@ -103,10 +103,7 @@ def _compile(kernels: Sequence[Kernel | None], isa: Isa) -> list[tuple[str, byte
         functions = {kernel: generate(kernel, isa) for kernel in missing[start : start + KERNELS_PER_OBJECT]}
         code = isa.machine().object(list(functions.values()))
         found.update({kernel: (function.name, code) for kernel, function in functions.items()})
-    _compiled.update({(isa, kernel): entry for kernel, entry in found.items()})
-    while len(_compiled) > KEPT_KERNELS:
-        _compiled.popitem(last=False)
-    return [found[kernel] for kernel in kernels]
+    return [_compiled.put((isa, kernel), found[kernel]) for kernel in kernels]
 
 
 def _saved(step: Step, schedule: Schedule) -> float:

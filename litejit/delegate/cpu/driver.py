@@ -3,7 +3,7 @@
     int32 run(model, arena, io, pool)
 
 `model` points at the addresses of the schedule, the weights and each kernel. `io` has the words of `Io`. `pool` may be
-null. The result is 0, 1 + the number of the first step that failed, or `PAUSED`.
+null. The result is 0, 1 + the number of the first step that failed, or `PAUSED`. No call starts after a failure.
 
 A schedule is int64 words: a `Header`, the size of each input and output, each `Block`, the number of tasks before each
 phase and in all, the position of each task's first call and of the end of the last, and the calls. A call is its
@@ -145,7 +145,7 @@ class _Thread:
         arguments, position = k.stack(8 * MAX_ARGUMENTS), Var(start)
         profiling = self.ticks.address.differs(0)
         with k.forever() as leave_if:
-            leave_if(position.value >= stop)
+            leave_if((position.value >= stop) | (self.job + 8 * _Job.STATUS).acquire().differs(0))
             call = schedule + position.value * 8
             kernel, step, count = (_word(call, index) for index in range(3))
             with k.loop(count) as index:

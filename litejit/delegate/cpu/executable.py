@@ -19,6 +19,7 @@ from litejit.delegate.cpu.program import Program
 
 _load = lru_cache(maxsize=16)(Library)  # programs for other shapes of one model share their objects
 _Run = ctypes.CFUNCTYPE(ctypes.c_int32)  # its pointers are converted beforehand, which halves the cost of a call
+_ROWS, _TENSORS = int(Io.ROWS), int(Io.TENSORS)  # an enum's members are slow to look up
 
 # Python handles Ctrl-C only between native calls, so a large batch or a long loop goes in calls of about 0.1 s.
 _WORK_PER_CALL = 1 << 32  # multiply-adds
@@ -29,6 +30,7 @@ _CYCLES_PER_CALL = 1 << 28  # after which a loop pauses
 class CpuExecutable:
     def __init__(self, program: Program) -> None:
         self.program, self.steps, self.arena_size = program, program.steps, program.arena_size
+        self.in_place = program.in_place
         work = sum(step.macs + _BYTE_WORK * step.traffic for step in program.steps)
         self.max_rows = max(1, _WORK_PER_CALL // max(work, 1))
         self._libraries = [_load(code) for code in program.objects]
@@ -59,12 +61,12 @@ class CpuFrame:
 
     def __init__(self, executable: CpuExecutable, arena: np.ndarray) -> None:
         self._program = executable.program
-        self._end = Io.TENSORS + len(self._program.io_sizes)
-        self._io = (ctypes.c_uint64 * (self._end + len(executable.shared_weights)))()
-        self._io[self._end :] = [*executable.shared_weights]
+        end = Io.TENSORS + len(self._program.io_sizes)
+        self._io = (ctypes.c_uint64 * (end + len(executable.shared_weights)))()
+        self._io[end:] = [*executable.shared_weights]
         addresses = executable.model.ctypes.data, arena.ctypes.data, ctypes.addressof(self._io), pool.ADDRESS
         call = partial(executable.entry, *map(ctypes.c_void_p.from_param, addresses))
-        self._arrays: list[np.ndarray] = []
+        self._arrays: list[np.ndarray | None] = [None] * len(self._program.io_sizes)
         # The call holds only addresses, and may outlive the frame.
         call.memory = executable, arena, self._io, self._arrays  # type: ignore[attr-defined]
         self.run: Callable[[], int] = call
@@ -73,17 +75,22 @@ class CpuFrame:
             self.run = partial(_run_with_pauses, call, self._io)
 
     def bind(self, arrays: Sequence[np.ndarray], rows: int = 1) -> None:
-        words: list[Any] = [rows]
-        for array, size in zip(arrays, self._program.io_sizes, strict=True):
-            if array.nbytes != size * rows or not array.flags.c_contiguous:
-                raise ValueError(f"expected {size * rows} contiguous bytes, got {array.dtype}{list(array.shape)}")
-            words.append(aligned.address(array))
-        self._io[Io.ROWS : self._end] = words
-        self._arrays[:] = arrays
+        """An array that is bound already costs almost nothing, which matters where there are dozens of caches."""
+        io, bound, sizes = self._io, self._arrays, self._program.io_sizes
+        if len(arrays) != len(sizes):
+            raise ValueError(f"expected {len(sizes)} arrays, got {len(arrays)}")
+        same_rows, io[_ROWS] = io[_ROWS] == rows, 0  # nothing runs if an array is refused
+        for at, array in enumerate(arrays):
+            if array is not bound[at] or not same_rows:
+                if array.nbytes != sizes[at] * rows or not array.flags.c_contiguous:
+                    given = f"{array.dtype}{list(array.shape)}"
+                    raise ValueError(f"expected {sizes[at] * rows} contiguous bytes, got {given}")
+                io[_TENSORS + at], bound[at] = aligned.address(array), array
+        io[_ROWS] = rows
 
     def unbind(self) -> None:
-        self._io[Io.ROWS] = 0
-        self._arrays.clear()
+        self._io[_ROWS] = 0
+        self._arrays[:] = [None] * len(self._arrays)
 
     def profile(self) -> Sequence[tuple[float, int]]:
         """Run once, and divide the seconds that it took among the steps by the time that threads spent in each."""

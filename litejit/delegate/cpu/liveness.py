@@ -13,7 +13,7 @@ from typing import NamedTuple
 from litejit.delegate.cpu.blocks import Block
 from litejit.delegate.cpu.chains import Chain
 from litejit.delegate.cpu.steps import Step
-from litejit.graph import Tensor
+from litejit.graph import Graph, Tensor
 
 Life = list[range]  # the instants, in order, with gaps between the ranges
 Home = Callable[[Tensor], Tensor]
@@ -83,6 +83,17 @@ def coalesce(lives: dict[Tensor, Life], copies: Sequence[Step], home: Home) -> t
             groups.update(dict.fromkeys(small, large))
         needless.add(step)
     return [group for tensor, group in groups.items() if tensor is group[0]], needless
+
+
+def in_place(
+    partition: Graph, lives: dict[Tensor, Life], copies: Sequence[Step], home: Home
+) -> Iterator[tuple[int, int]]:
+    """The positions of an input and an output that a caller may make one buffer, as `coalesce` does in the arena."""
+    inputs, outputs = ({x: at for at, x in enumerate(ends)} for ends in (partition.inputs, partition.outputs))
+    for step in copies:
+        source, target = map(home, step.copies or ())
+        if source in inputs and target in outputs and lives[source][-1].stop <= lives[target][0].start:
+            yield inputs[source], outputs[target]
 
 
 def _joined(ranges: list[range]) -> Life:

@@ -22,6 +22,7 @@ class Program:
     schedule: np.ndarray  # int64; see `litejit.delegate.cpu.driver`
     arena_size: int
     io_sizes: tuple[int, ...]  # bytes of each of the partition's inputs, then of each output
+    in_place: tuple[tuple[int, int], ...]  # see `Executable`
     steps: tuple[StepInfo, ...]
     blocks: tuple[int, ...]  # the number of each step's block
     block_count: int

@@ -70,9 +70,10 @@ class Schedule:
             self._home(step.outputs[0]) for some in chains.values() for chain in some for step in chain.steps[:-1]
         }
         lives = liveness.find_lives(chains, self._home)
-        lives = {x: life for x, life in lives.items() if x not in banded and not context.is_external(x)}
         innermost_first = sorted(chains, key=lambda block: -block.loops)
         copies = [step for block in innermost_first for step in block.steps if step.copies]
+        self.in_place = tuple(liveness.in_place(context.graph, lives, copies, self._home))
+        lives = {x: life for x, life in lives.items() if x not in banded and not context.is_external(x)}
         groups, needless = liveness.coalesce(lives, copies, self._home)
         for group in groups:
             buffer, life = Buffer(region=Region.ARENA), lives[group[0]]

@@ -68,6 +68,19 @@ class Copy(Kernel):
 
 
 @dataclass(frozen=True)
+class CopyIfApart(Kernel):
+    """A copy between an input and an output, which the caller may have bound to one array."""
+
+    copy: Copy
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        source, target = k.pointer(), k.pointer()
+        with k.when(source.address.equals(target.address)):
+            k.leave(0)
+        self.copy.move(k, isa, source, target)
+
+
+@dataclass(frozen=True)
 class Run(Tile):
     """Consecutive bytes, whose number is an argument: copied, or filled with one element of the source."""
 

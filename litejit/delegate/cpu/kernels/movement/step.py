@@ -11,7 +11,7 @@ import numpy as np
 
 from litejit.delegate.common.context import Context
 from litejit.delegate.common.views import Box, Move, View
-from litejit.delegate.cpu.kernels.movement.copy import Change, Copy
+from litejit.delegate.cpu.kernels.movement.copy import Change, Copy, CopyIfApart
 from litejit.delegate.cpu.kernels.movement.tiling import choose
 from litejit.delegate.cpu.steps import Address, Call, Locator, Step, constant
 from litejit.delegate.formulas.storage import shift
@@ -84,6 +84,11 @@ class CopyStep(MoveStep):
         source, target = self.copies = node.input(), node.output
         super().__init__([node], [Move(View.of(source, target.shape), View.of(target))], context)
         self.banded, self.in_place = False, not (context.is_external(source) or context.is_external(target))
+        self._may_coincide = context.is_external(source) and context.is_external(target)
+
+    def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
+        for copy, arguments in self._copies(rows, at):
+            yield Call(CopyIfApart(copy) if self._may_coincide else copy, arguments)
 
     def needs(self, tensor: Tensor, rows: range) -> range:
         return range(tensor.nbytes)  # which keeps it out of chains
