@@ -37,7 +37,9 @@ HTML = FileType("an HTML page", rb"<!DOCTYPE html>", ".html")
 RAW = FileType("a .bin file", rb"(?!)", ".bin")  # no content shows that a file holds raw values
 # A header or an object file of the same name is more likely the user's own than not, so a suffix shows nothing.
 EXPORTED_HEADER = FileType("a header that litejit wrote", rb"/\* Written by litejit ")
-EXPORTED_OBJECT = FileType("an object file that litejit wrote", rb"(\x7fELF|\xcf\xfa\xed\xfe).*litejit_model\0")
+EXPORTED_OBJECT = FileType(
+    "an object file that litejit wrote", rb"(\x7fELF|\xcf\xfa\xed\xfe|\x64\x86).*litejit_model\0"
+)
 
 
 def reason(error: Exception) -> str:

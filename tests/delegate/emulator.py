@@ -19,24 +19,32 @@ from pathlib import Path
 import numpy as np
 
 from litejit.codegen import isa as isas
-from litejit.codegen.dsl import Function, Ptr, i64
+from litejit.codegen.dsl import Function, Ptr, i32, i64, u32, u64
+from litejit.codegen.dsl.machine import pointer_size
 from litejit.delegate.cpu.driver import Io, io_header
 
 # The oldest core that has each instruction set, so that a newer instruction is caught.
-CPUS = {"neon": "cortex-a53", "neon-dotprod": "cortex-a76", "neon-i8mm": "max"}
-COMPILER, _LINKER, _QEMU = "aarch64-linux-gnu-gcc", "aarch64-linux-gnu-ld", "qemu-aarch64"
-AVAILABLE = sys.platform == "linux" and all(map(shutil.which, (COMPILER, _QEMU)))
-MISSING = "emulation needs Debian's qemu-user and gcc-aarch64-linux-gnu"
+CPUS = {"neon": "cortex-a53", "neon-dotprod": "cortex-a76", "neon-i8mm": "max", "neon32": "cortex-a8"}
+_SYSTEMS = {"aarch64": "aarch64-linux-gnu", "arm": "arm-linux-gnueabihf"}
+_TOOLS = [tool for architecture, system in _SYSTEMS.items() for tool in (f"qemu-{architecture}", f"{system}-gcc")]
+AVAILABLE = sys.platform == "linux" and all(map(shutil.which, _TOOLS))
+MISSING = "emulation needs Debian's qemu-user, gcc-aarch64-linux-gnu and gcc-arm-linux-gnueabihf"
 
 _ARGUMENTS = 6
 _REQUEST = struct.Struct(f"q{_ARGUMENTS}q456s")  # a function, its arguments and a text; a pipe keeps 512 bytes whole
 _TEXT = -(1 << 62)  # as an argument, the address of that text
-_RTLD_NOW = 2
+_RTLD_NOW, _RTLD_GLOBAL = 2, 0x100
 
 
 def command(isa_name):
-    """What goes before an arm64 program to run it."""
-    return [_QEMU, "-L", "/usr/aarch64-linux-gnu", "-cpu", CPUS[isa_name]]
+    """What goes before a program to run it."""
+    architecture = isas.named(isa_name).architecture
+    return [f"qemu-{architecture}", "-L", f"/usr/{_SYSTEMS[architecture]}", "-cpu", CPUS[isa_name]]
+
+
+def tool(name, isa_name):
+    """Such as the cross compiler, "gcc"."""
+    return f"{_SYSTEMS[isas.named(isa_name).architecture]}-{name}"
 
 
 def execute(program, arrays, arena, at_end):
@@ -78,30 +86,30 @@ def _folder():
 
 
 @cache
-def _server():
+def _server(isa_name):
     """The program. It answers requests until its input ends; one for address 0 calls `dlsym`."""
-    k = Function("main", 0)
+    k, machine = Function("main", 0), isas.named(isa_name).machine()
+    word = u32 if pointer_size(machine.triple) == 4 else u64
     request = k.stack(_REQUEST.size)
     k.declarations["dlsym"] = "declare ptr @dlsym(ptr, ptr)"
     with k.forever() as leave_if:
-        leave_if(k.intrinsic("read", i64, None, k.index(0), request, k.index(_REQUEST.size)) <= 0)
+        leave_if(k.intrinsic("read", i32, None, k.constant(i32, 0), request, k.constant(word, _REQUEST.size)) <= 0)
         function, *words = ((request + 8 * n).load(i64) for n in range(1 + _ARGUMENTS))
         text = (request + 8 * (1 + _ARGUMENTS)).address
         target = Ptr.at(function.equals(0).select(Ptr(k, "@dlsym").address, function))
-        arguments = ", ".join(str(word.equals(_TEXT).select(text, word)) for word in words)
-        request.store(k.value(i64, None, f"call i64 {target.base}({arguments})"))
-        k.intrinsic("write", i64, None, k.index(1), request, k.index(8))
-    (_folder() / "server.o").write_bytes(isas.named("neon").machine().object([k]))
-    subprocess.run([COMPILER, "server.o", "-o", "server"], cwd=_folder(), check=True)
-    return _folder() / "server"
+        arguments = ", ".join(str(given.equals(_TEXT).select(text, given).to(word)) for given in words)
+        request.store(k.value(word, None, f"call {word.llvm} {target.base}({arguments})").to(i64))
+        k.intrinsic("write", i32, None, k.constant(i32, 1), request, k.constant(word, 8))
+    (_folder() / "server.o").write_bytes(machine.object([k]))
+    subprocess.run([tool("gcc", isa_name), "server.o", "-o", isa_name], cwd=_folder(), check=True)
+    return _folder() / isa_name
 
 
 @cache
-def _shared_library(code):
-    """`-z defs` refuses code that calls anything outside itself."""
+def _shared_library(code, isa_name):
     stem = _folder() / str(_shared_library.cache_info().misses)
     stem.with_suffix(".o").write_bytes(code)
-    subprocess.run([_LINKER, "-shared", "-z", "defs", f"{stem}.o", "-o", f"{stem}.so"], check=True)
+    subprocess.run([tool("ld", isa_name), "-shared", f"{stem}.o", "-o", f"{stem}.so"], check=True)
     return f"{stem}.so"
 
 
@@ -118,10 +126,11 @@ class _Process:
     def __init__(self, isa_name):
         self.memory, pipe = os.memfd_create("buffers"), subprocess.PIPE
         self.child = subprocess.Popen(
-            [*command(isa_name), _server()], stdin=pipe, stdout=pipe, pass_fds=[self.memory], cwd=_folder()
+            [*command(isa_name), _server(isa_name)], stdin=pipe, stdout=pipe, pass_fds=[self.memory], cwd=_folder()
         )
         self.symbol = cache(lambda library, name: self.calls((0, library, name))[0])
-        self._open = cache(lambda code: self.libc("dlopen", _shared_library(code), _RTLD_NOW))
+        assert self.libc("dlopen", "libgcc_s.so.1", _RTLD_NOW | _RTLD_GLOBAL)  # the compiler's helpers
+        self._open = cache(lambda code: self.libc("dlopen", _shared_library(code, isa_name), _RTLD_NOW))
 
     def load(self, objects, symbols):
         libraries = [self._open(code) for code in objects]

@@ -8,13 +8,14 @@ import ctypes
 import dataclasses
 import functools
 import mmap
+import re
 import struct
 from unittest import mock
 
 import numpy as np
 from llvmlite.binding import ObjectFileRef
 
-from litejit.codegen.isa import host_features
+from litejit.codegen.isa import runs_here
 from litejit.delegate.cpu import chains, compiler, lowering
 from litejit.delegate.cpu.executable import CpuExecutable, CpuFrame
 from litejit.graph import Graph, Module, initial_value
@@ -94,7 +95,7 @@ def execute(program, isa, arrays, at_end=True):
     """Copies of the arrays as one call leaves them."""
     assert not any(map(undefined_symbols, program.objects)), "the code calls a library"
     arena = np.roll(_noise(program.arena_size), at_end)
-    if isa.needs <= host_features():
+    if runs_here(isa):
         arrays = [guarded(array, at_end) for array in arrays]
         segments = tuple(guarded(segment, at_end, writable=False) for segment in program.weights.segments)
         program = dataclasses.replace(program, weights=program.weights._replace(segments=segments))
@@ -114,11 +115,12 @@ def bound_frame(executable, arrays, arena=None):
 
 @functools.lru_cache(maxsize=16)
 def undefined_symbols(code):
-    """What an ELF object needs from elsewhere."""
+    """What an ELF object needs from elsewhere, besides the helpers that every compiler for 32-bit Arm links."""
     elf = ObjectFileRef.from_data(code)
     tables = {part.name(): part.data() for part in elf.sections() if part.name() in (b".symtab", b".strtab")}
-    symbols = struct.iter_unpack("<I2xH16x", tables.get(b".symtab", b""))
-    return [tables[b".strtab"][name:].partition(b"\0")[0].decode() for name, section in symbols if name and not section]
+    symbols = struct.iter_unpack("<I10xH" if code[4] == 1 else "<I2xH16x", tables.get(b".symtab", b""))
+    names = [tables[b".strtab"][at:].partition(b"\0")[0].decode() for at, section in symbols if at and not section]
+    return [name for name in names if not re.fullmatch(r"__aeabi_(u?[il]div(mod)?|u?l2[fd]|[fd]2u?lz)", name)]
 
 
 def guarded(array, at_end=True, writable=True):

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from litejit.codegen import isa as isas
-from litejit.codegen.isa import arm, x86
+from litejit.codegen.isa import x86
 from tests.delegate import emulator
 
 
@@ -18,7 +18,7 @@ def _testable():
         # The same instruction in its other encoding.
         evex = replace(x86.AVX_VNNI, needs=x86.AVX2.needs | {"avx512vl", "avx512vnni"})
         found.setdefault("avx-vnni", evex)
-    for isa in arm.ISAS if emulator.AVAILABLE else ():
+    for isa in map(isas.named, emulator.CPUS) if emulator.AVAILABLE else ():
         found.setdefault(isa.name, isa.using(frozenset(isa.options)))
     return found
 

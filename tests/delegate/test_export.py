@@ -62,7 +62,7 @@ def in_folder(tmp_path, monkeypatch):
 def build(source, *objects, arm=None, flags=("-std=c99",)):
     """Compile a caller; gives the command that runs it, under qemu with the ISA `arm` if there is one."""
     Path("main.c").write_text(source)
-    compiler = emulator.COMPILER if arm else "gcc"
+    compiler = emulator.tool("gcc", arm) if arm else "gcc"
     subprocess.run([compiler, *STRICT, *flags, "main.c", "-x", "none", *objects, "-o", "main"], check=True)
     return [*(emulator.command(arm) if arm else []), "./main"]
 
@@ -86,6 +86,7 @@ def convolution(seed, side=48, name="x"):
     [
         pytest.param(None, None, marks=needs_compiler),
         pytest.param("aarch64-linux-gnu", "neon-dotprod", marks=needs_emulator),
+        pytest.param("arm-linux-gnueabihf", "neon32", marks=needs_emulator),
     ],
 )
 def test_the_documented_caller_runs_mobilenet_v2_exactly(target, arm):
@@ -103,15 +104,49 @@ def test_the_documented_caller_runs_mobilenet_v2_exactly(target, arm):
 
 
 @needs_emulator
-@pytest.mark.parametrize(("isa_name", "cpu", "status"), [("neon", "neon", 0), ("neon-i8mm", "neon-dotprod", 1)])
-def test_an_android_export_runs_or_says_that_the_cpu_lacks_it(isa_name, cpu, status):
+@pytest.mark.parametrize(
+    ("target", "isa_name", "cpu", "status"),
+    [
+        ("aarch64-linux-android", "neon", "neon", 0),
+        ("aarch64-linux-android", "neon-i8mm", "neon-dotprod", 1),
+        ("armv7a-linux-androideabi", "neon32", "neon32", 0),
+    ],
+)
+def test_an_android_export_runs_or_says_that_the_cpu_lacks_it(target, isa_name, cpu, status):
     graph = convolution(0)
-    litejit.export(graph, "model", target="aarch64-linux-android", isa=isa_name, threads=2)
+    litejit.export(graph, "model", target=target, isa=isa_name, threads=2)
     [x] = harness.random_inputs(graph)
     x.tofile("input")
-    done = subprocess.run([*build(DOCS_CALLER, "model.o", arm=cpu), "input", "output"], capture_output=True, text=True)
+    # 32-bit Android passes floats in other registers than Debian does, but an export's functions take none.
+    command = build(DOCS_CALLER, "model.o", arm=cpu, flags=["-std=c99", "-Wl,--no-warn-mismatch"])
+    done = subprocess.run([*command, "input", "output"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (status, "this CPU lacks neon-i8mm\n" * status)
     assert status or Path("output").read_bytes() == Reference(Module((graph,)))(x)[0].tobytes()
+
+
+@needs_emulator
+@pytest.mark.parametrize(
+    ("target", "isa_name", "arm", "cpu"),
+    [
+        ("aarch64-linux-gnu", "neon-dotprod", "neon", []),
+        ("arm-linux-gnueabihf", "neon32", "neon32", ["-cpu", "cortex-r5f"]),
+        ("x86_64-linux-gnu", "avx2", None, ["qemu-x86_64", "-cpu", "Nehalem"]),
+    ],
+)
+def test_a_cpu_that_lacks_the_isa_gets_an_error(target, isa_name, arm, cpu):
+    if not arm and architecture(host_triple()) != "x86_64":
+        pytest.skip("needs a compiler for x86-64")
+    litejit.export(convolution(0, 6), "model", target=target, isa=isa_name)
+    source = """
+    #include "model.h"
+    int main(void) {
+        static litejit_pool pool;
+        return model_pool_start(&pool, 2) != 1 || model_reset(NULL) != LITEJIT_UNSUPPORTED_CPU
+            || model_run(NULL, NULL, NULL, &pool) != LITEJIT_UNSUPPORTED_CPU;
+    }
+    """
+    *emulation, program = build(source, "model.o", arm=arm)
+    subprocess.run([*emulation, *cpu, program], check=True)
 
 
 @needs_compiler
@@ -134,8 +169,9 @@ def test_two_exports_link_together_and_share_a_pool(flags):
         for (int round = 0; round < 3; round++) {
             if (first_pool_start(&pool, 3) != 3) return 2;
             if (round == 1) nanosleep(&asleep, NULL);
-            first_run(arena, inputs, outputs, &pool), fwrite(y, sizeof y, 1, stdout);
-            second_run(arena, inputs, outputs, &pool), fwrite(y, sizeof y, 1, stdout);
+            first_reset(arena), first_run(arena, inputs, outputs, &pool), fwrite(y, sizeof y, 1, stdout);
+            if (second_run(arena, inputs, outputs, &pool) != LITEJIT_NOT_RESET) return 3;
+            second_reset(arena), second_run(arena, inputs, outputs, &pool), fwrite(y, sizeof y, 1, stdout);
             if (round == 2) nanosleep(&asleep, NULL);
             litejit_pool_stop(&pool);
         }
@@ -243,6 +279,9 @@ def test_a_bad_index_is_reported():
         ("aarch64-linux-android", b"\x7fELF"),
         ("x86_64-linux-gnu", b"\x7fELF"),
         ("arm64-apple-macos", b"\xcf\xfa\xed\xfe\x0c\x00\x00\x01"),
+        ("arm64-apple-ios-simulator", b"\xcf\xfa\xed\xfe\x0c\x00\x00\x01"),
+        ("x86_64-apple-ios-simulator", b"\xcf\xfa\xed\xfe\x07\x00\x00\x01"),
+        ("x86_64-linux-android", b"\x7fELF\x02"),
         ("arm64-apple-ios", b"\xcf\xfa\xed\xfe\x0c\x00\x00\x01"),
     ],
 )

@@ -21,6 +21,8 @@ LLVM_LOCK = threading.RLock()
 # Full-width vectors stay whole, and nothing turns into a call to the C library.
 _ATTRIBUTES = 'attributes #0 = { nounwind "no-builtins" "prefer-vector-width"="512" "min-legal-vector-width"="512" }'
 
+_USUAL_TRIPLES = {"arm": "armv7a-unknown-linux-gnueabihf"}
+
 
 @cache
 def _initialize() -> None:
@@ -30,7 +32,12 @@ def _initialize() -> None:
 
 def architecture(triple: str) -> str:
     name = triple.split("-")[0]
-    return "aarch64" if name == "arm64" else name
+    return "aarch64" if name == "arm64" else "arm" if name.startswith("arm") else name
+
+
+def pointer_size(triple: str) -> int:
+    """In bytes. An address in one of litejit's own tables fills a word of 8 in any case, with its low bytes first."""
+    return 4 if architecture(triple) in ("arm", "wasm32") else 8
 
 
 def host_triple(wanted: str = "") -> str:
@@ -38,7 +45,7 @@ def host_triple(wanted: str = "") -> str:
     with LLVM_LOCK:
         triple = llvm.get_process_triple()
     if wanted and wanted != architecture(triple):
-        return f"{wanted}-linux-gnu"
+        return _USUAL_TRIPLES.get(wanted, f"{wanted}-linux-gnu")
     return f"{triple}-elf" if "windows" in triple else triple  # LLVM's loader is reliable there only for ELF
 
 
@@ -50,7 +57,7 @@ def host_features() -> frozenset[str]:
 
 @dataclass(frozen=True)
 class Constant:
-    """Read-only data that starts on a cache line: bytes, or the addresses of the things with these names."""
+    """Read-only data that starts on a cache line: bytes, or words that point at the things with these names."""
 
     name: str
     content: bytes | Sequence[str]
@@ -60,7 +67,9 @@ class Constant:
             escaped = "\\" + self.content.hex("\\") if self.content else ""
             value = f'[{len(self.content)} x i8] c"{escaped}"'
         else:
-            value = f"[{len(self.content)} x ptr] [{', '.join(f'ptr @{name}' for name in self.content)}]"
+            word = "{ptr, [0 x i64]}"  # which pads a shorter pointer to 8 bytes
+            words = (f"{word} {{ptr @{name}, [0 x i64] zeroinitializer}}" for name in self.content)
+            value = f"[{len(self.content)} x {word}] [{', '.join(words)}]"
         return f"@{self.name} = {linkage} constant {value}, align 64"
 
 
@@ -101,9 +110,9 @@ class Machine:
         _initialize()
         features = ",".join(f"+{feature}" for feature in sorted(self.features))
         target = llvm.Target.from_triple(self.triple)
-        # On Windows a large frame calls the system's stack probe, which may lie anywhere. A near call would need a
+        # In Windows' JIT a large frame calls the system's stack probe, which may lie anywhere. A near call would need a
         # table of addresses, for which llvmlite reserves no memory.
-        reloc, model = ("static", "large") if "windows" in self.triple else ("pic", "small")
+        reloc, model = ("static", "large") if self.triple.endswith("-elf") else ("pic", "small")
         return target.create_target_machine("", features, opt=1, reloc=reloc, codemodel=model)
 
 

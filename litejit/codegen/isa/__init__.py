@@ -6,14 +6,26 @@ import os
 from functools import cache
 
 from litejit.codegen.dsl import machine
-from litejit.codegen.isa import arm, arm_host, x86
+from litejit.codegen.isa import arm, arm32, arm_host, x86
 from litejit.codegen.isa.base import Isa
 from litejit.codegen.isa.dot import Dot, Sums
 
-__all__ = ["ISAS", "PORTABLE", "Dot", "Isa", "Sums", "host_features", "host_fingerprint", "named", "runnable", "select"]
+__all__ = [
+    "ISAS",
+    "PORTABLE",
+    "Dot",
+    "Isa",
+    "Sums",
+    "host_features",
+    "host_fingerprint",
+    "named",
+    "runnable",
+    "runs_here",
+    "select",
+]
 
 PORTABLE = Isa("portable", options=x86.PORTABLE_OPTIONS)
-ISAS = {isa.name: isa for isa in (PORTABLE, *x86.ISAS, *arm.ISAS)}  # slowest first
+ISAS = {isa.name: isa for isa in (PORTABLE, *x86.ISAS, *arm.ISAS, *arm32.ISAS)}  # slowest first
 
 
 @cache
@@ -35,9 +47,20 @@ def named(name: str) -> Isa:
     return ISAS[name]
 
 
+def runs_here(isa: Isa) -> bool:
+    return not _lacking(isa)
+
+
+def _lacking(isa: Isa) -> frozenset[str]:
+    """Features are named for each architecture, and the JIT runs only on those of 64 bits."""
+    return (isa.needs - host_features()) or frozenset(
+        {"32-bit mode"} if machine.pointer_size(isa.architecture) < 8 else ()
+    )
+
+
 def runnable() -> list[Isa]:
     """The ISAs that this CPU has, slowest first."""
-    return [isa.using(host_features()) for isa in ISAS.values() if isa.needs <= host_features()]
+    return [isa.using(host_features()) for isa in ISAS.values() if runs_here(isa)]
 
 
 def select(name: str | None = None) -> Isa:
@@ -45,7 +68,7 @@ def select(name: str | None = None) -> Isa:
     name = name or os.environ.get("LITEJIT_ISA")
     if not name:
         return runnable()[-1]
-    if lacking := named(name).needs - host_features():
+    if lacking := _lacking(named(name)):
         raise ValueError(
             f"this CPU cannot run {name}: it lacks {', '.join(sorted(lacking))}; "
             f"it can run {', '.join(isa.name for isa in runnable())}"

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from litejit.codegen.dsl import Function
-from litejit.codegen.dsl.machine import Constant
+from litejit.codegen.dsl.machine import Constant, pointer_size
 from litejit.delegate.cpu import compiler, driver
 from litejit.delegate.cpu.lowering import refusal
 from litejit.delegate.export.entry import Entry
@@ -45,11 +45,17 @@ def export_graph(graph: Graph, name: str, target: Target, threads: int, precisio
     ]
     parts: list[Constant | Function] = [*tables, *kernels]  # in the order of `driver.Model`
     model = Constant("litejit_model", [item.name for item in parts])
-    entry = Entry(name, graph, part, rows, model, schedule.arena_size, isa)
+    entry = Entry(name, graph, part, rows, model, schedule.arena_size, target)
+    _check_size(entry.arena_size + schedule.weights.segments[0].size, target)
     code = isa.machine(target.triple).object(entry.functions, [*driver.functions(isa), *parts, model, *entry.constants])
     ends = Graph((), _batched(graph.inputs, rows), _batched(graph.outputs, rows))
     text = header(name, ends, target, entry.arena_size, schedule.threads)
     return Export(code, text, entry.arena_size, schedule.threads)
+
+
+def _check_size(size: int, target: Target) -> None:
+    if pointer_size(target.triple) < 8 and size >= 2**31:
+        raise ValueError(f"the model needs {size:,} bytes of memory, and a 32-bit target has room for 2 GiB")
 
 
 def _batched(tensors: Sequence[Tensor], rows: int) -> tuple[Tensor, ...]:

@@ -1,0 +1,87 @@
+"""32-bit Arm with NEON.
+
+Its vectors flush denormals to zero, as x86 is told to. LLVM does what they lack, such as division, square roots and
+doubles, lane by lane in the scalar unit, and leaves 64-bit division and conversion to the C compiler's helpers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f32, i8, i16, i32, u8
+from litejit.codegen.isa import arm, portable
+from litejit.codegen.isa.base import Isa
+from litejit.codegen.isa.dot import Dot, LaneDot
+
+
+def _neon(name: str, type: Type, lanes: int, *operands: Vec) -> Vec:
+    return operands[0].k.intrinsic(f"llvm.arm.neon.{name}", type, lanes, *operands)
+
+
+def _products(x: Vec, w: Vec) -> list[Vec]:
+    return [_neon("vmulls.v8i16", i16, 8, x.part(start, 8), w.part(start, 8)) for start in (0, 8)]
+
+
+def _pair_sums(vectors: list[Vec]) -> Vec:
+    """vpadd takes the two halves of one register, and gives half a register."""
+    type, half = vectors[0].type, len(vectors[0]) // 2
+    name = f"vpadd.{type.mangle(half)}"
+    return concat([_neon(name, type, half, x.part(0, half), x.part(half, half)) for x in vectors])
+
+
+def _widening_dot(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    return accumulator + _pair_sums([_neon("vpaddls.v4i32.v8i16", i32, 4, part) for part in _products(x, w)])
+
+
+def _pairing_dot(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    return _neon("vpadals.v4i32.v8i16", i32, 4, accumulator, _pair_sums(_products(x, w)))
+
+
+def _vmlal(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    return accumulator + _neon("vmulls.v4i32", i32, 4, x, w)
+
+
+def _high_multiply(a: Vec, b: Vec) -> Vec:
+    if len(a) % 4:
+        return portable.high_multiply(a, b)
+    return concat([_neon("vqrdmulh.v4i32", i32, 4, a.part(at, 4), b.part(at, 4)) for at in range(0, len(a), 4)])
+
+
+def _lookup(table: Ptr, indices: Vec, size: int = 256) -> Vec:
+    """Each instruction takes 8 indices and 32 bytes of the table, and keeps the lanes whose index lies outside them."""
+    halves = [indices.part(0, 8), indices.part(8, 8)]
+    for start in range(0, size, 32):
+        rows, moved = [(table + start + offset).load(u8, 8) for offset in range(0, 32, 8)], indices ^ start
+        halves = [_neon("vtbx4", u8, 8, half, *rows, moved.part(8 * n, 8)) for n, half in enumerate(halves)]
+    return concat(halves)
+
+
+def _yield(k: Function) -> None:
+    k.procedure("llvm.arm.hint", k.constant(i32, 1))
+
+
+@contextmanager
+def _default_float_mode(k: Function) -> Iterator[None]:
+    saved = k.intrinsic("llvm.arm.get.fpscr", i32, None)
+    k.procedure("llvm.arm.set.fpscr", k.constant(i32, 0))  # the scalar unit rounds to nearest, with no traps
+    yield
+    k.procedure("llvm.arm.set.fpscr", saved)
+
+
+NEON32 = Isa(
+    "neon32",
+    "arm",
+    needs=frozenset({"neon"}),
+    dot=Dot(i8, i8, i32, 4, _widening_dot, cycles=7, temporaries=4),
+    quick_dot=Dot(i8, i8, i32, 4, _pairing_dot, cycles=5, temporaries=4, limit=arm._not_both_least),
+    int16_dot=LaneDot(i16, i16, i32, 1, _vmlal, cycles=1, span=4),
+    float_dot=Dot(f32, f32, f32, 1, portable.multiply_add, cycles=2, temporaries=1),
+    narrow=arm.NEON.narrow,
+    high_multiply=_high_multiply,
+    lookup=_lookup,
+    pause=_yield,
+    float_mode=_default_float_mode,
+)
+
+ISAS = (NEON32,)
