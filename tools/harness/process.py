@@ -32,12 +32,17 @@ def scratch_model(content: bytes) -> Iterator[Path]:
 
 
 def first_result(module: str, path: Path, threads: int = 1) -> Start:
-    command = [sys.executable, "-P", Path(__file__).with_name("first_result.py"), module, path, str(threads)]
+    return in_new_process("first_result", path, module, path, threads)
+
+
+def in_new_process(script: str, path: Path, *arguments: object) -> Start:
+    """Run a module of this package on a `scratch_model`."""
+    command = [sys.executable, "-m", f"harness.{script}", *map(str, arguments)]
     environment = os.environ | {"LITEJIT_CACHE_DIR": str(path.with_name("cache"))}
     start = time.perf_counter()
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     if done.returncode:
-        raise RuntimeError(f"{module} failed with status {done.returncode}:\n{done.stderr}")
+        raise RuntimeError(f"{arguments[0]} failed with status {done.returncode}:\n{done.stderr}")
     return Start(**json.loads(done.stdout), wall=time.perf_counter() - start)
 
 

@@ -1,0 +1,65 @@
+"""A language model's prefill and decode steps, through signature runners or with the cache fed back.
+
+As a script it generates some tokens in a new process, and prints what that took. So it imports only NumPy and the
+runtime under test.
+"""
+
+import importlib
+import json
+import sys
+import time
+
+import numpy as np
+
+from .first_result import memory
+
+RUNTIMES = {"LiteRT": "ai_edge_litert.interpreter", "runners": "litejit", "fed back": "litejit"}
+_TOKENS = 32  # that the script generates
+
+
+class Runners:
+    def __init__(self, module, path: str, prefill: str, threads: int) -> None:
+        interpreter = module.Interpreter(model_path=path, num_threads=threads)
+        self._prefill, self._decode = map(interpreter.get_signature_runner, (prefill, "decode"))
+        details = self._prefill.get_input_details()
+        self.cache = {name: np.zeros(x["shape"], x["dtype"]) for name, x in details.items() if "cache" in name}
+
+    def prefill(self, **inputs: np.ndarray) -> None:
+        self.cache = self._prefill(**inputs, **self.cache)
+
+    def decode(self, **inputs: np.ndarray) -> np.ndarray:
+        self.cache = self._decode(**inputs, **self.cache)
+        return self.cache.pop("logits")
+
+
+class FedBack:
+    def __init__(self, module, path: str, prefill: str, threads: int) -> None:
+        options = {"threads": threads, "feedback": module.Feedback()}
+        self.prefill, self.decode = (module.load(path, signature=name, **options) for name in (prefill, "decode"))
+
+
+def open_decoder(runtime: str, path: str, length: int, threads: int = 1) -> Runners | FedBack:
+    """`length` is the number of tokens that the prefill signature takes."""
+    kind = FedBack if runtime == "fed back" else Runners
+    return kind(importlib.import_module(RUNTIMES[runtime]), path, f"prefill_{length}", threads)
+
+
+def at(position: int, tokens) -> dict[str, np.ndarray]:
+    """The inputs for these tokens, from that position on."""
+    return {"tokens": np.int32([tokens]), "input_pos": np.arange(position, position + len(tokens), dtype=np.int32)}
+
+
+def main(runtime: str, path: str, length: int, threads: int) -> None:
+    importlib.import_module(RUNTIMES[runtime]).Interpreter  # noqa: B018
+    start = time.perf_counter()
+    decoder = open_decoder(runtime, path, length, threads)
+    decoder.prefill(**at(0, range(length)))
+    token = decoder.decode(**at(length, [0])).argmax()
+    seconds = time.perf_counter() - start
+    for position in range(length + 1, length + _TOKENS):
+        token = decoder.decode(**at(position, [token])).argmax()
+    print(json.dumps({"seconds": seconds, "peak": memory("VmHWM")}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:3], *map(int, sys.argv[3:]))

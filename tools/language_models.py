@@ -1,0 +1,100 @@
+"""Time language models beside LiteRT, measure their start and memory, and compare their greedy tokens.
+
+FILES are exported by litert-torch, with the signatures prefill_N and decode, and the inputs tokens, input_pos and the
+cache. Memory is read from /proc, so that part needs Linux.
+"""
+
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+from harness import arguments, measure, process, report
+from harness.decoders import RUNTIMES, at, open_decoder
+
+import litejit
+
+PROMPTS, STEPS = 4, 128
+
+
+def sizes(path: Path) -> tuple[int, int]:
+    """The tokens of a prefill, and of the cache."""
+    interpreter = litejit.Interpreter(path)
+    lengths = [int(key[8:]) for key in interpreter.get_signature_list() if key.startswith("prefill_")]
+    if not lengths:
+        raise click.ClickException(f"{report.text(path.name)} has no signature prefill_N")
+    details = interpreter.get_signature_runner("decode").get_input_details()
+    return min(lengths), max(max(x["shape"]) for name, x in details.items() if "cache" in name)
+
+
+def speed(path: Path, setup: measure.Setup) -> None:
+    length, capacity = sizes(path)
+    decoders = {runtime: open_decoder(runtime, str(path), length, setup.threads) for runtime in RUNTIMES}
+    for decoder in decoders.values():
+        for position in range(0, capacity - length + 1, length):
+            decoder.prefill(**at(position, range(length)))
+    steps = [("prefill", position, length) for position in (0, capacity - length)]
+    steps += [("decode", position, 1) for position in (length, capacity // 2, capacity - 1)]
+    report.header(report.text(path.stem), "LiteRT", "runners", "ratio", "fed back", "ratio")
+    for name, position, count in steps:
+        calls = {key: partial(getattr(one, name), **at(position, range(count))) for key, one in decoders.items()}
+        theirs, *ours = measure.time_calls(calls, measure.Pace(setup.pace.rounds, 0.1, setup.pace.pause)).values()
+        cells = (cell for seconds in ours for cell in (report.duration(seconds), report.times(theirs / seconds)))
+        report.row(f"{name} at position {position}", report.duration(theirs), *cells)
+
+
+def start(path: Path, setup: measure.Setup) -> None:
+    def run(runtime: str) -> process.Start:
+        return process.in_new_process("decoders", copy, runtime, copy, length, setup.threads)
+
+    length, _ = sizes(path)
+    with process.scratch_model(path.read_bytes()) as copy:
+        found = {"runners, empty disk cache": run("runners")}
+        found |= {name: process.median([run(name) for _ in range(1 if setup.quick else 3)]) for name in RUNTIMES}
+    report.header(report.text(path.stem), "constructor to first token", "whole process", "peak memory")
+    for name, result in found.items():
+        report.row(name, report.duration(result.seconds), report.duration(result.wall), report.megabytes(result.peak))
+
+
+def tokens(path: Path, setup: measure.Setup) -> None:
+    """Each prompt is sampled from the model, so it is text. litejit is then given the tokens that LiteRT chooses."""
+    length, capacity = sizes(path)
+    theirs, ours = (open_decoder(runtime, str(path), length, setup.threads) for runtime in ("LiteRT", "fed back"))
+    gaps, rng = [], np.random.default_rng(0)
+    for _ in range(1 if setup.quick else PROMPTS):
+        prompt = [int(rng.integers(1000))]
+        for position in range(length):
+            logits = theirs.decode(**at(position, prompt[-1:])).ravel()
+            prompt.append((logits / 0.8 + rng.gumbel(size=logits.size)).argmax())
+        token = prompt.pop()
+        for decoder in theirs, ours:
+            decoder.prefill(**at(0, prompt))
+        for position in range(length, min(length + STEPS, capacity)):
+            logits, own = (decoder.decode(**at(position, [token])).ravel() for decoder in (theirs, ours))
+            token = logits.argmax()
+            gaps.append((logits[token] - logits[own.argmax()], np.ptp(logits)))
+    gap, spread = max(gaps)
+    print(
+        f"\n{report.text(path.stem)}: {sum(gap > 0 for gap, _ in gaps)} of {len(gaps)} greedy tokens differ. ", end=""
+    )
+    print(f"In LiteRT's logits, litejit's choice is behind by at most {gap:.2f}, of a range of {spread:.0f}.")
+
+
+PARTS = {part.__name__: part for part in (speed, start, tokens)}
+
+
+@click.command(help=__doc__)
+@click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--only", type=click.Choice(list(PARTS)), multiple=True, help="Leave out the other parts.")
+@arguments.threads
+@arguments.quick
+def main(files, only, threads, quick):
+    setup = measure.Setup(threads, api="Interpreter and load", quick=quick)
+    for name in only or PARTS:
+        for path in files:
+            PARTS[name](path, setup)
+    print(f"\n{report.conditions(setup)}.")
+
+
+if __name__ == "__main__":
+    main()
