@@ -45,6 +45,7 @@ _DRIFTED = {
     *product(["FULLY_CONNECTED", "BATCH_MATMUL", "MUL", "DIV", "LEAKY_RELU", "PRELU"], ["UINT8", "INT8", "INT16"]),
     *product(["RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"], ["UINT8", "INT8", "INT16"]),
     *product(["TRANSPOSE_CONV", "ABS"], ["INT16"]),
+    *product(["EQUAL", "LESS", "GREATER_EQUAL"], ["BOOL from INT16"]),
     ("FULLY_CONNECTED", "per channel, of rank 3 or more"),
     ("CUSTOM", "UINT8"),  # the order of detections with equal scores
 }
@@ -147,6 +148,8 @@ def _nodes(model):
 def _kind(name, graph, node):
     """The type of a built-in operator's first output, or of a custom operator's first input."""
     kind = _TYPE_NAMES.get(graph.Tensors(node.Inputs(0) if name == "CUSTOM" else node.Outputs(0)).Type())
+    if kind == "BOOL" and graph.Tensors(node.Inputs(0)).Type() == tflite.TensorType.INT16:
+        return "BOOL from INT16"
     if (
         name == "FULLY_CONNECTED"
         and (scales := graph.Tensors(node.Inputs(1)).Quantization())

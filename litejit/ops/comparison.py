@@ -18,16 +18,21 @@ from litejit.ops.quantization import centre
 
 @dataclass(frozen=True)
 class Comparison(Binary):
-    """y = rescale(a << left_shift) compared with rescale(b << left_shift): real numbers with eight fraction bits."""
+    """y = rescale(a << left_shift) compared with rescale(b << left_shift).
+
+    8-bit values become real numbers with eight fraction bits, and int16 ones multiples of 2^-13 of the larger scale.
+    """
 
     types = (*NUMBERS, BFLOAT16, BOOL)
-    rescaled_types: ClassVar[Types] = BYTES  # TFLite compares the stored values of all others, whatever their scales
+    rescaled_types: ClassVar[Types] = QUANTIZED  # the stored values of all others are compared, whatever their scales
 
     def left_shift(self, node: Node) -> int:
-        return 8
+        return 14 if node.input(0).dtype == INT16 else 8
 
     def multipliers(self, node: Node) -> tuple[Multiplier, ...]:
-        return split(node.input(0).quant.scale), split(node.input(1).quant.scale)
+        scales = [float(node.input(i).quant.scale) for i in (0, 1)]
+        unit = 2 * max(scales) if node.input(0).dtype == INT16 else 1
+        return tuple(split(scale / unit if unit else 0) for scale in scales)
 
     def is_quantized(self, node: Node) -> bool:
         return node.input(0).dtype in self.rescaled_types and node.input(0).quantization is not None
@@ -51,6 +56,7 @@ class Comparison(Binary):
 @operator("EQUAL")
 class Equal(Comparison):
     types = (*Comparison.types, STRING)
+    rescaled_types = BYTES
     function = np.equal
     versions = {INT8: 2, STRING: 3, INT16: 4}
 
@@ -58,13 +64,13 @@ class Equal(Comparison):
 @operator("NOT_EQUAL")
 class NotEqual(Comparison):
     types = Equal.types
-    rescaled_types = QUANTIZED
     function = np.not_equal
     versions = {INT8: 2, STRING: 3}
 
 
 @operator("LESS")
 class Less(Comparison):
+    rescaled_types = BYTES
     function = np.less
     versions = {INT8: 2}
 
@@ -83,6 +89,7 @@ class Greater(Comparison):
 
 @operator("GREATER_EQUAL")
 class GreaterEqual(Comparison):
+    rescaled_types = BYTES
     function = np.greater_equal
     versions = {INT8: 2}
 

@@ -63,6 +63,11 @@ def refusals(model, inputs=None):
     return [reason for node in specialize(model, inputs).nodes if (reason := lowering.refusal(node))]
 
 
+def claims(model):
+    """Whether all of it is compiled."""
+    return not specialize(model).cut and not refusals(model)
+
+
 def run(model, isa, inputs, threads=1, precision="float32", state=None):
     """The outputs of one call. Pass the same dict as `state` to carry variables from call to call.
 

@@ -14,7 +14,7 @@ MAY_BE_LEFT = select(
     *("dequantize/int8/per channel", "rfft2d/*/cut image", "select/*/rows"),
     *gather("not_compiled"),
 )
-CLAIMED = {name: case for name, case in CASES.items() if name not in MAY_BE_LEFT or not harness.refusals(case.graph)}
+CLAIMED = {name: case for name, case in CASES.items() if name not in MAY_BE_LEFT or harness.claims(case.graph)}
 
 
 @pytest.mark.two_isas
