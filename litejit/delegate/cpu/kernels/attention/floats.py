@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from litejit.codegen.dsl import Ptr, Type, Var, Vec, f32, fma, i16, i32, maximum
+from litejit.codegen.dsl import Ptr, Type, Var, Vec, f32, fma, i16, i32, maximum, minimum
 from litejit.codegen.isa import Isa, Sums
+from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.kernels.attention.kernel import KEYS, QUERIES, VALUES, Attend, Frame
 from litejit.delegate.cpu.kernels.attention.packed import PackedAttend
 from litejit.delegate.cpu.kernels.loops import vectors
@@ -61,8 +62,16 @@ class StreamingAttend(FloatAttend):
 
     rows: int
 
+    LEAD = 8192  # bytes that are prefetched ahead; tuned on Zen 5
+
     def block(self, isa: Isa) -> int:
         return self.rows
+
+    def _prefetch(self, f: Frame, first: Ptr, stride: Vec, key: Vec, width: int) -> None:
+        """In a cache, other heads lie between one head's rows, and the CPU's own prefetching falls behind."""
+        row = first + minimum(key + ceil_div(self.LEAD, 4 * width), f.live - 1) * stride
+        for offset in range(0, 4 * width, LINE):
+            (row + offset).prefetch(level=1)
 
     def score(self, f: Frame) -> None:
         k, lanes, row_size = f.k, f.isa.lanes, self.row_size(f.isa)
@@ -71,6 +80,7 @@ class StreamingAttend(FloatAttend):
         depth, first = self.operands[KEYS].depth, f.source(KEYS, k.index(0))
         with k.loop(f.live) as key:
             source, sums = first + key * f.strides[0], [Var(k.constant(f32, 0, lanes)) for _ in range(self.rows)]
+            self._prefetch(f, first, f.strides[0], key, depth)
             for start in range(0, depth, lanes):
                 keys = f.load(KEYS, source, start, depth - start if depth - start < lanes else None)
                 for number, sum_ in enumerate(sums):
@@ -86,6 +96,7 @@ class StreamingAttend(FloatAttend):
             width = rest or across * lanes
             sums = [[Var(k.constant(f32, 0, lanes)) for _ in range(self.rows)] for _ in range(ceil_div(width, lanes))]
             with k.loop(f.live) as key:
+                self._prefetch(f, first + channel * 4, f.strides[1], key, width)
                 powers = [(f.scores + f.score_stride * number + key * 4).load(f32) for number in range(self.rows)]
                 for start, column in zip(range(0, width, lanes), sums, strict=True):
                     count = width - start if width - start < lanes else None
