@@ -19,9 +19,10 @@ from litejit.runtime.file import ModelLike, open_file
 from litejit.runtime.instance import Instance
 from litejit.runtime.locks import Locked
 
-__all__ = ["CompiledModel", "TensorBuffer", *litert.__all__]
+__all__ = ["CompiledModel", "TensorBuffer", "AcceleratorDelegationMetrics", "DelegationMetrics", *litert.__all__]
 
 Details = dict[str, Any]
+AcceleratorDelegationMetrics = DelegationMetrics = Details
 Item = TypeVar("Item")
 
 _ENDS = ("inputs", "outputs")
@@ -85,6 +86,20 @@ class CompiledModel(Locked, AbstractContextManager):
     def is_fully_accelerated(self) -> bool:
         """Whether no node of any signature runs on the reference."""
         return not any(entry.graph.allocate().plan.uncompiled for entry in self._entries.values())
+
+    def is_non_cpu_fully_accelerated(self) -> bool:
+        return False
+
+    def get_delegation_metrics(self) -> DelegationMetrics:
+        """A node counts as delegated unless it runs on the reference."""
+        graphs = {entry.graph.index: entry.graph for entry in self._entries.values()}.values()
+        plans = [graph.allocate().plan for graph in graphs]
+        total = sum(len(graph.instance.engine.file.module.graphs[graph.index].nodes) for graph in graphs)
+        left = sum(len({step.nodes[0] for step in plan.uncompiled}) for plan in plans)
+        parts = sum(part.compiled for plan in plans for part in plan.partitions)
+        cpu = {"accelerator_name": "CpuAccelerator", "hardware_type": int(litert.HardwareAccelerator.CPU)}
+        cpu |= {"delegated_node_count": total - left, "partition_count": parts}
+        return {"total_node_count": total, "accelerators": [cpu]}
 
     def create_input_buffer_by_name(self, signature_key: str, input_name: str) -> TensorBuffer:
         return self._entry(signature_key).new_buffer("inputs", input_name)
@@ -169,7 +184,7 @@ class _EntryPoint:
         if [len(inputs), len(outputs)] != counts:
             raise RuntimeError(f"the signature takes {counts[0]} input and {counts[1]} output buffers")
         for tensor, buffer in zip(tensors, inputs, strict=True):
-            if len(buffer.shape) == len(tensor.shape):  # otherwise it is flat host memory
+            if len(buffer.shape) == len(tensor.shape):  # host memory of another rank need only have the right size
                 self.graph.resize(tensor.index, buffer.shape, strict=True)
             if (buffer.dtype, math.prod(buffer.shape)) != (tensor.dtype, math.prod(self.graph.shapes[tensor.index])):
                 raise RuntimeError(f"input {tensor!r} was given a buffer of {buffer.dtype}{list(buffer.shape)}")

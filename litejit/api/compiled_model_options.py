@@ -9,11 +9,11 @@ from types import SimpleNamespace
 from typing import Any
 
 __all__ = ["CpuKernelMode", "CpuOptions", "Environment", "EnvironmentOptions", "HardwareAccelerator", "Options"]
-__all__ += ["GpuOptions", "IntelOpenVinoOptions", "QualcommOptions"]
+__all__ += ["AppleCoreAiOptions", "GpuOptions", "IntelOpenVinoOptions", "QualcommOptions"]
 
 HardwareAccelerator = IntFlag("HardwareAccelerator", ["CPU", "GPU", "NPU"])
 CpuKernelMode = IntEnum("CpuKernelMode", {"DELEGATE": 0, "XNNPACK": 0, "REFERENCE": 1, "BUILTIN": 2})
-EnvironmentOptions = GpuOptions = IntelOpenVinoOptions = QualcommOptions = SimpleNamespace
+EnvironmentOptions = AppleCoreAiOptions = GpuOptions = IntelOpenVinoOptions = QualcommOptions = SimpleNamespace
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Options:
     def __init__(self, hardware_accelerators: int = HardwareAccelerator.CPU, cpu_options: Any = None, **others: Any):
         self.hardware_accelerators = hardware_accelerators  # which must include the CPU
         self.cpu_options = cpu_options or CpuOptions()
-        for name in "gpu_options", "qualcomm_options", "intel_openvino_options":
+        for name in "gpu_options", "qualcomm_options", "intel_openvino_options", "apple_coreai_options":
             setattr(self, name, others.get(name) or SimpleNamespace())
 
     @classmethod

@@ -23,7 +23,7 @@ class TensorBuffer:
         """A buffer that shares the array's memory."""
         if not isinstance(data_array, np.ndarray) or not (data_array.flags.c_contiguous and data_array.flags.aligned):
             raise ValueError("a buffer can share the memory only of an aligned, C-contiguous NumPy array")
-        return cls(data_array.reshape(-1))
+        return cls(data_array)
 
     def write(self, data_array: np.ndarray) -> None:
         if not isinstance(data_array, np.ndarray):

@@ -25,6 +25,7 @@ SCRIPTS = {
         [m.get_signature_index(key) for key in ("multiply", "other", "")]
         m.get_input_tensor_details("multiply"), m.get_output_tensor_details("")
         m.get_output_tensor_details("other")
+        m.get_delegation_metrics(), m.is_non_cpu_fully_accelerated()
         m.get_input_buffer_requirements(1), m.get_output_buffer_requirements(1, 1)
         m.get_output_buffer_requirements(2)
         m.get_output_buffer_requirements(0, 2)
@@ -191,5 +192,6 @@ def test_options_choose_the_accelerator_and_the_kernels():
     options = theirs.Options(gpu | cpu, theirs.CpuOptions(kernel_mode=theirs.CpuKernelMode.REFERENCE))
     with ours.CompiledModel.from_buffer(graphs.calculator(), options=options) as model:
         assert not model.is_fully_accelerated()
+        assert model.get_delegation_metrics()["accelerators"][0]["delegated_node_count"] == 0
     with pytest.raises(RuntimeError, match="closed"):
         model.create_input_buffers(0)

@@ -16,7 +16,7 @@ _REPLACED = {
     "ai_edge_litert.tensor_buffer": "compiled_model",
 }
 # The rest are supplied only where they are not installed. A package has the version whose interface it follows.
-_VERSIONS = {"tflite_runtime": "2.14.0", "ai_edge_litert": "2.4.1", "tensorflow": "2.14.0"}
+_VERSIONS = {"tflite_runtime": "2.14.0", "ai_edge_litert": "2.5.1", "tensorflow": "2.14.0"}
 _OPTIONS = "cpu_kernel_mode cpu_options environment gpu_options hardware_accelerator options"
 _LITERT = {f"ai_edge_litert.{name}": "compiled_model_options" for name in _OPTIONS.split()}
 _TENSORFLOW = {f"tensorflow.{name}": "compat" for name in ("lite", "lite.experimental", "lite.python")}
