@@ -21,8 +21,11 @@ def test_a_limit_cuts_exactly_the_pairs_that_could_leave_16_bits(dot):
         sums = weights @ np.array([[limits.min, limits.max] * 2, [limits.min] * 2 + [limits.max] * 2])
         return (sums == sums.astype(np.int16)).all(1)
 
-    assert safe(dot.fit(pairs)).all()
-    np.testing.assert_array_equal((dot.fit(pairs) == pairs).all(1), safe(pairs))
+    lanes, places = np.zeros((len(pairs), 4), int), [0, 1 if dot.together == 4 else 2]
+    lanes[:, places] = pairs
+    fitted = dot.fit(lanes)[:, places]
+    assert safe(fitted).all()
+    np.testing.assert_array_equal((fitted == pairs).all(1), safe(pairs))
 
 
 def pointwise(weights):

@@ -7,11 +7,11 @@ first would add more time than the rest of the front end takes.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from itertools import count
+from contextlib import AbstractContextManager, contextmanager
+from itertools import chain, count
 
 from litejit.codegen.dsl.memory import Ptr
-from litejit.codegen.dsl.types import Type, i32, i64
+from litejit.codegen.dsl.types import Type, boolean, i32, i64
 from litejit.codegen.dsl.values import Vec
 
 
@@ -43,6 +43,7 @@ class Function:
         self.declarations: dict[str, str] = {}
         self._slots: list[str] = []
         self._lines: list[str] = []
+        self._passages = [self._lines]  # all of the body, of which `_lines` is the part being written
         self._numbers = count()
         self._arguments = count(0, 8)
 
@@ -88,6 +89,30 @@ class Function:
         self.emit(f"br {following < self.index(stop)}, label %{body}, label %{done}\n{done}:")
 
     @contextmanager
+    def cursors(self, count: int, *walks: tuple[Ptr, int]) -> Iterator[list[Ptr]]:
+        """A loop with no index. Yields pointers that each move by their stride, of which the first is not 0."""
+        if count == 1:
+            yield [start for start, _ in walks]
+            return
+        (first, stride), slots, body, done = (
+            walks[0],
+            [self.allocate("ptr") for _ in walks],
+            self._label(),
+            self._label(),
+        )
+        end = (first + count * stride).opaque()
+        for slot, (start, _) in zip(slots, walks, strict=True):
+            self.emit(f"store {start}, ptr {slot}")
+        self.emit(f"br label %{body}\n{body}:")
+        places = [Ptr(self, slot).pointer() for slot in slots]
+        yield places
+        moved = [(place + stride).opaque() for place, (_, stride) in zip(places, walks, strict=True)]
+        for slot, place in zip(slots, moved, strict=True):
+            self.emit(f"store {place}, ptr {slot}")
+        going = self.value(boolean, None, f"icmp ne {moved[0]}, {end.base}")
+        self.emit(f"br {going}, label %{body}, label %{done}\n{done}:")
+
+    @contextmanager
     def forever(self) -> Iterator[Callable[[Vec], None]]:
         """Repeat the body; yields a function that leaves the loop if its condition holds."""
         body, done = self._label(), self._label()
@@ -105,6 +130,11 @@ class Function:
         self._branch(condition, self._label(), done)
         yield
         self.emit(f"br label %{done}\n{done}:")
+
+    def keep_order(self, value: Vec) -> None:
+        """LLVM's schedulers move no instruction across this place, which follows the making of `value`."""
+        self.declarations["llvm.fake.use"] = "declare void @llvm.fake.use(...)"
+        self.emit(f"call void (...) @llvm.fake.use({value})")
 
     def leave(self, status: int | Vec = 0) -> None:
         self.emit(f"ret {self.index(status).to(i32)}\n{self._label()}:")
@@ -135,6 +165,19 @@ class Function:
 
     # The rest serves the DSL's own modules.
 
+    def bookmark(self) -> Callable[[], AbstractContextManager[None]]:
+        """Gives a context in which code is written at this place, whatever has followed it since."""
+        passage, self._lines = self._lines, []
+        self._passages.append(self._lines)
+
+        @contextmanager
+        def there() -> Iterator[None]:
+            current, self._lines = self._lines, passage
+            yield
+            self._lines = current
+
+        return there
+
     def emit(self, instruction: str) -> None:
         self._lines.append(instruction)
 
@@ -154,4 +197,4 @@ class Function:
     def text(self, linkage: str = "") -> str:
         parameters = ", ".join(map(str, self.parameters))
         head = f"define {linkage} i32 @{self.name}({parameters}) #0 {{"
-        return "\n".join([head, *self._slots, *self._lines, "ret i32 0", "}"])
+        return "\n".join([head, *self._slots, *chain(*self._passages), "ret i32 0", "}"])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
 
 from litejit.codegen.dsl.types import Type, boolean, i32, i64
 from litejit.codegen.dsl.values import Vec, concat, minimum
@@ -44,6 +46,18 @@ class Ptr:
     def pointer(self) -> Ptr:
         """The pointer that is stored here."""
         return Ptr(self.k, self.k.assign(f"load ptr, {self}"))
+
+    def opaque(self) -> Ptr:
+        """The same address, in a register that LLVM does not work out again from the parts of its sum."""
+        return Ptr(self.k, self.k.assign(f'call ptr asm "", "=r,0"({self})'))
+
+    def held(self) -> Ptr:
+        """For memory that does not change: what is loaded at a constant offset from the result is loaded here, once."""
+        return _Held(self, self.k.bookmark(), {})
+
+    def broadcast(self, type: Type, lanes: int) -> Vec:
+        """The scalar that is stored here, in every lane."""
+        return self.load(type).splat(lanes)
 
     def load(self, type: Type, lanes: int | None = None, count: int | Vec | None = None) -> Vec:
         """A scalar or a vector. With `count`, only that many lanes are read and the rest are zero."""
@@ -115,3 +129,27 @@ class Ptr:
         k = self.k
         pair = k.assign(f"cmpxchg {self}, {k.index(expected)}, {k.index(value)} acq_rel acquire")
         return k.value(boolean, None, f"extractvalue {{i64, i1}} {pair}, 1")
+
+
+class _Held(Ptr):
+    __slots__ = ("_known", "_plain", "_there")
+
+    def __init__(self, plain: Ptr, there: Callable[[], AbstractContextManager[None]], known: dict[tuple, Vec]) -> None:
+        super().__init__(plain.k, plain.base, plain.offset)
+        self._plain, self._there, self._known = plain, there, known
+
+    def __add__(self, offset: int | Vec) -> Ptr:
+        moved = self._plain + offset
+        return moved if isinstance(offset, Vec) else _Held(moved, self._there, self._known)
+
+    def broadcast(self, type: Type, lanes: int) -> Vec:
+        return self._once(Ptr.broadcast, type, lanes)
+
+    def load(self, type: Type, lanes: int | None = None, count: int | Vec | None = None) -> Vec:
+        return self._once(Ptr.load, type, lanes) if count is None else self._plain.load(type, lanes, count)
+
+    def _once(self, read: Callable[..., Vec], *arguments: Any) -> Vec:
+        if (key := (self.offset, read, *arguments)) not in self._known:
+            with self._there():
+                self._known[key] = read(self._plain, *arguments)
+        return self._known[key]

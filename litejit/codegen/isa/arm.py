@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f16, f32, i8, i16, i32, i64, u8
 from litejit.codegen.isa import portable
 from litejit.codegen.isa.base import Isa
-from litejit.codegen.isa.dot import Dot, LaneDot, MatrixDot
+from litejit.codegen.isa.dot import Dot, LaneDot, MatrixDot, Sums
 
 _INTERLEAVED = 14  # registers for products: LLVM starts those of a whole step before it adds any up
 
@@ -33,8 +34,9 @@ def _widening_dot(accumulator: Vec, x: Vec, w: Vec) -> Vec:
     return accumulator + _neon("addp.v4i32", i32, *map(_widened_pairs, _products(x, w)))
 
 
-def _pairing_dot(accumulator: Vec, x: Vec, w: Vec) -> Vec:
-    return accumulator + _widened_pairs(_neon("addp.v8i16", i16, *_products(x, w)))
+def _smull_smlal_sadalp(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    low, high = _products(x, w)
+    return accumulator + _widened_pairs(low + high)
 
 
 def _not_both_least(weights: np.ndarray) -> np.ndarray:
@@ -42,6 +44,57 @@ def _not_both_least(weights: np.ndarray) -> np.ndarray:
     result = weights.copy()
     result[..., 1::2] += (weights[..., ::2] == -128) & (weights[..., 1::2] == -128)
     return result
+
+
+def _ld2r(source: Ptr) -> list[Vec]:
+    k, name, both = source.k, "llvm.aarch64.neon.ld2r.v8i16.p0", "{<8 x i16>, <8 x i16>}"
+    k.declarations[name] = f"declare {both} @{name}(ptr)"
+    loaded = k.assign(f"call {both} @{name}({source})")
+    return [k.value(i16, 8, f"extractvalue {both} {loaded}, {half}").view(i8) for half in (0, 1)]
+
+
+class _HalvesDot(Dot):
+    """A vector's low half has the first two values of every lane, and its high half the other two."""
+
+    together = 2
+
+    def encode(self, steps: np.ndarray, lanes: int) -> np.ndarray:
+        halves = steps.reshape(*steps.shape[:-1], -1, lanes, 2, 2).swapaxes(-3, -2)
+        return super().encode(halves.reshape(steps.shape), lanes)
+
+    def registers(self, pixels: int, vectors: int, steps: int) -> int:
+        return pixels * vectors + vectors + 2 * (1 + -(-self.temporaries // vectors)) + self.temporaries
+
+    def multiply(self, sums: Sums, inputs: Sequence[Ptr], weights: Ptr, steps: int) -> None:
+        """Left to itself, LLVM starts the products of a whole step before it adds any up, and runs out of registers."""
+        lanes, pixels, across = sums[0][0].lanes, len(sums), len(sums[0])
+
+        def loads() -> Iterator[Vec]:
+            places = list(inputs)
+            for _, pixel in product(range(steps), range(pixels)):
+                place = places[pixel].opaque()
+                low, high = _ld2r(place)
+                places[pixel] = place + self.group_size
+                yield concat([low.part(0, 8), high.part(8, 8)])
+
+        coming = loads()
+        following = next(coming)
+        for step in range(steps):
+            vectors = [self.load_weights(weights, step * across + vector, lanes) for vector in range(across)]
+            for pixel, row in enumerate(sums):
+                x, following = following, next(coming, following)  # a pixel ahead, for cores that run in order
+                for number, (sum_, w) in enumerate(
+                    zip(row, vectors, strict=True), (step * pixels + pixel) * across + 1
+                ):
+                    sum_.value = self.accumulate(sum_.value, x, w)
+                    if number % self.temporaries == 0:
+                        weights.k.keep_order(sum_.value)
+
+
+def _not_both_halves_least(weights: np.ndarray) -> np.ndarray:
+    """`_not_both_least`, for products that meet the one two places on."""
+    pairs = weights.reshape(*weights.shape[:-1], -1, 2, 2).swapaxes(-1, -2)
+    return _not_both_least(pairs).swapaxes(-1, -2).reshape(weights.shape)
 
 
 def _smlal(accumulator: Vec, x: Vec, w: Vec) -> Vec:
@@ -61,11 +114,20 @@ def _sdot(accumulator: Vec, x: Vec, w: Vec) -> Vec:
     return _neon("sdot.v4i32.v16i8", i32, accumulator, x, w)
 
 
-def _narrow(vectors: Sequence[Vec]) -> tuple[Vec, list[int]]:
+def _narrow(vectors: Sequence[Vec], type: Type = u8, alternating: int = 1) -> tuple[Vec, list[int]]:
     a, b, c, d = (vector.view(i16) for vector in vectors)
-    low_halves = range(0, len(a) * 2, 2)
-    result = concat([a.shuffle(low_halves, b), c.shuffle(low_halves, d)]).clamp(0, 255).to(u8)
-    return result, list(range(len(result)))
+    order = [0, 4, 1, 5, 2, 6, 3, 7] if alternating == 2 else list(range(8))
+    low_halves = [2 * lane for lane in order]
+    halves = [x.clamp(*type.limits).to(type) for x in (a.shuffle(low_halves, b), c.shuffle(low_halves, d))]
+    return concat(halves), [*order, *(8 + lane for lane in order)]
+
+
+def _straddle(first: Vec, second: Vec, odd: bool) -> Vec:
+    """With the halves of every other vector swapped, each takes one trn."""
+    a, b, swapped = first.view(i16), second.view(i16), [lane ^ 1 for lane in range(8)]
+    if odd:
+        return a.shuffle(swapped).shuffle([0, 8, 2, 10, 4, 12, 6, 14], b).view(first.type)
+    return a.shuffle([1, 9, 3, 11, 5, 13, 7, 15], b.shuffle(swapped)).view(first.type)
 
 
 def _high_multiply(a: Vec, b: Vec) -> Vec:
@@ -105,13 +167,18 @@ NEON = Isa(
     needs=frozenset({"neon"}),
     registers=32,
     loads_early=True,
+    load_store=True,
     fma=True,
     converts_halves=True,
     dot=Dot(i8, i8, i32, 4, _widening_dot, cycles=3, temporaries=_INTERLEAVED),
-    quick_dot=Dot(i8, i8, i32, 4, _pairing_dot, cycles=2, temporaries=_INTERLEAVED, limit=_not_both_least),
+    quick_dot=_HalvesDot(
+        i8, i8, i32, 4, _smull_smlal_sadalp, cycles=2, temporaries=4, span=4, limit=_not_both_halves_least
+    ),
     int16_dot=LaneDot(i16, i16, i32, 1, _smlal, cycles=1, span=4),
     float_dot=LaneDot(f32, f32, f32, 1, portable.multiply_add, span=4),
     narrow=_narrow,
+    narrow_to=_narrow,
+    straddle=_straddle,
     high_multiply=_high_multiply,
     lookup=_lookup,
     pause=_pause,

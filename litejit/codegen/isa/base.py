@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from litejit.codegen.dsl import Function, Type, Vec, bf16, f16, f32, i8, i16, i32, u8
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, bf16, f16, f32, i8, i16, i32, u8
 from litejit.codegen.dsl.machine import Machine, host_triple
 from litejit.codegen.isa import portable
 from litejit.codegen.isa.dot import Dot
@@ -29,6 +29,9 @@ class Isa:
     registers: int = 16
     masks: bool = False  # loads and stores can be masked by the byte
     loads_early: bool = False  # LLVM orders code for in-order cores, so a step's inputs all take registers at once
+    # Arithmetic takes no operand from memory, and an address is a register and a small constant. So it pays to hold
+    # constants in registers, and to move pointers rather than index them.
+    load_store: bool = False
     fma: bool = False  # float multiply-adds round once
     converts_halves: bool = False  # there are instructions between float16 and float32
     dot: Dot = _PAIRWISE_DOT  # on 8-bit values, exact for all of them
@@ -41,8 +44,14 @@ class Isa:
     # Four i32 vectors to one of u8, with saturation. Each value is the low half of its lane, as an i16, and the high
     # half is zero or negative. Also gives, for each byte, which of the lanes, counted through all four, it came from.
     narrow: Callable[[Sequence[Vec]], tuple[Vec, list[int]]] = portable.narrow
+    # The same to u8 or i8, for vectors that are neighbouring pixels. It favours the order in which so many of them
+    # alternate. None where `narrow` and a shuffle are as good.
+    narrow_to: Callable[[Sequence[Vec], Type, int], tuple[Vec, list[int]]] | None = None
     # The accumulator, of i32, plus the sum of each two adjacent products of i16 lanes.
     pair_dot: Callable[[Vec, Vec, Vec], Vec] = portable.pairwise_dot
+    # The high half of each u32 lane of one vector, followed by the low half of the next's. Along a row of vectors the
+    # third argument alternates, so that neighbouring calls can share work.
+    straddle: Callable[[Vec, Vec, bool], Vec] = portable.straddle
     # (a * b + 2^30) >> 31 on i32 lanes, which are never both -2^31.
     high_multiply: Callable[[Vec, Vec], Vec] = portable.high_multiply
     # table[index] for a whole vector of u8 indices into 256 bytes. A third argument promises that the indices are less.
@@ -63,6 +72,10 @@ class Isa:
     def byte(self) -> Type:
         """The type in which 8-bit tensors lie between kernels, which is the one that `dot` takes as it is."""
         return i8 if self.dot.inputs is i8 else u8
+
+    def hold(self, constants: Ptr) -> Ptr:
+        """The same constants, loaded here where that is better than loading them for each use."""
+        return constants.held() if self.load_store else constants
 
     def from_half(self, x: Vec) -> Vec:
         """f16 to f32. Without an instruction for it, `x.to(f32)` would call the C library."""

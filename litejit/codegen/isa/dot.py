@@ -43,6 +43,11 @@ class Dot:
         return self.depth * self.inputs.size
 
     @property
+    def together(self) -> int:
+        """How many of a lane's inputs lie side by side in a vector."""
+        return self.depth
+
+    @property
     def widens(self) -> bool:
         return self.nibbles or self.weights.size < self.inputs.size
 
@@ -122,6 +127,11 @@ class LaneDot(Dot):
 
     def multiply(self, sums: Sums, inputs: Sequence[Ptr], weights: Ptr, steps: int) -> None:
         lanes, across = sums[0][0].lanes, len(sums[0])
+        if steps == 3:  # two loads are better left apart than joined
+            self.multiply(sums, inputs, weights, 2)
+            rest = [source + 2 * self.group_size for source in inputs]
+            self.multiply(sums, rest, weights + 2 * across * self.step_size(lanes), 1)
+            return
         group = self.accumulator if self.depth > 1 else self.inputs
         loaded = [source.load(group, lanes, steps) for source in inputs]
         for step in range(steps):

@@ -28,6 +28,10 @@ def narrow(vectors: Sequence[Vec]) -> tuple[Vec, list[int]]:
     return pack(pack(a, b), pack(c, d)), list(range(4 * len(a)))
 
 
+def straddle(first: Vec, second: Vec, odd: bool) -> Vec:
+    return second.apply("fshr", first, 16)
+
+
 def high_multiply(a: Vec, b: Vec) -> Vec:
     # Baseline x86-64 widens only unsigned products. Read as unsigned, a negative factor adds 2^32 times the other.
     product = a.view(u32).to(u64) * b.view(u32).to(u64)

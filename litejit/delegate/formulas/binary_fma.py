@@ -54,6 +54,15 @@ def _widen(x: Vec, picks: Sequence[int]) -> Vec:
     return x.shuffle([index for pick in picks for index in (pick, len(x) + pick)], x.like(0)).view(i16)
 
 
+def _by_lane(isa: Isa) -> bool:
+    """Whether its product of 16-bit values has one in each lane, rather than summing pairs."""
+    return isa.int16_dot.depth == 1
+
+
+def _quarters(x: Vec) -> list[Vec]:
+    return [x.part(start, len(x) // 4) for start in range(0, len(x), len(x) // 4)]
+
+
 def _finish(isa: Isa, words: Words, sums: Sequence[Vec], count: int) -> Vec:
     results = [total.view(f32) for total in sums]
     for number in range(count):
@@ -69,6 +78,12 @@ class Sum(ByteFormula):
 
     def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         (a, b), words, sources, sums = values, Words(constants, isa.lanes), narrow_sources(constants.k, isa), []
+        if _by_lane(isa):
+            dot, (p, q) = isa.int16_dot.accumulate, ((constants + at).broadcast(i16, 2 * isa.lanes) for at in (12, 14))
+            for number, (x, y) in enumerate(zip(_quarters(a.to(i16)), _quarters(b.to(i16)), strict=True)):
+                part = number % 2 * isa.lanes, isa.lanes
+                sums.append(dot(dot(words(0, i32), x, p.part(*part)), y, q.part(*part)))
+            return _finish(isa, words, sums, 1)
         for quarters in sources[:2], sources[2:]:
             half = sorted(quarters[0] + quarters[1])
             pairs = a.shuffle([index for byte in half for index in (byte, len(a) + byte)], b)
@@ -90,6 +105,11 @@ class Product(ByteFormula):
 
     def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         words, sources, sums = Words(constants, isa.lanes), narrow_sources(constants.k, isa), []
+        if _by_lane(isa):
+            zeros = ((constants + at).broadcast(u8, isa.vector_size) for at in (20, 24))
+            factors = (_quarters(x.to(i16) - zero.to(i16)) for x, zero in zip(values, zeros, strict=True))
+            sums = [isa.int16_dot.accumulate(words(0, i32), x, y) for x, y in zip(*factors, strict=True)]
+            return _finish(isa, words, sums, self.fmas)
         for quarters in sources[:2], sources[2:]:
             picks = [byte for pair in zip(*quarters, strict=True) for byte in pair]
             a, b = (_widen(x, picks) - words(5 + number, i32).view(i16) for number, x in enumerate(values))

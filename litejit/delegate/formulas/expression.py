@@ -49,7 +49,7 @@ class Words:
         self._constants, self._lanes = constants, lanes
 
     def __call__(self, index: int, type: Type) -> Vec:
-        return (self._constants + 4 * index).load(type).splat(self._lanes)
+        return (self._constants + 4 * index).broadcast(type, self._lanes)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Scalar(Formula):
     type: Type
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        return constants.load(self.type).splat(len(values[0]))
+        return constants.broadcast(self.type, len(values[0]))
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ class FmaChain:
 
 
 def prove(multiplier: Multiplier, least: np.ndarray, most: np.ndarray, zero: int, low: int, high: int) -> FmaChain:
-    """FMAs for clamp(rescale(a) + zero, low, high), where 0 <= low <= high <= 255. The caller clamps.
+    """FMAs for clamp(rescale(a) + zero, low, high), where low <= high are both u8 or both i8. The caller clamps.
 
     Channel c is proved for least[c] <= a <= most[c].
     """

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
+from typing import NamedTuple
 
 from litejit.codegen.dsl import Function, Ptr, Vec, minimum, u32
 from litejit.codegen.isa import Dot, Isa, Sums
@@ -20,43 +22,63 @@ MOST_TAPS = 32  # in a row of the window, whose dots are written out
 Pattern = tuple[int, ...]  # the tap that each of a dot's products takes, or -1 for none
 
 
-def cover(window: Window, group: int, output: int) -> list[tuple[int, Pattern]]:
-    """The dots that make one output from one row: the pixel at which each starts, and its taps.
+class Cover(NamedTuple):
+    """How dots make the outputs of a row from one row of the input. Pixels count from the start of the padded row.
 
-    Pixels count from the start of the padded row. A dot starts on a group, or in the middle of a group of four, which
-    costs one shift that two outputs share; that way three taps are always one dot.
+    A dot starts on a multiple of `align`. Starting in the middle of a group of four costs a shift, which two outputs
+    share; that way three taps are always one dot.
     """
-    first = round_up(window.before, group) - window.before + output * window.stride
-    taps = {first + tap * window.dilation: tap for tap in range(window.kernel)}
-    dots = []
-    while taps:
-        start = min(taps) - min(taps) % min(group, 2)
-        dots.append((start, tuple(taps.pop(start + place, -1) for place in range(group))))
-    return dots
 
+    window: Window
+    depth: int  # of a dot
+    group: int  # pixels that lie together in a lane
+    align: int
 
-def patterns(window: Window, group: int) -> list[Pattern]:
-    """The vectors of weights that each row of the window needs."""
-    outputs = range(min(window.output, 2))
-    return list(dict.fromkeys(pattern for output in outputs for _, pattern in cover(window, group, output)))
+    @classmethod
+    def of(cls, window: Window, dot: Dot) -> Cover:
+        return cls(window, dot.depth, dot.together, min(dot.depth, 2))
+
+    def dots(self, output: int) -> list[tuple[int, Pattern]]:
+        """The pixel at which each of an output's dots starts, and its taps."""
+        window = self.window
+        first = round_up(window.before, self.group) - window.before + output * window.stride
+        taps = {first + tap * window.dilation: tap for tap in range(window.kernel)}
+        dots = []
+        while taps:
+            start = min(taps) - min(taps) % self.align
+            dots.append((start, tuple(taps.pop(start + place, -1) for place in range(self.depth))))
+        return dots
+
+    @property
+    def patterns(self) -> list[Pattern]:
+        """The vectors of weights that each row of the window needs."""
+        outputs = range(min(self.window.output, max(2, self.align)))
+        return list(dict.fromkeys(pattern for output in outputs for _, pattern in self.dots(output)))
 
 
 def input_layout(window: Window, channels: int, dot: Dot, lanes: int) -> Interleaved:
-    left = round_up(window.before, dot.depth)
-    read = max(cover(window, dot.depth, output)[-1][0] for output in range(window.output)[-2:]) + dot.depth
-    right = round_up(max(read, left + window.size), dot.depth) - left - window.size
-    return Interleaved(dot.inputs, channels, window.size, left, right, lanes, dot.depth)
+    """It also has all the groups that dots of any wider alignment read."""
+    cover, left = Cover.of(window, dot), round_up(window.before, dot.together)
+    read = max(cover.dots(output)[-1][0] for output in range(window.output)[-2:]) + dot.depth
+    right = round_up(max(read, left + window.size), cover.group) - left - window.size
+    return Interleaved(dot.inputs, channels, window.size, left, right, lanes, cover.group)
+
+
+class DepthwiseTile(NamedTuple):
+    height: int
+    width: int
+    vectors: int = 1
+    unrolled: bool = False  # the rows of the window are written out, so that the tile's rows share their inputs
 
 
 @dataclass(frozen=True)
 class Depthwise(Kernel):
-    """`count` rows of output, at least `height` of them, in tiles of `height` by `width` pixels of one vector."""
+    """`count` rows of output, at least a tile's."""
 
     dot: Dot
-    height: int
-    width: int
+    tile: DepthwiseTile
     source: Interleaved
-    horizontal: Window
+    cover: Cover
     taps: int  # rows of the window
     stride: int  # vertical, as is the dilation
     dilation: int
@@ -65,50 +87,66 @@ class Depthwise(Kernel):
 
     def emit(self, k: Function, isa: Isa) -> None:
         x, table, blocks, count = k.pointer(), k.pointer(), k.integer(), k.integer()
-        writer = EpilogueWriter(k, isa, self.epilogue, 1)
+        height, full, vectors, unrolled = self.tile
+        writer = EpilogueWriter(k, isa, self.epilogue, vectors)
         layout, lanes = self.epilogue.layout, self.source.lanes
-        step_size = len(patterns(self.horizontal, self.dot.depth)) * isa.vector_size
 
         def tile(block: Block, source: Ptr, offset: Vec, width: int) -> None:
-            sums = writer.start(block, self.height * width, self.dot.accumulator)
-            with k.loop(self.taps) as tap:
-                self._step(isa, source + tap * (self.dilation * self._row), block.weights + tap * step_size, sums)
+            sums = writer.start(block, height * width, self.dot.accumulator)
+            if unrolled:
+                self._add_rows(isa, source, block.weights, sums, self.taps)
+            else:
+                with k.loop(self.taps) as tap:
+                    first, weights = source + tap * (self.dilation * self._row), block.weights + tap * self._step_size
+                    self._add_rows(isa, first, weights, sums, 1)
             if self.table.has_extras:
-                with block.extra_steps(self.taps, step_size) as (row, weights):
-                    self._step(isa, source + row, weights, sums)
-            writer.write(block, sums, cells(layout, width, [min(lanes, layout.channels)], lanes, self.height), offset)
+                with block.extra_steps(self.taps, self._step_size) as (row, weights):
+                    self._add_rows(isa, source + row, weights, sums, 1)
+            counts = [min(lanes, layout.channels)] * vectors
+            writer.write(block, sums, cells(layout, width, counts, lanes, height), offset)
 
-        whole, rest = divmod(self.horizontal.output, self.width)
-        advance = self.width * self.horizontal.stride * lanes * self.dot.inputs.size
-        with k.loop(count, step=self.height) as row, k.loop(blocks) as number:
-            row, block = minimum(row, count - self.height), Block(table, number, self.table)
+        whole, rest = divmod(self.cover.window.output, full)
+        advance = full * self.cover.window.stride * lanes * self.dot.inputs.size
+        with k.loop(count, step=height) as row, k.loop(blocks) as number:
+            row, block = minimum(row, count - height), Block(table, number, self.table)
             source, first = x + (block.input + row * (self.stride * self._row)), block.output + row * layout.row
             with k.loop(whole) as index:
-                tile(block, source + index * advance, first + index * (self.width * layout.channels), self.width)
+                tile(block, source + index * advance, first + index * (full * layout.channels), full)
             if rest:
-                tile(block, source + whole * advance, first + whole * self.width * layout.channels, rest)
+                tile(block, source + whole * advance, first + whole * full * layout.channels, rest)
 
     @property
     def _row(self) -> int:
         return self.source.row * self.dot.inputs.size
 
-    def _step(self, isa: Isa, source: Ptr, weights: Ptr, sums: Sums) -> None:
-        """Add one row of the window to every sum."""
-        dot, size, width = self.dot, isa.vector_size, len(sums) // self.height
-        known = patterns(self.horizontal, dot.depth)
+    @property
+    def _step_size(self) -> int:
+        return len(self.cover.patterns) * self.dot.step_size(self.tile.vectors * self.source.lanes)
+
+    def _add_rows(self, isa: Isa, source: Ptr, weights: Ptr, sums: Sums, taps: int) -> None:
+        """Add so many rows of the window to every sum."""
+        dot, size, width = self.dot, isa.vector_size, len(sums) // self.tile.height
+        known, group, vectors = self.cover.patterns, self.cover.group, self.tile.vectors
 
         @cache
-        def vector(pattern: Pattern) -> Vec:
-            return (weights + known.index(pattern) * size).load(dot.weights, size // dot.weights.size)
+        def factors(tap: int, pattern: Pattern, vector: int) -> Vec:
+            place = weights + tap * self._step_size + (known.index(pattern) * vectors + vector) * size
+            return place.load(dot.weights, size // dot.weights.size)
 
         @cache
-        def pixels(row: int, start: int) -> Vec:
-            group, within = divmod(start, dot.depth)
-            if not within:
-                return (source + row * self.stride * self._row + group * size).load(dot.inputs, size // dot.inputs.size)
-            low, high = (pixels(row, start + step).view(u32) for step in (-within, within))
-            return high.apply("fshr", low, 16).view(dot.inputs)
+        def line(row: int) -> Ptr:
+            # Loads pair up only at small offsets from a register.
+            return (source + row * self._row).opaque() if row and self.tile.unrolled else source + row * self._row
 
-        for pixel, (sum_,) in enumerate(sums):
-            for start, pattern in cover(self.horizontal, dot.depth, pixel % width):
-                sum_.value = dot.accumulate(sum_.value, pixels(pixel // width, start), vector(pattern))
+        @cache
+        def pixels(row: int, start: int, vector: int) -> Vec:
+            if not (within := start % group):
+                place = line(row) + (vector * self.source.plane + start * self.source.lanes) * dot.inputs.size
+                return place.load(dot.inputs, size // dot.inputs.size)
+            low, high = (pixels(row, start + step, vector).view(u32) for step in (-within, within))
+            return isa.straddle(low, high, bool(start // group % 2)).view(dot.inputs)
+
+        for tap, vector, (pixel, row) in product(range(taps), range(vectors), enumerate(sums)):
+            for start, pattern in self.cover.dots(pixel % width):
+                inputs = pixels(pixel // width * self.stride + tap * self.dilation, start, vector)
+                row[vector].value = dot.accumulate(row[vector].value, inputs, factors(tap, pattern, vector))

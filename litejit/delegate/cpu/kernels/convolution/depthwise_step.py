@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from litejit.codegen.isa import Dot, Isa
 from litejit.delegate.common.context import Context
-from litejit.delegate.cpu.kernels.convolution.depthwise import Depthwise, Pattern, cover, patterns
+from litejit.delegate.cpu.kernels.convolution.depthwise import Depthwise, Pattern
+from litejit.delegate.cpu.kernels.convolution.depthwise_tiling import depthwise_tile
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain
 from litejit.delegate.cpu.kernels.matmul.packing import Packing
@@ -20,21 +20,13 @@ from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.cpu.steps import Call, Locator
 
 
-def _tile(isa: Isa, dot: Dot, width: int, stride: int) -> tuple[int, int]:
-    """Rows and pixels. Narrow images take several rows, to have enough sums to cover the dot's latency."""
-    most = isa.registers // (4 if isa.loads_early and stride > dot.depth else 2)
-    if width <= most:
-        return (1 if width > 5 else most * 3 // 4 // width), width
-    return 1, min(range(most, 7, -4), key=lambda pixels: width % pixels > 0)
-
-
 @dataclass(frozen=True)
 class _PlanePacking(Packing):
-    """Each block reads a plane of its own, and a step is a whole row of the window."""
+    """Each block reads planes of its own, and a step is a whole row of the window."""
 
     def blocks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         channels, _, outputs = super().blocks()
-        return channels, np.arange(len(channels)) * self.input_stride, outputs
+        return channels, -(-channels[:, 0] // self.lanes) * self.input_stride, outputs
 
 
 def _in_patterns(weights: Weights, width: int, known: list[Pattern]) -> Weights:
@@ -55,13 +47,14 @@ class DepthwiseStep(LayerStep):
         layer, dot, layout = plan.layer, plan.dot, source.layout
         assert isinstance(layer, ConvLayer)
         assert isinstance(layout, Interleaved)
-        vertical, horizontal, known = layer.vertical, layer.horizontal, patterns(layer.horizontal, dot.depth)
-        height, width = _tile(context.isa, dot, horizontal.output, horizontal.stride)
+        vertical, horizontal = layer.vertical, layer.horizontal
+        tile, cover = depthwise_tile(context.isa, dot, vertical, horizontal, layer.channels)
+        known = cover.patterns
         packing = _PlanePacking(
             dot=dot,
             walk=(layer.taps(source)[0], (1, 0)),
             lanes=layout.lanes,
-            vectors=1,
+            vectors=tile.vectors,
             target=Plain(target.layout.type, layer.channels, 1),
             input_stride=layout.plane * layout.type.size,
             dots=len(known),
@@ -69,10 +62,9 @@ class DepthwiseStep(LayerStep):
         self.packed = self.epilogue.fold(packing, _in_patterns(layer.weights, horizontal.kernel, known))
         self._kernel = Depthwise(
             dot=dot,
-            height=height,
-            width=width,
+            tile=tile,
             source=layout,
-            horizontal=horizontal,
+            cover=cover,
             taps=vertical.kernel,
             stride=vertical.stride,
             dilation=vertical.dilation,
@@ -80,14 +72,17 @@ class DepthwiseStep(LayerStep):
             epilogue=self.epilogue.describe(self.packed),
         )
         self.columns, self.weight_size = self.packed.blocks, self.packed.size
-        self.least_rows = max(height, self.least_rows)
-        dots = vertical.kernel * (len(cover(horizontal, dot.depth, 0)) + 0.4 * horizontal.stride)
+        self.least_rows = max(tile.height, self.least_rows)
+        dots = vertical.kernel * (len(cover.dots(0)) + 0.4 * horizontal.stride)
         self.cycles = layer.pixels * layout.vectors * (dots * dot.cycles + self.epilogue.cost * 0.6)
-        self.label = f"{vertical.kernel}x{horizontal.kernel} depthwise, tile {height}x{width}x{layout.lanes}"
+        shape = f"{tile.height}x{tile.width}x{packing.width}"
+        self.label = f"{vertical.kernel}x{horizontal.kernel} depthwise, tile {shape}"
 
     def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
-        kernel = self._kernel if len(rows) >= self._kernel.height else replace(self._kernel, height=1)
+        kernel = self._kernel
+        if len(rows) < kernel.tile.height:
+            kernel = replace(kernel, tile=kernel.tile._replace(height=1))
         operands = self._operands(image, rows.start, columns, at)
         output = self.epilogue.arguments(at(self.target.tensor), offset, at)
-        clip = self._clip(image, rows, self.layer.width, kernel.height, len(output), at)
+        clip = self._clip(image, rows, self.layer.width, kernel.tile.height, len(output), at)
         yield Call(kernel, (*operands, len(rows), *output), self.packed.stream(0, columns), clip)

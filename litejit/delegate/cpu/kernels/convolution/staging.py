@@ -11,6 +11,7 @@ from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain
 from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Rows, StagingStep
 from litejit.delegate.cpu.kernels.matmul.tile_store import fill, pad_plane
 from litejit.graph import Node, Tensor
+from litejit.graph.sizes import round_up
 from litejit.ops import Window
 
 
@@ -55,21 +56,22 @@ class PadRows(ConvertRows):
 
     def _interleave(self, isa: Isa, layout: Interleaved, source: Ptr, target: Ptr, padding: Vec) -> None:
         k, lanes, group, size = source.k, layout.lanes, layout.group, layout.type.size
-        pixel_size = layout.channels * self.type.size
+        pixel_size, span = layout.channels * self.type.size, len(padding) // lanes  # pixels in a vector
 
         def move(pixels: Ptr, plane: Ptr, first: int | Vec, count: int) -> None:
             start = pixels + first * pixel_size
             parts = [(start + x * pixel_size).load(self.type, lanes, layout.channels) for x in range(count)]
-            values = self._convert(isa, concat(parts).part(0, group * lanes))
-            picks = [x * lanes + lane if x < count else group * lanes for lane in range(lanes) for x in range(group)]
-            (plane + (first + layout.left) * (lanes * size)).store(values.shuffle(picks, padding))
+            values = self._convert(isa, concat(parts).part(0, len(padding)))
+            order = ((x, lane) for at in range(0, span, group) for lane in range(lanes) for x in range(at, at + group))
+            values = values.shuffle([x * lanes + lane if x < count else len(padding) for x, lane in order], padding)
+            (plane + (first + layout.left) * (lanes * size)).store(values, round_up(count, group) * lanes)
 
-        whole = layout.width - layout.width % group
+        whole = layout.width - layout.width % span
         with k.loop(layout.vectors) as vector:
             pixels = source + minimum(vector * lanes, max(0, layout.channels - lanes)) * self.type.size
             plane = target + vector * (layout.plane * size)
-            with k.loop(whole, step=group) as first:
-                move(pixels, plane, first, group)
+            with k.loop(whole, step=span) as first:
+                move(pixels, plane, first, span)
             if whole < layout.width:
                 move(pixels, plane, whole, layout.width - whole)
             pad_plane(plane, layout, padding)

@@ -34,6 +34,7 @@ class FlatLoop(Loop):
 
     def emit(self, k: Function, isa: Isa) -> None:
         constants, (*inputs, output), size = k.pointer(), [k.pointer() for _ in self.types], k.integer()
+        constants = isa.hold(constants)
         repeated = {
             number: inputs[number].load(self.types[number]).splat(self.lanes)
             for number, (varies,) in enumerate(self.patterns)
@@ -59,7 +60,7 @@ class BroadcastLoop(Loop):
     tile: Shape
 
     def emit(self, k: Function, isa: Isa) -> None:
-        constants, pointers = k.pointer(), [k.pointer() for _ in self.types]
+        constants, pointers = isa.hold(k.pointer()), [k.pointer() for _ in self.types]
         *outer, length = sizes = [k.integer() for _ in range(len(self.patterns[0]) - len(self.tile) + 1)]
         steps = [self._steps(k, sizes, number) for number in range(len(self.types))]
 

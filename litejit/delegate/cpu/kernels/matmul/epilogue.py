@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from litejit.codegen.dsl import Function, Type, Var, Vec, concat, f32, fma, i32, maximum, minimum
+from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, concat, f32, fma, i32, maximum, minimum, u8
 from litejit.codegen.isa import Isa, Sums
 from litejit.delegate.cpu.kernels.elementwise import Expression
 from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
@@ -52,6 +52,7 @@ class Epilogue:
     # The expression's operands. A type stands for a tensor of the output's shape, and None for a row of parameters.
     operands: tuple[Type | PerPixel | None, ...] = ()
     abreast: int = 1  # vectors of floats that pass through the expression as one, so that their instructions alternate
+    narrowed: Type = u8  # of requantized values, as the expression takes them
 
 
 class EpilogueWriter:
@@ -59,9 +60,9 @@ class EpilogueWriter:
 
     def __init__(self, k: Function, isa: Isa, epilogue: Epilogue, vectors: int) -> None:
         self.k, self.isa, self.epilogue, self.vectors = k, isa, epilogue, vectors
-        self.output, self._constants = k.pointer(), k.pointer()
-        if epilogue.expression:
-            self._expression_constants = k.pointer()
+        self.output, self._all_constants = k.pointer(), k.pointer()
+        self._constants = self._all_constants
+        self._expression_constants = k.pointer() if epilogue.expression else self._constants
         self._operands = [k.pointer() if type else None for type in epilogue.operands]
 
     def start(self, block: Block, pixels: int, type: Type) -> Sums:
@@ -70,6 +71,7 @@ class EpilogueWriter:
 
     def write(self, block: Block, sums: Sums, tile: Sequence[Cell], offset: Vec) -> None:
         """Store a tile whose first element is `offset` elements into the output."""
+        self._constants = self.isa.hold(self._all_constants)
         if self.epilogue.modes == (FLOAT,):
             self._write_floats(block, sums, tile, offset)
         else:
@@ -82,7 +84,7 @@ class EpilogueWriter:
         return values.part(0, self.isa.vector_size // type.size).to(type)
 
     def _constant(self, which: Constant, type: Type) -> Vec:
-        return (self._constants + 4 * which).load(i32).splat(self.isa.lanes).view(type)
+        return (self._constants + 4 * which).broadcast(i32, self.isa.lanes).view(type)
 
     def _parameter(self, block: Block, row: int, vector: int, type: Type) -> Vec:
         size = self.isa.vector_size
@@ -96,7 +98,7 @@ class EpilogueWriter:
 
     def _write_floats(self, block: Block, sums: Sums, tile: Sequence[Cell], offset: Vec) -> None:
         epilogue, layout = self.epilogue, self.epilogue.layout
-        lanes = len(sums[0][0].value)
+        lanes, constants = len(sums[0][0].value), self._expression_constants
 
         def arguments(cell: Cell) -> Iterator[Vec]:
             assert cell.pixel is not None
@@ -111,7 +113,7 @@ class EpilogueWriter:
 
         def results() -> Iterator[Vec]:
             for part in _in_groups([cell for cell in tile if cell.pixel is not None], epilogue.abreast):
-                joined = self._apply([concat(values) for values in zip(*map(arguments, part), strict=True)])
+                joined = self._apply(constants, [concat(values) for values in zip(*map(arguments, part), strict=True)])
                 yield from (self.isa.convert(joined.part(n * lanes, lanes), layout.type) for n in range(len(part)))
 
         base, values = self.output + offset * layout.type.size, results()
@@ -122,23 +124,31 @@ class EpilogueWriter:
 
     def _write_bytes(self, sums: Sums, tile: Sequence[Cell], offset: Vec) -> None:
         epilogue, layout = self.epilogue, self.epilogue.layout
-        base = self.output + offset * layout.type.size
-        for group in _in_groups(tile, 4):
+        isa, base = self.isa, self.output + offset * layout.type.size
+
+        def narrow(group: Sequence[Cell]) -> tuple[Vec, Scatter]:
             four = [sums[cell.pixel or 0][cell.vector].value for cell in group]
-            values, order = self.isa.narrow((four + four[-1:] * 3)[:4])
-            scatter = Scatter(group, layout.group, self.isa.lanes, order)
+            four = (four + four[-1:] * 3)[:4]
+            values, order = isa.narrow_to(four, epilogue.narrowed, layout.group) if isa.narrow_to else isa.narrow(four)
+            return values, Scatter(group, layout.group, isa.lanes, order, isa.load_store)
+
+        # Narrowing all the sums first leaves registers free to hold the expression's constants.
+        narrowed = map(narrow, _in_groups(tile, 4))
+        groups = list(narrowed) if isa.load_store else narrowed
+        self._constants, constants = isa.hold(self._all_constants), isa.hold(self._expression_constants)
+        for values, scatter in groups:
             tensors = zip(epilogue.operands, self._operands, strict=True)
             operands = [scatter.load(at + offset, type) for type, at in tensors if isinstance(type, Type) and at]
-            values = restore(self._apply([scatter.arrange(self._clamp(values)), *operands]), epilogue.result)
+            values = restore(self._apply(constants, [scatter.arrange(self._clamp(values)), *operands]), epilogue.result)
             values = scatter.pad(values, self._constant(Constant.PADDING, epilogue.result))
             scatter.store(base, values.to(layout.type))
 
-    def _apply(self, values: list[Vec]) -> Vec:
+    def _apply(self, constants: Ptr, values: list[Vec]) -> Vec:
         expression = self.epilogue.expression
-        return expression.apply(self.isa, self._expression_constants, values) if expression else values[0]
+        return expression.apply(self.isa, constants, values) if expression else values[0]
 
     def _requantize(self, block: Block, sums: Sums) -> None:
-        """Leave each value, as an unsigned one that may still need clamping, where `Isa.narrow` takes it."""
+        """Leave each value, which may still need clamping, where `Isa.narrow` takes it."""
         modes = self.epilogue.modes
         most = max(mode & FMAS for mode in modes)
         for vector in range(self.vectors):
@@ -151,6 +161,8 @@ class EpilogueWriter:
                     slope, addend = (self._parameter(block, row, vector, f32) for row in (2 * number - 1, 2 * number))
                     for pixel in sums:
                         pixel[vector].value = fma(pixel[vector].value.view(f32), slope, addend).view(i32)
+                    if self.isa.loads_early and vector % 2:
+                        self.k.keep_order(sums[-1][vector].value)
 
     def _only_if(self, block: Block, test: Callable[..., Any]) -> AbstractContextManager[None]:
         """Run the body for the blocks whose mode passes `test`. If all do, the generated code has no test."""
@@ -160,7 +172,8 @@ class EpilogueWriter:
         """It leaves the same bits as a chain of FMAs does, so that FMAs of slope 1 can follow and change nothing."""
         mantissa, exponent = (self._parameter(block, row + n, vector, i32) for n in (0, 1))
         zero = self._constant(Constant.ZERO, i32)
-        low, high, offset = -zero, 255 - zero, zero + RESULT_BITS
+        low, high = (bound - zero for bound in self.epilogue.narrowed.limits)
+        offset = zero + RESULT_BITS
         for sum_ in sums:
             sum_.value = rescale(self.isa, sum_.value, mantissa, exponent).clamp(low, high) + offset
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -111,7 +112,15 @@ class EpiloguePlan:
 
 
 class RequantizingPlan(EpiloguePlan):
-    """Sums of 8-bit values become unsigned bytes, by FMAs wherever those are proved equal to the reference."""
+    """Sums of 8-bit values become bytes, by FMAs wherever those are proved equal to the reference."""
+
+    def describe(self, packed: PackedWeights) -> Epilogue:
+        return replace(super().describe(packed), narrowed=self._narrowed)
+
+    @property
+    def _narrowed(self) -> Type:
+        """Fused nodes work on unsigned bytes, and most ISAs narrow only to those."""
+        return self._stored if self._context.isa.narrow_to and not self._fused else u8
 
     @property
     def _types(self) -> tuple[Type, Type]:
@@ -123,14 +132,15 @@ class RequantizingPlan(EpiloguePlan):
 
     @property
     def _levels(self) -> tuple[int, int, int]:
-        """The zero point and the bounds, as unsigned values."""
-        (low, high), raised = self.layer.bounds, shift(self.layer.output, u8)
-        return zero_point(self.layer.output, u8), int(low) + raised, int(high) + raised
+        """The zero point and the bounds, as narrowed values."""
+        (low, high), raised = self.layer.bounds, shift(self.layer.output, self._narrowed)
+        return zero_point(self.layer.output, self._narrowed), int(low) + raised, int(high) + raised
 
     def _limits(self) -> tuple[tuple[bool, bool], np.ndarray]:
-        (zero, low, high), padding = self._levels, padding_value(self.result, self._context) & 255
-        words = np.array([*(0x01010101 * byte for byte in (low, high, padding)), zero], np.uint32)
-        return (low > 0, high < 255), words
+        (zero, low, high), padding = self._levels, padding_value(self.result, self._context)
+        words = np.array([*(0x01010101 * (byte & 255) for byte in (low, high, padding)), zero]).astype(np.uint32)
+        least, most = self._narrowed.limits
+        return (low > least, high < most), words
 
     @property
     def cost(self) -> float:
@@ -149,7 +159,7 @@ class RequantizingPlan(EpiloguePlan):
     def _key(self) -> Hashable:
         layer = self.layer
         scales = layer.input.quantization, layer.output.quantization
-        return layer.bias, *scales, layer.bounds, self._context.isa, self._seeks_fmas
+        return layer.bias, *scales, self._levels, self._context.isa, self._seeks_fmas
 
     def _fmas(self, multiplier: Multiplier, least: np.ndarray, most: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How many each channel needs, and the rows of its start, slopes and addends."""

@@ -149,6 +149,8 @@ class Gemm(Kernel):
         """`sums` is by block. With `scratch`, the weights are read there, and first put there unless `widened`."""
         dot, wide, lanes, vectors = self.dot, self.dot.widened, sums[0][0][0].lanes, len(self.counts)
         *outer, (count, stride) = self.walk
+        innermost = _moving_nest if isa.load_store else _nest
+        nest = _nest if self.scales else innermost
         rounds, rest = divmod(count, unrolled := self._unrolled)
         streams = [] if widened else [_Steps(block, vectors * dot.step_size(lanes)) for block in blocks]
         streams += [_Steps(scratch, vectors * wide.step_size(lanes))] if scratch else []
@@ -162,10 +164,10 @@ class Gemm(Kernel):
                 (wide if scratch else dot).multiply(part, self._inputs(first, pixels), place.start, steps)
 
         with (
-            _nest(tuple(outer), source, streams, count) as (run, places, indices),
+            nest(tuple(outer), source, streams, count) as (run, places, indices),
             self._run_sums(isa, sums, blocks, indices) as parts,
         ):
-            with _nest(((rounds, stride * unrolled),), run, places, unrolled) as (first, current, _):
+            with innermost(((rounds, stride * unrolled),), run, places, unrolled) as (first, current, _):
                 if prefetcher:
                     prefetcher.slot()
                 multiply(parts, first, current, unrolled)
@@ -234,3 +236,18 @@ def _nest(
             weights = [place.moved(index * (rounds * steps * place.size)) for place in weights]
             indices.append(index)
         yield inputs, weights, indices
+
+
+@contextmanager
+def _moving_nest(
+    loops: Walk, inputs: Ptr, weights: Sequence[_Steps], steps: int
+) -> Iterator[tuple[Ptr, Sequence[_Steps], list[int | Vec]]]:
+    """The same by moving the pointers, with no indices."""
+    rounds = math.prod(count for count, _ in loops)
+    with ExitStack() as stack:
+        for count, stride in loops:
+            rounds //= count
+            walks = [(place.start, rounds * steps * place.size) for place in weights]
+            *starts, inputs = stack.enter_context(inputs.k.cursors(count, *walks, (inputs, stride)))
+            weights = [place._replace(start=start) for place, start in zip(weights, starts, strict=True)]
+        yield inputs, weights, []

@@ -204,7 +204,7 @@ def _append_extras(packed: np.ndarray, ends: np.ndarray, packing: Packing, piece
     inputs = np.array(strides, np.int64) @ np.array(np.unravel_index(piece.extra_steps, counts))
     starts = ends[blocks] + (np.arange(len(blocks)) - np.searchsorted(blocks, blocks)) * size
     _scatter(packed, starts, inputs.repeat(LINE // 8).reshape(len(blocks), -1))
-    _scatter(packed, starts + LINE, piece.extras)
+    _scatter(packed, starts + LINE, packing.dot.encode(piece.extras, packing.lanes))
     np.add.at(ends, blocks, size)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from litejit.codegen.dsl import Ptr, Type, Vec, boolean, concat
+from litejit.codegen.dsl import Ptr, Type, Vec, boolean, concat, u32
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, RowLayout
 from litejit.graph.sizes import power_above, round_up
 
@@ -35,14 +35,19 @@ def cells(layout: RowLayout, width: int, counts: Sequence[int], lanes: int, heig
 class Scatter:
     """Moves the lanes of a few cells, held in one vector, to and from their places with as few accesses as can be."""
 
-    def __init__(self, group: Sequence[Cell], stride: int, lanes: int, order: Sequence[int]) -> None:
-        """`order` says which lane, counted through the cells, each element is; lanes lie `stride` apart in memory."""
+    def __init__(
+        self, group: Sequence[Cell], stride: int, lanes: int, order: Sequence[int], in_words: bool = False
+    ) -> None:
+        """`order` says which lane, counted through the cells, each element is; lanes lie `stride` apart in memory.
+
+        With `in_words`, four bytes move as one word, since LLVM would take a vector of them apart.
+        """
         elements = sorted(
             (cell.offset + source % lanes * stride, position, cell.pixel is None)
             for position, source in enumerate(order)
             if source // lanes < len(group) and source % lanes < (cell := group[source // lanes]).count
         )
-        self._size = len(order)
+        self._size, self._in_words = len(order), in_words
         self._positions = [position for _, position, _ in elements]
         self._padding = [padding for _, _, padding in elements]
         self._runs = []  # (offset, first element, count)
@@ -62,15 +67,21 @@ class Scatter:
         return values.k.vector(boolean, mask).select(padding, values)
 
     def load(self, base: Ptr, type: Type) -> Vec:
-        parts = [
-            (base + offset * type.size).load(type, power_above(count), count).part(0, count)
-            for offset, _, count in self._runs
-        ]
-        return concat(parts).part(0, self._size)
+        unit, runs = self._in_units(type)
+        parts = [(base + offset).load(unit, power_above(count), count).part(0, count) for offset, _, count in runs]
+        return concat(parts).part(0, self._size * type.size // unit.size).view(type)
 
     def store(self, base: Ptr, values: Vec) -> None:
-        for offset, first, count in self._runs:
-            (base + offset * values.type.size).store(values.part(first, power_above(count)), count)
+        unit, runs = self._in_units(values.type)
+        for offset, first, count in runs:
+            (base + offset).store(values.view(unit).part(first, power_above(count)), count)
+
+    def _in_units(self, type: Type) -> tuple[Type, list[tuple[int, int, int]]]:
+        """The type in which to move the runs, and each one's offset in bytes, first unit and count of units."""
+        whole = self._in_words and type.size == 1 and all(count % 4 == 0 for *_, count in self._runs)
+        unit = u32 if whole and any(count % 8 for *_, count in self._runs) else type
+        share = unit.size // type.size
+        return unit, [(offset * type.size, first // share, count // share) for offset, first, count in self._runs]
 
 
 def fill(target: Ptr, count: int, padding: Vec) -> None:

@@ -1,0 +1,74 @@
+"""The choice of `Depthwise`'s tile, from shapes and the ISA."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from itertools import product
+
+from litejit.codegen.isa import Dot, Isa
+from litejit.delegate.cpu.kernels.convolution.depthwise import Cover, DepthwiseTile
+from litejit.graph.sizes import ceil_div
+from litejit.ops import Window
+
+MOST_UNROLLED = 64  # taps of the whole window
+BAND = 14  # rows that a call is taken to have
+
+# In instructions.
+LOAD = 0.6  # most pair up
+SHIFT = 1.5
+PER_SUM = 4  # to start and to finish it
+PER_TILE = 6
+PER_ROW = 16  # of tiles
+
+
+@lru_cache(maxsize=1024)
+def depthwise_tile(
+    isa: Isa, dot: Dot, vertical: Window, horizontal: Window, channels: int
+) -> tuple[DepthwiseTile, Cover]:
+    cover, width, most = Cover.of(horizontal, dot), horizontal.output, isa.registers // 2
+    if isa.load_store and vertical.kernel * horizontal.kernel <= MOST_UNROLLED and horizontal.stride <= 4:
+        return _fewest_instructions(isa, dot, vertical, cover, channels)
+    # Narrow images take several rows, to have enough sums to cover the dot's latency.
+    most //= 2 if isa.loads_early and horizontal.stride > dot.depth else 1
+    if width <= most:
+        return DepthwiseTile(1 if width > 5 else most * 3 // 4 // width, width), cover
+    return DepthwiseTile(1, min(range(most, 7, -4), key=lambda pixels: width % pixels > 0)), cover
+
+
+def _fewest_instructions(
+    isa: Isa, dot: Dot, vertical: Window, shifting: Cover, channels: int
+) -> tuple[DepthwiseTile, Cover]:
+    """Where each load is an instruction: several rows share inputs, and several vectors share stores."""
+    length, rows = shifting.window.output, min(vertical.output, BAND)
+
+    def one_tile(cover: Cover, height: int, width: int, vectors: int) -> float:
+        starts = [start for output in range(width) for start, _ in cover.dots(output)]
+        shifted = {start for start in starts if start % cover.group}
+        loaded = {start + step for start in shifted for step in (-2, 2)} | set(starts) - shifted
+        read = {
+            row * vertical.stride + tap * vertical.dilation for row in range(height) for tap in range(vertical.kernel)
+        }
+        inputs = len(read) * (ceil_div(len(loaded), 2) + SHIFT * len(shifted))
+        weights = LOAD * (vertical.kernel * len(cover.patterns) + 3)
+        dots = height * vertical.kernel * len(starts) * max(1, dot.cycles)
+        stores = height * width * (vectors if dot.accumulator.floating else 2 if vectors == 1 else 1)
+        return vectors * (inputs + weights + dots + PER_SUM * height * width) + stores + PER_TILE
+
+    def cost(choice: tuple[DepthwiseTile, Cover]) -> float:
+        (height, width, vectors, _), cover = choice
+        whole, rest = divmod(length, width)
+        row = whole * one_tile(cover, height, width, vectors) + (rest and one_tile(cover, height, rest, vectors))
+        return (row + PER_ROW) * ceil_div(rows, height) * ceil_div(channels, vectors * isa.lanes)
+
+    widths = [width for width in range(1, min(length, 16) + 1) if width == length or width % 4 == 0]
+    blocks = [
+        vectors
+        for vectors in (1, 2, 4)
+        if vectors == 1 or (channels % isa.lanes == 0 and channels >= vectors * isa.lanes)
+    ]
+    tiles = [
+        DepthwiseTile(height, width, vectors, unrolled=True)
+        for height, width, vectors in product(range(1, min(rows, 4) + 1), widths, blocks)
+        if height * width * vectors <= isa.registers // 2
+    ]
+    return min(product(tiles, dict.fromkeys([shifting, shifting._replace(align=shifting.group)])), key=cost)
