@@ -145,24 +145,29 @@ def for_input(
     std: ArrayLike | None = None,
     resize: str | None = None,
     crop: float | None = None,
+    usual: Framing | None = None,
 ) -> Preprocessing:
-    """The preprocessing for an input of one of the module's graphs. What is None is left to the module to say."""
+    """The preprocessing for an input of one of the module's graphs. What is None is left to the module to say.
+
+    `usual` is the framing for a module that states none, in place of stretching.
+    """
     stated = _stated(module, tensor)
+    framing = stated.framing or usual or Framing()
     if resize or crop is not None:
-        stated = stated._replace(
-            framing=replace(stated.framing, resize=resize or "crop", crop=1 if crop is None else crop)
-        )
+        framing = replace(framing, resize=resize or "crop", crop=1 if crop is None else crop)
     if mean is None and std is None:
-        return Preprocessing(tensor, *stated)
-    return Preprocessing(
-        tensor, _numbers(0 if mean is None else mean), _numbers(1 if std is None else std), stated.framing
-    )
+        return Preprocessing(tensor, stated.mean, stated.std, framing, stated.origin)
+    return Preprocessing(tensor, _numbers(0 if mean is None else mean), _numbers(1 if std is None else std), framing)
+
+
+def stated_framing(module: Module, tensor: Tensor) -> Framing | None:
+    return _stated(module, tensor).framing
 
 
 class _Stated(NamedTuple):
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
-    framing: Framing = Framing()
+    framing: Framing | None = None
     origin: str = "as is usual for an 8-bit input"
 
 

@@ -17,6 +17,7 @@ from litejit.delegate.cpu.system import usable_cores
 from litejit.format.files import File
 from litejit.media import labels as label_files
 from litejit.media import notes
+from litejit.media.preprocessing import stated_framing
 from litejit.media.progress import Progress, quietly
 from litejit.runtime.options import Options
 from litejit.tasks import measures
@@ -72,6 +73,7 @@ def evaluate(
     named, feeding = _named(models), {"mean": mean, "std": std, "resize": resize, "crop": crop, "rate": rate}
     progress("Compiling", 0, None)
     candidates = [Candidate(name, source, len(named) > 1, feeding, options) for name, source in named]
+    _frame_alike(candidates)
     dataset = open_dataset(data, candidates[0].model, truth)
     job = _Job(candidates, labels, set() if ignore_truth else dataset.truths, offset)
     cores, unreadable, told = threading.Semaphore(threads), [], 0
@@ -111,6 +113,14 @@ def short_names(paths: Sequence[str]) -> list[str]:
     options = [Path(path).name.removesuffix(".tflite") for path in paths], list(paths)
     numbered = [f"{path} ({at})" for at, path in enumerate(paths, 1)]
     return next((names for names in options if len(set(names)) == len(names)), numbered)
+
+
+def _frame_alike(candidates: Sequence[Candidate]) -> None:
+    """A model that does not say how photos are framed sees them as the first that does, such as its quantized copy."""
+    stated = (stated_framing(x.model.module, tensor) for x in candidates for tensor in x.model.inputs[:1])
+    framing = next(filter(None, stated), None)
+    for candidate in candidates:
+        candidate.feeder.usual_framing = framing
 
 
 class _Job:
@@ -198,8 +208,11 @@ class _Job:
         ]
         if any(x.snr is not None for x in models) and any(x.softmax for x in self._candidates):
             found.append("Signal to noise is taken before the softmax.")
-        if len({x.feeder.preprocessing().framing for x in self._candidates if x.feeder.saw_photos}) > 1:
+        framings = {x.feeder.preprocessing().framing for x in self._candidates if x.feeder.saw_photos}
+        if len({(x.resize, x.crop) for x in framings}) > 1:
             found.append("The models saw the photos framed differently; --resize or --crop frames them alike.")
+        elif len(framings) > 1:
+            found.append("The models saw the photos resized with different filters, as each records.")
         if not self._labelled and len(models) == 1:
             found.append("For accuracy, give a folder for each class; for a comparison, a second model.")
         tally = self._tallies[0]

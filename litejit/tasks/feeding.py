@@ -16,6 +16,7 @@ from litejit.api.arguments import as_input, in_order
 from litejit.api.model import Model, load
 from litejit.format.files import File
 from litejit.media import arrays, bundles, folders, images, preprocessing, sound
+from litejit.media.framing import Framing
 from litejit.media.preprocessing import Preprocessing
 from litejit.runtime.file import ModelLike
 
@@ -69,6 +70,7 @@ class Feeder:
     resize: str | None = None
     crop: float | None = None
     rate: int | None = None
+    usual_framing: Framing | None = None  # for a model that states none
     _photos: dict[int, Preprocessing] = field(default_factory=dict)
     _sound: sound.Windowing | None = None
 
@@ -82,7 +84,7 @@ class Feeder:
 
     def preprocessing(self, position: int = 0) -> Preprocessing:
         if position not in self._photos:
-            options = self.mean, self.std, self.resize, self.crop
+            options = self.mean, self.std, self.resize, self.crop, self.usual_framing
             self._photos[position] = preprocessing.for_input(self.model.module, self.model.inputs[position], *options)
         return self._photos[position]
 

@@ -59,16 +59,8 @@ class Evaluation:
         own = [["model", "size", "latency", "top-1", "top-5"]]
         against = [[f"against {self.models[0].name}", "top-1 change", "agreement", "signal to noise"]]
         for x in self.models:
-            size = filesize.decimal(x.size, precision=2)
-            own.append(
-                [
-                    x.name,
-                    size,
-                    f"{1000 * x.latency:.3g} ms" if x.latency < 1 else f"{x.latency:.2f} s",
-                    _share(x.top1),
-                    _share(x.top5),
-                ]
-            )
+            latency = f"{1000 * x.latency:.3g} ms" if x.latency < 1 else f"{x.latency:.2f} s"
+            own.append([x.name, filesize.decimal(x.size, precision=2), latency, _share(x.top1), _share(x.top5)])
         for x in self.models[1:]:
             snr = "" if x.snr is None else f"{x.snr:.1f} dB"
             against.append([x.name, _share(x.top1_change, "+"), _share(x.agreement), snr])
@@ -86,15 +78,11 @@ class Evaluation:
         if self.unreadable:
             counted += f"; {len(self.unreadable):,} more could not be read"
         intervals = " Brackets hold 95% confidence intervals." * any(x.top1 or x.agreement for x in self.models)
-        ways = {x.preprocessing for x in self.models}
-        preprocessing = (
-            list(ways) if len(ways) == 1 else [f"{x.name}: {x.preprocessing}" for x in self.models if x.preprocessing]
-        )
-        return [
-            f"{counted}.{intervals} Latency is for one input on one thread.",
-            *filter(None, preprocessing),
-            *self.notes,
-        ]
+        ways: dict[str, list[str]] = {}
+        for x in self.models:
+            ways.setdefault(x.preprocessing, []).append(x.name)
+        preprocessing = (f"{', '.join(names)}: " * (len(ways) > 1) + way for way, names in ways.items() if way)
+        return [f"{counted}.{intervals} Latency is for one input on one thread.", *preprocessing, *self.notes]
 
     def json(self) -> str:
         return json.dumps(_plain(vars(self)), indent=2) + "\n"

@@ -11,7 +11,9 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 import litejit
+from litejit.format import read, write
 from litejit.graph import Quantization
+from litejit.media.preprocessing import for_input
 from litejit.tasks import measures, truth
 from litejit.tasks.parallel import attempts
 from tests.runtime import graphs
@@ -138,6 +140,14 @@ def test_without_a_truth_the_models_are_compared():
     result = litejit.evaluate(["plain.tflite", "bluer.tflite"], in_folders(["", "", ""]), **UNIT)
     assert (result.labelled, result.models[1].top1, result.models[1].agreement.value) == (0, None, 5 / 6)
     assert result.disagreements[0].picture.getpixel((0, 0)) == (0, 200, 180)
+
+
+def test_a_model_that_states_no_framing_sees_the_photos_as_its_companion_does():
+    module = read(toys.colour_classifier())
+    recorded = write(for_input(module, module.main.inputs[0], **UNIT, crop=0.5).recorded_in(module))
+    Image.fromarray(np.pad(np.full((8, 8, 3), 200, np.uint8), [(8, 8), (8, 8), (0, 0)])).save("framed.png")
+    first, second = litejit.evaluate(["plain.tflite", recorded], ".", **UNIT).models
+    assert "middle 50%" in first.preprocessing and second.snr > 100
 
 
 def test_models_that_do_not_classify_have_only_a_signal_to_noise():
