@@ -57,6 +57,8 @@ def command(names: tuple[str, ...], data: Path, outputs: tuple[Path, ...], form:
 def _print(evaluation: Evaluation) -> None:
     for rows in evaluation.tables():
         shown = table(*map(printable, rows[0]), figures=len(rows[0]) - 1)
+        for column in shown.columns[1:]:  # a narrow terminal folds the names, and not the figures
+            column.no_wrap = True
         for row in rows[1:]:
             shown.add_row(*map(printable, row))
         console().print(shown, "", sep="\n")

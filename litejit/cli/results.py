@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,6 @@ PICTURES = {
     ".jpg": FileType("a JPEG picture", rb"\xff\xd8", ".jpg"),
 }
 
-_TABLES = {".csv": records.as_csv, ".json": records.as_json}
 _TYPES = {".csv": CSV, ".json": JSON, ".npy": NPY, ".npz": NPZ, **PICTURES}
 
 format_option = click.option(
@@ -56,7 +56,9 @@ def give_out(
     check_output(output, (file for files in runs for file in files))
     if suffix in PICTURES and len(runs) > 1:
         raise click.BadParameter(f"a picture is drawn for one photo, and there are {len(runs)}", param_hint="--output")
-    table = _TABLES.get(suffix or f".{form}")
+    tables: dict[str, Callable[[list[records.Record]], str]]
+    tables = {".csv": partial(records.as_csv, task=predictor.choices.task), ".json": records.as_json}
+    table = tables.get(suffix or f".{form}")
     titled = len(runs) > 1 or any(source.is_dir() for source in sources)
     printing = not table and not (output and titled)
     kept: list[Any] = []

@@ -157,7 +157,13 @@ def for_input(
         framing = replace(framing, resize=resize or "crop", crop=1 if crop is None else crop)
     if mean is None and std is None:
         return Preprocessing(tensor, stated.mean, stated.std, framing, stated.origin)
-    return Preprocessing(tensor, _numbers(0 if mean is None else mean), _numbers(1 if std is None else std), framing)
+    given = _numbers(0 if mean is None else mean), _numbers(1 if std is None else std)
+    if all(0 < x < 1 for values in given for x in values):  # as PyTorch states them
+        mean, std = (",".join(f"{255 * x:.6g}" for x in values) for values in given)
+        raise ValueError(
+            f"mean and std are for pixels from 0 to 255, and these are for 0 to 1; give --mean {mean} --std {std}"
+        )
+    return Preprocessing(tensor, *given, framing)
 
 
 def stated_framing(module: Module, tensor: Tensor) -> Framing | None:

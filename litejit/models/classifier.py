@@ -56,4 +56,4 @@ class Classifier:
         return (result.classes if result.error is None else ValueError(result.error) for result in results)
 
     def predictor(self, top: int = 5) -> Predictor:
-        return _OnLogits(self._model, labels=self.labels, top=top)
+        return _OnLogits(self._model, labels=self.labels, task="classify", top=top)

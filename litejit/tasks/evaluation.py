@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -165,7 +166,7 @@ class _Job:
                 guesses = [Guess(x, self._label(x), float(row.max())) for x, row in zip(choices, scores, strict=True)]
                 case = Case(example.name, truth, None if truth is None else self._label(truth), guesses, picture)
                 lead = scores[0].max() - min(scores[0][max(rival, 0)] for rival in rivals)  # the first model's
-                cases.add(float(np.nan_to_num(lead)), (case, example))
+                cases.add(0 if math.isnan(lead) else float(lead), (case, example))
 
     def evaluation(self, data: str, unreadable: list[str]) -> Evaluation:
         models = [self._score(at) for at in range(len(self._candidates))]

@@ -75,7 +75,7 @@ class Predictor:
         rate: int | None = None,
         **options: Any,
     ) -> None:
-        self._choices = Choices(labels, task, top, min_score, iou)
+        self.choices = Choices(labels, task, top, min_score, iou)
         self.model = open_model(model, **options)
         self._feeder = Feeder(self.model, mean, std, resize, crop, rate)
         self._decoders: dict[tuple[Any, ...], Decoder] = {}
@@ -168,7 +168,7 @@ class Predictor:
         if key not in self._decoders:
             outputs = [replace(tensor, shape=y.shape) for tensor, y in zip(self.model.outputs, values, strict=True)]
             size, planar = (image.size, image.planar) if image else (None, False)
-            subject, task = Subject(self.model, outputs, size, planar, on_media, self._choices), self._choices.task
+            subject, task = Subject(self.model, outputs, size, planar, on_media, self.choices), self.choices.task
             tried = (find(subject) for kind, find in self._DECODERS if outputs and task in (None, kind))
             if (decoder := next(filter(None, tried), _RAW)) is _RAW and task not in (None, "raw"):
                 raise ValueError(f"the outputs {outputs} are not those of a model that litejit knows to {task} with")

@@ -41,10 +41,13 @@ def as_json(records: list[Record]) -> str:
     return json.dumps(records, indent=2) + "\n"
 
 
-def as_csv(records: list[Record]) -> str:
-    """A row for each class, box or segment, or else for each output with a column for each of its values."""
+def as_csv(records: list[Record], task: str | None = None) -> str:
+    """A row for each class, box or segment, or else for each output with a column for each of its values.
+
+    The columns of `task` are there even if no file could be read.
+    """
     rows = [row for entry in records for row in _rows(entry)]
-    keys = dict.fromkeys(key for row in rows for key in row)
+    keys = dict.fromkeys(key for row in rows for key in row) | (_blank(_KINDS[task][1]) if task in _KINDS else {})
     columns = [key for key in _FIRST_COLUMNS if key in keys] or ["file"]
     text = io.StringIO()
     writer = csv.DictWriter(text, [*columns, *(key for key in keys if key not in (*columns, "error")), "error"])
@@ -98,6 +101,10 @@ def _rows(entry: Record) -> Iterator[Record]:
                 rank = ranks[finding.get("output")] = ranks.get(finding.get("output"), 0) + 1
                 yield start | {"rank": rank} | finding
             if part.get(key) == []:  # the file still has its row, and the table its columns
-                yield start | dict.fromkeys(["rank", "class", *fields[1:]])
+                yield start | _blank(fields)
         if "error" in part:
             yield start
+
+
+def _blank(fields: tuple[str, ...]) -> Record:
+    return dict.fromkeys(["rank", "class", *fields[1:]])

@@ -140,6 +140,7 @@ def test_a_picture_fits_its_input(target, normalization, expected):
         (tensor("float32"), ([1, 2], 1), "one for each of the 3 channels"),
         (tensor("float32"), (), "--mean 0 --std 255"),
         (tensor("int16", quantization=Quantization.of(1e-4, 0)), (), "--mean 127.5 --std 127.5"),
+        (tensor("float32"), (0.5, [0.5, 0.2, 0.2]), "give --mean 127.5 --std 127.5,51,51"),
         (tensor("float32"), (0, 0), "std must not be 0"),
     ],
 )
