@@ -13,7 +13,6 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from litejit.graph import Shape
-from litejit.media import bundles
 from litejit.media.text import printable as printable
 from litejit.runtime.options import PRECISIONS
 
@@ -34,8 +33,12 @@ precision_option = click.option(
 
 def model_source(text: str) -> str | bytes:
     """A path as it is, or the file of the built-in model or of the bundle's model of that name."""
-    if os.path.exists(text) or not text.startswith("mobilenet") or text.endswith(".tflite") or ".task:" in text:
+    if ".task" in text.lower():
+        from litejit.media import bundles  # slow to import, as is the next
+
         return bundles.source(text)
+    if os.path.exists(text) or not text.startswith("mobilenet") or text.endswith(".tflite"):
+        return text
     from litejit import models
 
     return models.build(text)

@@ -23,7 +23,7 @@ from litejit.tasks.results import Result
 
 PICTURES = {
     ".png": FileType("a PNG picture", rb"\x89PNG", ".png"),
-    ".jpg": FileType("a JPEG picture", rb"\xff\xd8", ".jpg"),
+    **{suffix: FileType("a JPEG picture", rb"\xff\xd8", suffix) for suffix in (".jpg", ".jpeg")},
 }
 
 _TYPES = {".csv": CSV, ".json": JSON, ".npy": NPY, ".npz": NPZ, **PICTURES}

@@ -41,6 +41,8 @@ def read(path: File, classes: int | None = None) -> list[str]:
         if not any(labels := parse(Path(path).read_bytes(), classes)):
             raise ValueError("it has none")
         return labels
+    except json.JSONDecodeError as error:
+        raise ValueError(f"cannot read labels from {path}: it is not JSON ({error})") from error
     except (OSError, ValueError, RecursionError) as error:
         raise ValueError(f"cannot read labels from {path}: {reason(error)}") from error
 
@@ -64,12 +66,12 @@ def fit(labels: Sequence[str], classes: int) -> list[str]:
     """One label for each class, where only a background class or placeholders set them apart. None stay none."""
     if len(labels) in (0, classes):
         return list(labels)
+    if len(named := [label for label in labels if not is_background(label)]) == classes:  # as COCO's 80 of 91
+        return named
     if len(labels) == classes + 1 and (classes == IMAGENET_CLASSES or is_background(labels[0])):
         return list(labels[1:])
     if len(labels) == IMAGENET_CLASSES == classes - 1:
         return [BACKGROUND, *labels]
-    if len(named := [label for label in labels if not is_background(label)]) == classes:  # as COCO's 80 of 91
-        return named
     raise ValueError(f"there are {len(labels)} labels, but the model has {classes} classes")
 
 
@@ -154,7 +156,8 @@ def _from_table(contents: bytes, classes: int | None) -> list[str]:
         rows = rows[1:]
     columns = {at: [row[at] if at < len(row) else "" for row in rows] for at in range(len(headings))}
     numbers = [at for at, column in columns.items() if len(columns) > 1 and all(map(_NUMBER.fullmatch, column))]
-    names = [at for at, column in columns.items() if at not in numbers and any(column)] or numbers[1:]
+    names = [at for at, column in columns.items() if at not in numbers and (any(column) or headings[at])]
+    names = names or numbers[1:]
     name = _column(headings, _NAME_KEYS, names, "names")
     if not (numbers := [at for at in numbers if at != name]):
         return columns[name]

@@ -188,9 +188,9 @@ def _stated(module: Module, tensor: Tensor) -> _Stated:
             return _Stated(_numbers(recorded["mean"]), _numbers(recorded["std"]), framing, "as the model records")
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise ValueError(f"the model's record of its preprocessing is damaged: {recorded}") from error
-    if export := ultralytics.export(module):
+    if (export := ultralytics.export(module)) and export.task:
         framing = Framing("crop" if export.task == "classify" else "letterbox")
-        return _Stated((0,), (255,), framing, "as for all of Ultralytics' models")
+        return _Stated((0,), (255,), framing, "as Ultralytics' models take them")
     # As in TFLite's own libraries, a uint8 input takes the pixels whatever the metadata says.
     if tensor.dtype != np.uint8 and (found := metadata.normalization(module, position)):
         return _Stated(_numbers(found[0]), _numbers(found[1]), origin="as the model's metadata says")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 
 from litejit.format import read, write
@@ -41,7 +43,10 @@ def build_pretrained(
     The file records that, and where the weights are from. With the hub's weights it also names the classes.
     """
     checkpoint = Checkpoint(parse(name), weights)
-    return build_from(checkpoint, progress, None if weights else class_names()), checkpoint.preprocessing
+    labels = None
+    with suppress(RuntimeError):  # the weights may be on this machine while the names and the network are not
+        labels = None if weights else class_names()
+    return build_from(checkpoint, progress, labels), checkpoint.preprocessing
 
 
 def build_from(checkpoint: Checkpoint, progress: Progress, labels: list[str] | None = None) -> bytes:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import Enum, auto
 from functools import partial
 
 import numpy as np
 from PIL import Image
 
+from litejit.graph import Tensor
 from litejit.media import labels, ultralytics
+from litejit.media.framing import Size
 from litejit.ops.detection import DetectionPostProcess, overlaps
 from litejit.tasks import endings
 from litejit.tasks.decoding import Decoded, Decoder, Subject, View, label_of
@@ -16,6 +19,7 @@ from litejit.tasks.results import NO_CLASS, Box
 
 _SSD_SCORE, _YOLO_SCORE = 0.4, 0.25
 _MOST_BOXES = 300
+_ANCHORS = 3  # in each cell
 _MOST_SHARE = 4  # coordinates beyond this are pixels, and not shares of the input
 
 
@@ -29,8 +33,8 @@ def ssd(subject: Subject) -> Decoder | None:
     assert isinstance(node.op, DetectionPostProcess)
     positions = [indices.index(tensor.index) for tensor in node.outputs]
     names = subject.labels(positions[1], node.op.num_classes)
-    if names and names[0] and labels.is_background(names[0]):  # which the operator does not count
-        names = names[1:]
+    if 0 < len(names) != node.op.num_classes and names[0] and labels.is_background(names[0]):
+        names = names[1:]  # the operator does not count the background
 
     def decode(values: Sequence[np.ndarray], view: View) -> Decoded:
         corners, classes, scores, count = (values[at][0] for at in positions)
@@ -40,39 +44,37 @@ def ssd(subject: Subject) -> Decoder | None:
     return Decoder("detect", decode)
 
 
+class _Form(Enum):
+    """Of YOLO's output. After these values may come key points, or the weights of a segmenter's prototype masks."""
+
+    CELLS = auto()  # a column for each cell of the grids: a box's centre and size, and each class's score
+    ANCHORS = auto()  # YOLOv5's row for each anchor: the same, with the chance of any object before the scores
+    BOXES = auto()  # a row for each box, suppressed already: its corners, score and class
+
+
 def yolo(subject: Subject) -> Decoder | None:
-    """A column for each cell: a box's centre and size, and each class's score. Or, suppressed already, a row for each
-    box: its corners, score and class. Either may go on with the weights of a segmenter's prototype masks.
-    """
     outputs, choices, size = subject.outputs, subject.choices, subject.size
     export = ultralytics.export(subject.model.module)
-    if size is None or (export and export.task not in ("detect", "segment", "pose")):
-        return None
-    head = ultralytics.find_head(outputs, size)
-    by_cell = head is not None
-    if head is None and export:
-        head = next((at for at, y in enumerate(outputs) if len(y.shape) == 3 and y.shape[2] >= 6), None)
-    if head is None:
-        return None
     prototypes = next((at for at, y in enumerate(outputs) if len(y.shape) == 4), None)
     weights = 0 if prototypes is None else outputs[prototypes].shape[1 if subject.planar else 3]
-    count = len(export.names) if export else outputs[head].shape[1] - 4 - weights
-    if count < 1 or (by_cell and outputs[head].shape[1] < 4 + count + weights):
+    if size is None or not (found := _find_head(outputs, size, export, weights)):
         return None
+    head, form, count = found
     names = labels.fit(subject.labels(head, count), count)
 
     def decode(values: Sequence[np.ndarray], view: View) -> Decoded:
         rows = endings.real(values[head][0], outputs[head])
-        rows = rows.T if by_cell else rows
+        rows = rows.T if form is _Form.CELLS else rows
         corners = rows[:, :4] / (size * 2 if rows[:, :4].max(initial=0) > _MOST_SHARE else 1)
-        if by_cell:
-            corners = np.hstack([corners[:, :2] - corners[:, 2:] / 2, corners[:, :2] + corners[:, 2:] / 2])
-            scores, classes = rows[:, 4 : 4 + count].max(axis=1), rows[:, 4 : 4 + count].argmax(axis=1)
-        else:
+        if form is _Form.BOXES:
             scores, classes = rows[:, 4], np.round(rows[:, 5])
+        else:
+            corners = np.hstack([corners[:, :2] - corners[:, 2:] / 2, corners[:, :2] + corners[:, 2:] / 2])
+            by_class = rows[:, 4 : 4 + count] if form is _Form.CELLS else rows[:, 4:5] * rows[:, 5 : 5 + count]
+            scores, classes = by_class.max(axis=1), by_class.argmax(axis=1)
         kept = endings.best(scores, int((scores >= choices.least_score(_YOLO_SCORE)).sum()))
         most = choices.top or _MOST_BOXES
-        kept = kept[_suppress(corners[kept], classes[kept], choices.iou, most)] if by_cell else kept[:most]
+        kept = kept[:most] if form is _Form.BOXES else kept[_suppress(corners[kept], classes[kept], choices.iou, most)]
         boxes = _boxes(names, classes[kept], scores[kept], corners[kept], view)
         if prototypes is None:
             return Decoded({head: boxes})
@@ -82,6 +84,26 @@ def yolo(subject: Subject) -> Decoder | None:
 
     note = None if export else f"The output is read as YOLO's boxes of {count} classes, going by its shape."
     return Decoder("detect", decode, note)
+
+
+def _find_head(
+    outputs: Sequence[Tensor], size: Size, export: ultralytics.Export | None, weights: int
+) -> tuple[int, _Form, int] | None:
+    """Its position, its form and the number of classes. Without metadata, only one form is telling enough."""
+    if export and export.task not in ("detect", "segment", "pose"):
+        return None
+    if (head := ultralytics.find_head(outputs, size)) is not None:
+        room = outputs[head].shape[1] - 4 - weights
+        count = len(export.names) if export else room
+        return (head, _Form.CELLS, count) if 0 < count <= room else None
+    for at, tensor in enumerate(outputs):
+        if export and len(tensor.shape) == 3:
+            (_, rows, width), count = tensor.shape, len(export.names)
+            if rows / _ANCHORS in ultralytics.cells(size) and width == 5 + count + weights:
+                return at, _Form.ANCHORS, count
+            if width == 6 + weights or (export.task == "pose" and width > 6):
+                return at, _Form.BOXES, count
+    return None
 
 
 def _suppress(corners: np.ndarray, classes: np.ndarray, iou: float, most: int) -> list[int]:

@@ -77,6 +77,7 @@ def test_bad_class_maps(tmp_path, suffix, text, message):
 def test_labels_fit_a_model_with_or_without_a_background():
     names = [f"class {number}" for number in range(1001)]
     assert labels.fit(names, 1000) == names[1:]
+    assert labels.fit([*names[1:], "background"], 1000) == names[1:]
     assert labels.fit(names[1:], 1001) == ["background", *names[1:]]
     assert labels.fit(["__background__", "cat"], 1) == ["cat"]
     assert labels.fit(["cat", "n/a", "???", "dog"], 2) == ["cat", "dog"]

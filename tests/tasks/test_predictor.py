@@ -105,7 +105,9 @@ CELLS = head(
     [0.8, 0.5, 0.1, 0.1, 0.2, 0],
 )
 ROWS = np.array([[[0.15, 0.05, 0.35, 0.95, 0.9, 1], [0.15, 0.4, 0.35, 0.6, 0.8, 0], [0, 0, 1, 1, 0.01, 0]]])
+ANCHORS = np.insert(np.pad(CELLS[0].T, [(0, 168), (0, 0)]) * [1, 1, 1, 1, 2, 2], 4, 0.5, axis=1)[None]
 YOLOS = {
+    "YOLOv5": (ANCHORS, {"meta.txt": repr({"stride": 32, "names": ["ant", "bee"]})}),
     "by cell": (CELLS, exported()),
     "in pixels": (CELLS * np.array([64] * 4 + [1, 1])[:, None], exported()),
     "metadata in JSON": (
