@@ -49,7 +49,7 @@ class _Form(Enum):
 
     CELLS = auto()  # a column for each cell of the grids: a box's centre and size, and each class's score
     ANCHORS = auto()  # YOLOv5's row for each anchor: the same, with the chance of any object before the scores
-    BOXES = auto()  # a row for each box, suppressed already: its corners, score and class
+    BOXES = auto()  # YOLOv10's row for each box: its corners, score and class. Near copies still occur
 
 
 def yolo(subject: Subject) -> Decoder | None:
@@ -73,8 +73,7 @@ def yolo(subject: Subject) -> Decoder | None:
             by_class = rows[:, 4 : 4 + count] if form is _Form.CELLS else rows[:, 4:5] * rows[:, 5 : 5 + count]
             scores, classes = by_class.max(axis=1), by_class.argmax(axis=1)
         kept = endings.best(scores, int((scores >= choices.least_score(_YOLO_SCORE)).sum()))
-        most = choices.top or _MOST_BOXES
-        kept = kept[:most] if form is _Form.BOXES else kept[_suppress(corners[kept], classes[kept], choices.iou, most)]
+        kept = kept[_suppress(corners[kept], classes[kept], choices.iou, choices.top or _MOST_BOXES)]
         boxes = _boxes(names, classes[kept], scores[kept], corners[kept], view)
         if prototypes is None:
             return Decoded({head: boxes})

@@ -65,6 +65,11 @@ def test_a_folder_gives_csv_and_json_and_goes_on_past_bad_files(monkeypatch):
     assert entries[0] == {"file": "=1+1.png", "classes": [{"class": 0, "label": "=red", "score": 0.576117}]}
 
 
+def test_a_table_has_its_columns_though_no_file_can_be_read():
+    says(f"run colours.tflite absent.png {UNIT} --task classify -o out.csv", status=1)
+    assert list(read_csv("out.csv")[0]) == ["file", "rank", "class", "label", "score", "error"]
+
+
 def test_many_files_outputs_are_stacked_or_given_as_values():
     says(f"run colours.tflite photos {UNIT} -o out.npy")
     assert np.load("out.npy").argmax(-1).tolist() == [[0], [1]]
@@ -105,6 +110,7 @@ CELLS = head(
     [0.8, 0.5, 0.1, 0.1, 0.2, 0],
 )
 ROWS = np.array([[[0.15, 0.05, 0.35, 0.95, 0.9, 1], [0.15, 0.4, 0.35, 0.6, 0.8, 0], [0, 0, 1, 1, 0.01, 0]]])
+ROWS = np.insert(ROWS, 1, [0.15, 0.06, 0.35, 0.95, 0.85, 1], axis=1)
 ANCHORS = np.insert(np.pad(CELLS[0].T, [(0, 168), (0, 0)]) * [1, 1, 1, 1, 2, 2], 4, 0.5, axis=1)[None]
 YOLOS = {
     "YOLOv5": (ANCHORS, {"meta.txt": repr({"stride": 32, "names": ["ant", "bee"]})}),
