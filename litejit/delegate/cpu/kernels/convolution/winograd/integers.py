@@ -8,22 +8,21 @@ that while compiling. Where they do not allow it, the depth is cut into parts wh
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from itertools import islice
 
 import numpy as np
 
 from litejit.codegen.dsl import Ptr, Vec, i32
 from litejit.delegate.cpu.kernels.convolution.winograd.kernels import Outputs, Tile
-from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS, TILE, Transform
+from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS, Transform
 from litejit.delegate.cpu.kernels.matmul.epilogue import EpilogueWriter
 from litejit.delegate.cpu.kernels.matmul.packed import Block
 from litejit.delegate.cpu.kernels.matmul.tile_store import cells
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 
-MOST_PARTS = 4  # each takes a few kilobytes of the stack
+MOST_PARTS = 4
 _INPUT_RANGE = 255  # the inputs lie in an interval of this length, which includes 0
 _INVERSE_OF_9 = pow(9, -1, 2**32)
 
@@ -55,32 +54,24 @@ def exact_parts(transform: Transform, weights: Weights) -> int | None:
 
 @dataclass(frozen=True)
 class IntegerOutputs(Outputs):
-    """The columns are transformed onto the stack, and then a loop takes the rows, so the epilogue is written once."""
-
     parts: int
 
     def _write(self, writer: EpilogueWriter, tile: Tile, width: int, blocks: Iterator[Block], offset: Vec) -> None:
-        k, lanes, size = writer.k, writer.isa.lanes, writer.isa.vector_size
-        transform, layout, patch = self.transform, self.epilogue.layout, self.transform.patch
-        place, row_size = 4 * layout.channels * self.parts, self.parts * patch * size
-        rows = Ptr.at((k.stack(TILE * row_size + size) + size).address & -size)  # so that none crosses a cache line
-
-        def exact_sums(row: Ptr) -> list[Vec]:
-            scaled = transform.backward([(row + x * size).load(i32, lanes) for x in range(patch)])
-            return [value * _INVERSE_OF_9 >> _shift(transform) for value in scaled]
-
+        lanes, layout = writer.isa.lanes, self.epilogue.layout
         for block in blocks:
-            with k.loop(self.parts) as part:
-                places = tile.places + (block.output + part * layout.channels) * 4
-                for x in range(patch):
-                    column = [(places + (y * patch + x) * place).load(i32, lanes) for y in range(patch)]
-                    for y, value in enumerate(transform.backward(column)):
-                        (rows + part * (patch * size) + y * row_size + x * size).store(value)
-            with k.loop(self.height) as row:
-                parts = [exact_sums(rows + row * row_size + part * patch * size) for part in range(self.parts)]
-                sums = writer.start(block, width, i32)
-                for (sum_,), *values in zip(sums, *parts, strict=False):
-                    sum_.value = reduce(operator.add, values, sum_.value)
-                writer.write(
-                    block, sums, cells(layout, width, [lanes], lanes), offset + block.output + row * layout.row
-                )
+            sums = writer.start(block, self.height * width, i32)
+            with writer.k.loop(self.parts) as part:
+                values = self._sums(tile.places + (block.output + part * layout.channels) * 4, width, lanes)
+                for (sum_,), value in zip(sums, values, strict=True):
+                    sum_.value += value
+            writer.write(block, sums, cells(layout, width, [lanes], lanes, self.height), offset + block.output)
+
+    def _sums(self, places: Ptr, width: int, lanes: int) -> Iterator[Vec]:
+        """Of one part, pixel by pixel."""
+        transform, stride = self.transform, 4 * self.epilogue.layout.channels * self.parts
+
+        def load(y: int, x: int) -> Vec:
+            return (places + (y * transform.patch + x) * stride).load(i32, lanes)
+
+        for row in islice(transform.both_ways(transform.backward, load), self.height):
+            yield from (value * _INVERSE_OF_9 >> _shift(transform) for value in row[:width])
