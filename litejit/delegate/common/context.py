@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import Any
+
 from litejit import ops
 from litejit.codegen.dsl import Type, type_of
 from litejit.codegen.isa import Isa
@@ -16,6 +20,8 @@ class Context:
         self._boundary = {*graph.inputs, *graph.outputs}
         self._shares: dict[Tensor, Tensor] = {}
         self.views = {node for node in graph.nodes if self._share(node)}  # reshapes that move nothing
+        # Other forms of a tensor's present value, such as its quantized one, that earlier steps of this block make.
+        self.forms: dict[Tensor, dict[Hashable, Any]] = defaultdict(dict)
 
     def _share(self, node: Node[ops.Operator]) -> bool:
         if not isinstance(node.op, ops.Reshaping) or node.input().variable:

@@ -46,5 +46,10 @@ def _inlining_refusal(node: Node) -> str | None:
 
 def lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     """The steps of one block."""
-    found = groups(nodes, context, lambda node: RULES[type(node.op)].absorbs)
-    return [step for group in found for step in RULES[type(group[0].op)].lower(group, context)]
+    steps: list[Step] = []
+    context.forms.clear()
+    for group in groups(nodes, context, lambda node: RULES[type(node.op)].absorbs):
+        steps += RULES[type(group[0].op)].lower(group, context)
+        for tensor in group[-1].outputs:  # a loop's state is written more than once
+            context.forms.pop(tensor, None)
+    return steps

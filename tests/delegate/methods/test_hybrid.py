@@ -8,13 +8,15 @@ from litejit.format import Builder
 from litejit.graph import Quantization
 from tests.cases.weighted import Layer
 from tests.delegate import harness
-from tests.delegate.methods.layers import layer_case
+from tests.delegate.methods.layers import labels, layer_case
+from tests.delegate.targets import BEST
 
 LAYERS = {
     "pointwise, on the byte dot": ("conv", Layer(kernel=(1, 1), depth=13, channels=70, batch=2)),
     "padded, with one scale": ("conv", Layer(depth=1, kernel=(10, 4), stride=(2, 2), per_channel=False)),
     "the windows miss the last row": ("conv", Layer(size=(8, 8), kernel=(1, 3), stride=(2, 2), batch=2)),
     "groups": ("conv", Layer(groups=2, kernel=(1, 3))),
+    "images in pieces": ("conv", Layer(size=(41, 45), depth=19, channels=5, kernel=(1, 3), stride=(4, 4), batch=2)),
     "rows with scales of their own": ("fully_connected", Layer(depth=71, channels=33)),
 }
 
@@ -23,6 +25,11 @@ LAYERS = {
 def test_equals_the_reference(isa, family, layer):
     case = layer_case(family, "hybrid", layer)
     harness.check(case.graph, isa, case.inputs, tolerance=0)
+
+
+def test_a_depthwise_layer_is_padded_with_each_images_zero_point(isa):
+    case = layer_case("depthwise", "hybrid", Layer(depth=21, channels=21, batch=2))
+    harness.check(case.graph, isa, case.inputs, tolerance=1e-6)  # its reference applies the two scales in turn
 
 
 def test_ties_round_away_from_zero(isa):
@@ -44,3 +51,28 @@ def test_odd_rows_and_fused_operators(isa):
     rows[0], rows[1], rows[2], rows[3, 18], rows[4, 0] = 0, abs(rows[1]), -abs(rows[2]), np.nan, np.inf
     rows[5, 7] = -np.nan
     harness.check(builder.graph(y), isa, [rows, random.random((7, 21), np.float32)], tolerance=0)
+
+
+def _weights(builder, *shape):
+    return builder.constant(np.random.default_rng(shape).integers(-127, 128, shape, np.int8), Quantization.of(0.01))
+
+
+@pytest.mark.parametrize("extreme", [50, -50, np.nan, -np.inf])
+@pytest.mark.parametrize("place", [0, 8192, -1])
+def test_an_image_has_the_range_of_all_its_pieces(extreme, place):
+    builder = Builder()
+    x, op = builder.input((2, 33, 50, 20)), ops.Conv2D(stride_h=8, stride_w=8, padding=ops.Padding.VALID)
+    graph = builder.graph(builder.apply(op, x, _weights(builder, 3, 2, 2, 20), np.zeros(3, np.float32)))
+    assert "extremes" in labels(graph, BEST)
+    (images,) = harness.random_inputs(graph)
+    images[1].flat[place] = extreme
+    harness.check(graph, BEST, [images], tolerance=0)
+
+
+def test_readers_share_a_quantized_input_only_if_their_rows_are_the_same():
+    builder = Builder()
+    x = builder.apply(ops.Abs(), builder.input((6, 32)))
+    views = x, *(builder.apply(ops.Reshape(), x, np.int32(shape)) for shape in ([2, 3, 32], [12, 16]))
+    graph = builder.graph([builder.apply(ops.FullyConnected(), v, _weights(builder, 9, v.shape[-1])) for v in views])
+    assert labels(graph, BEST).count("quantize") == 2
+    harness.check(graph, BEST, tolerance=0)

@@ -20,6 +20,7 @@ LAYERS = {
     "whole tiles": ("int8", Layer(size=(8, 12), depth=32, channels=16, activation=ops.Activation.RELU6)),
     "partial tiles and vectors": ("uint8", Layer(size=(15, 11), depth=19, channels=21, batch=2)),
     "less than a tile": ("int8", Layer(size=(5, 4), depth=16, channels=17, padding=VALID, batch=19)),
+    "less than a vector": ("int8", Layer(size=(14, 13), depth=16, channels=3)),
     "stride 2 on odd sides": ("int8", Layer(size=(19, 13), depth=17, channels=19, stride=(2, 2), batch=2)),
     "stride 2 on even sides": ("uint8", Layer(size=(16, 16), depth=16, channels=16, stride=(2, 2))),
     "dynamic range": ("hybrid", Layer(size=(9, 8), depth=19, channels=21, batch=3)),
@@ -125,7 +126,8 @@ def test_the_packed_weights_ignore_the_batch():
         (x86.AVX2, 80, 128, 2, True),
         (x86.AVX2, 160, 16, 2, False),
         (x86.AVX512_VNNI, 80, 16, 1, False),
-        (x86.AVX512_VNNI, 56, 64, 1, True),
+        (x86.AVX512_VNNI, 80, 32, 1, True),
+        (x86.AVX512_VNNI, 14, 256, 1, False),
         (x86.AVX512_VNNI, 80, 128, 2, False),
         (arm.NEON, 80, 32, 1, True),
         (arm.NEON_DOTPROD, 40, 128, 1, False),  # sdot has four times the products of any 16-bit instruction
@@ -136,3 +138,7 @@ def test_the_packed_weights_ignore_the_batch():
 def test_the_cost_model_follows_shapes_and_the_dot(target, side, channels, stride, chosen):
     graph = Network((1, side, side, channels), "int8").conv(channels, (3, 3), stride=(stride, stride)).graph()
     assert bool(_parts(graph, target)) == chosen
+
+
+def test_a_batch_repays_weights_that_one_image_would_wait_for():
+    assert _parts(Network((16, 14, 14, 256), "int8").conv(256, (3, 3)).graph(), x86.AVX512_VNNI)

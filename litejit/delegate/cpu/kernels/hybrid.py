@@ -9,13 +9,14 @@ from itertools import product
 
 import numpy as np
 
-from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, f32, f64, i8, i16, i32, maximum, minimum, u32
+from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, concat, f32, f64, i8, i16, i32, maximum, minimum, u32
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.steps import Kernel
 from litejit.delegate.formulas import maths
 
 DEEPEST = 2**31 // (255 * 128)  # products that a 32-bit sum holds
+PIECE = 8192  # values of an image whose extremes are found together
 GROUP = 4  # vectors of floats that make one of bytes
 # Adding a float's negative to this leaves the nearest integer in the low half of the bits, as `Isa.narrow` takes it.
 _ROUNDER = -1.5 * 2**23
@@ -45,38 +46,70 @@ class QuantizeRows(Kernel):
             count = minimum(rows - first, lanes)
             with k.loop(count) as row:
                 x = source + (first + row) * length * self.source.size
-                for table, extreme in zip(extremes, self._extremes(isa, x, length), strict=True):
+                for table, extreme in zip(extremes, _extremes(isa, x, self.source, length), strict=True):
                     (table + row * size).store(extreme)
             low, high = (
                 _greatest_of_each([(table + offset).load(type, lanes) for offset in offsets])
                 for table, (type, _) in zip(extremes, _EXTREMES, strict=True)
             )
-            for table, values in zip(parameters, self._parameters(low, high), strict=True):
+            for table, values in zip(parameters, _parameters(low, high, self.asymmetric), strict=True):
                 table.store(values)
             with k.loop(count) as row:
                 scale, inverse, zero = ((table + row * 4).load(f32) for table in parameters)
                 start = (first + row) * length
                 x, y = source + start * self.source.size, target + start * self.target.size
-                self._quantize(isa, x, y, ranges + (first + row) * 8, length, scale, inverse, zero.view(i32))
+                _store_range(ranges + (first + row) * 8, self.target, scale, zero.view(i32))
+                QuantizeRun(self.source, self.target).run(isa, x, y, length, inverse, zero.view(i32))
 
     def row(self, isa: Isa, x: Ptr, y: Ptr, stored_range: Ptr, length: Vec) -> None:
-        extremes = (extreme.reduce(maximum) for extreme in self._extremes(isa, x, length))
-        self._quantize(isa, x, y, stored_range, length, *self._parameters(*extremes))
+        scale, inverse, zero = _row_parameters(isa, x, self.source, length, self.asymmetric)
+        _store_range(stored_range, self.target, scale, zero)
+        QuantizeRun(self.source, self.target).run(isa, x, y, length, inverse, zero)
 
-    def _parameters(self, low: Vec, high: Vec) -> tuple[Vec, Vec, Vec]:
-        """From the extremes' bits: the scale, which is NaN unless both are finite, its inverse and the zero point."""
-        low, high = low.view(f32), high.view(f32)
-        scale, inverse, zero = _asymmetric(low, high) if self.asymmetric else _symmetric(low, high)
-        return scale + (low * 0 + high * 0), inverse, zero
 
-    def _quantize(
-        self, isa: Isa, x: Ptr, y: Ptr, stored_range: Ptr, length: Vec, scale: Vec, inverse: Vec, zero: Vec
-    ) -> None:
-        stored_zero = zero.like(0) if self.target is i16 else zero + (0 if self.target.signed else 128)
-        stored_range.store(scale)
-        (stored_range + 4).store(stored_zero)
+@dataclass(frozen=True)
+class PieceExtremes(Kernel):
+    """For `count` pieces of an image, two vectors of floats with the same range. The last piece overlaps another."""
+
+    source: Type
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        source, target, first, count, length = k.pointer(), k.pointer(), k.integer(), k.integer(), k.integer()
+        with k.loop(count) as number:
+            x = source + minimum((first + number) * PIECE, length - PIECE) * self.source.size
+            (target + number * (2 * isa.vector_size)).store(
+                concat([extreme.view(f32) for extreme in _extremes(isa, x, self.source, PIECE)])
+            )
+
+
+@dataclass(frozen=True)
+class ImageRanges(Kernel):
+    """From the extremes of an image's pieces: its range as `QuantizeRows` writes it, and `QuantizeRun`'s factors."""
+
+    target: Type
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        extremes, stored_range, factors, length = k.pointer(), k.pointer(), k.pointer(), k.integer()
+        scale, inverse, zero = _row_parameters(isa, extremes, f32, length, asymmetric=True)
+        _store_range(stored_range, self.target, scale, zero)
+        factors.store(inverse)
+        (factors + 4).store(zero)
+
+
+@dataclass(frozen=True)
+class QuantizeRun(Kernel):
+    """Values whose factors are known: the inverse of the scale, and the zero point as an int8's."""
+
+    source: Type
+    target: Type
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        x, y, factors, length = k.pointer(), k.pointer(), k.pointer(), k.integer()
+        self.run(isa, x, y, length, factors.load(f32), (factors + 4).load(i32))
+
+    def run(self, isa: Isa, x: Ptr, y: Ptr, length: Vec, inverse: Vec, zero: Vec) -> None:
         negated, rounder = (-inverse).splat(isa.lanes), (_ROUNDER - (zero + 128).to(f32)).splat(isa.lanes)
-        for start, count, values in self._groups(isa, x, length):
+        for start, count, values in _groups(isa, x, self.source, length):
             # Setting the last bit moves a tie away from zero, and takes no other value onto or past one.
             rounded = [(((value * negated).view(i32) | 1).view(f32) + rounder).view(i32) for value in values]
             narrow, order = isa.narrow(rounded * (GROUP // len(values)))
@@ -84,24 +117,46 @@ class QuantizeRows(Kernel):
             stored = levels.to(i16) - (zero + 128).to(i16) if self.target is i16 else levels
             (y + start * self.target.size).store(stored ^ 128 if self.target is i8 else stored, count)
 
-    def _groups(self, isa: Isa, row: Ptr, length: Vec) -> Iterator[tuple[Vec, int | Vec | None, list[Vec]]]:
-        """Loops over whole groups of vectors and then single ones. Yields the start, any count, and the values."""
-        k, whole = row.k, length & -(GROUP * isa.lanes)
-        with k.loop(whole, step=GROUP * isa.lanes) as start:
-            yield start, None, [self._load(isa, row, start + vector * isa.lanes, None) for vector in range(GROUP)]
-        for offset, count in vectors(k, length - whole, isa.lanes):
-            yield whole + offset, count, [self._load(isa, row, whole + offset, count)]
 
-    def _load(self, isa: Isa, row: Ptr, start: int | Vec, count: int | Vec | None) -> Vec:
-        return isa.convert((row + start * self.source.size).load(self.source, isa.lanes, count), f32)
+def _store_range(place: Ptr, target: Type, scale: Vec, zero: Vec) -> None:
+    place.store(scale)
+    (place + 4).store(zero.like(0) if target is i16 else zero + (0 if target.signed else 128))
 
-    def _extremes(self, isa: Isa, row: Ptr, length: Vec) -> list[Vec]:
-        """By lane, the bits of the least and of the greatest value, with zero among them."""
-        found = [Var(row.k.constant(type, zero, isa.lanes)) for type, zero in _EXTREMES]
-        for _, _, values in self._groups(isa, row, length):
-            for extreme, (type, _) in zip(found, _EXTREMES, strict=True):
-                extreme.value = maximum(extreme.value, reduce(maximum, (value.view(type) for value in values)))
-        return [extreme.value for extreme in found]
+
+def _row_parameters(isa: Isa, row: Ptr, source: Type, length: Vec, asymmetric: bool) -> tuple[Vec, Vec, Vec]:
+    low, high = (extreme.reduce(maximum) for extreme in _extremes(isa, row, source, length))
+    return _parameters(low, high, asymmetric)
+
+
+def _parameters(low: Vec, high: Vec, asymmetric: bool) -> tuple[Vec, Vec, Vec]:
+    """From the extremes' bits: the scale, which is NaN unless both are finite, its inverse and the zero point."""
+    low, high = low.view(f32), high.view(f32)
+    scale, inverse, zero = _asymmetric(low, high) if asymmetric else _symmetric(low, high)
+    return scale + (low * 0 + high * 0), inverse, zero
+
+
+def _groups(
+    isa: Isa, row: Ptr, type: Type, length: int | Vec
+) -> Iterator[tuple[int | Vec, int | Vec | None, list[Vec]]]:
+    """Loops over whole groups of vectors and then single ones. Yields the start, any count, and the values."""
+
+    def load(start: int | Vec, count: int | Vec | None = None) -> Vec:
+        return isa.convert((row + start * type.size).load(type, isa.lanes, count), f32)
+
+    k, whole = row.k, length & -(GROUP * isa.lanes)
+    with k.loop(whole, step=GROUP * isa.lanes) as start:
+        yield start, None, [load(start + vector * isa.lanes) for vector in range(GROUP)]
+    for offset, count in vectors(k, length - whole, isa.lanes):
+        yield whole + offset, count, [load(whole + offset, count)]
+
+
+def _extremes(isa: Isa, row: Ptr, source: Type, length: int | Vec) -> list[Vec]:
+    """By lane, the bits of the least and of the greatest value, with zero among them."""
+    found = [Var(row.k.constant(type, zero, isa.lanes)) for type, zero in _EXTREMES]
+    for _, _, values in _groups(isa, row, source, length):
+        for extreme, (type, _) in zip(found, _EXTREMES, strict=True):
+            extreme.value = maximum(extreme.value, reduce(maximum, (value.view(type) for value in values)))
+    return [extreme.value for extreme in found]
 
 
 def _greatest_of_each(rows: list[Vec]) -> Vec:

@@ -106,7 +106,8 @@ class ConvLayer(Layer):
         )
         if not self.runs_depthwise and self._reads_in_place(dot, context):
             return Rows(self.input, layout, self.vertical.size)
-        return Rows.like(self.input, layout, self.input_shape[0], self.vertical.extent, context, self.vertical.before)
+        images, padding = self.input_shape[0], self.padding(context)
+        return Rows.like(self.input, layout, images, self.vertical.extent, padding, self.vertical.before)
 
     def _stager(self, source: Rows, context: Context) -> ConvertRows:
         return PadRows(context.stored(self.input), source.layout)

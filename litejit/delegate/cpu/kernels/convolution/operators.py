@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 from litejit import ops
-from litejit.codegen.dsl import i16
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.convolution import grouped, winograd
 from litejit.delegate.cpu.kernels.convolution.depthwise_step import DepthwiseStep
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
-from litejit.delegate.cpu.kernels.convolution.staging import over_padding, pad_floats
 from litejit.delegate.cpu.kernels.convolution.volumes import VolumeLayer, volume_layer
 from litejit.delegate.cpu.kernels.matmul import hybrid, methods
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
@@ -99,13 +96,8 @@ def lower(layer: ConvLayer, post_ops: Sequence[Node], context: Context) -> list[
     elif method := winograd.choose(layer, isa):
         if not layer.hybrid:
             return winograd.lower(LayerPlan(layer, post_ops, method.dot), method, context)
-        steps, (plan,) = hybrid.prepare(layer, post_ops, context)
+        steps, (plan,) = hybrid.prepare(layer, post_ops, context, isa.byte)
         return [*steps, *winograd.lower(plan, method, context)]
-    elif layer.hybrid:
-        # With padding, its inputs would have to be 16 bits wide. Where the dot takes bytes, it pays to pad the floats.
-        if layer.padded and layer.groups == 1 and isa.dot.inputs is not i16:
-            first = pad_floats(layer.node, layer.input, layer.vertical, layer.horizontal, context)
-            layer = replace(layer.with_windows(*map(over_padding, layer.windows)), input=first.target.tensor)
     elif methods.is_plain(layer) and grouped.pays(layer, isa):
         first, layer = grouped.spread(layer, context)
     return [*filter(None, [first]), *methods.lower(layer, post_ops, context, _step_kind(layer))]

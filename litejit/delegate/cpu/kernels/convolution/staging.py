@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f32, minimum
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f32, i32, minimum
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain
@@ -34,7 +34,7 @@ def pad_floats(node: Node, x: Tensor, vertical: Window, horizontal: Window, cont
 
 @dataclass(frozen=True)
 class PadRows(ConvertRows):
-    """To any layout. Its last argument is the value of the padding."""
+    """To any layout. Its last argument is the address of the `Padding`."""
 
     def emit(self, k: Function, isa: Isa) -> None:
         layout = self.layout
@@ -43,7 +43,7 @@ class PadRows(ConvertRows):
             super().emit(k, isa)
             return
         source, target, count = k.pointer(), k.pointer(), k.integer()
-        padding = k.integer().to(layout.type).splat(isa.vector_size // layout.type.size)
+        padding = k.pointer().load(i32).to(layout.type).splat(isa.vector_size // layout.type.size)
         with k.loop(count) as row:
             pixels, padded = source + row * (length * self.type.size), target + row * (layout.row * layout.type.size)
             if isinstance(layout, Interleaved):

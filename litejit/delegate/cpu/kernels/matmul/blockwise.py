@@ -57,7 +57,7 @@ def prepare(layer: Layer, post_ops: Sequence[Node], context: Context) -> tuple[l
     run, scales = scales_of(layer.weights.tensor)
     type = f16 if scales.dtype == np.float16 and context.isa.converts_halves else f32
     dot = whole_dot(layer, context.isa, run)
-    steps, layer, ranges = quantized(layer, dot, context)
+    steps, layer, ranges = quantized(layer, dot.inputs, context)
 
     def parameters() -> list[np.ndarray]:
         return [np.zeros(1, np.float32), layer.biases(np.float32), _totals(layer.weights)]

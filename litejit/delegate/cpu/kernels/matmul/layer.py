@@ -10,7 +10,7 @@ import numpy as np
 from litejit.codegen.isa import Dot
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain
-from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Rows, StagingStep
+from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Padding, Rows, StagingStep, padding_value
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor, is_8_bit
@@ -51,6 +51,7 @@ class Layer:
     channels: int  # of the output
     groups: int = 1
     image_rows: int | None = None  # of one item of any batch, if that is fixed and enough to fill a tile
+    ranges: Tensor | None = None  # the scales and zero points of an input that was quantized as it arrived
 
     @property
     def group_depth(self) -> int:
@@ -158,13 +159,16 @@ class Layer:
         """The offset in bytes of the first input of a row of the output."""
         return image * source.height * source.row_size + row * self.strides(source)[0]
 
+    def padding(self, context: Context) -> Padding:
+        return Padding(padding_value(self.input, context), self.ranges if self.padded else None)
+
     def source(self, dot: Dot, context: Context) -> Rows:
         """What the kernel reads: the input as it lies, if that will do, and otherwise room for a staged copy."""
         images, height, width = self.input_shape
         layout = Plain(dot.inputs, self.depth, width)
         if self._reads_in_place(dot, context):
             return Rows(self.input, layout, height)
-        return Rows.like(self.input, layout, images, height, context)
+        return Rows.like(self.input, layout, images, height, self.padding(context))
 
     def staging(self, source: Rows, context: Context) -> list[Step]:
         """The step, if one is needed, that fills `source` from the input."""

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from litejit.codegen.dsl import Function, Ptr, Type, Vec, f16
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, f16, i32
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
 from litejit.delegate.cpu.kernels.repeat import by_image
-from litejit.delegate.cpu.steps import Call, Kernel, Locator, Step
+from litejit.delegate.cpu.steps import Address, Call, Kernel, Locator, Step, constant
 from litejit.delegate.formulas.storage import restore, zero_point
 from litejit.graph import Node, Tensor
 
@@ -32,6 +32,19 @@ def padding_value(tensor: Tensor, context: Context) -> int:
     return 0 if tensor.dtype.kind == "f" else zero_point(tensor, context.isa.byte)
 
 
+class Padding:
+    """What stands for zero around an image, as an int32 in memory.
+
+    It is a constant, or the zero point that each image has in `ranges` when a dynamic-range layer has quantized it.
+    """
+
+    def __init__(self, value: int = 0, ranges: Tensor | None = None) -> None:
+        self._constant, self.tensors = constant(np.array(value, np.int32)), (ranges,) if ranges else ()
+
+    def address(self, image: int, at: Locator) -> Address:
+        return at(self.tensors[0]) + 8 * image + 4 if self.tensors else self._constant
+
+
 @dataclass(frozen=True)
 class Rows:
     """A tensor as images of `height` rows each. An image's own rows start at `top`; those around hold `padding`."""
@@ -40,13 +53,13 @@ class Rows:
     layout: RowLayout
     height: int
     top: int = 0
-    padding: int = 0
+    padding: Padding = field(default_factory=Padding)
 
     @classmethod
-    def like(cls, x: Tensor, layout: RowLayout, images: int, height: int, context: Context, top: int = 0) -> Rows:
+    def like(cls, x: Tensor, layout: RowLayout, images: int, height: int, padding: Padding, top: int = 0) -> Rows:
         """New memory for another form of `x`."""
         tensor = Tensor(x.name, np.dtype(np.uint8), (images, height, layout.row * layout.type.size))
-        return cls(tensor, layout, height, top, padding_value(x, context))
+        return cls(tensor, layout, height, top, padding)
 
     @property
     def row_size(self) -> int:
@@ -65,7 +78,7 @@ class FillRows(Kernel):
 
     def emit(self, k: Function, isa: Isa) -> None:
         target, count, lanes = k.pointer(), k.integer(), isa.vector_size // self.type.size
-        padding = k.integer().to(self.type).splat(lanes)
+        padding = k.pointer().load(i32).to(self.type).splat(lanes)
         for start, part in vectors(k, count, lanes):
             (target + start * self.type.size).store(padding, part)
 
@@ -139,7 +152,8 @@ class RowStep(Step):
         for empty in range(rows.start, start), range(stop, rows.stop):
             if empty and not columns.start:
                 address = at(target.tensor) + (image * target.height + empty.start) * target.row_size
-                yield Call(FillRows(target.layout.type), (address, len(empty) * length, target.padding))
+                padding = target.padding.address(image, at)
+                yield Call(FillRows(target.layout.type), (address, len(empty) * length, padding))
 
 
 class StagingStep(RowStep):
@@ -150,15 +164,17 @@ class StagingStep(RowStep):
     def __init__(self, node: Node, x: Tensor, height: int, kernel: ConvertRows, target: Rows) -> None:
         images = target.tensor.nbytes // (target.height * target.row_size)
         super().__init__(target, images, height, images)
-        self.nodes, self.inputs = (node,), (x,)
+        self.nodes, self.inputs = (node,), (x, *target.padding.tensors)
         self.cycles = target.tensor.nbytes * (1 + target.layout.group) / 64
         self._kernel, self._row_size = kernel, x.nbytes // (images * height)
 
     def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
         source = at(self.inputs[0]) + (image * self._height + rows.start) * self._row_size
         target = at(self.target.tensor) + offset * self.target.layout.type.size
-        yield Call(self._kernel, (source, target, len(rows), self.target.padding))
+        yield Call(self._kernel, (source, target, len(rows), self.target.padding.address(image, at)))
 
     def reads(self, tensor: Tensor, first: tuple[int, int], last: tuple[int, int]) -> range:
+        if tensor is not self.inputs[0]:
+            return range(tensor.nbytes)
         start, end = (image * self._height + row for image, row in (first, last))
         return range(start * self._row_size, (end + 1) * self._row_size)

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from litejit.codegen.dsl import i32
 from litejit.codegen.isa import Dot, Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.driver import Region
@@ -144,7 +145,9 @@ class GemmStep(LayerStep):
     def _tile(self, dot: Dot, steps: int, isa: Isa) -> tiling.GemmTile:
         """Its blocks decide the packed weights, so wherever those are shared, their width ignores the batch."""
         layer, vectors = self.layer, ceil_div(self.layer.group_channels, isa.lanes)
-        best = partial(tiling.gemm_tile, isa, dot, steps, vectors, group=self.target.layout.group, overlaps=self._flat)
+        layout = self.target.layout
+        best = partial(tiling.gemm_tile, isa, dot, steps, vectors, group=layout.group, overlaps=self._flat)
+        best = partial(best, wide=layout.type is i32)
         if not self._flat:
             return best(layer.width)
         length = tiling.typical_length(layer.height, layer.width)

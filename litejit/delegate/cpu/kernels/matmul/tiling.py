@@ -16,6 +16,8 @@ TILE_CYCLES = 8  # to enter and leave a tile's loops
 MANY_PIXELS = 840  # a multiple of every likely tile
 MOST_PIXELS = 16  # more would run out of registers for addresses, for no gain
 MOST_VECTORS = 8
+OVERLAPPED_STORES = 16  # of whole vectors; more of them hold up the next tile's products. Measured on a Zen 5.
+STORE_CYCLES = 3
 
 
 class GemmTile(NamedTuple):
@@ -43,12 +45,13 @@ def gemm_tile(
     overlaps: bool,
     block: int = 0,
     joins: bool = False,
+    wide: bool = False,
 ) -> GemmTile:
     """The fastest tile for rows of `width` pixels and `vectors` vectors of channels.
 
     Tiles start on multiples of `group` pixels. With `overlaps` a row ends on a whole tile, else on a smaller one.
     With `block`, the weights come in blocks of so many vectors. A tile that `joins` may take several of them, to have
-    enough sums to cover the dot's latency.
+    enough sums to cover the dot's latency. With `wide`, each sum is stored in 32 bits.
     """
 
     def cycles(pixels: int, across: int) -> float:
@@ -56,7 +59,8 @@ def gemm_tile(
         step = max(
             dot.step_cycles(pixels, across), LATENCY, loads / LOADS_PER_CYCLE, (sums + loads + 4) / ISSUES_PER_CYCLE
         )
-        return steps * (step + LOAD_CYCLES * loads + 0.02 * across) + 1.5 * sums + TILE_CYCLES
+        waiting = STORE_CYCLES * max(0, sums - OVERLAPPED_STORES) * wide
+        return steps * (step + LOAD_CYCLES * loads + 0.02 * across) + 1.5 * sums + waiting + TILE_CYCLES
 
     def tile(pixels: int, across: int) -> GemmTile:
         whole, rest = divmod(width, pixels)

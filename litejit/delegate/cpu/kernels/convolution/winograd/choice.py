@@ -11,14 +11,15 @@ from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.convolution.winograd.integers import exact_parts
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS, TILE, Strided, Transform, Unstrided
 from litejit.delegate.cpu.kernels.matmul.dots import integer_dot
+from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING
 from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
 
-# Tuned on floats on an Ice Lake Xeon. The same figures hold for integers on a Zen 3.
-TRANSFORM_CYCLES = 4.7  # for one vector at one place of a tile, either way
+# The costs of floats are from an Ice Lake Xeon, and those of integers from a Zen 3 and a Zen 5.
+TRANSFORM_CYCLES = {False: 4.7, True: 3.0}  # for one vector at one place of a tile, either way; by `integer`
+SHORT_SUMS = {False: 1.2, True: 1.08}  # the products' cycles over those of their dots alone
 CACHED_WEIGHTS = 640 * 1024  # bytes that stay in a core's cache from band to band
 STREAMED_BYTE = 0.25  # cycles, for larger weights
-SHORT_SUMS = 1.2  # the products' cycles over those of their dots alone
 LARGEST_WEIGHTS = 2**25  # elements, after the transform
 LEAST_GAIN = 1.1  # where the weights grow more than fourfold
 
@@ -35,17 +36,16 @@ def tile_count(window: Window) -> int:
 
 def transform_cycles(transform: Transform, size: int, isa: Isa) -> float:
     """For one tile, with so many bytes at each place."""
-    return TRANSFORM_CYCLES * transform.places * size / isa.vector_size
+    return TRANSFORM_CYCLES[transform.integer] * transform.places * size / isa.vector_size
 
 
 def choose(layer: ConvLayer, isa: Isa) -> Method | None:
-    """The batch has no part in this, so that an image gives the same result in any batch, from the same weights."""
     integer = layer.weights.tensor.dtype.kind != "f"
     windows = {(window.kernel, window.stride, window.dilation) for window in layer.windows}
     kind = next((kind for kind in (Unstrided, Strided) if windows == {(TAPS, kind.stride, 1)}), None)
     if not kind or layer.groups > 1 or not layer.constant or layer.input.dtype == np.int16:
         return None
-    if min(layer.depth, layer.channels) < isa.lanes:
+    if layer.depth < isa.lanes or (layer.channels < isa.lanes and not integer):
         return None
     method = Method(kind(integer), isa.int16_dot if integer else isa.float_dot)
     if not _pays(layer, method, isa):
@@ -55,16 +55,23 @@ def choose(layer: ConvLayer, isa: Isa) -> Method | None:
 
 
 def _pays(layer: ConvLayer, method: Method, isa: Isa) -> bool:
+    """For floats the batch has no part in this, so that an image gives the same result in any batch."""
     transform, dot, parts = method
-    pairs, tiles = layer.depth * layer.channels, tile_count(layer.vertical) * tile_count(layer.horizontal)
+    images, vectors = layer.batch if transform.integer else 1, ceil_div(layer.channels, isa.lanes)
+    pairs, tiles = layer.depth * layer.channels, images * tile_count(layer.vertical) * tile_count(layer.horizontal)
+    pixels = images * layer.height * layer.width
 
     def products(dot: Dot, count: int, pixels: int) -> float:
         size = count * pairs * dot.weights.size
-        cycles = pixels * count * layer.depth / dot.depth * ceil_div(layer.channels, isa.lanes) * dot.cycles
+        cycles = pixels * count * layer.depth / dot.depth * vectors * dot.cycles
         return max(cycles, STREAMED_BYTE * size * (size > CACHED_WEIGHTS))
 
-    direct = products(integer_dot(layer, isa) if transform.integer else dot, TAPS**2, layer.pixels // layer.batch)
-    place_size = layer.depth * dot.inputs.size + parts * layer.channels * dot.accumulator.size
-    cycles = SHORT_SUMS * products(dot, transform.places, tiles) + tiles * transform_cycles(transform, place_size, isa)
+    if transform.integer:  # requantizing is among the cycles of the transform
+        direct = products(integer_dot(layer, isa), TAPS**2, pixels) + pixels * vectors * REQUANTIZING / 2
+    else:
+        direct = products(dot, TAPS**2, pixels)
+    place_size = layer.depth * dot.inputs.size + parts * max(layer.channels, isa.lanes) * dot.accumulator.size
+    cycles = SHORT_SUMS[transform.integer] * products(dot, transform.places, tiles)
+    cycles += tiles * transform_cycles(transform, place_size, isa)
     gain = 1 if transform == Unstrided(integer=False) else LEAST_GAIN
     return transform.places * pairs <= LARGEST_WEIGHTS and gain * cycles < direct

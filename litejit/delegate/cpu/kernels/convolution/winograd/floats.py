@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import islice, product
@@ -11,11 +11,9 @@ from itertools import islice, product
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Var, Vec, f32, fma, i32, maximum, minimum
 from litejit.codegen.isa import Sums
-from litejit.delegate.cpu.kernels.convolution.winograd.kernels import Outputs, Tile
+from litejit.delegate.cpu.kernels.convolution.winograd.kernels import Image, Outputs, Tile
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS
-from litejit.delegate.cpu.kernels.matmul.epilogue import EpilogueWriter
 from litejit.delegate.cpu.kernels.matmul.packed import Block
-from litejit.delegate.cpu.kernels.matmul.tile_store import cells
 from litejit.graph import Node
 from litejit.ops.fused import Fused
 
@@ -54,7 +52,7 @@ def _least_of_largest(vectors: Sequence[Vec]) -> Vec:
 @dataclass(frozen=True)
 class FloatOutputs(Outputs):
     """The transforms mix a patch's values, so each output's error is in proportion to the products of the whole tile,
-    even those of inputs that its window misses. A tile is therefore summed again, directly from the padded rows and
+    even those of inputs that its window misses. A tile is therefore summed again, directly from the input and
     the blocks' own weights, unless
 
         sqrt(the sum over its places of product²)  <=  MOST_CANCELLED * min(weakest, ceiling)
@@ -66,11 +64,11 @@ class FloatOutputs(Outputs):
 
     ceiling: float  # no result is larger, however large the sums are
 
-    def _write(self, writer: EpilogueWriter, tile: Tile, width: int, blocks: Iterator[Block], offset: Vec) -> None:
-        k, lanes, layout = writer.k, writer.isa.lanes, self.epilogue.layout
+    def _summing(self, image: Image, tile: Tile, width: int) -> Callable[[Block, Sums], None]:
+        k = tile.row.k
         limit = Var(k.constant(f32, -1))
-        for block in blocks:
-            sums = writer.start(block, self.height * width, f32)
+
+        def add_sums(block: Block, sums: Sums) -> None:
             bias = sums[0][0].value
             values, energy = self._transformed(tile.places + 4 * block.output, bias, width)
             for (sum_,), value in zip(sums, values, strict=True):
@@ -78,8 +76,9 @@ class FloatOutputs(Outputs):
             with k.when(_exceeds(energy, limit.value)):
                 limit.value = self._limit(values)
                 with k.when(_exceeds(energy, limit.value)):
-                    self._sum_directly(tile.patch, block, bias, sums, width)
-            writer.write(block, sums, cells(layout, width, [lanes], lanes, self.height), offset + block.output)
+                    self._sum_directly(image, tile, block, bias, sums, width)
+
+        return add_sums
 
     def _transformed(self, places: Ptr, bias: Vec, width: int) -> tuple[list[Vec], Vec]:
         """The tile's sums, and the sum of its squared products."""
@@ -102,13 +101,15 @@ class FloatOutputs(Outputs):
         root = weakest * MOST_CANCELLED
         return ((weakest >= least) | weakest.equals(0)).select(root * root, -1)
 
-    def _sum_directly(self, patch: Ptr, block: Block, bias: Vec, sums: Sums, width: int) -> None:
-        k, lanes, run = patch.k, len(bias), TAPS * self.source.channels
+    def _sum_directly(self, image: Image, tile: Tile, block: Block, bias: Vec, sums: Sums, width: int) -> None:
+        k, lanes, depth, stride = bias.k, len(bias), self.source.channels, self.transform.stride
+        (top, left), pixels = image.corner(tile), list(product(range(self.height), range(width)))
         for (sum_,) in sums:
             sum_.value = bias
-        with k.loop(TAPS) as row, k.loop(run) as step:
-            weights = (block.weights + (row * run + step) * (4 * lanes)).load(f32, lanes)
-            inputs = patch + (row * self._row_size + step * 4)
-            for (sum_,), (y, x) in zip(sums, product(range(self.height), range(width)), strict=True):
-                value = (inputs + self.transform.stride * (y * self._row_size + x * self._pixel_size)).load(f32)
-                sum_.value = fma(weights, value, sum_.value)
+        with k.loop(TAPS) as row, k.loop(TAPS) as column:
+            inside = [image.holds(top + row + y * stride, left + column + x * stride) for y, x in pixels]
+            with k.loop(depth) as channel:
+                weights = (block.weights + ((row * TAPS + column) * depth + channel) * (4 * lanes)).load(f32, lanes)
+                start = image.address(top + row, left + column, channel)
+                for (sum_,), (y, x), held in zip(sums, pixels, inside, strict=True):
+                    sum_.value = fma(weights, image.load(start, y * stride, x * stride, None, held), sum_.value)

@@ -8,18 +8,17 @@ that while compiling. Where they do not allow it, the depth is cut into parts wh
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
 from litejit.codegen.dsl import Ptr, Vec, i32
-from litejit.delegate.cpu.kernels.convolution.winograd.kernels import Outputs, Tile
+from litejit.codegen.isa import Sums
+from litejit.delegate.cpu.kernels.convolution.winograd.kernels import Image, Outputs, Tile
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS, Transform
-from litejit.delegate.cpu.kernels.matmul.epilogue import EpilogueWriter
 from litejit.delegate.cpu.kernels.matmul.packed import Block
-from litejit.delegate.cpu.kernels.matmul.tile_store import cells
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 
 MOST_PARTS = 4
@@ -56,15 +55,14 @@ def exact_parts(transform: Transform, weights: Weights) -> int | None:
 class IntegerOutputs(Outputs):
     parts: int
 
-    def _write(self, writer: EpilogueWriter, tile: Tile, width: int, blocks: Iterator[Block], offset: Vec) -> None:
-        lanes, layout = writer.isa.lanes, self.epilogue.layout
-        for block in blocks:
-            sums = writer.start(block, self.height * width, i32)
-            with writer.k.loop(self.parts) as part:
-                values = self._sums(tile.places + (block.output + part * layout.channels) * 4, width, lanes)
-                for (sum_,), value in zip(sums, values, strict=True):
+    def _summing(self, image: Image, tile: Tile, width: int) -> Callable[[Block, Sums], None]:
+        def add_sums(block: Block, sums: Sums) -> None:
+            with tile.row.k.loop(self.parts) as part:
+                places = tile.places + (block.output + part * self.epilogue.layout.channels) * 4
+                for (sum_,), value in zip(sums, self._sums(places, width, sums[0][0].lanes), strict=True):
                     sum_.value += value
-            writer.write(block, sums, cells(layout, width, [lanes], lanes, self.height), offset + block.output)
+
+        return add_sums
 
     def _sums(self, places: Ptr, width: int, lanes: int) -> Iterator[Vec]:
         """Of one part, pixel by pixel."""

@@ -6,53 +6,74 @@ Both take `count` tiles, from the column `first` of a row of tiles on through th
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from litejit.codegen.dsl import Function, Ptr, Vec, f32, i16, i64, u64
-from litejit.codegen.isa import Isa
+from litejit.codegen.dsl import Function, Ptr, Vec, f32, i16, i32, i64, maximum, u64
+from litejit.codegen.isa import Isa, Sums
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TILE, Transform
 from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain
 from litejit.delegate.cpu.kernels.matmul.packed import Block, TableFormat
+from litejit.delegate.cpu.kernels.matmul.tile_store import cells
 from litejit.delegate.cpu.steps import Kernel
+from litejit.delegate.formulas.storage import restore
 from litejit.graph.sizes import power_below
 
 
 class Tile(NamedTuple):
-    """Where one lies."""
-
-    patch: Ptr  # its inputs, in the padded rows
     places: Ptr
     row: Vec
     column: Vec
 
 
+class Image:
+    """A kernel's view of the input, which lies as any tensor does, with no padding. It takes four arguments."""
+
+    def __init__(self, k: Function, isa: Isa, kernel: _TileKernel) -> None:
+        self._rows, self._top, self._height, padding = k.pointer(), k.integer(), k.integer(), k.pointer()
+        self._isa, self._layout, self._transform = isa, kernel.source, kernel.transform
+        stored, self._padding = self._layout.type, k.stack(isa.vector_size)
+        zero = restore(padding.load(i32).to(isa.byte), stored) if self._transform.integer else k.constant(stored, 0)
+        self._padding.store(zero.splat(isa.vector_size // stored.size))
+
+    def corner(self, tile: Tile) -> tuple[Vec, Vec]:
+        """The row and the column at which a tile's patch starts."""
+        step = TILE * self._transform.stride
+        return tile.row * step + self._top, tile.column * step - self._layout.left
+
+    def holds(self, row: Vec, column: Vec) -> Vec:
+        return (row.to(u64) < self._height.to(u64)) & (column.to(u64) < self._layout.width)
+
+    def address(self, row: Vec, column: Vec, channel: Vec) -> Ptr:
+        pixel = (row - maximum(self._top, 0)) * self._layout.width + column
+        return self._rows + (pixel * self._layout.channels + channel) * self._layout.type.size
+
+    def load(self, start: Ptr, y: int, x: int, lanes: int | None, inside: Vec | None = None) -> Vec:
+        """The channels so many rows and pixels from an address. Where it is not `inside`, that is the padding."""
+        layout = self._layout
+        place = start + (y * layout.width + x) * layout.channels * layout.type.size
+        if inside is not None:
+            place = Ptr.at(inside.select(place.address, self._padding.address))
+        values = place.load(layout.type, lanes)
+        return restore(values, self._isa.byte).to(i16) if self._transform.integer else self._isa.convert(values, f32)
+
+
 @dataclass(frozen=True)
 class _TileKernel(Kernel):
     transform: Transform
-    source: Plain  # the padded rows
+    source: Plain  # a row of the input; `left` is the padding that the first patch has
     across: int  # tiles in a row
     tile_size: int  # bytes from one tile's places to the next one's
 
-    @property
-    def _pixel_size(self) -> int:
-        return self.source.channels * self.source.type.size
-
-    @property
-    def _row_size(self) -> int:
-        return self.source.row * self.source.type.size
-
     @contextmanager
-    def _tiles(self, source: Ptr, places: Ptr, first: Vec, count: Vec) -> Iterator[Tile]:
-        with source.k.loop(count) as number:
+    def _tiles(self, places: Ptr, first: Vec, count: Vec) -> Iterator[Tile]:
+        with places.k.loop(count) as number:
             index = (first + number).to(u64)
-            row, column = (index // self.across).to(i64), (index % self.across).to(i64)
-            patch = source + (row * self._row_size + column * self._pixel_size) * (TILE * self.transform.stride)
-            yield Tile(patch, places + number * self.tile_size, row, column)
+            yield Tile(places + number * self.tile_size, (index // self.across).to(i64), (index % self.across).to(i64))
 
 
 @dataclass(frozen=True)
@@ -60,18 +81,29 @@ class Patches(_TileKernel):
     """Bᵀ patch B. Integers are at most 255 in magnitude, so theirs is at most 25,500, and takes 16 bits."""
 
     def emit(self, k: Function, isa: Isa) -> None:
-        transform, depth, stored = self.transform, self.source.channels, self.source.type
-        type = i16 if transform.integer else f32
-        lanes = min(isa.vector_size // type.size, power_below(depth))
-        with self._tiles(k.pointer(), k.pointer(), k.integer(), k.integer()) as tile, tiles(k, depth, lanes) as channel:
-            patch, places = tile.patch + channel * stored.size, tile.places + channel * type.size
+        walk, image = self._tiles(k.pointer(), k.integer(), k.integer()), Image(k, isa, self)
+        transform, depth, last = self.transform, self.source.channels, self.transform.patch - 1
+        size = 2 if transform.integer else 4
+        lanes = min(isa.vector_size // size, power_below(depth))
 
-            def load(y: int, x: int) -> Vec:
-                return (patch + y * self._row_size + x * self._pixel_size).load(stored, lanes).to(type)
+        def patch(tile: Tile, top: Vec, left: Vec, edge: bool) -> None:
+            with tiles(k, depth, lanes) as channel:
+                start, places = image.address(top, left, channel), tile.places + channel * size
 
-            for y, values in enumerate(transform.both_ways(transform.forward, load)):
-                for x, value in enumerate(values):
-                    (places + (y * transform.patch + x) * depth * type.size).store(value)
+                def load(y: int, x: int) -> Vec:
+                    return image.load(start, y, x, lanes, image.holds(top + y, left + x) if edge else None)
+
+                for y, values in enumerate(transform.both_ways(transform.forward, load)):
+                    for x, value in enumerate(values):
+                        (places + (y * transform.patch + x) * depth * size).store(value)
+
+        with walk as tile:
+            top, left = image.corner(tile)
+            whole = image.holds(top, left) & image.holds(top + last, left + last)
+            with k.when(whole):
+                patch(tile, top, left, edge=False)
+            with k.when(~whole):
+                patch(tile, top, left, edge=True)
 
 
 @dataclass(frozen=True)
@@ -83,13 +115,19 @@ class Outputs(_TileKernel):
     epilogue: Epilogue
 
     def emit(self, k: Function, isa: Isa) -> None:
-        walk = self._tiles(k.pointer(), k.pointer(), k.integer(), k.integer())
+        walk, image = self._tiles(k.pointer(), k.integer(), k.integer()), Image(k, isa, self)
         table, blocks = k.pointer(), k.integer()
         writer, layout = EpilogueWriter(k, isa, self.epilogue, 1), self.epilogue.layout
 
         def write(tile: Tile, width: int) -> None:
             offset = (tile.row * layout.row + tile.column * layout.channels) * TILE
-            self._write(writer, tile, width, self._blocks(table, blocks), offset)
+            stored = cells(layout, width, [min(isa.lanes, layout.channels)], isa.lanes, self.height)
+            add_sums = self._summing(image, tile, width)
+            with k.loop(blocks) as number:
+                block = Block(table, number, self.table)
+                sums = writer.start(block, self.height * width, i32 if self.transform.integer else f32)
+                add_sums(block, sums)
+                writer.write(block, sums, stored, offset + block.output)
 
         whole, rest = divmod(layout.width, TILE)
         with walk as tile:
@@ -101,10 +139,6 @@ class Outputs(_TileKernel):
             else:
                 write(tile, rest or TILE)
 
-    def _blocks(self, table: Ptr, count: Vec) -> Iterator[Block]:
-        with table.k.loop(count) as number:
-            yield Block(table, number, self.table)
-
     @abstractmethod
-    def _write(self, writer: EpilogueWriter, tile: Tile, width: int, blocks: Iterator[Block], offset: Vec) -> None:
-        """All channels of a tile whose first output is `offset` elements on. Iterating `blocks` makes their loop."""
+    def _summing(self, image: Image, tile: Tile, width: int) -> Callable[[Block, Sums], None]:
+        """Gives the function that adds a block's sums, pixel by pixel, to their starts."""

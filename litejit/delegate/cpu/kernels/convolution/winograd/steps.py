@@ -1,16 +1,15 @@
-"""The steps of a layer: staging, the input's transform, the products and the output's transform."""
+"""The steps of a layer: the input's transform, the products and the output's transform."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from litejit.codegen.dsl import Type
-from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
 from litejit.delegate.common.context import Context
+from litejit.delegate.cpu.driver import Region
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
-from litejit.delegate.cpu.kernels.convolution.staging import padded_layout
 from litejit.delegate.cpu.kernels.convolution.winograd.choice import (
     CACHED_WEIGHTS,
     Method,
@@ -30,9 +29,11 @@ from litejit.delegate.cpu.kernels.matmul.step import GemmStep
 from litejit.delegate.cpu.kernels.repeat import by_image
 from litejit.delegate.cpu.steps import Address, Call, Locator, Step
 from litejit.graph import Tensor
-from litejit.graph.sizes import ceil_div
+from litejit.graph.sizes import ceil_div, share
 
 FEW_TILES = 24  # in a band, when the weights are cached
+MANY_TILES = 48  # and when they are not
+PREFETCHED = 64 * 1024  # bytes of a tensor
 
 
 class _ProductsStep(GemmStep):
@@ -62,53 +63,78 @@ class _ProductsStep(GemmStep):
         )
         super().__init__(LayerPlan(products, (), dot), source, target, context)
         self.macs, self.label, self.strip = layer.macs, f"Winograd, {self.label}", self._kernel.pixels
-        if self.weight_size <= CACHED_WEIGHTS:
-            self.least_rows = FEW_TILES
+        self.least_rows = FEW_TILES if self.weight_size <= CACHED_WEIGHTS else MANY_TILES
+        self.upcoming: Sequence[Tensor] = ()  # those that the transforms pass over, in step with the tiles
+        self._lead = tile_count(layer.horizontal)
+
+    def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
+        """The transforms are too short to wait for memory, so each share of the places prefetches a tensor for them.
+
+        It keeps a row of tiles ahead, and the input, which comes last, a band more.
+        """
+
+        def in_band(tensor: Tensor) -> bool:
+            return at(tensor).buffer.region == Region.SCRATCH
+
+        upcoming = self.upcoming if in_band(self.source.tensor) else ()
+        far = [tensor for tensor in upcoming if tensor.nbytes >= PREFETCHED and not in_band(tensor)]
+        if not far:
+            yield from super().compute(image, rows, offset, columns, at)
+        for number, tensor in enumerate(far):
+            first = rows.start + self._lead + len(rows) * (tensor is self.upcoming[-1])
+            start, stop = (tensor.nbytes * min(tile, self.rows) // self.rows for tile in (first, first + len(rows)))
+            spare = at(tensor) + start, stop - start
+            for call in super().compute(image, rows, offset, share(columns, number, len(far)), at):
+                yield call._replace(stream=call.stream and call.stream._replace(spare=spare))
 
 
 class _TransformStep(Step):
     """Each of its rows is a strip of tiles, which are counted row by row through the batch."""
 
-    def __init__(self, layer: ConvLayer, transform: Transform, source: Rows, places: Rows, strip: int) -> None:
-        self._transform, self._source, self._places, self._strip = transform, source, places, strip
+    def __init__(self, layer: ConvLayer, transform: Transform, places: Rows, strip: int, context: Context) -> None:
+        self._layer, self._transform, self._places, self._strip = layer, transform, places, strip
         self._down, self._across = map(tile_count, layer.windows)
         self.nodes, self.rows = (layer.node,), ceil_div(places.height, strip)
-        self.least_rows = shortest_band(self.rows, layer.batch)
-        assert isinstance(source.layout, Plain)
-        self._geometry = transform, source.layout, self._across, places.row_size
-
-    def _cycles(self, isa: Isa) -> float:
-        size = self._places.row_size // self._transform.places
-        return self._places.height * transform_cycles(self._transform, size, isa)
+        self.least_rows, self._padding = shortest_band(self.rows, layer.batch), layer.padding(context)
+        self.cycles = places.height * transform_cycles(transform, places.row_size // transform.places, context.isa)
+        source = Plain(context.stored(layer.input), layer.depth, layer.horizontal.size, layer.horizontal.before)
+        self._geometry = transform, source, self._across, places.row_size
+        self._row_size = layer.input.nbytes // (layer.batch * layer.vertical.size)
 
     def _tiles(self, rows: range) -> range:
         return range(self._places.height)[rows.start * self._strip : rows.stop * self._strip]
 
-    def _first_row(self, tile: int, height: int, stride: int = 1) -> int:
-        """Of a tile, counted through a batch of images of this height."""
+    def _patch(self, tile: int) -> tuple[int, int]:
+        """Its image, and the input's row at which it starts, which may be one of the padding."""
         image, row = divmod(tile // self._across, self._down)
-        return image * height + row * TILE * stride
+        return image, row * TILE * self._transform.stride - self._layer.vertical.before
 
-    def _patch_row(self, tile: int) -> int:
-        return self._first_row(tile, self._source.height, self._transform.stride)
+    def _input_offset(self, image: int, row: int) -> int:
+        height = self._layer.vertical.size
+        return (image * height + min(max(row, 0), height)) * self._row_size
 
-    def _arguments(self, tiles: range, at: Locator) -> tuple[Address, Address, int, int]:
-        """The first ones of both kernels, for tiles of one image."""
-        source = at(self._source.tensor) + self._patch_row(tiles.start) * self._source.row_size
+    def _arguments(self, tiles: range, at: Locator) -> tuple[Address | int, ...]:
+        """The first ones of both kernels, for tiles of one image: those of their walk, and of their `Image`."""
+        layer, (image, top) = self._layer, self._patch(tiles.start)
         places = at(self._places.tensor) + tiles.start * self._places.row_size
-        return source, places, tiles.start % self._across, len(tiles)
+        # A kernel that does not read the input is given any address.
+        rows = at(layer.input) + self._input_offset(image, top) if layer.input in self.inputs else places
+        padding = self._padding.address(image, at)
+        return places, tiles.start % self._across, len(tiles), rows, top, layer.vertical.size, padding
 
     def needs(self, tensor: Tensor, rows: range) -> range:
-        first, last, size = self._tiles(rows)[0], self._tiles(rows)[-1], self._source.row_size
-        return range(self._patch_row(first) * size, (self._patch_row(last) + self._transform.patch) * size)
+        if tensor is not self._layer.input:
+            return range(tensor.nbytes)
+        first, (image, top) = self._patch(self._tiles(rows)[0]), self._patch(self._tiles(rows)[-1])
+        return range(self._input_offset(*first), self._input_offset(image, top + self._transform.patch))
 
 
 class _PatchesStep(_TransformStep):
     banded, label = True, "Winograd, transform the input"
 
-    def __init__(self, layer: ConvLayer, transform: Transform, source: Rows, target: Rows, isa: Isa) -> None:
-        super().__init__(layer, transform, source, target, 1)
-        self.inputs, self.outputs, self.cycles = (source.tensor,), (target.tensor,), self._cycles(isa)
+    def __init__(self, layer: ConvLayer, transform: Transform, target: Rows, context: Context) -> None:
+        super().__init__(layer, transform, target, 1, context)
+        self.inputs, self.outputs = (layer.input, *self._padding.tensors), (target.tensor,)
         self._kernel = Patches(*self._geometry)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
@@ -125,16 +151,14 @@ class _OutputsStep(_TransformStep):
 
     label = "Winograd, transform the products"
 
-    def __init__(
-        self, plan: LayerPlan, method: Method, source: Rows, products: _ProductsStep, context: Context
-    ) -> None:
+    def __init__(self, plan: LayerPlan, method: Method, products: _ProductsStep, context: Context) -> None:
         layer, dot = plan.layer, method.dot
         assert isinstance(layer, ConvLayer)
-        super().__init__(layer, method.transform, source, products.target, products.strip)
+        super().__init__(layer, method.transform, products.target, products.strip, context)
         self._epilogue = epilogue = plan.epilogue(plan.result(context).layout, context)
-        self._height, self.cycles = layer.height, self._cycles(context.isa)
+        self._height = layer.height
         self.nodes, self.outputs = epilogue.nodes, (epilogue.result,)
-        self.inputs = (products.target.tensor, *epilogue.tensors)
+        self.inputs, self.operands = (products.target.tensor, *epilogue.tensors), epilogue.tensors
         # Only floats are ever summed directly. For integers a block is its parameters, with the fewest weights.
         weights = layer.weights.sliced(range(dot.depth)) if method.transform.integer else layer.weights
         walk = ((weights.columns // dot.depth, dot.group_size),)
@@ -146,19 +170,25 @@ class _OutputsStep(_TransformStep):
             self._kernel = IntegerOutputs(*fields, method.parts)
         else:
             self._kernel = FloatOutputs(*fields, saturation(epilogue.nodes))
-        self.inputs += (source.tensor,)
+            self.inputs += (layer.input,)
+
+    def _first_row(self, tile: int) -> int:
+        """Of its outputs, counted through the batch."""
+        image, row = divmod(tile // self._across, self._down)
+        return image * self._height + row * TILE
 
     def needs(self, tensor: Tensor, rows: range) -> range:
-        tiles = self._tiles(rows)
-        if tensor is self._source.tensor:
-            return super().needs(tensor, rows)
+        tiles, height = self._tiles(rows), self._layer.batch * self._height
         if tensor is self._places.tensor:
             return range(tiles.start * self._places.row_size, tiles.stop * self._places.row_size)
-        height = self._first_row(self._places.height, self._height)
-        first, last = (self._first_row(tile, self._height) for tile in (tiles[0], tiles[-1]))
-        if tensor.size < self.outputs[0].size:  # the scale of each image
-            return range(tensor.nbytes)
-        return range(first * tensor.nbytes // height, min(last + TILE, height) * tensor.nbytes // height)
+        if tensor not in self._epilogue.tensors or tensor is self._layer.ranges:
+            return super().needs(tensor, rows)
+        first, last = self._first_row(tiles[0]), min(self._first_row(tiles[-1]) + TILE, height)
+        own = range(first * tensor.nbytes // height, last * tensor.nbytes // height)
+        if tensor is not self._layer.input:
+            return own
+        patches = super().needs(tensor, rows)  # the input is also an operand of a fused node
+        return range(min(own.start, patches.start), max(own.stop, patches.stop))
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         count, whole, rest = self._down * self._across, self._height // TILE * self._across, self._height % TILE
@@ -170,7 +200,7 @@ class _OutputsStep(_TransformStep):
                 (tiles[max(own.start, whole) : own.stop], rest),
             ):
                 if part:
-                    offset = self._first_row(part.start, self._height) * self._epilogue.layout.row
+                    offset = self._first_row(part.start) * self._epilogue.layout.row
                     output = self._epilogue.arguments(at(self.outputs[0]), offset, at)
                     blocks = self._packed.entry(0, 0, at), self._packed.blocks
                     yield Call(replace(self._kernel, height=height), (*self._arguments(part, at), *blocks, *output))
@@ -180,19 +210,9 @@ class _OutputsStep(_TransformStep):
 
 def lower(plan: LayerPlan, method: Method, context: Context) -> list[Step]:
     """`plan` is that of the direct method, whose input and epilogue this one shares."""
-    layer, transform = plan.layer, method.transform
+    layer = plan.layer
     assert isinstance(layer, ConvLayer)
-    vertical, horizontal = (
-        window._replace(kernel=transform.patch, stride=TILE * transform.stride, output=tile_count(window))
-        for window in layer.windows
-    )
-    type = context.isa.byte if layer.input.dtype.itemsize == 1 else method.dot.inputs
-    layout = padded_layout(horizontal, type, layer.depth)
-    padded = Rows.like(layer.input, layout, layer.batch, vertical.extent, context, vertical.before)
     products = _ProductsStep(layer, method, context)
-    return [
-        *layer.staging(padded, context),
-        _PatchesStep(layer, transform, padded, products.source, context.isa),
-        products,
-        _OutputsStep(plan, method, padded, products, context),
-    ]
+    outputs = _OutputsStep(plan, method, products, context)
+    products.upcoming = *outputs.outputs, *outputs.operands, layer.input
+    return [_PatchesStep(layer, method.transform, products.source, context), products, outputs]
