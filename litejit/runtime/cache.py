@@ -54,7 +54,7 @@ def load(key: str) -> Any:
 def store(key: str, value: Any) -> None:
     name, content = _name(key), io.BytesIO()
     with contextlib.suppress(OSError):
-        _Pickler(content, pickle.HIGHEST_PROTOCOL).dump(value)
+        _Pickler(content).dump(value)
         _write([_checksum(name, content.getvalue()), content.getvalue()], name).close()
 
 
@@ -89,18 +89,23 @@ def clear(keeping: int = 0) -> None:
 
 
 class _Pickler(pickle.Pickler):
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.blobs: dict[int, tuple[np.ndarray, str]] = {}  # by `id`, as each layer refers to its segment of weights
+
     def persistent_id(self, value: Any) -> tuple[str, np.dtype, tuple[int, ...]] | None:
         if type(value) is not np.ndarray or value.nbytes < LEAST_BLOB or value.dtype.hasobject:
             return None
-        flat = (value.dtype, value.ndim, value.flags.c_contiguous) == (np.uint8, 1, True)
-        content = value if flat else np.ascontiguousarray(value).reshape(-1).view(np.uint8)
-        digest = xxhash.xxh3_128_hexdigest(content.data)
-        try:
-            _checked(digest)
-        except OSError:
-            _write([content.data], digest).close()
-        _arrays.setdefault(digest, content)
-        return digest, value.dtype, value.shape
+        if id(value) not in self.blobs:
+            flat = (value.dtype, value.ndim, value.flags.c_contiguous) == (np.uint8, 1, True)
+            content = value if flat else np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+            self.blobs[id(value)] = value, (digest := xxhash.xxh3_128_hexdigest(content.data))
+            try:
+                _checked(digest)
+            except OSError:
+                _write([content.data], digest).close()
+            _arrays.setdefault(digest, content)
+        return self.blobs[id(value)][1], value.dtype, value.shape
 
 
 class _Unpickler(pickle.Unpickler):
