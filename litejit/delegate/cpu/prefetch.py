@@ -53,12 +53,13 @@ def with_prefetching(calls: Sequence[Call], offsets: Mapping[Buffer, int]) -> It
         if not call.stream or not call.stream.slots:
             yield call
             continue
-        fetched = max(fetched, min(read.start + NEAR, read.stop))
+        lead = call.stream.lead if read else 0
+        fetched = max(fetched, min(read.start + max(NEAR, lead), read.stop))
         while current + 1 < len(runs) and runs[current].end <= fetched + NEAR:
             current += 1
         run = runs[current]
         fetched = max(fetched, run.position)
-        wanted = 0 if cached else max(0, min(read.stop + WINDOW, run.end) - fetched)
+        wanted = 0 if cached else max(0, min(read.stop + max(WINDOW, lead), run.end + lead) - fetched)
         pace = min(LINE * call.stream.lines, ceil_div(wanted, call.stream.slots))
         if not pace and call.stream.spare:
             address, size = call.stream.spare

@@ -41,6 +41,7 @@ class Stream(NamedTuple):
     slots: int = 0
     lines: int = 1  # that each slot fetches
     spare: tuple[Address, int] | None = None  # bytes of a large tensor to prefetch, if no weights need it
+    lead: int = 0  # bytes that it reads in one burst and then uses again, which prefetches must stay ahead by
 
 
 class Clip(NamedTuple):

@@ -16,6 +16,7 @@ from tests.delegate.targets import BEST
 # The rows, the channels, the depth, the length of a run and the bits of a weight.
 LAYERS = {
     "one row joins blocks": (1, 135, 512, 32, 4),
+    "one row prefetches its own weights": (1, 135, 1024, 32, 4),
     "many rows widen once": (61, 50, 96, 32, 4),
     "runs longer than 16-bit sums hold": (5, 40, 128, 64, 4),
     "runs end inside a dot": (5, 19, 35, 7, 4),

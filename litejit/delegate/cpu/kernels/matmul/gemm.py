@@ -14,7 +14,7 @@ from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
 from litejit.delegate.cpu.kernels.matmul.layer import Walk
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved
-from litejit.delegate.cpu.kernels.matmul.packed import Block, Scales, TableFormat
+from litejit.delegate.cpu.kernels.matmul.packed import Block, Scales, TableFormat, scales_size
 from litejit.delegate.cpu.kernels.matmul.tile_store import cells, pad_plane
 from litejit.delegate.cpu.prefetch import Prefetcher
 from litejit.delegate.cpu.steps import Kernel
@@ -22,6 +22,7 @@ from litejit.graph.sizes import ceil_div
 
 UNROLLED_STEPS = 3  # an innermost loop this short is written out
 SMALL_TILE = 16  # sums up to which two steps share the cost of a round of the loop
+LEAD = 8192  # bytes of weights on their way at once, for a tile that `leads`; tuned on Zen 5
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Gemm(Kernel):
     # Whether the first tile of a flat row widens its block of narrow weights for all the others, into scratch memory,
     # whose address is the last argument.
     widens_once: bool = False
+    leads: bool = False  # whether it prefetches its own weights just ahead of their use, as it reads them only once
     scales: Scales | None = None  # with these, each run's integer sums are scaled and added up as floats
 
     def emit(self, k: Function, isa: Isa) -> None:
@@ -152,7 +154,8 @@ class Gemm(Kernel):
         innermost = _moving_nest if isa.load_store else _nest
         nest = _nest if self.scales else innermost
         rounds, rest = divmod(count, unrolled := self._unrolled)
-        streams = [] if widened else [_Steps(block, vectors * dot.step_size(lanes)) for block in blocks]
+        gap = scales_size(self.scales.type.size, vectors, lanes) if self.scales else 0
+        streams = [] if widened else [_Steps(block, vectors * dot.step_size(lanes), gap) for block in blocks]
         streams += [_Steps(scratch, vectors * wide.step_size(lanes))] if scratch else []
 
         def multiply(parts: Sequence[Sums], first: Ptr, places: Sequence[_Steps], steps: int) -> None:
@@ -170,6 +173,9 @@ class Gemm(Kernel):
             with innermost(((rounds, stride * unrolled),), run, places, unrolled) as (first, current, _):
                 if prefetcher:
                     prefetcher.slot()
+                for place in current if self.leads else ():
+                    for offset in range(0, unrolled * place.size + gap, LINE):  # any round may be the last before a gap
+                        (place.start + LEAD // self.blocks + offset).prefetch(level=1)
                 multiply(parts, first, current, unrolled)
             if rest:
                 done = count - rest
@@ -194,9 +200,9 @@ class Gemm(Kernel):
         with self._arranged(integers) as arranged:
             yield arranged
         vectors, type = len(self.counts), self.scales.type
+        steps_size = self._steps // self.walk[0][0] * vectors * self.dot.step_size(isa.lanes)
         for block, part, terms in zip(blocks, sums, integers, strict=True):
-            start = block + self._steps * vectors * self.dot.step_size(isa.lanes)
-            start += indices[0] * (vectors * isa.lanes * type.size)
+            start = block + steps_size + indices[0] * (steps_size + scales_size(type.size, vectors, isa.lanes))
             for vector in range(vectors):
                 scales = isa.convert((start + vector * isa.lanes * type.size).load(type, isa.lanes), f32)
                 for row, term in zip(part, terms, strict=True):
@@ -217,6 +223,7 @@ class _Steps(NamedTuple):
 
     start: Ptr
     size: int
+    gap: int = 0  # bytes after each round of the walk's outermost loop
 
     def moved(self, offset: int | Vec) -> _Steps:
         return self._replace(start=self.start + offset)
@@ -233,7 +240,7 @@ def _nest(
             rounds //= count
             index: int | Vec = stack.enter_context(inputs.k.loop(count)) if count > 1 else 0
             inputs += index * stride
-            weights = [place.moved(index * (rounds * steps * place.size)) for place in weights]
+            weights = [_Steps(x.start + index * (rounds * steps * x.size + x.gap), x.size) for x in weights]
             indices.append(index)
         yield inputs, weights, indices
 

@@ -7,7 +7,8 @@ A step is the vectors of weights that meet one dot's worth of a pixel's inputs. 
 not fit the dot instruction, as a few in each uint8 layer do not, the rest of it goes into an extra step: a cache line
 that holds the offset of those inputs, and then the vectors.
 
-Blockwise weights have no extra steps. In their place are the block's scales, for one run of steps after another.
+Blockwise weights have no extra steps. The scales for each run of steps follow it, so that a block is read, and
+prefetched, in one direction.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from litejit.codegen.dsl import Ptr, Type, Vec, i32, i64
 from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.steps import Address, Locator, Step, Stream
 from litejit.graph import Tensor
+from litejit.graph.sizes import round_up
 
 # From the entry to the block's first step; the offsets of the block's inputs, in bytes, and of its outputs, in
 # elements; the epilogue's mode; and the number of extra steps.
@@ -34,6 +36,11 @@ class Scales(NamedTuple):
 
     type: Type
     run: int  # weights along the depth that share one
+
+
+def scales_size(itemsize: int, vectors: int, lanes: int) -> int:
+    """The bytes after each run of a block's steps. They are whole registers, so that the steps stay aligned."""
+    return round_up(vectors * itemsize, 4) * lanes
 
 
 class TableFormat(NamedTuple):

@@ -19,7 +19,7 @@ from litejit.delegate import aligned
 from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.kernels.matmul.layer import Walk
 from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
-from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights, TableFormat
+from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights, TableFormat, scales_size
 from litejit.delegate.cpu.kernels.matmul.weights import PIECE, Weights, boxes
 from litejit.delegate.cpu.steps import constant
 from litejit.graph.sizes import round_up
@@ -85,12 +85,12 @@ class Frame:
         outputs: np.ndarray,
         parameters: Parameters,
         extras: np.ndarray,
-        scales_size: int = 0,
+        all_scales: int = 0,
     ) -> None:
         self._parameters, self._row_size = parameters, 4 * packing.width
         self.steps_size = packing.runs * packing.run_steps * packing.step_size
         heads = parameters.counts.astype(np.int64) * self._row_size
-        sizes = heads + self.steps_size + scales_size + extras * (LINE + packing.step_size)
+        sizes = heads + self.steps_size + all_scales + extras * (LINE + packing.step_size)
         reach = max(int(sizes.sum()) + len(sizes) * TableFormat().entry_size + LINE, inputs.max(), outputs.max())
         self.format = TableFormat(i32 if reach <= LARGEST_INT32_OFFSET else i64, bool(extras.any()))
         self.table_size = round_up(len(sizes) * self.format.entry_size, LINE)
@@ -139,15 +139,19 @@ def fold(
     if not _takes_all(dot, weights.read(rows[0, :1], slice(0, 1))):
         for box in parts:
             np.add.at(extras, piece(box).extra_blocks, 1)
-    scales_size = 0 if scales is None else round_up(packing.width * scales[0].nbytes, LINE)
-    frame = Frame(packing, np.tile(inputs, matrices), np.tile(outputs, matrices), parameters, extras, scales_size)
+    count = 1 if scales is None else scales.shape[1]
+    gap = 0 if scales is None else scales_size(scales.itemsize, packing.vectors, packing.lanes)
+    frame = Frame(packing, np.tile(inputs, matrices), np.tile(outputs, matrices), parameters, extras, count * gap)
     packed = aligned.zeros((frame.size,), np.dtype(np.uint8))
     frame.write(packed)
     ends = frame.starts + frame.steps_size  # of what each block has so far
+    between = packing.runs * packing.run_steps // count  # steps from one lot of scales to the next
     if scales is not None:
-        _scatter(packed, ends, scales[rows].swapaxes(1, 2))
+        offsets = np.arange(1, count + 1) * (between * packing.step_size + gap) - gap
+        _scatter(packed, np.add.outer(frame.starts, offsets).ravel(), scales[rows].swapaxes(1, 2))
     for part in map(piece, parts):
-        starts = frame.starts[part.blocks] + part.first_step * packing.step_size
+        steps = part.first_step + np.arange(0, part.steps.shape[1], packing.run_steps if gap else between)
+        starts = np.add.outer(frame.starts[part.blocks], steps * packing.step_size + steps // between * gap).ravel()
         _scatter(packed, starts, dot.encode(part.steps, packing.lanes))
         if len(part.extras):
             _append_extras(packed, ends, packing, part)

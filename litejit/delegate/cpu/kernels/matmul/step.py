@@ -30,6 +30,7 @@ from litejit.graph.sizes import ceil_div, power_below, share
 CHUNK_SIZE = 256 * 1024  # bytes of input and output that stay in cache while every block of channels passes over them
 CHUNK_PIXELS = 96  # but enough pixels to pay for reading the weights again
 PREFETCHED = 8 * 1024  # bytes of weights from which a layer prefetches
+LEADING = 64 * 1024  # from which one that reads them only once prefetches them by itself
 STREAMED = 512 * 1024  # and from which they will not have arrived before it starts
 FAR = 2 * 1024 * 1024  # bytes from which a tensor is worth prefetching too
 LEAD = 16 * 1024  # and how far ahead, where it is passed over only once
@@ -106,8 +107,10 @@ class GemmStep(LayerStep):
         order = layout if isinstance(layout, Interleaved) else Plain(dot.accumulator, layout.channels, 1)
         packing = Packing(dot, walk, lanes, tile.vectors, order, layer.groups, layer.group_depth * dot.inputs.size)
         self.packed = packed = plan.pack(self.epilogue, packing)
-        # A CPU follows several blocks at once better by itself than with prefetches, which run along just one.
-        fetched = packed.size if isinstance(packed.place, Address) and tile.blocks == 1 else 0
+        # The schedule's prefetches run along just one block, and need a layer that has time to spare.
+        size = packed.size if isinstance(packed.place, Address) else 0
+        leads = self._flat and layer.pixels <= tile.pixels and size >= LEADING
+        fetched = size if tile.blocks == 1 and not leads else 0
         stored = tile.vectors * lanes if isinstance(layout, Interleaved) else channels
         self._kernel = Gemm(
             dot=dot,
@@ -121,6 +124,7 @@ class GemmStep(LayerStep):
             prefetches=int(fetched >= PREFETCHED),
             epilogue=self.epilogue.describe(packed),
             blocks=tile.blocks,
+            leads=leads,
             scales=plan.scales,
         )
         widened = packing.runs * packing.run_steps * dot.widened.step_size(packing.width)
@@ -154,8 +158,10 @@ class GemmStep(LayerStep):
         if layer.image_rows:
             return best(length, block=best(tiling.typical_length(layer.image_rows, layer.width)).vectors)
         if layer.serves_any_rows:
-            joins = layer.groups == 1 and length <= FEW_PIXELS
-            return best(length, block=best(tiling.MANY_PIXELS).vectors, joins=joins)
+            block = best(tiling.MANY_PIXELS).vectors
+            # Widening four vectors of nibbles covers the dot's latency, and one stream of them arrives sooner than two.
+            joins = layer.groups == 1 and length <= FEW_PIXELS and not (dot.nibbles and block >= 4)
+            return best(length, block=block, joins=joins)
         return best(length)
 
     def _walk(self, dot: Dot, scales: Scales | None) -> Walk:
@@ -192,7 +198,9 @@ class GemmStep(LayerStep):
         operands = self._operands(image, rows.start, columns, at)
         slots = len(columns) * ceil_div(pixels, kernel.pixels) * kernel.slots
         if stream := self.packed.stream(image % self.packed.matrices, columns, slots):
-            stream = stream._replace(lines=kernel.prefetches, spare=self._coming(operands[0], output[0], len(rows)))
+            lead = self.packed.size // self.columns if self.packed.size >= STREAMED else 0
+            spare = self._coming(operands[0], output[0], len(rows))
+            stream = stream._replace(lines=kernel.prefetches, spare=spare, lead=lead)
         unit, least = (1, kernel.pixels) if self._flat else (self.layer.width, 1)
         rest = *output, *map(at, self.scratch)
         clip = self._clip(image, rows, unit, least, len(rest), at)
