@@ -7,9 +7,11 @@ from litejit.codegen.isa import Isa
 from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, MAX_EXPONENT
 from litejit.ops.transcendental import Primitives
 
-# With these, the functions of `ops.transcendental` generate code for i64 scalars.
+# With these, the functions of `ops.transcendental` generate code for i64 values.
 ON_I64 = Primitives(
-    bit_length=lambda a: 64 - a.k.intrinsic("llvm.ctlz.i64", i64, None, a, a.k.constant(boolean, 0)),
+    bit_length=lambda a: (
+        64 - a.k.intrinsic(f"llvm.ctlz.{i64.mangle(a.lanes)}", i64, a.lanes, a, a.k.constant(boolean, 0))
+    ),
     saturate=lambda a, bits: a.clamp(-(1 << (bits - 1)), (1 << (bits - 1)) - 1),
     where=Vec.select,
 )

@@ -145,7 +145,7 @@ class CountedStep(NodeStep):
         whole, x = node.op.whole(node), node.input()
         (self._step,) = (step,) = RULES[type(whole.op)].lower([whole], context)
         self.banded, self.rows, self.columns, self.cycles = step.banded, step.rows, step.columns, step.cycles
-        self.label = f"{step.label}, counted"
+        self.label, self.scratch = f"{step.label}, counted", step.scratch
         rescales = isinstance(whole.op, ops.Sum) and x.dtype in QUANTIZED
         self._zero = (zero_point(x, context.stored(x)),) if rescales else ()
 

@@ -12,6 +12,7 @@ import numpy as np
 from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, concat, f32, f64, i8, i16, i32, maximum, minimum, u32
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.kernels.loops import vectors
+from litejit.delegate.cpu.kernels.reduction.batches import reduce_each
 from litejit.delegate.cpu.steps import Kernel
 from litejit.delegate.formulas import maths
 
@@ -49,7 +50,7 @@ class QuantizeRows(Kernel):
                 for table, extreme in zip(extremes, _extremes(isa, x, self.source, length), strict=True):
                     (table + row * size).store(extreme)
             low, high = (
-                _greatest_of_each([(table + offset).load(type, lanes) for offset in offsets])
+                reduce_each([(table + offset).load(type, lanes) for offset in offsets], maximum)
                 for table, (type, _) in zip(extremes, _EXTREMES, strict=True)
             )
             for table, values in zip(parameters, _parameters(low, high, self.asymmetric), strict=True):
@@ -157,15 +158,6 @@ def _extremes(isa: Isa, row: Ptr, source: Type, length: int | Vec) -> list[Vec]:
         for extreme, (type, _) in zip(found, _EXTREMES, strict=True):
             extreme.value = maximum(extreme.value, reduce(maximum, (value.view(type) for value in values)))
     return [extreme.value for extreme in found]
-
-
-def _greatest_of_each(rows: list[Vec]) -> Vec:
-    """Lane i of the result is the greatest lane of `rows[i]`. There are as many rows as lanes."""
-    lanes = len(rows)
-    while len(rows) > 1:
-        pairs = zip(rows[::2], rows[1::2], strict=True)
-        rows = [maximum(*(a.shuffle(range(odd, 2 * lanes, 2), b) for odd in (0, 1))) for a, b in pairs]
-    return rows[0]
 
 
 def _symmetric(low: Vec, high: Vec) -> tuple[Vec, Vec, Vec]:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Vec, i32
+from litejit.codegen.dsl import Function, Ptr, Vec, i32
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.common.views import Axis, merge
 from litejit.delegate.cpu.kernels.loops import ONCE, Nest, cover, flatten
 from litejit.delegate.cpu.kernels.reduction import reducers
+from litejit.delegate.cpu.kernels.reduction.batches import batches
 from litejit.delegate.cpu.kernels.reduction.reducers import Reducer
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
@@ -34,7 +35,7 @@ class Reduce(Kernel):
     reduced: int  # loops over values, the innermost aside
     lanes: int
     channels: int | None  # taken at once, or None where the last axis is reduced
-    short: bool  # the reduced last axis fits in two vectors
+    short: bool  # of a reduced last axis; see `accumulate_run`
     count_arguments: ClassVar[tuple[int, ...]] = (3, -3)  # where the values are one run
 
     @property
@@ -44,18 +45,39 @@ class Reduce(Kernel):
     def emit(self, k: Function, isa: Isa) -> None:
         reducer, source, target = self.reducer, k.pointer(), k.pointer()
         parameters, inverse_count = reducer.parameters(k.pointer()), 1 / k.integer().to(reducer.real)
+        if not self.channels and self.kept == 1:
+            rows, stride, _ = (k.integer() for _ in range(3))
+            totals = self._totals(k, isa)
+            for batch in batches(rows, isa.lanes, isa.lanes):
+                first = source + batch.first * stride
+                total = batch.reduce(lambda row: totals(first + row * stride)[0], reducer.combine)  # noqa: B023
+                values = reducer.finish(isa, total, inverse_count, parameters)
+                (target + batch.first * reducer.target.size).store(values, batch.count)
+            return
         results = Nest(k, [1] * self.kept + ([self.channels] if self.channels else []))
-        values, count, stride = Nest(k, [1] * self.reduced), k.integer(), k.integer()
-        starts = cover(self.channels, self.lanes) if self.channels else [0]
-        lanes, size = self.lanes, reducer.source.size
+        totals = self._totals(k, isa)
         with results.walk(source, target) as (source, target):
-            totals = reducer.start(k, lanes, len(starts))
+            for start, total in zip(self._starts, totals(source), strict=True):
+                value = total if self.channels else total.reduce(reducer.combine).splat(1)
+                (target + start * reducer.target.size).store(reducer.finish(isa, value, inverse_count, parameters))
+
+    @property
+    def _starts(self) -> list[int]:
+        return cover(self.channels, self.lanes) if self.channels else [0]
+
+    def _totals(self, k: Function, isa: Isa) -> Callable[[Ptr], list[Vec]]:
+        """Take the last arguments, and give what reduces the values of one result, or of one block of channels."""
+        values, count, stride = Nest(k, [1] * self.reduced), k.integer(), k.integer()
+        reducer, lanes, size = self.reducer, self.lanes, self.reducer.source.size
+
+        def reduce(source: Ptr) -> list[Vec]:
+            totals = reducer.start(k, lanes, len(self._starts))
             if isinstance(reducer, reducers.Extreme) and reducer.starts_from_first:
                 totals[0].value = reducer.load(isa, source, 1).lane(0).splat(lanes)
-            with values.walk(source, target) as (source, _):
+            with values.walk(source, source) as (source, _):
 
                 def channels(index: Vec) -> list[Vec]:
-                    return [reducer.load(isa, source + index * stride + start * size, lanes, index) for start in starts]
+                    return [reducer.load(isa, source + index * stride + at * size, lanes, index) for at in self._starts]
 
                 def run(start: Vec) -> Vec:
                     return reducer.load(isa, source + start * size, lanes, k.vector(i32, range(lanes)) + start.to(i32))
@@ -64,9 +86,9 @@ class Reduce(Kernel):
                     reducer.accumulate(k, totals, count, channels)
                 else:
                     reducer.accumulate_run(totals[0], count, self.short, run)
-            for start, total in zip(starts, totals, strict=True):
-                value = total.value if self.channels else total.value.reduce(reducer.combine).splat(1)
-                (target + start * reducer.target.size).store(reducer.finish(isa, value, inverse_count, parameters))
+            return [total.value for total in totals]
+
+        return reduce
 
 
 class ReduceStep(NodeStep):
@@ -87,13 +109,14 @@ class ReduceStep(NodeStep):
         self._reduced = [axis for axis in walk if not axis.target] or [ONCE]
 
         lanes, block = reducer.lanes(isa, last.count), reducer.block(isa, last.count) if last.target else None
-        short = not block and last.count < 2 * lanes
+        short = not block and reducers.is_short(last.count, lanes, not reducer.source.floating)
         self._kernel = Reduce(reducer, len(self._kept), len(self._reduced) - 1, lanes, block, short)
         # All that decides the order in which values are combined, but for their number.
         self.grouping = len(self._reduced), bool(block), reducers.VECTORS // ceil_div(block, lanes) if block else lanes
         self.rows, self.columns = self._kept[0].count, ceil_div(last.count, block) if block else 1
+        self.least_rows = 1 if block else min(isa.lanes, ceil_div(2048, self._count))
         self.label = f"reduce {type(reducer).__name__.lower()} x{block or lanes}"
-        self.cycles = node.output.size * (self._count / lanes + (1 if block else 15))
+        self.cycles = node.output.size * (self._count / lanes + (1 if block else 8))
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         parts = [(self._kept[0], rows), *((axis, range(axis.count)) for axis in self._kept[1:])]

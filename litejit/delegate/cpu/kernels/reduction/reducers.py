@@ -33,6 +33,7 @@ from litejit.ops.fixed_point import INT32_MAX
 
 CHUNK = 256  # values: a sum of this many bytes fits in 16 bits, and one of floats loses little precision
 VECTORS = 4  # independent accumulators, which hide the latency of an addition
+SHORT = 32  # vectors, under which those cost more than they save
 
 
 @dataclass(frozen=True)
@@ -115,19 +116,30 @@ class Reducer(ABC):
     def accumulate_run(self, total: Var, count: Vec, short: bool, load: Callable[[Vec], Vec]) -> None:
         """Combine `count` consecutive values into the lanes of `total`; `load(start)` gives a vector of them.
 
-        They fill at least one vector, and if they are `short`, less than two.
+        They fill at least one vector. If they are `short`, which is under `SHORT` vectors, one accumulator takes all.
         """
         k, lanes = count.k, len(total.value)
         if short:
-            total.value = self.combine(total.value, load(k.index(0)).to(self.total))
+            first = load(k.index(0))
+            run = Var(self.combine(first.like(self.identity), first) if self.idempotent else first)  # NaN is left out
+            with k.loop(count & -lanes, lanes, lanes) as start:
+                run.value = self.combine(run.value, load(start))
         else:
             self.accumulate(k, [total], count >> (lanes.bit_length() - 1), lambda index: [load(index * lanes)])
+            run = total
         if lanes > 1:
-            last = load(count - lanes)
-            if not self.idempotent:
-                unseen = k.vector(i32, range(lanes)) >= (lanes - (count & (lanes - 1))).to(i32)
-                last = unseen.select(last, self.identity)
-            total.value = self.combine(total.value, last.to(self.total))
+            with k.when((rest := count & (lanes - 1)).differs(0)):
+                last = load(count - lanes)
+                if not self.idempotent:
+                    last = (k.vector(i32, range(lanes)) >= (lanes - rest).to(i32)).select(last, self.identity)
+                run.value = self.combine(run.value, last.to(run.value.type))
+        if short:
+            total.value = self.combine(total.value, run.value.to(self.total))
+
+
+def is_short(count: int, lanes: int, any_order: bool) -> bool:
+    """Where rounding must not depend on the count, only a run that both ways of accumulating take in one order."""
+    return count < lanes * (SHORT if any_order else 2)
 
 
 @dataclass(frozen=True)

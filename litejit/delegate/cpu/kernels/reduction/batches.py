@@ -1,0 +1,58 @@
+"""Rows in batches, whose statistics fill the lanes of one vector, so that short rows share the work on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from litejit.codegen.dsl import Vec, i32, minimum
+
+Combine = Callable[[Vec, Vec], Vec]
+
+
+def reduce_each(vectors: Sequence[Vec], combine: Combine) -> Vec:
+    """The vectors, taken end to end, are as many equal runs as each has lanes. Gives a lane for each run.
+
+    Runs are combined by halves, in the order of `Vec.reduce`.
+    """
+    lanes = len(vectors[0])
+    while half := len(vectors) // 2:
+        picks = [[lane for lane in range(2 * lanes) if lane & half == upper] for upper in (0, half)]
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [combine(a.shuffle(picks[0], b), a.shuffle(picks[1], b)) for a, b in pairs]
+    return vectors[0]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Lanes past `count` hold anything."""
+
+    first: Vec
+    count: Vec
+    lanes: int
+
+    def reduce(self, partial: Callable[[Vec], Vec], combine: Combine) -> Vec:
+        """Lane i of the result combines all the lanes of `partial(i)`."""
+        k = self.count.k
+        with k.loop(self.count) as row:
+            value = partial(row)
+            while (half := len(value) // 2) >= self.lanes:
+                value = combine(value.part(0, half), value.part(half, half))
+            own, value = value.type, value if value.type.size >= 4 else value.to(i32)  # for quicker shuffles
+            size = self.lanes * value.type.size
+            table = k.stack(len(value) * size)
+            (table + row * (len(value) * value.type.size)).store(value)
+        vectors = [(table + at * size).load(value.type, self.lanes) for at in range(len(value))]
+        return reduce_each(vectors, combine).to(own)
+
+    def keep(self, values: Vec) -> Callable[[Vec], Vec]:
+        """The function from a row to its lane."""
+        table = values.k.stack(self.lanes * values.type.size)
+        table.store(values)
+        return lambda row: (table + row * values.type.size).load(values.type)
+
+
+def batches(rows: Vec, size: int | Vec, lanes: int) -> Iterator[Batch]:
+    """`size` is at most `lanes`."""
+    with rows.k.loop(rows, step=size) as first:
+        yield Batch(first, minimum(rows - first, size), lanes)
