@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from litejit.api.arguments import as_array, for_tensor, needs_check
 from litejit.delegate import aligned
 from litejit.delegate.feedback import find_caches
+from litejit.delegate.recycling import Recycler
 from litejit.graph import RESOURCE, Graph, Shape, Tensor
 from litejit.graph.limits import check_shape
 from litejit.graph.sizes import batched, fits
@@ -45,6 +46,7 @@ class Subgraph:
         self._spares: dict[int, np.ndarray] = {}  # and the array that will replace it
         self._caches: set[int] = set()  # the indices of outputs that are fed back, and of their inputs
         self._lent: dict[int, np.ndarray] = {}  # their arrays, if a `call` was the last to run
+        self._recycler = Recycler()
         self._checked = {tensor.index for tensor in self.declared.inputs if needs_check(tensor)}
         self._kept = self._intermediates() if keep_all else ()
         self._state_before: State | None = None  # None until there has been an invoke
@@ -224,13 +226,14 @@ class Subgraph:
 
     def _lend(self, workspace: Workspace, lent: dict[int, np.ndarray]) -> None:
         """Bind these arrays for the caches' inputs, and add new ones for their outputs."""
-        self._inputs |= lent
-        outputs = list(zip(self._indices(self._kept), workspace.outputs, strict=True))
-        lent |= {index: aligned.empty(y.shape, y.dtype) for index, y in outputs if index in self._caches}
+        self._inputs, self._arrays, self._lent = self._inputs | lent, self._arrays | lent, {}
         inputs = [lent.get(x.index, old) for x, old in zip(self.declared.inputs, workspace.inputs, strict=True)]
-        workspace.bind(inputs, [lent.get(index, old) for index, old in outputs])
-        self._arrays |= lent
-        self._lent = {}
+        workspace.release(inputs, workspace.outputs)  # which frees the last call's inputs, to be these outputs
+        outputs = list(zip(self._indices(self._kept), workspace.outputs, strict=True))
+        new = self._recycler.empty_like({index: y for index, y in outputs if index in self._caches})
+        workspace.bind(inputs, [new.get(index, old) for index, old in outputs])
+        self._arrays |= new
+        lent |= new
 
     def _move(self, last_inputs: Sequence[np.ndarray], values: dict[int, np.ndarray]) -> None:
         workspace = self._workspace(self.instance, self._kept)

@@ -140,6 +140,16 @@ def test_a_runner_never_changes_an_array_that_its_caller_holds():
     assert_array_equal(last, written(LARGE, *range(8)))
 
 
+def test_a_runner_takes_turns_with_the_memory_of_two_caches_that_are_dropped():
+    runner = litejit.Interpreter(model_content=writer()).get_signature_runner("one")
+    last, places, ballast = written(LARGE), set(), []
+    for row in range(8):
+        last = runner(**token(row, row), cache=last)["cache"]
+        places.add(last.ctypes.data)
+        ballast.append(last.copy())  # which would take memory that was freed
+    assert len(places) == 2
+
+
 AFTER_A_CALL = {
     "set": lambda interpreter, index: interpreter.set_tensor(index, np.ones((LARGE, WIDTH), np.float32)),
     "view": lambda interpreter, index: interpreter.tensor(index)().fill(1),
