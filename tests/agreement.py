@@ -6,9 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from litejit import format, ops
+from litejit.cli.checking.nodes import Subject
+from litejit.cli.checking.tflite_bugs import known_bug
 from litejit.graph import Node, Quantization, Tensor
 from litejit.ops.tolerances import DRIFTED, DYNAMIC_RANGE, FLOAT
 from litejit.ops.weighted import Product
+from litejit.runtime.options import Options
 from tests import oracle
 
 NEAR_TIES = 0.02  # the tolerance where a pool gives the place of its largest value, which a last bit can move
@@ -64,6 +67,25 @@ def expect(model, calls):
         FLOAT * any(isinstance(node.op, ops.BatchMatmul) for node in mended),
     ]
     return Expected(judge, answers, max(allowances))
+
+
+def judge_nodes(model, run, inputs):
+    """Give TFLite's nodes litejit's operands. Returns the outputs, the first fault, and TFLite's bugs that were met.
+
+    `run(model, calls)` gives litejit's answers.
+    """
+    main = Subject(format.read(model), 0, inputs, Options())
+    tensors = [*dict.fromkeys([*main.tensors, *main.graph.outputs])]
+    (arrays,) = run(oracle.with_outputs(model, [y.index for y in tensors]), [inputs])
+    values = dict(zip(tensors, arrays, strict=True))
+    found = {y: values[y] for y in main.tensors}
+    module, operands = main.rewired(main.tensors, found)
+    expected, bugs = expect(format.write(module), [operands]), set()
+    for node, mismatch in main.mismatches(found, dict(zip(found, expected.answers[0], strict=True))):
+        if not (bug := known_bug(expected.judge.package, node, main.inputs | found, mismatch)):
+            return [], f"at {node}, {mismatch}", bugs
+        bugs.add(bug)
+    return [values[y] for y in main.graph.outputs], "", bugs
 
 
 def _is_dynamic_range(node):

@@ -11,6 +11,7 @@ graph is judged alone, on equal operands.
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,12 +21,9 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))  # the oracle is that of the tests
 
 from litejit import format
-from litejit.cli.checking.nodes import Subject
-from litejit.cli.checking.tflite_bugs import known_bug
 from litejit.graph import STRING, Tensor
 from litejit.media.samples import random_input
 from litejit.ops.tolerances import DYNAMIC_RANGE
-from litejit.runtime.options import Options
 from tests import agreement, oracle
 from tools.harness import report
 
@@ -41,13 +39,14 @@ class Result(NamedTuple):
 
 
 def check(model: bytes, subject: oracle.Child, seed: int) -> Result:
+    run = partial(subject.ask, "litejit", "AUTO")
     try:
         calls = _calls_that_litert_takes(model, seed)
     except (oracle.Refused, oracle.Died) as error:
         return Result(SKIPPED, note=str(error))
     try:
         model = oracle.with_outputs(model, agreement.telling_tensors(format.read(model).main))
-        found = subject.ask("litejit", "AUTO", model, calls)
+        found = run(model, calls)
     except (ValueError, oracle.Refused, oracle.Died) as error:
         return Result(FAILS, note=str(error))
     expected = agreement.expect(model, calls)
@@ -57,7 +56,7 @@ def check(model: bytes, subject: oracle.Child, seed: int) -> Result:
     if error <= min(limit, DYNAMIC_RANGE) or not isinstance(calls[0], list):
         return result
     try:
-        outputs, fault, bugs = _judge_nodes(model, subject, calls[0])
+        outputs, fault, bugs = agreement.judge_nodes(model, run, calls[0])
     except (ValueError, oracle.Refused, oracle.Died) as failure:
         fault = f"its nodes cannot be judged alone: {failure}"
     if fault:
@@ -67,22 +66,6 @@ def check(model: bytes, subject: oracle.Child, seed: int) -> Result:
     if error > limit and not (bugs and unfused_error <= unfused_limit):
         return result
     return result._replace(verdict=AGREES_BY_NODE, note="; TFLite is known to ".join([note, *sorted(bugs)]))
-
-
-def _judge_nodes(model: bytes, subject: oracle.Child, inputs: list) -> tuple[list, str, set[str]]:
-    """Give TFLite's nodes litejit's operands. Returns the outputs, the first fault, and TFLite's bugs that were met."""
-    main = Subject(format.read(model), 0, inputs, Options())
-    tensors = [*dict.fromkeys([*main.tensors, *main.graph.outputs])]
-    (arrays,) = subject.ask("litejit", "AUTO", oracle.with_outputs(model, [y.index for y in tensors]), [inputs])
-    values = dict(zip(tensors, arrays, strict=True))
-    found = {y: values[y] for y in main.tensors}
-    module, operands = main.rewired(main.tensors, found)
-    expected, bugs = agreement.expect(format.write(module), [operands]), set()
-    for node, mismatch in main.mismatches(found, dict(zip(found, expected.answers[0], strict=True))):
-        if not (bug := known_bug(expected.judge.package, node, main.inputs | found, mismatch)):
-            return [], f"at {node}, {mismatch}", bugs
-        bugs.add(bug)
-    return [values[y] for y in main.graph.outputs], "", bugs
 
 
 def _calls_that_litert_takes(model: bytes, seed: int) -> list:

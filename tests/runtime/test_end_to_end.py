@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from numpy.testing import assert_equal
 
 import litejit
 from litejit import models
@@ -18,6 +19,11 @@ from tests import agreement, oracle
 FILES = sorted(Path(os.environ.get("LITEJIT_SHARED", "unset")).glob("**/*.tflite"))
 CALLS_WITH_STATE = 4
 SMALLER = {"edsr_f32b5_qs8": (1, 37, 61, 3)}  # the oracle takes minutes at the file's own size
+# No oracle gives the right result for the whole of these, so each node is judged alone.
+BY_NODE = {
+    "whisper_tiny_encoder_qs8": "overflow where a row's exponentials sum to 512 or more",
+    "deit_tiny_16x8": "round differently from tflite_runtime 2.14",
+}
 
 
 def check(content, calls, whole=False):
@@ -35,6 +41,15 @@ def check(content, calls, whole=False):
         assert error <= limit, f"output {name}, against {expected.judge}"
         if whole:
             assert [part.compiled for part in loaded.plan_for([x.shape for x in calls[0]])[0].partitions] == [True]
+
+
+def check_by_node(content, inputs, bug):
+    outputs, fault, bugs = agreement.judge_nodes(
+        content, lambda model, calls: list(map(litejit.load(model, threads=2).run, calls)), inputs
+    )
+    assert not fault
+    assert bugs <= {bug}
+    assert_equal(litejit.load(content, threads=2).run(inputs), outputs)  # with the nodes fused
 
 
 @pytest.mark.parametrize("name", [name for name in models.NAMES if name.endswith(("qs8", "qu8"))])
@@ -59,4 +74,7 @@ def test_real_models_equal_the_oracle(path, shared):
         [sample(tensor, SMALLER.get(path.stem, tensor.shape), photo, seed) for tensor in module.main.inputs]
         for seed in range(CALLS_WITH_STATE if stateful else 1)
     ]
-    check(content, calls, whole=path.stem.startswith("mobilenet") and kind in ("qs8", "qu8"))
+    if path.stem in BY_NODE:
+        check_by_node(content, calls[0], BY_NODE[path.stem])
+    else:
+        check(content, calls, whole=path.stem.startswith("mobilenet") and kind in ("qs8", "qu8"))

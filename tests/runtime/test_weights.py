@@ -36,6 +36,7 @@ def test_sixteen_batch_sizes_hold_one_copy_with_a_cold_and_a_warm_cache(alone, c
         model = litejit.load(write(dense()))
         for rows in range(1, 17):
             x = weights(rows, 256)
+            model.plan_for([x.shape])  # its own, and not a bucket's
             assert_allclose(model(x), x @ MATRIX.T, atol=1e-5)
         return packed_bytes([model.plan_for([(rows, 256)])[0] for rows in range(1, 17)])
 

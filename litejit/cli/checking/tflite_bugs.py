@@ -67,7 +67,7 @@ def known_bug(package: str, node: Node, values: Values, mismatch: Mismatch) -> s
             return "leave the last channel out of each window"
         case "odml.scaled_dot_product_attention":
             return "be wrong unless the keys have one head"
-        case "EQUAL" if not old and x.dtype == np.int16:
+        case "EQUAL" | "LESS" | "GREATER_EQUAL" if not old and x.dtype == np.int16:
             return "look at the scales, as tflite_runtime 2.14 does not"
         case "BATCH_MATMUL" if x.dtype == np.int16 and (node.op.adj_x or np.isin(ours, y.limits).all()):
             return "be wrong in int16 with adj_x, or where a sum passes 32 bits"
