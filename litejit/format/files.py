@@ -40,6 +40,8 @@ EXPORTED_HEADER = FileType("a header that litejit wrote", rb"/\* Written by lite
 EXPORTED_OBJECT = FileType(
     "an object file that litejit wrote", rb"(\x7fELF|\xcf\xfa\xed\xfe|\x64\x86).*litejit_model\0"
 )
+EXPORTED_WASM = FileType("a .wasm file that litejit wrote", rb"\0asm\x01\0{4}.{2,6}litejit\.")
+EXPORTED_SCRIPT = FileType("a script that litejit wrote", EXPORTED_HEADER.magic)
 
 
 def reason(error: Exception) -> str:

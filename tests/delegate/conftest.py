@@ -10,17 +10,17 @@ import zlib
 
 import pytest
 
-from tests.delegate import emulator
+from tests.delegate import emulator, node
 from tests.delegate.targets import BEST, CHOSEN, TESTABLE
 
-_NAMES = list(dict.fromkeys([*TESTABLE, *emulator.CPUS]))
+_NAMES = list(dict.fromkeys([*TESTABLE, *emulator.CPUS, *node.ISAS]))
 _MARKS = {"every_isa": "run on all instruction sets", "two_isas": "run on the best instruction set and one other"}
 
 
 @pytest.fixture(params=_NAMES)
 def isa(request):
     if request.param not in TESTABLE:
-        pytest.skip(emulator.MISSING)
+        pytest.skip(node.MISSING if request.param in node.ISAS else emulator.MISSING)
     return TESTABLE[request.param]
 
 

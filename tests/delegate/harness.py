@@ -21,7 +21,7 @@ from litejit.delegate.cpu.executable import CpuExecutable, CpuFrame
 from litejit.graph import Graph, Module, initial_value
 from litejit.passes import specialize as specializing
 from tests.cases.case import assert_matches
-from tests.delegate import emulator
+from tests.delegate import emulator, node
 from tests.reference import Reference
 
 _NOISE = np.random.default_rng(0).integers(0, 256, 65537, np.uint8)
@@ -98,15 +98,15 @@ def run(model, isa, inputs, threads=1, precision="float32", state=None):
 
 def execute(program, isa, arrays, at_end=True):
     """Copies of the arrays as one call leaves them."""
-    assert not any(map(undefined_symbols, program.objects)), "the code calls a library"
-    arena = np.roll(_noise(program.arena_size), at_end)
+    arena, in_node = np.roll(_noise(program.arena_size), at_end), isa.name in node.ISAS
+    assert in_node or not any(map(undefined_symbols, program.objects)), "the code calls a library"  # Node checks that
     if runs_here(isa):
         arrays = [guarded(array, at_end) for array in arrays]
         segments = tuple(guarded(segment, at_end, writable=False) for segment in program.weights.segments)
         program = dataclasses.replace(program, weights=program.weights._replace(segments=segments))
         status = bound_frame(CpuExecutable(program), arrays, guarded(arena, at_end)).run()
     else:
-        status, arrays = emulator.execute(program, arrays, arena, at_end)
+        status, arrays = (node if in_node else emulator).execute(program, arrays, arena, at_end)
     if status:
         raise IndexError(f"step {status - 1} met a bad index")
     return arrays

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-from litejit.codegen.dsl import Function
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu import compiler
 from litejit.delegate.cpu.blocks import Block
@@ -24,7 +23,7 @@ class _OneCall(Step):
 
 def run(isa, write, *arrays):
     """`write(k, *pointers)` gives the body. Returns copies of the arrays, which lie against guard pages, after it."""
-    k = Function("snippet", masks=isa.masks)
+    k = isa.function("snippet")
     write(k, *(k.pointer() for _ in arrays))
     graph = Graph((), tuple(Tensor("", array.dtype, array.shape) for array in arrays), ())
     empty = compiler.compile_graph(graph, isa)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from litejit.codegen import isa as isas
 from litejit.codegen.isa import x86
-from tests.delegate import emulator
+from tests.delegate import emulator, node
 
 
 def _testable():
@@ -20,7 +20,7 @@ def _testable():
         found.setdefault("avx-vnni", evex)
     for isa in map(isas.named, emulator.CPUS) if emulator.AVAILABLE else ():
         found.setdefault(isa.name, isa.using(frozenset(isa.options)))
-    return found
+    return found | (node.ISAS if node.AVAILABLE else {})
 
 
 TESTABLE = _testable()

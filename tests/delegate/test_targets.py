@@ -39,7 +39,7 @@ def test_a_named_isa_assumes_none_of_this_cpus_options():
     assert "fullfp16" in choose_target("aarch64-linux-gnu", "neon-dotprod", "half").isa.needs
 
 
-@pytest.mark.parametrize("name", SYSTEMS)
+@pytest.mark.parametrize("name", [name for name in SYSTEMS if name != "wasm32"])
 def test_llvm_knows_each_targets_system(name):
     parts = get_triple_parts(choose_target(name, None).triple)
     assert parts.OS in ("linux", "macosx", "ios", "windows")

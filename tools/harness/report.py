@@ -50,12 +50,12 @@ def megabytes(size: float) -> str:
 
 
 def conditions(setup: Setup) -> str:
-    parts = [_processor(), isa.select().name, f"{setup.threads} thread{'s' * (setup.threads > 1)}"]
+    parts = [processor(), isa.select().name, f"{setup.threads} thread{'s' * (setup.threads > 1)}"]
     parts += [f"batch {setup.batch}"] * bool(setup.batch) + ["half precision"] * (setup.precision == "half")
     return ", ".join([*parts, f"through {setup.api}"])
 
 
-def _processor() -> str:
+def processor() -> str:
     details = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", details.read_text()) if details.exists() else None
     return named[1] if named else platform.processor() or platform.machine()
@@ -74,16 +74,16 @@ def table(comparisons: Iterable[Comparison], setup: Setup, extra: Columns | None
 
 def summary(results: Sequence[Comparison], setup: Setup) -> None:
     print(f"\n{conditions(setup)}.\n")
-    _ratios("the faster peer", {result.name: result.ratio for result in results if result.ratio})
+    compared("the faster peer", {result.name: result.ratio for result in results if result.ratio})
     for other in others(setup):
         both = [result for result in results if {OURS, other} <= result.times.keys()]
-        _ratios(other, {result.name: result.times[other] / result.times[OURS] for result in both})
+        compared(other, {result.name: result.times[other] / result.times[OURS] for result in both})
     for result in results:
         for runtime, reason in result.failures.items():
             print(f"- Skipped {runtime} on {text(result.name)}: {text(textwrap.shorten(reason, _REASON_LENGTH))}")
 
 
-def _ratios(against: str, ratios: Mapping[str, float]) -> None:
+def compared(against: str, ratios: Mapping[str, float]) -> None:
     if ratios:
         worst = min(ratios, key=ratios.__getitem__)
         print(

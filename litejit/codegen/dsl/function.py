@@ -12,7 +12,7 @@ from itertools import chain, count
 
 from litejit.codegen.dsl.memory import Ptr
 from litejit.codegen.dsl.types import Type, boolean, i32, i64
-from litejit.codegen.dsl.values import Vec
+from litejit.codegen.dsl.values import Vec, select_extreme
 
 
 class Var:
@@ -39,6 +39,7 @@ class Function:
     def __init__(self, name: str, parameters: int = 1, masks: bool = False) -> None:
         self.name = name
         self.masks = masks  # whether the target can mask loads and stores by the byte
+        self.extreme: Callable[[Vec, Vec, bool], Vec] = select_extreme  # behind `maximum` and `minimum` of floats
         self.parameters = [Ptr(self, f"%p{index}") for index in range(parameters)]
         self.declarations: dict[str, str] = {}
         self._slots: list[str] = []
@@ -194,7 +195,7 @@ class Function:
         self._slots.append(f"{name} = alloca {spelling}")
         return name
 
-    def text(self, linkage: str = "") -> str:
+    def text(self, linkage: str = "", attributes: str = "") -> str:
         parameters = ", ".join(map(str, self.parameters))
-        head = f"define {linkage} i32 @{self.name}({parameters}) #0 {{"
+        head = f"define {linkage} i32 @{self.name}({parameters}) #0 {attributes} {{"
         return "\n".join([head, *self._slots, *chain(*self._passages), "ret i32 0", "}"])

@@ -21,7 +21,7 @@ LLVM_LOCK = threading.RLock()
 # Full-width vectors stay whole, and nothing turns into a call to the C library.
 _ATTRIBUTES = 'attributes #0 = { nounwind "no-builtins" "prefer-vector-width"="512" "min-legal-vector-width"="512" }'
 
-_USUAL_TRIPLES = {"arm": "armv7a-unknown-linux-gnueabihf"}
+_USUAL_TRIPLES = {"arm": "armv7a-unknown-linux-gnueabihf", "wasm32": "wasm32-unknown-unknown"}
 
 
 @cache
@@ -94,7 +94,8 @@ class Machine:
         self, functions: Sequence[Function], private: Sequence[Function | Constant]
     ) -> Iterator[tuple[llvm.TargetMachine, llvm.ModuleRef]]:
         # dso_local spares calls within the object a table of addresses, which the loader would have to make.
-        parts = [*(part.text("dso_local") for part in functions), *(part.text("internal") for part in private)]
+        parts = [part.text("dso_local", self._export(part.name)) for part in functions]
+        parts += [part.text("internal") for part in private]
         bodies = [part for part in (*functions, *private) if isinstance(part, Function)]
         parts += {line: None for function in bodies for line in function.declarations.values()}
         with (
@@ -106,6 +107,13 @@ class Machine:
             _prepare(module, target)
             yield target, module
 
+    @property
+    def _is_wasm(self) -> bool:
+        return architecture(self.triple) == "wasm32"
+
+    def _export(self, name: str) -> str:
+        return f'"wasm-export-name"="{name}"' if self._is_wasm else ""
+
     def _target(self) -> llvm.TargetMachine:
         _initialize()
         features = ",".join(f"+{feature}" for feature in sorted(self.features))
@@ -113,6 +121,8 @@ class Machine:
         # In Windows' JIT a large frame calls the system's stack probe, which may lie anywhere. A near call would need a
         # table of addresses, for which llvmlite reserves no memory.
         reloc, model = ("static", "large") if self.triple.endswith("-elf") else ("pic", "small")
+        if self._is_wasm:  # a module has a memory of its own, so its addresses are known
+            reloc, model = "static", "default"
         return target.create_target_machine("", features, opt=1, reloc=reloc, codemodel=model)
 
 

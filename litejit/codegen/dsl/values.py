@@ -162,19 +162,22 @@ class Vec:
         return value.lane(0)
 
 
+def select_extreme(a: Vec, b: Vec, larger: bool) -> Vec:
+    """The larger or the smaller float, and `a` where either is NaN."""
+    return (b > a if larger else b < a).select(b, a)
+
+
 def maximum(a: Vec, b: Vec | float) -> Vec:
     """For floats, `a` where either is NaN."""
     if a.type.floating:
-        b = a.like(b)
-        return (b > a).select(b, a)
+        return a.k.extreme(a, a.like(b), True)
     return a.apply(a.pick("smax", "umax", ""), b)
 
 
 def minimum(a: Vec, b: Vec | float) -> Vec:
     """For floats, `a` where either is NaN."""
     if a.type.floating:
-        b = a.like(b)
-        return (b < a).select(b, a)
+        return a.k.extreme(a, a.like(b), False)
     return a.apply(a.pick("smin", "umin", ""), b)
 
 

@@ -6,7 +6,7 @@ import os
 from functools import cache
 
 from litejit.codegen.dsl import machine
-from litejit.codegen.isa import arm, arm32, arm_host, x86
+from litejit.codegen.isa import arm, arm32, arm_host, wasm, x86
 from litejit.codegen.isa.base import Isa
 from litejit.codegen.isa.dot import Dot, Sums
 
@@ -25,7 +25,7 @@ __all__ = [
 ]
 
 PORTABLE = Isa("portable", options=x86.PORTABLE_OPTIONS)
-ISAS = {isa.name: isa for isa in (PORTABLE, *x86.ISAS, *arm.ISAS, *arm32.ISAS)}  # slowest first
+ISAS = {isa.name: isa for isa in (PORTABLE, *x86.ISAS, *arm.ISAS, *arm32.ISAS, *wasm.ISAS)}  # slowest first
 
 
 @cache

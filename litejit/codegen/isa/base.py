@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
+from litejit.codegen import dsl
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, bf16, f16, f32, i8, i16, i32, u8
 from litejit.codegen.dsl.machine import Machine, host_triple
+from litejit.codegen.dsl.values import select_extreme
 from litejit.codegen.isa import portable
 from litejit.codegen.isa.dot import Dot
 
@@ -32,8 +34,9 @@ class Isa:
     # Arithmetic takes no operand from memory, and an address is a register and a small constant. So it pays to hold
     # constants in registers, and to move pointers rather than index them.
     load_store: bool = False
-    fma: bool = False  # float multiply-adds round once
+    fma: bool = False  # `whole_fma` rounds once
     converts_halves: bool = False  # there are instructions between float16 and float32
+    downloaded: bool = False  # users wait for the weights, so no method may multiply their size
     dot: Dot = _PAIRWISE_DOT  # on 8-bit values, exact for all of them
     quick_dot: Dot | None = None  # a faster one for constant weights, which may have a `limit` or several `pixels`
     nibble_dot: Dot | None = None  # a faster one still for weights from -8 to 7, which may have `most_steps`
@@ -41,6 +44,8 @@ class Isa:
     float_dot: Dot = FLOAT_DOT
     half_dot: Dot | None = None  # on 16-bit floats, where the CPU has that arithmetic
 
+    # x * slope + addend on a vector of f32, for a whole addend. The result counts only as rounded to a whole number.
+    whole_fma: Callable[[Vec, Vec | float, Vec | float], Vec] = dsl.fma
     # Four i32 vectors to one of u8, with saturation. Each value is the low half of its lane, as an i16, and the high
     # half is zero or negative. Also gives, for each byte, which of the lanes, counted through all four, it came from.
     narrow: Callable[[Sequence[Vec]], tuple[Vec, list[int]]] = portable.narrow
@@ -56,6 +61,8 @@ class Isa:
     high_multiply: Callable[[Vec, Vec], Vec] = portable.high_multiply
     # table[index] for a whole vector of u8 indices into 256 bytes. A third argument promises that the indices are less.
     lookup: Callable[..., Vec] = portable.lookup
+    # The larger or the smaller of two floats, and the first where either is NaN.
+    extreme: Callable[[Vec, Vec, bool], Vec] = select_extreme
     # f32 to the nearest bf16.
     to_bfloat: Callable[[Vec], Vec] = portable.to_bfloat
     # One step of a spin-wait.
@@ -99,6 +106,11 @@ class Isa:
         chosen = [feature for feature in self.options if feature in features]
         changes = {name: value for feature in chosen for name, value in self.options[feature].items()}
         return replace(self, needs=self.needs.union(chosen), **changes) if chosen else self
+
+    def function(self, name: str, parameters: int = 1) -> Function:
+        k = Function(name, parameters, self.masks)
+        k.extreme = self.extreme
+        return k
 
     def machine(self, triple: str | None = None) -> Machine:
         return Machine(triple or host_triple(self.architecture), self.needs)

@@ -60,7 +60,7 @@ class _ShortSumDot(Dot):
             whole.value = _vpmaddwd(whole.value, pairs, pairs.like(1))
 
 
-def _unsaturating(weights: np.ndarray) -> np.ndarray:
+def unsaturating(weights: np.ndarray) -> np.ndarray:
     """vpmaddubsw saturates at 32767, which 255 * 128 stays under. So two weights of one sign may add up to 128."""
     first, result = weights[..., ::2], weights.copy()
     result[..., 1::2] = weights[..., 1::2].clip(-128 - np.minimum(first, 0), 128 - np.maximum(first, 0))
@@ -166,7 +166,7 @@ PORTABLE_OPTIONS: dict[str, dict[str, Any]] = {
 
 _VNNI: dict[str, Any] = {"dot": Dot(u8, i8, i32, 4, _vpdpbusd), "quick_dot": None, "nibble_dot": None}
 _WORD_DOT = Dot(i16, i16, i32, 2, _vpmaddwd, cycles=0.67, temporaries=1)
-_BYTE_DOT = Dot(u8, i8, i32, 4, _vpmaddubsw, cycles=1, temporaries=2, limit=_unsaturating)
+_BYTE_DOT = Dot(u8, i8, i32, 4, _vpmaddubsw, cycles=1, temporaries=2, limit=unsaturating)
 _NIBBLE_DOT = _ShortSumDot(u8, i8, i32, 4, _vpmaddubsw_vpaddw, cycles=0.67, temporaries=1)
 
 AVX2 = Isa(

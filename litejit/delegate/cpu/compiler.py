@@ -89,7 +89,7 @@ def plan(
 
 
 def generate(kernel: Kernel, isa: Isa) -> Function:
-    k = Function(f"{type(kernel).__name__.lower()}_{xxhash.xxh3_64_hexdigest(repr(kernel).encode())}", masks=isa.masks)
+    k = isa.function(f"{type(kernel).__name__.lower()}_{xxhash.xxh3_64_hexdigest(repr(kernel).encode())}")
     kernel.emit(k, isa)
     return k
 

@@ -41,7 +41,7 @@ class Entry:
         self.functions = [self._run(model), self._reset(), self._serve()]
 
     def _run(self, model: Constant) -> Function:
-        k = Function(f"{self._name}_run", 4, self._isa.masks)
+        k = self._isa.function(f"{self._name}_run", 4)
         memory, inputs, outputs, pool = k.parameters
         arena, results = _aligned(memory), self._addresses(outputs, self._graph.outputs)
         with k.when((arena + self._tag_offset).load(u64).differs(self._tag)):
@@ -64,7 +64,7 @@ class Entry:
         return k
 
     def _reset(self) -> Function:
-        k = Function(f"{self._name}_reset", 1, self._isa.masks)
+        k = self._isa.function(f"{self._name}_reset")
         arena = _aligned(k.parameters[0])
         (arena + self._tag_offset).store(k.constant(u64, self._tag))
         for tensor, offset in self._variables.items():

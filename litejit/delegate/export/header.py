@@ -120,9 +120,14 @@ def _details(name: str, kind: str, tensors: Sequence[Tensor]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _tensor(tensor: Tensor) -> str:
+def whole_scale(tensor: Tensor) -> tuple[float, int]:
+    """Its scale and zero point, or zeros unless it has just one of each."""
     quant = tensor.quantization
-    scale, zero_point = (quant.scale, quant.zero_point) if quant and not quant.per_channel else (0, 0)
+    return (float(quant.scale), quant.zero_point) if quant and not quant.per_channel else (0, 0)
+
+
+def _tensor(tensor: Tensor) -> str:
+    scale, zero_point = whole_scale(tensor)
     shape = ", ".join(map(str, tensor.shape or (0,)))
     return (
         f"    {{{_string(tensor.name)}, LITEJIT_{tensor.dtype.name.upper()}, {len(tensor.shape)}, {{{shape}}}, "

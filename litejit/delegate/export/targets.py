@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from litejit.codegen import isa as isas
 from litejit.codegen.dsl.machine import architecture, host_triple, pointer_size
-from litejit.codegen.isa import Isa
+from litejit.codegen.isa import Isa, wasm
 
 
 class System(NamedTuple):
@@ -54,6 +54,7 @@ SYSTEMS = {
     "x86_64-windows-gnu": System(
         "x86_64-w64-windows-gnu", rf"x86_64(?:-w64|{_VENDOR})-(?:windows-gnu|mingw32)()", "avx2", features=_SSE2
     ),
+    "wasm32": System("wasm32-unknown-unknown", r"wasm32(?:-unknown-unknown)?()", "wasm-simd"),
 }
 
 
@@ -61,6 +62,15 @@ class Target(NamedTuple):
     triple: str
     isa: Isa
     given: frozenset[str] = frozenset()  # the features that need no check
+    faster: tuple[Isa, ...] = ()  # on the web, others that the loader tries first, in this order
+
+    @property
+    def is_web(self) -> bool:
+        return architecture(self.triple) == "wasm32"
+
+    @property
+    def isas(self) -> tuple[Isa, ...]:
+        return *self.faster, self.isa
 
 
 def choose_target(triple: str | None, isa_name: str | None, precision: str = "float32") -> Target:
@@ -79,7 +89,8 @@ def choose_target(triple: str | None, isa_name: str | None, precision: str = "fl
         raise ValueError(f"{isa} is not an instruction set of {name}; name another target, or {', '.join(fitting)}")
     if precision == "half" and isa.half_dot is None:
         raise ValueError(f"{isa} has no 16-bit float arithmetic here; use the precision float32")
-    return Target(system.triple.format(version), isa, system.features)
+    faster = wasm.ISAS[:0:-1] if isa is wasm.SIMD and not isa_name else ()
+    return Target(system.triple.format(version), isa, system.features, faster)
 
 
 def _find_system(triple: str) -> tuple[str, str]:

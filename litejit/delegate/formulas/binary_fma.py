@@ -27,7 +27,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Ptr, Vec, f32, fma, i16, i32, u8
+from litejit.codegen.dsl import Function, Ptr, Vec, f32, i16, i32, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.formulas import requantize_fma
 from litejit.delegate.formulas.expression import ByteFormula, Words
@@ -66,7 +66,7 @@ def _quarters(x: Vec) -> list[Vec]:
 def _finish(isa: Isa, words: Words, sums: Sequence[Vec], count: int) -> Vec:
     results = [total.view(f32) for total in sums]
     for number in range(count):
-        results = [fma(x, words(1 + 2 * number, f32), words(2 + 2 * number, f32)) for x in results]
+        results = [isa.whole_fma(x, words(1 + 2 * number, f32), words(2 + 2 * number, f32)) for x in results]
     return isa.narrow([x.view(i32) for x in results])[0]
 
 

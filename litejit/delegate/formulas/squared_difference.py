@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Ptr, Vec, f32, fma, i32, minimum, u8
+from litejit.codegen.dsl import Ptr, Vec, f32, i32, minimum, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.formulas.binary_fma import Proof, narrow_sources
 from litejit.delegate.formulas.expression import ByteFormula, Words
@@ -33,7 +33,7 @@ class SquaredDifference(ByteFormula):
     cost = 60
 
     def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        words = Words(constants, isa.lanes)
+        words, fma = Words(constants, isa.lanes), isa.whole_fma
 
         def rescaled(number: int, picks: Sequence[int]) -> Vec:
             """Plus C. A byte under the three upper bytes of 2^23 is the float 2^23 + that byte."""

@@ -16,7 +16,7 @@ from enum import IntEnum
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Ptr, Type, Var, Vec, f32, fma, i8, i32, u8
+from litejit.codegen.dsl import Ptr, Type, Var, Vec, f32, i8, i32, u8
 from litejit.codegen.isa import Dot, Isa, Sums
 from litejit.delegate.cpu.kernels.attention.kernel import KEYS, QUERIES, VALUES, Frame, Sizes
 from litejit.delegate.cpu.kernels.attention.packed import KEY_VECTORS, PackedAttend
@@ -114,7 +114,7 @@ def _requantize(f: Frame, product: Ptr, sums: Sequence[Var]) -> list[Vec]:
         with k.when(count >= number):
             slope, addend = (_word(product, Word.FMAS + 2 * number - part, f32) for part in (2, 1))
             for sum_ in sums:
-                sum_.value = fma(sum_.value.view(f32), slope, addend).view(i32)
+                sum_.value = isa.whole_fma(sum_.value.view(f32), slope, addend).view(i32)
     values = [sum_.value for sum_ in sums] + [sums[-1].value] * (-len(sums) % 4)
     narrowed = (isa.narrow(values[start : start + 4]) for start in range(0, len(values), 4))
     return [result.shuffle(np.argsort(order).tolist()) for result, order in narrowed]

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, concat, f32, fma, i32, maximum, minimum, u8
+from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, concat, f32, i32, maximum, minimum, u8
 from litejit.codegen.isa import Isa, Sums
 from litejit.delegate.cpu.kernels.elementwise import Expression
 from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
@@ -149,7 +149,7 @@ class EpilogueWriter:
 
     def _requantize(self, block: Block, sums: Sums) -> None:
         """Leave each value, which may still need clamping, where `Isa.narrow` takes it."""
-        modes = self.epilogue.modes
+        modes, fma = self.epilogue.modes, self.isa.whole_fma
         most = max(mode & FMAS for mode in modes)
         for vector in range(self.vectors):
             if any(mode & FIXED_POINT << vector for mode in modes):

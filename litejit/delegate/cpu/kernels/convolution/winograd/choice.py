@@ -45,7 +45,7 @@ def choose(layer: ConvLayer, isa: Isa) -> Method | None:
     kind = next((kind for kind in (Unstrided, Strided) if windows == {(TAPS, kind.stride, 1)}), None)
     if not kind or layer.groups > 1 or not layer.constant or layer.input.dtype == np.int16:
         return None
-    if layer.depth < isa.lanes or (layer.channels < isa.lanes and not integer):
+    if layer.depth < isa.lanes or (layer.channels < isa.lanes and not integer) or isa.downloaded:
         return None
     method = Method(kind(integer), isa.int16_dot if integer else isa.float_dot)
     if not _pays(layer, method, isa):
