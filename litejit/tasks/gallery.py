@@ -16,7 +16,7 @@ STYLE = """
 .table + .table { margin-top: 1rem }
 p { margin: .5rem 0 }
 td:not(.figure) { min-width: 10rem }
-th.figure { min-width: 5rem; white-space: normal; overflow-wrap: anywhere }
+th.figure { min-width: 6rem; white-space: normal; overflow-wrap: anywhere }
 .gallery { display: grid; grid-template-columns: repeat(auto-fill, minmax(12rem, 1fr)); gap: 1.5rem 1rem }
 figure { margin: 0; font-size: .85rem; line-height: 1.35 }
 img { display: block; width: 100%; aspect-ratio: 4 / 3; object-fit: contain; background: #8882; margin-bottom: .3rem }
