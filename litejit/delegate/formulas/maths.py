@@ -74,6 +74,14 @@ def logistic(x: Vec) -> Vec:
     return 1 / (1 + exp(-x))
 
 
+def coarse_logistic(x: Vec) -> Vec:
+    """Within 1e-4 of the result, in two thirds of the instructions."""
+    magic, x = 1.5 * 2**23 + 127, x.clamp(-87, 87)
+    shifted = fma(x, -1 / math.log(2), magic)
+    fraction = fma(x, -1 / math.log(2), magic - shifted)
+    return 1 / fma((shifted.view(i32) << 23).view(f32), _approximate(_exp2, fraction, -0.5, 0.5, 3), 1)
+
+
 def tanh(x: Vec) -> Vec:
     grown = expm1(minimum(x + x, 20))
     return grown / (grown + 2)

@@ -130,6 +130,14 @@ class CoarseGelu(Formula):
         return maths.coarse_gelu(values[0], self.by_tanh)
 
 
+@dataclass(frozen=True)
+class CoarseLogistic(Formula):
+    cost = 16
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        return maths.coarse_logistic(values[0])
+
+
 def working_type(tensor: Tensor) -> Type:
     """The type in which its values are computed with."""
     return f32 if tensor.dtype.kind == "f" else u8 if is_8_bit(tensor) else type_of(tensor.dtype)
@@ -149,6 +157,8 @@ def build(builder: ExpressionBuilder, node: Node) -> Value:
         return builder.add(Leaky(), result, values, f32.dtype.type(op.alpha).tobytes())
     if isinstance(op, ops.Gelu) and builder.coarse:
         return builder.add(CoarseGelu(op.approximate), result, values)
+    if isinstance(op, ops.Logistic) and builder.coarse:
+        return builder.add(CoarseLogistic(), result, values)
     if isinstance(op, ops.Gelu) and op.approximate:
         return builder.add(GeluByTanh(), result, values)
     return activate(builder, node, builder.add(Plain(type(op)), result, values))

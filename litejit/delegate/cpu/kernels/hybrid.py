@@ -15,6 +15,7 @@ from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.reduction.batches import reduce_each
 from litejit.delegate.cpu.steps import Kernel
 from litejit.delegate.formulas import maths
+from litejit.graph.sizes import power_above
 
 DEEPEST = 2**31 // (255 * 128)  # products that a 32-bit sum holds
 PIECE = 8192  # values of an image whose extremes are found together
@@ -34,12 +35,13 @@ class QuantizeRows(Kernel):
     source: Type
     target: Type
     asymmetric: bool
+    length: int | None = None  # of short rows, which are then written out; otherwise it is the last argument
 
     def emit(self, k: Function, isa: Isa) -> None:
         """Rows go in groups of one for each lane, so that short ones share the work of finding their scales."""
-        source, target, ranges, rows, length = k.pointer(), k.pointer(), k.pointer(), k.integer(), k.integer()
-        lanes, size = isa.lanes, 4 * isa.lanes
-        extremes, parameters = [k.stack(lanes * size) for _ in _EXTREMES], [k.stack(size) for _ in range(3)]
+        source, target, ranges, rows = k.pointer(), k.pointer(), k.pointer(), k.integer()
+        length, lanes, size = self.length or k.integer(), isa.lanes, 4 * isa.lanes
+        extremes, factors = [k.stack(lanes * size) for _ in _EXTREMES], k.stack(2 * size)
         offsets = range(0, lanes * size, size)
         for table, offset in product(extremes, offsets):
             (table + offset).store(k.constant(f32, 0, lanes))
@@ -53,19 +55,16 @@ class QuantizeRows(Kernel):
                 reduce_each([(table + offset).load(type, lanes) for offset in offsets], maximum)
                 for table, (type, _) in zip(extremes, _EXTREMES, strict=True)
             )
-            for table, values in zip(parameters, _parameters(low, high, self.asymmetric), strict=True):
-                table.store(values)
+            _store_parameters(ranges + first * 8, factors, self.target, _parameters(low, high, self.asymmetric), count)
             with k.loop(count) as row:
-                scale, inverse, zero = ((table + row * 4).load(f32) for table in parameters)
                 start = (first + row) * length
                 x, y = source + start * self.source.size, target + start * self.target.size
-                _store_range(ranges + (first + row) * 8, self.target, scale, zero.view(i32))
-                QuantizeRun(self.source, self.target).run(isa, x, y, length, inverse, zero.view(i32))
+                QuantizeRun(self.source, self.target).run(isa, x, y, factors + row * 8, length)
 
     def row(self, isa: Isa, x: Ptr, y: Ptr, stored_range: Ptr, length: Vec) -> None:
-        scale, inverse, zero = _row_parameters(isa, x, self.source, length, self.asymmetric)
-        _store_range(stored_range, self.target, scale, zero)
-        QuantizeRun(self.source, self.target).run(isa, x, y, length, inverse, zero)
+        factors, parameters = x.k.stack(8), _row_parameters(isa, x, self.source, length, self.asymmetric)
+        _store_parameters(stored_range, factors, self.target, parameters)
+        QuantizeRun(self.source, self.target).run(isa, x, y, factors, length)
 
 
 @dataclass(frozen=True)
@@ -91,37 +90,39 @@ class ImageRanges(Kernel):
 
     def emit(self, k: Function, isa: Isa) -> None:
         extremes, stored_range, factors, length = k.pointer(), k.pointer(), k.pointer(), k.integer()
-        scale, inverse, zero = _row_parameters(isa, extremes, f32, length, asymmetric=True)
-        _store_range(stored_range, self.target, scale, zero)
-        factors.store(inverse)
-        (factors + 4).store(zero)
+        _store_parameters(stored_range, factors, self.target, _row_parameters(isa, extremes, f32, length, True))
 
 
 @dataclass(frozen=True)
 class QuantizeRun(Kernel):
-    """Values whose factors are known: the inverse of the scale, and the zero point as an int8's."""
+    """Values whose two factors are known: the inverse of the scale, and `_ROUNDER` with the zero point, negated."""
 
     source: Type
     target: Type
 
     def emit(self, k: Function, isa: Isa) -> None:
-        x, y, factors, length = k.pointer(), k.pointer(), k.pointer(), k.integer()
-        self.run(isa, x, y, length, factors.load(f32), (factors + 4).load(i32))
+        self.run(isa, k.pointer(), k.pointer(), k.pointer(), k.integer())
 
-    def run(self, isa: Isa, x: Ptr, y: Ptr, length: Vec, inverse: Vec, zero: Vec) -> None:
-        negated, rounder = (-inverse).splat(isa.lanes), (_ROUNDER - (zero + 128).to(f32)).splat(isa.lanes)
+    def run(self, isa: Isa, x: Ptr, y: Ptr, factors: Ptr, length: int | Vec) -> None:
+        negated, rounder = ((factors + offset).load(f32).splat(isa.lanes) for offset in (0, 4))
         for start, count, values in _groups(isa, x, self.source, length):
             # Setting the last bit moves a tie away from zero, and takes no other value onto or past one.
             rounded = [(((value * negated).view(i32) | 1).view(f32) + rounder).view(i32) for value in values]
-            narrow, order = isa.narrow(rounded * (GROUP // len(values)))
-            levels = narrow.shuffle(np.argsort(order)[: len(values) * isa.lanes].tolist())
-            stored = levels.to(i16) - (zero + 128).to(i16) if self.target is i16 else levels
+            narrow, order = isa.narrow((rounded * GROUP)[:GROUP])
+            levels = narrow.shuffle(np.argsort(order)[: power_above(len(values)) * isa.lanes].tolist())
+            stored = levels.to(i16) - rounder.view(i16).lane(0) if self.target is i16 else levels
             (y + start * self.target.size).store(stored ^ 128 if self.target is i8 else stored, count)
 
 
-def _store_range(place: Ptr, target: Type, scale: Vec, zero: Vec) -> None:
-    place.store(scale)
-    (place + 4).store(zero.like(0) if target is i16 else zero + (0 if target.signed else 128))
+def _store_parameters(
+    ranges: Ptr, factors: Ptr, target: Type, parameters: tuple[Vec, Vec, Vec], count: Vec | None = None
+) -> None:
+    """Two words in each place for each lane, but in `ranges` only for the first `count`."""
+    scale, inverse, zero = (value if value.lanes else value.splat(1) for value in parameters)
+    picks = [half + lane for lane in range(len(zero)) for half in (0, len(zero))]
+    stored_zero = zero.like(0) if target is i16 else zero + (0 if target.signed else 128)
+    ranges.store(scale.view(i32).shuffle(picks, stored_zero), None if count is None else 2 * count)
+    factors.store((-inverse).shuffle(picks, _ROUNDER - (zero + 128).to(f32)))
 
 
 def _row_parameters(isa: Isa, row: Ptr, source: Type, length: Vec, asymmetric: bool) -> tuple[Vec, Vec, Vec]:
@@ -139,7 +140,7 @@ def _parameters(low: Vec, high: Vec, asymmetric: bool) -> tuple[Vec, Vec, Vec]:
 def _groups(
     isa: Isa, row: Ptr, type: Type, length: int | Vec
 ) -> Iterator[tuple[int | Vec, int | Vec | None, list[Vec]]]:
-    """Loops over whole groups of vectors and then single ones. Yields the start, any count, and the values."""
+    """Loops over whole groups of vectors, and then the rest. Yields the start, any count, and the values."""
 
     def load(start: int | Vec, count: int | Vec | None = None) -> Vec:
         return isa.convert((row + start * type.size).load(type, isa.lanes, count), f32)
@@ -147,8 +148,11 @@ def _groups(
     k, whole = row.k, length & -(GROUP * isa.lanes)
     with k.loop(whole, step=GROUP * isa.lanes) as start:
         yield start, None, [load(start + vector * isa.lanes) for vector in range(GROUP)]
-    for offset, count in vectors(k, length - whole, isa.lanes):
-        yield whole + offset, count, [load(whole + offset, count)]
+    if not isinstance(rest := length - whole, int):
+        for offset, count in vectors(k, rest, isa.lanes):
+            yield whole + offset, count, [load(whole + offset, count)]
+    elif rest:
+        yield whole, rest, [load(whole + offset, rest - offset) for offset in range(0, rest, isa.lanes)]
 
 
 def _extremes(isa: Isa, row: Ptr, source: Type, length: int | Vec) -> list[Vec]:

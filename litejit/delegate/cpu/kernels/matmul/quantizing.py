@@ -22,6 +22,7 @@ from litejit.graph import Tensor
 from litejit.graph.sizes import ceil_div
 from litejit.ops import Reshaping
 
+SHORT_ROW = 256  # values
 LARGE_PART = 4 * PIECE  # values
 
 
@@ -46,7 +47,8 @@ class _RowsStep(_InputStep):
         self.outputs, self.rows = tuple(result), result.ranges.shape[0]
         super().__init__(layer, self.rows)
         self.cycles, self.least_rows = 3 * self._x.size / context.isa.lanes, shortest_band(self.rows, layer.batch)
-        self._kernel = QuantizeRows(context.stored(self._x), context.stored(result.values), asymmetric=True)
+        types, short = (context.stored(self._x), context.stored(result.values)), self._length <= SHORT_ROW
+        self._kernel = QuantizeRows(*types, True, self._length if short else None)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         yield Call(self._kernel, (*self.starts((self._x, *self.outputs), rows, at), len(rows), self._length))
