@@ -38,28 +38,32 @@ class QuantizeRows(Kernel):
     length: int | None = None  # of short rows, which are then written out; otherwise it is the last argument
 
     def emit(self, k: Function, isa: Isa) -> None:
-        """Rows go in groups of one for each lane, so that short ones share the work of finding their scales."""
+        """Rows go in groups of one for each lane, so that short ones share the work of finding their scales.
+
+        That work is one long chain of instructions, so short rows are quantized a group later, while it runs.
+        """
         source, target, ranges, rows = k.pointer(), k.pointer(), k.pointer(), k.integer()
         length, lanes, size = self.length or k.integer(), isa.lanes, 4 * isa.lanes
-        extremes, factors = [k.stack(lanes * size) for _ in _EXTREMES], k.stack(2 * size)
-        offsets = range(0, lanes * size, size)
+        extremes, factors = [k.stack(lanes * size) for _ in _EXTREMES], k.stack(4 * size)
+        offsets, lag = range(0, lanes * size, size), lanes if self.length else 0
         for table, offset in product(extremes, offsets):
             (table + offset).store(k.constant(f32, 0, lanes))
-        with k.loop(rows, step=lanes) as first:
+        with k.loop(rows + lag, step=lanes) as first:
             count = minimum(rows - first, lanes)
-            with k.loop(count) as row:
-                x = source + (first + row) * length * self.source.size
-                for table, extreme in zip(extremes, _extremes(isa, x, self.source, length), strict=True):
-                    (table + row * size).store(extreme)
-            low, high = (
-                reduce_each([(table + offset).load(type, lanes) for offset in offsets], maximum)
-                for table, (type, _) in zip(extremes, _EXTREMES, strict=True)
-            )
-            _store_parameters(ranges + first * 8, factors, self.target, _parameters(low, high, self.asymmetric), count)
-            with k.loop(count) as row:
-                start = (first + row) * length
-                x, y = source + start * self.source.size, target + start * self.target.size
-                QuantizeRun(self.source, self.target).run(isa, x, y, factors + row * 8, length)
+            with k.when(count > 0):
+                with k.loop(count) as row:
+                    x = source + (first + row) * length * self.source.size
+                    for table, extreme in zip(extremes, _extremes(isa, x, self.source, length), strict=True):
+                        (table + row * size).store(extreme)
+                low, high = (
+                    reduce_each([(table + offset).load(type, lanes) for offset in offsets], maximum)
+                    for table, (type, _) in zip(extremes, _EXTREMES, strict=True)
+                )
+                parameters = _parameters(low, high, self.asymmetric)
+                _store_parameters(ranges + first * 8, factors + (first & lanes) * 8, self.target, parameters, count)
+            with k.loop(minimum(first - lag + lanes, rows), start=maximum(first - lag, 0)) as row:
+                x, y = source + row * length * self.source.size, target + row * length * self.target.size
+                QuantizeRun(self.source, self.target).run(isa, x, y, factors + (row & 2 * lanes - 1) * 8, length)
 
     def row(self, isa: Isa, x: Ptr, y: Ptr, stored_range: Ptr, length: Vec) -> None:
         factors, parameters = x.k.stack(8), _row_parameters(isa, x, self.source, length, self.asymmetric)
@@ -146,8 +150,9 @@ def _groups(
         return isa.convert((row + start * type.size).load(type, isa.lanes, count), f32)
 
     k, whole = row.k, length & -(GROUP * isa.lanes)
-    with k.loop(whole, step=GROUP * isa.lanes) as start:
-        yield start, None, [load(start + vector * isa.lanes) for vector in range(GROUP)]
+    if isinstance(whole, Vec) or whole:
+        with k.loop(whole, step=GROUP * isa.lanes) as start:
+            yield start, None, [load(start + vector * isa.lanes) for vector in range(GROUP)]
     if not isinstance(rest := length - whole, int):
         for offset, count in vectors(k, rest, isa.lanes):
             yield whole + offset, count, [load(whole + offset, count)]

@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 
-from litejit.codegen.dsl import i32
 from litejit.codegen.isa import Dot, Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.driver import Region
@@ -151,7 +150,7 @@ class GemmStep(LayerStep):
         layer, vectors = self.layer, ceil_div(self.layer.group_channels, isa.lanes)
         layout = self.target.layout
         best = partial(tiling.gemm_tile, isa, dot, steps, vectors, group=layout.group, overlaps=self._flat)
-        best = partial(best, wide=layout.type is i32)
+        best = partial(best, wide=layout.type.size == 4 and not dot.accumulator.floating)
         if not self._flat:
             return best(layer.width)
         length = tiling.typical_length(layer.height, layer.width)

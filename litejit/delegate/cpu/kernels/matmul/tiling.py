@@ -51,7 +51,7 @@ def gemm_tile(
 
     Tiles start on multiples of `group` pixels. With `overlaps` a row ends on a whole tile, else on a smaller one.
     With `block`, the weights come in blocks of so many vectors. A tile that `joins` may take several of them, to have
-    enough sums to cover the dot's latency. With `wide`, each sum is stored in 32 bits.
+    enough sums to cover the dot's latency. With `wide`, each integer sum is stored in 32 bits.
     """
 
     def cycles(pixels: int, across: int) -> float:
