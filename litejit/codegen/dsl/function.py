@@ -69,7 +69,7 @@ class Function:
 
     def stack(self, size: int) -> Ptr:
         """A few vectors' worth of private memory; anything larger belongs in the arena."""
-        return Ptr(self, self.allocate(f"[{size} x i8], align 16"))
+        return Ptr(self, self.allocate(f"[{size} x i8], align {64 if size >= 64 else 16}"))
 
     @contextmanager
     def loop(self, stop: int | Vec, start: int | Vec = 0, step: int | Vec = 1) -> Iterator[Vec]:

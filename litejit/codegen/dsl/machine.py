@@ -19,7 +19,7 @@ LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
 LLVM_LOCK = threading.RLock()
 
 # Full-width vectors stay whole, and nothing turns into a call to the C library.
-_ATTRIBUTES = 'attributes #0 = { nounwind "no-builtins" "prefer-vector-width"="512" "min-legal-vector-width"="512" }'
+_ATTRIBUTES = 'nounwind "no-builtins" "prefer-vector-width"="512" "min-legal-vector-width"="512"'
 
 _USUAL_TRIPLES = {"arm": "armv7a-unknown-linux-gnueabihf", "wasm32": "wasm32-unknown-unknown"}
 
@@ -98,11 +98,13 @@ class Machine:
         parts += [part.text("internal") for part in private]
         bodies = [part for part in (*functions, *private) if isinstance(part, Function)]
         parts += {line: None for function in bodies for line in function.declarations.values()}
+        # LLVM would spill a 64-byte register across two cache lines rather than align the stack for it.
+        parts.append(f"attributes #0 = {{ {_ATTRIBUTES} {'alignstack=64' * ('avx512f' in self.features)} }}")
         with (
             LLVM_LOCK,
             llvm.create_context() as context,
             self._target() as target,
-            llvm.parse_assembly("\n".join([*parts, _ATTRIBUTES]), context) as module,
+            llvm.parse_assembly("\n".join(parts), context) as module,
         ):
             _prepare(module, target)
             yield target, module

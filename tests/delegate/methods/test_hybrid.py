@@ -10,6 +10,7 @@ from tests.cases.weighted import Layer
 from tests.delegate import harness
 from tests.delegate.methods.layers import labels, layer_case
 from tests.delegate.targets import BEST
+from tests.reference import Reference
 
 LAYERS = {
     "pointwise, on the byte dot": ("conv", Layer(kernel=(1, 1), depth=13, channels=70, batch=2)),
@@ -76,3 +77,12 @@ def test_readers_share_a_quantized_input_only_if_their_rows_are_the_same():
     graph = builder.graph([builder.apply(ops.FullyConnected(), v, _weights(builder, 9, v.shape[-1])) for v in views])
     assert labels(graph, BEST).count("quantize") == 2
     harness.check(graph, BEST, tolerance=0)
+
+
+def test_a_fused_silu_is_within_a_ten_thousandth_of_each_value(isa):
+    builder, levels = Builder(), np.arange(-127, 128, dtype=np.int8)[:, None]
+    y = builder.apply(ops.FullyConnected(), builder.input((5, 1)), builder.constant(levels, Quantization.of(1)))
+    graph = builder.graph(builder.apply(ops.Mul(), y, builder.apply(ops.Logistic(), y)))
+    x = np.float32([[1e-3], [0.031], [0.6], [1e6], [np.nan]])
+    (actual,), (expected,) = harness.run(graph, isa, [x]), Reference(harness.Module((graph,)))(x)
+    np.testing.assert_allclose(actual, expected, rtol=1.1e-4, atol=1e-28)
