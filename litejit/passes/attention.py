@@ -16,7 +16,7 @@ from litejit.ops.dtypes import FLOAT32, INT8
 from litejit.passes.masking import Counted, Mask
 from litejit.passes.matching import Fusion, is_reshape, sole_reader
 from litejit.passes.regions import order_of, transpose
-from litejit.passes.strides import Irregular, Layout, Trace, is_view, only_stride, relinked, rows_of, traces
+from litejit.passes.strides import Irregular, Layout, Trace, is_view, only_stride, relinked, require, rows_of, traces
 
 MOST_ROWS = 2**20  # of queries in all heads, each of which has its entry in a table
 MOST_DEPTH = 1024
@@ -64,11 +64,6 @@ def find_attention(graph: Graph, node: Node) -> list[Node] | None:
         return None
 
 
-def _require(condition: object) -> None:
-    if not condition:
-        raise Irregular
-
-
 class _Matcher:
     def __init__(self, graph: Graph, node: Node, softmax: Node) -> None:
         self._graph, self._node, self._softmax = graph, node, softmax
@@ -79,10 +74,10 @@ class _Matcher:
         scoring, between = self._scoring()
         *batch, queries, keys = scoring.output.shape
         heads, depth = math.prod(batch), scoring.op.depth(scoring)
-        _require(self._softmax.output.shape[-1] == keys and heads * queries <= MOST_ROWS)
+        require(self._softmax.output.shape[-1] == keys and heads * queries <= MOST_ROWS)
         weighing, side = self._weighing((heads, queries, keys))
         width = weighing.output.size // (heads * queries)
-        _require(min(depth, width) >= LEAST_DEPTH and max(depth, width) <= MOST_DEPTH)
+        require(min(depth, width) >= LEAST_DEPTH and max(depth, width) <= MOST_DEPTH)
 
         adjustments, masks = self._adjustments(scoring.output, between, keys)
         reads = (
@@ -147,7 +142,7 @@ class _Matcher:
                         masks.append(Access(x, *rows_of(layout, (link.size // keys, keys), repeats=True)))
                 chain.append(relinked(node, link, chain[-1].output if chain else scores))
             link = node.output
-        _require(len({mask.tensor for mask in masks}) == len(masks) <= _MOST_MASKS)
+        require(len({mask.tensor for mask in masks}) == len(masks) <= _MOST_MASKS)
         return tuple(chain), masks
 
     def _weighing(self, shape: Shape) -> tuple[Node, int]:
@@ -161,11 +156,11 @@ class _Matcher:
                 swapped = not node.op.adj_y if side else node.op.adj_x
                 matrices = _swap(tensor.shape) if swapped else tensor.shape
                 layout = layout.transposed(tensor.shape, _swapping(tensor)) if swapped else layout
-                _require(layout == Layout.dense(tensor.size) and matrices[-2:] == shape[-2:])
-                _require(math.prod(node.output.shape[:-2]) == shape[0])
+                require(layout == Layout.dense(tensor.size) and matrices[-2:] == shape[-2:])
+                require(math.prod(node.output.shape[:-2]) == shape[0])
                 return node, side
             if not self._hides_keys(node, shape[-1]):
-                _require(is_reshape(node) or order_of(node))
+                require(is_reshape(node) or order_of(node))
                 layout = layout.after(node, node.output)
             tensor = node.output
         raise Irregular
@@ -190,7 +185,7 @@ class _Matcher:
             if not by_head:
                 return Access(trace.source, *rows_of(layout, shape), trace.nodes)
             heads, rows, row = layout.axes((math.prod(shape[:-2]), *shape[-2:]))
-            _require(only_stride(row) == 1)
+            require(only_stride(row) == 1)
             return Access(trace.source, layout.starts(heads), only_stride(rows), trace.nodes)
 
         for trace in traces(self._graph, x):

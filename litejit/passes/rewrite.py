@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from litejit.graph import Graph
+from litejit.passes.activations import find_gelu, lift_activations
+from litejit.passes.assembling import assemble
 from litejit.passes.attention import find_attention
 from litejit.passes.folding import fold_into_producers
 from litejit.passes.matching import substitute
@@ -15,8 +17,9 @@ from litejit.passes.transposes import cancel_transposes
 
 def rewrite(graph: Graph, refusal: Refusal = lambda node: None) -> Graph:
     """`refusal` is the back end's: no rewrite makes a node that it would leave."""
-    graph = substitute(graph, find_attention, refusal)
-    graph = cancel_transposes(substitute(graph, find_norm, refusal), refusal)
+    for find in find_attention, find_norm, find_gelu:
+        graph = substitute(graph, find, refusal)
+    graph = cancel_transposes(lift_activations(graph), refusal)
     for apply in quantize_early, fold_into_producers, trim_windows, fold_padding:
         graph = apply(graph)
-    return graph
+    return assemble(graph, refusal)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -97,6 +98,19 @@ class Irregular(Exception):
     """The elements do not lie as they would have to."""
 
 
+def require(condition: object) -> None:
+    if not condition:
+        raise Irregular
+
+
+def common_loops(layouts: Sequence[Layout]) -> tuple[Shape, list[list[int]]]:
+    """The fewest loops in which each layout, all of one size, has one stride for each loop; and those strides."""
+    sizes = sorted({1, *(size for x in layouts for size in accumulate((n for n, _ in x.factors[::-1]), operator.mul))})
+    require(all(outer % inner == 0 for inner, outer in pairwise(sizes)))
+    shape = tuple(outer // inner for inner, outer in pairwise(sizes))[::-1]
+    return shape, [list(map(only_stride, layout.axes(shape))) for layout in layouts]
+
+
 def only_stride(axis: Sequence[Factor], default: int = 0) -> int:
     if len(axis) > 1:
         raise Irregular
@@ -131,6 +145,7 @@ class Trace:
     source: Tensor
     layout: Layout
     nodes: tuple[Node, ...] = ()  # each reads the one before it; the shapes of their tensors mean nothing
+    skipped: tuple[Node, ...] = ()  # all the nodes from the source to the tensor, as the graph has them
 
 
 def traces(graph: Graph, tensor: Tensor, scalings: bool = True) -> Iterator[Trace]:
@@ -150,7 +165,7 @@ def traces(graph: Graph, tensor: Tensor, scalings: bool = True) -> Iterator[Trac
                     nodes.append(relinked(node, source_of(node), nodes[-1].output if nodes else source))
         except Irregular:
             continue
-        yield Trace(source, layout, tuple(nodes))
+        yield Trace(source, layout, tuple(nodes), tuple(graph.producers[made] for made in path[first + 1 :]))
 
 
 def relinked(node: Node, old: Tensor, new: Tensor) -> Node:

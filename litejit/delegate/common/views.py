@@ -30,6 +30,11 @@ def merge(axes: Iterable[Axis]) -> list[Axis]:
     return merged
 
 
+def _span(offset: int, loops: Iterable[tuple[int, int]], size: int) -> range:
+    reaches = [(count - 1) * stride for count, stride in loops]
+    return range(offset + sum(min(r, 0) for r in reaches), offset + sum(max(r, 0) for r in reaches) + size)
+
+
 @dataclass(frozen=True)
 class View:
     """Some of a tensor's elements, as a NumPy array would describe them. Strides and the offset are in bytes."""
@@ -45,6 +50,11 @@ class View:
         shape = tensor.shape if shape is None else shape
         strides = (math.prod(shape[axis + 1 :]) * tensor.dtype.itemsize for axis in range(len(shape)))
         return cls(tensor, shape, tuple(strides))
+
+    @property
+    def span(self) -> range:
+        """From the first byte that it holds to the last."""
+        return _span(self.offset, zip(self.shape, self.strides, strict=True), self.tensor.dtype.itemsize)
 
     def take(self, ranges: Sequence[range]) -> View:
         """These indices of the first axes."""
@@ -86,8 +96,7 @@ class Box(NamedTuple):
     @property
     def sources(self) -> range:
         """From the first byte that it reads to the last."""
-        reaches = [(axis.count - 1) * axis.source for axis in self.axes]
-        return range(self.source + sum(min(r, 0) for r in reaches), self.source + sum(max(r, 0) for r in reaches) + 1)
+        return _span(self.source, (axis[:2] for axis in self.axes), 1)
 
     def clip(self, start: int, stop: int) -> Iterator[Box]:
         """The parts that write these bytes of the target."""

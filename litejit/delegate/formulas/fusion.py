@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from litejit import ops
 from litejit.codegen.dsl import Type, u8
+from litejit.codegen.isa import Isa
 from litejit.delegate.common.buffers import Address, constant
 from litejit.delegate.common.context import Context
 from litejit.delegate.formulas import conversions, division, quantized, real, tables
@@ -64,7 +65,15 @@ def fuse(nodes: Sequence[Node], context: Context, head: Tensor, head_type: Type,
     made = {head, *(node.output for node in nodes)}
     inputs = (tensor for node in nodes for tensor in filter(None, node.inputs))
     operands = {tensor: context.stored(tensor) for tensor in inputs if tensor not in made and not is_scalar(tensor)}
-    builder = ExpressionBuilder(context.isa, {head: head_type, **operands}, _is_coarse(head, nodes, context))
+    types = {head: head_type, **operands}
+    return fuse_values(nodes, context.isa, types, result_type, _is_coarse(head, nodes, context))
+
+
+def fuse_values(
+    nodes: Sequence[Node], isa: Isa, inputs: Mapping[Tensor, Type], result_type: Type, coarse: bool = False
+) -> FusedChain:
+    """The same, given the type in which each input arrives, the head first."""
+    builder, (head, *operands) = ExpressionBuilder(isa, inputs, coarse), inputs
     done = 0
     while done < len(nodes):
         count = tables.tabulable(nodes[done:])

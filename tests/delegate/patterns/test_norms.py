@@ -6,6 +6,7 @@ from litejit.format import Builder
 from litejit.graph import Quantization
 from tests.delegate import harness
 from tests.delegate.elementwise.chains import labels
+from tests.delegate.patterns import nets
 from tests.reference import Reference
 
 pytestmark = pytest.mark.two_isas
@@ -13,14 +14,11 @@ pytestmark = pytest.mark.two_isas
 EPSILON = np.float32(1e-3)
 
 
-class Net(Builder):
+class Net(nets.Net):
     def __init__(self, shape, axis=-1):
         super().__init__()
-        self.x, self.axis = self.input(shape), np.int32([axis])
-        self.gamma, self.beta = np.random.default_rng(1).standard_normal((2, shape[-1]), np.float32)
-
-    def __getattr__(self, name):
-        return lambda *inputs: self.apply(getattr(ops, name)(), *inputs)
+        self.x, self.axis = self.source(*shape), np.int32([axis])
+        self.gamma, self.beta = self.weights(shape[-1]), self.weights(shape[-1])
 
     def mean(self, x, keep_dims=True):
         return self.apply(ops.Mean(keep_dims=keep_dims), x, self.axis)

@@ -85,10 +85,15 @@ def fuses(layer: Layer, post_ops: Sequence[Node], node: Node) -> bool:
         and len(others) + sum(len(other_operands(member, made)) for member in post_ops) <= MOST_OPERANDS
         and (layer.is_8_bit or sum(isinstance(n.op, ops.Unary) for n in (*post_ops, node)) <= MOST_FLOAT_FUNCTIONS)
         and elementwise.refusal(node) is None
-        and node.output.shape == result.shape
+        and _same_rows(node.output, result)
         and all(_same_kind(tensor, result) for tensor in (node.output, *others))
-        and all(tensor.shape == result.shape or layer.is_channel_constant(tensor) for tensor in others)
+        and all(_same_rows(tensor, result) or layer.is_channel_constant(tensor) for tensor in others)
     )
+
+
+def _same_rows(a: Tensor, b: Tensor) -> bool:
+    """A dense layer's result often differs from the residual that is added to it in a leading axis of 1."""
+    return a.size == b.size and a.shape[-1:] == b.shape[-1:]
 
 
 def _same_kind(a: Tensor, b: Tensor) -> bool:
