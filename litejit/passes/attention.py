@@ -21,6 +21,7 @@ from litejit.passes.strides import Irregular, Layout, Trace, is_view, only_strid
 MOST_ROWS = 2**20  # of queries in all heads, each of which has its entry in a table
 MOST_DEPTH = 1024
 LEAST_DEPTH = 4
+FEW_ROWS = 8  # of a float product, as a token's grouped heads make, up to which the values may lie by columns
 _MOST_MASKS = 3
 _MOST_BETWEEN = 12  # nodes between the softmax and either product
 
@@ -32,6 +33,7 @@ class Access(NamedTuple):
     starts: np.ndarray  # of each query's row; for keys and values, of each head's first row
     stride: int  # for keys and values, from row to row; for a mask, from key to key
     nodes: tuple[Node, ...] = ()  # elementwise, for the values as they are read
+    by_columns: bool = False  # as in a transposed cache: keys are neighbours, and `stride` is from channel to channel
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -80,10 +82,12 @@ class _Matcher:
         require(min(depth, width) >= LEAST_DEPTH and max(depth, width) <= MOST_DEPTH)
 
         adjustments, masks = self._adjustments(scoring.output, between, keys)
+        swapped = not weighing.op.adj_x if side else weighing.op.adj_y
+        few = queries <= FEW_ROWS and scoring.output.dtype == FLOAT32
         reads = (
             self._operand(scoring, 0, scoring.op.adj_x, by_head=False),
             self._operand(scoring, 1, not scoring.op.adj_y),
-            self._operand(weighing, 1 - side, not weighing.op.adj_x if side else weighing.op.adj_y, masked=True),
+            self._operand(weighing, 1 - side, swapped, masked=True, columns=few),
             *masks,
         )
         writes, copy = self._result(weighing.output, swapped=side == 1)
@@ -171,7 +175,9 @@ class _Matcher:
             return False
         return not node.op.reach and node.input().shape == node.output.shape and node.output.shape[node.op.axis] == keys
 
-    def _operand(self, product: Node, side: int, swapped: bool, by_head: bool = True, masked: bool = False) -> Access:
+    def _operand(
+        self, product: Node, side: int, swapped: bool, by_head: bool = True, masked: bool = False, columns: bool = False
+    ) -> Access:
         """As [heads, rows, depth]; `swapped` if the product has its last two axes the other way round."""
         x = product.input(side)
         if masked and self._hides_keys(mask := self._graph.producers.get(x), self._softmax.output.shape[-1]):
@@ -185,6 +191,8 @@ class _Matcher:
             if not by_head:
                 return Access(trace.source, *rows_of(layout, shape), trace.nodes)
             heads, rows, row = layout.axes((math.prod(shape[:-2]), *shape[-2:]))
+            if columns and only_stride(rows) == 1:
+                return Access(trace.source, layout.starts(heads), only_stride(row), trace.nodes, by_columns=True)
             require(only_stride(row) == 1)
             return Access(trace.source, layout.starts(heads), only_stride(rows), trace.nodes)
 

@@ -17,7 +17,7 @@ from tests.reference import Reference
 class Model:
     """Attention as PyTorch's converter writes it, from inputs of [batch, tokens, heads, depth]."""
 
-    queries: int = 7
+    queries: int = 9
     keys: int = 19
     depth: int = 12
     width: int = 12
@@ -74,10 +74,11 @@ CASES = {
     "depths that end inside a vector": Model(depth=13, width=37),
     "several blocks and chunks": Model(queries=67, keys=531, depth=32, width=64, heads=1),
     "one key": Model(keys=1),
-    "grouped heads under a mask": Model(heads=6, sharing=3, mask=(7, 19)),
+    "grouped heads under a mask": Model(heads=6, sharing=3, mask=(9, 19)),
     "a mask for each sequence": Model(keys=70, mask=(2, 1, 1, 70)),
-    "a mask that is the same for all keys": Model(mask=(7, 1)),
+    "a mask that is the same for all keys": Model(mask=(9, 1)),
     "one token": Model(queries=1, keys=45, depth=21, width=75, heads=6, sharing=3, mask=(1, 45)),
+    "more grouped heads than a block": Model(queries=1, heads=11, sharing=11),
     "channels first": Model(channels_first=True),
 }
 
@@ -118,6 +119,22 @@ def test_a_row_whose_mask_is_all_the_lowest_float_weighs_every_key(queries, isa)
     q, k, v, mask = harness.random_inputs(graph)
     mask[:, 12:] = mask[queries // 2] = np.finfo("float32").min
     harness.check(graph, isa, [q, k, v, mask], threads=1)
+
+
+@pytest.mark.parametrize("rows, width", [(3, 21), (7, 4)])
+def test_a_token_reads_a_transposed_cache_where_it_lies(rows, width, isa):
+    """Its grouped heads are the rows of both products."""
+    b = Builder()
+    q, k, v, mask = map(b.input, [(2, rows, 12), (2, 70, 12), (2, width, 70), (1, 70)])
+    p = b.apply(ops.Softmax(beta=1), b.apply(ops.Add(), b.apply(ops.BatchMatmul(adj_y=True), q, k), mask))
+    graph = b.graph(b.apply(ops.BatchMatmul(adj_y=True), p, b.apply(ops.Add(), v, np.float32(0.5))))
+    q, k, v, mask = harness.random_inputs(graph)
+    harness.check(graph, isa, [q, k, v, mask], threads=1)
+    mask[:, 37:] = -np.inf
+    expected = Reference(harness._module(graph))(q, k, v, mask)
+    k[:, 37:] = v[..., 37:] = np.nan
+    harness.check(graph, isa, [q, k, v, mask], expected, threads=1)
+    assert [label.split(", ")[1] for label in labels(graph)] == ["streaming"]
 
 
 @pytest.mark.parametrize("mask", [None, (2, 1, 1, 150)])

@@ -15,7 +15,7 @@ from litejit.codegen.dsl import Function, Ptr, i32, i64, maximum, minimum, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
 from litejit.delegate.common.context import Context
-from litejit.delegate.cpu.kernels.attention.step import streams
+from litejit.delegate.cpu.kernels.attention.step import size_class
 from litejit.delegate.cpu.kernels.convolution import winograd
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.convolution.operators import LEAST_INTERLEAVED
@@ -175,7 +175,7 @@ def rounding(isa: Isa, graph: Graph, node: Node, axes: Sequence[int]) -> Callabl
     if isinstance(op, Normalization) and len(node.output.shape) - 1 in axes:
         return lambda node: lanes_for(node, isa)
     if floats and isinstance(op, ops.BatchMatmul) and len(node.operands) == 2:
-        return streams
+        return size_class
     if isinstance(op, ops.Reduction):
         moves = floats and node in remember(graph, "reorderable", lambda: reorderable(graph))
         require(not moves, f"whether {node} is transposed depends on the masks around it")

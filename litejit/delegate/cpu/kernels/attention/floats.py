@@ -10,7 +10,7 @@ from litejit.codegen.isa import Isa, Sums
 from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.kernels.attention.kernel import KEYS, QUERIES, VALUES, Attend, Frame
 from litejit.delegate.cpu.kernels.attention.packed import PackedAttend
-from litejit.delegate.cpu.kernels.loops import vectors
+from litejit.delegate.cpu.kernels.loops import tiles, vectors
 from litejit.delegate.formulas import maths
 from litejit.delegate.formulas.requantize_fma import CENTRE
 from litejit.graph.sizes import ceil_div, power_below
@@ -61,6 +61,7 @@ class StreamingAttend(FloatAttend):
     """For the rows of a token or two, which share one reading of the keys and values, where they lie."""
 
     rows: int
+    by_columns: bool  # of the values
 
     LEAD = 8192  # bytes that are prefetched ahead; tuned on Zen 5
 
@@ -89,6 +90,28 @@ class StreamingAttend(FloatAttend):
                 (f.scores + f.score_stride * number + key * 4).store(sum_.value.reduce(Vec.__add__))
 
     def weigh(self, f: Frame) -> None:
+        (self._weigh_columns if self.by_columns else self._weigh_rows)(f)
+
+    def _weigh_columns(self, f: Frame) -> None:
+        k, lanes, depth = f.k, f.isa.lanes, self.operands[VALUES].depth
+        across = min(depth, 4, f.isa.registers // (2 * self.rows))
+        ahead = minimum(k.index(self.LEAD // 4) // f.live + across, depth) * f.strides[1]
+        with tiles(k, depth, across) as channel:
+            columns = [f.source(VALUES, channel + number) for number in range(across)]
+            sums = [[Var(k.constant(f32, 0, lanes)) for _ in range(self.rows)] for _ in columns]
+            for key, count in vectors(k, f.live, lanes):
+                powers = [(f.scores + f.score_stride * row + key * 4).load(f32, lanes) for row in range(self.rows)]
+                for column, own in zip(columns, sums, strict=True):
+                    (column + ahead + key * 4).prefetch(level=1)
+                    values = f.load(VALUES, column, key, count)
+                    for power, sum_ in zip(powers, own, strict=True):
+                        sum_.value = fma(values, power, sum_.value)
+            for number, own in enumerate(sums):
+                for row, sum_ in enumerate(own):
+                    place = f.results + (channel + number) * 4 + row * self.row_size(f.isa)
+                    place.store(sum_.value.reduce(Vec.__add__))
+
+    def _weigh_rows(self, f: Frame) -> None:
         k, lanes, depth = f.k, f.isa.lanes, self.operands[VALUES].depth
         across, first = power_below((f.isa.registers - 1) // self.rows - 1), f.source(VALUES, k.index(0))
         for channel, rest in vectors(k, depth, across * lanes):

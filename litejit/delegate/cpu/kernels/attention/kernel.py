@@ -103,7 +103,11 @@ class Frame:
         lanes = self.isa.vector_size // type.size
         values = (source + start * type.size).load(type, lanes, count)
         values = expression.apply(self.isa, self.constants[operand], [values])
-        return values if count is None else (self.k.vector(i32, range(lanes)) < count).select(values, fill)
+        return (
+            values
+            if count is None
+            else (self.k.vector(i32, range(lanes)) < self.k.index(count).to(i32)).select(values, fill)
+        )
 
     def copy(self, operand: int, index: Vec, target: Ptr, type: Type, fill: Vec | int = 0) -> None:
         """A row of an operand as `type`, padded to whole vectors."""

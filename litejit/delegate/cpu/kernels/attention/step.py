@@ -27,15 +27,14 @@ from litejit.delegate.cpu.steps import Address, Call, Locator, NodeStep, Step, c
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import ceil_div, round_up
 from litejit.ops.dtypes import FLOAT32, UINT8
-from litejit.passes.attention import Attention
+from litejit.passes.attention import FEW_ROWS, Attention
 
 FEW_QUERIES = 2  # for each head, up to which packing the keys and values would cost more than it saves
-_MOST_STREAMED_ROWS = 4
 
 
-def streams(scoring: Node) -> bool:
-    """Whether attention with this first product reads its keys and values where they lie."""
-    return scoring.output.dtype == FLOAT32 and scoring.output.shape[-2] <= FEW_QUERIES
+def size_class(scoring: Node) -> tuple[bool, bool]:
+    """Of the sizes of attention's first product, all that decides whether it reads its keys and values in place."""
+    return scoring.output.shape[-2] <= FEW_QUERIES, scoring.output.shape[-2] <= FEW_ROWS
 
 
 class AttentionStep(NodeStep):
@@ -81,9 +80,10 @@ class AttentionStep(NodeStep):
             return integers.Int8Attend(*fields, *dots, method), np.concatenate([scores, results, softmax])
 
         fields, slope = self._fields((f32,) * 4), np.array(op.softmax.op.beta * math.log2(math.e), np.float32)
-        if streams(op.scoring):
-            rows = max(count for count in range(1, _MOST_STREAMED_ROWS + 1) if self._group % count == 0)
-            return StreamingAttend(*fields, rows), slope
+        (few_queries, few_rows), by_columns = size_class(op.scoring), op.reads[2].by_columns
+        if few_queries or by_columns or (few_rows and self._group == self._queries):
+            rows = ceil_div(self._group, ceil_div(self._group, isa.registers // 4))
+            return StreamingAttend(*fields, rows, by_columns), slope
         if op.requantized and _pairs_are_faster(isa) and self._hides_alike():
             return Int16Attend(*fields, pair_dot(isa), pair_dot(isa)), slope
         return Float32Attend(*fields, isa.float_dot, isa.float_dot), slope
