@@ -44,20 +44,23 @@ def open_decoder(runtime: str, path: str, length: int, threads: int = 1) -> Runn
     return kind(importlib.import_module(RUNTIMES[runtime]), path, f"prefill_{length}", threads)
 
 
-def at(position: int, tokens) -> dict[str, np.ndarray]:
-    """The inputs for these tokens, from that position on."""
-    return {"tokens": np.int32([tokens]), "input_pos": np.arange(position, position + len(tokens), dtype=np.int32)}
+def at(position: int, tokens, mask: int = 0) -> dict[str, np.ndarray]:
+    """The inputs for these tokens, from that position on. `mask` is the length of the mask, if that is one of them."""
+    inputs = {"tokens": np.int32([tokens]), "input_pos": np.arange(position, position + len(tokens), dtype=np.int32)}
+    if mask:
+        inputs["mask"] = np.float32([[np.where(np.arange(mask) <= inputs["input_pos"][:, None], 0, -np.inf)]])
+    return inputs
 
 
-def main(runtime: str, path: str, length: int, threads: int) -> None:
+def main(runtime: str, path: str, length: int, mask: int, threads: int) -> None:
     importlib.import_module(RUNTIMES[runtime]).Interpreter  # noqa: B018
     start = time.perf_counter()
     decoder = open_decoder(runtime, path, length, threads)
-    decoder.prefill(**at(0, range(length)))
-    token = decoder.decode(**at(length, [0])).argmax()
+    decoder.prefill(**at(0, range(length), mask))
+    token = decoder.decode(**at(length, [0], mask)).argmax()
     seconds = time.perf_counter() - start
     for position in range(length + 1, length + _TOKENS):
-        token = decoder.decode(**at(position, [token])).argmax()
+        token = decoder.decode(**at(position, [token], mask)).argmax()
     print(json.dumps({"seconds": seconds, "peak": memory("VmHWM")}))
 
 
