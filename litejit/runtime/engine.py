@@ -5,9 +5,12 @@ from __future__ import annotations
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from litejit.codegen import isa
+from litejit.delegate.backend import Executable
 from litejit.delegate.cpu import pool
 from litejit.delegate.cpu.backend import CpuBackend
 from litejit.graph import Graph, Shape
@@ -36,6 +39,7 @@ class Engine:
         self._plans_met: dict[object, int] = defaultdict(int)
         self._decisions: Lru[Route] = Lru(1024)  # on batches
         self._buckets: Lru[Buckets | Request] = Lru(_PLANS_KEPT)  # at first, the shapes to compare the next with
+        self._one_thread: Engine | None = None
         self._on_disk = bool(file.digest and backend and options.cache)
         self.shareable = file.digest is not None
         with file.lock:
@@ -70,7 +74,22 @@ class Engine:
         }
         return self._decisions.put((whole, keep_rows), routes[batching])
 
-    def plan_for_caller(self, request: Request) -> Plan:
+    def plan_for_route(self, route: Route) -> Plan:
+        """For a batch, one that gives whole rows to threads, where that is faster."""
+        plan, threads = self._plan_or_bucket(route.request), self.backend.threads if self.backend else 1
+        if route.rows < 2 or threads < 2 or not plan.repeats:
+            return plan
+        from litejit.delegate.cpu.batches import for_batch
+
+        (part,) = plan.partitions
+        executable = for_batch(part.executable, route.rows, threads, partial(self._alone, route.request))
+        return replace(plan, partitions=(part._replace(executable=executable),))
+
+    def _alone(self, request: Request) -> Executable:
+        self._one_thread = self._one_thread or open_engine(self.file, replace(self.options, threads=1))
+        return self._one_thread.plan(request).partitions[0].executable
+
+    def _plan_or_bucket(self, request: Request) -> Plan:
         """From a model's second new shape on, one that runs on a bucket, unless the shapes have their own at hand."""
         if not self.backend or request.widened != 1 or self._is_declared(request) or self._kept(request).get(request):
             return self.plan(request)

@@ -51,7 +51,7 @@ class Instance:
         recent, key = self._recent(graph, _WORKSPACES_KEPT), (tuple(shapes), outputs, keep_rows)
         if (workspace := recent.get(key)) is None:
             route = self.engine.route(graph, shapes, outputs, keep_rows)
-            workspace = recent.put(key, self.new_workspace(*route, self.engine.plan_for_caller(route.request)))
+            workspace = recent.put(key, self.new_workspace(*route, self.engine.plan_for_route(route)))
             for name in workspace.plan.updates:
                 self._writers[name].add(graph)
         return workspace

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -51,6 +52,12 @@ class Plan:
     shapes: dict[int, Shape]  # of the tensors that it makes, by index
     stateful: bool
     updates: frozenset[str]  # the names of the resource variables that it may write to
+
+    @property
+    def repeats(self) -> bool:
+        """Whether its rows are independent, and one frame makes all the outputs of any number of them."""
+        made = len(self.partitions) == 1 and Counter(self.partitions[0].outputs) == Counter(self.outputs)
+        return made and not self.cut and not self.stateful
 
     @property
     def steps(self) -> list[StepInfo]:

@@ -53,7 +53,7 @@ class Workspace:
             plan.partitions, plan.inputs, plan.outputs, partial(owner.variable, self.request.graph), runner
         )
         self._whole_run = None if plan.cut else self._frames.native
-        self._max_rows = plan.partitions[0].executable.max_rows if self._whole_run and not plan.stateful else 1
+        self._max_rows = plan.partitions[0].executable.max_rows if plan.repeats else 1
         self._one_turn = 0 < route.rows <= self._max_rows
 
         own = [aligned.zeros(batched(x.shape, route.rows), x.dtype) for x in self._ends]

@@ -29,7 +29,7 @@ _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
-def check(model, isa, inputs=None, expected=None, *, threads=(1, 2), precision="float32", tolerance=1e-5):
+def check(model, isa, inputs=None, expected=None, *, threads=(1, 4), precision="float32", tolerance=1e-5):
     """Assert that the delegate claims all of a graph or module and gives `expected`, or what the reference does.
 
     Integers must be equal. Floats may differ by `tolerance` times the largest magnitude of their tensor.

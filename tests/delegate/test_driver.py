@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 
 from litejit import ops
 from litejit.codegen.dsl import i32
-from litejit.delegate.cpu import compiler, driver, pool, system
-from litejit.delegate.cpu.executable import CpuExecutable
+from litejit.delegate.cpu import batches, compiler, driver, pool, system
+from litejit.delegate.cpu.executable import CpuExecutable, CpuFrame
 from litejit.delegate.cpu.kernels.rules import RULES, Rule
 from litejit.delegate.cpu.steps import Call, Kernel, Step
 from litejit.format import Builder
@@ -106,6 +106,28 @@ def test_one_call_repeats_over_rows(threads):
     frame.bind([x, y := np.zeros_like(x)], rows=5)
     frame.run()
     assert_array_equal(y, x[:, ::-1] + 3)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 7, 1001])
+@pytest.mark.parametrize("threads", [2, 5])
+def test_rows_dealt_to_threads_stay_in_their_arenas_and_report_a_failure(rows, threads):
+    executable = batches.DealtExecutable(mirrors(3, 1).program, threads)
+    x = harness.guarded(np.arange(rows * ROWS, dtype=np.int32).reshape(rows, ROWS))
+    y, arena = harness.guarded(np.zeros_like(x)), harness.guarded(np.full(executable.arena_size, 0xA5, np.uint8))
+    frame = CpuFrame(executable, arena)
+    frame.bind([x, y], rows)
+    x[-1, 5] = -1
+    assert frame.run() == 1
+    for _ in range(50):
+        x += 1
+        assert frame.run() == 0
+        assert_array_equal(y, x[:, ::-1] + 3)
+
+
+@pytest.mark.parametrize(("rows", "is_dealt"), [(3, False), (4, True), (63, True)])
+def test_rows_are_dealt_where_that_leaves_no_thread_idle_for_long(rows, is_dealt):
+    executable = batches.for_batch(mirrors(2, 2), rows, 2, lambda: mirrors(2, 1))
+    assert isinstance(executable, batches.DealtExecutable) == is_dealt
 
 
 @pytest.mark.parametrize("threads", [1, 2])

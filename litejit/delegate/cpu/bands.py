@@ -77,11 +77,8 @@ class Tasks:
 
     def _task(self, number: int) -> Iterator[tuple[Step, Call]]:
         chain, last = self._chain, self._chain.steps[-1]
-        rows, columns = range(last.rows), range(last.columns)
-        if chain.by_columns:
-            columns = share(columns, number, chain.tasks)
-        else:
-            rows = share(rows, number, chain.tasks)
+        rows = share(range(last.rows), number // chain.column_parts, chain.row_parts)
+        columns = share(range(last.columns), number % chain.column_parts, chain.column_parts)
         for band in self._bands.values():
             band.rows = range(0)
         count = self._band_count(len(rows))

@@ -48,6 +48,8 @@ def compile_graph(
     return Program(
         isa=isa.name,
         threads=schedule.threads,
+        cycles=schedule.cycles,
+        cycles_alone=schedule.cycles_alone,
         objects=tuple(objects.values()),
         symbols=(driver.RUN, driver.SERVE, *symbols),
         weights=schedule.weights,

@@ -31,6 +31,7 @@ RUN, SERVE, _WORK = "litejit_run", "litejit_serve", "litejit_work"
 REGION_BITS = 20  # room for a region for each tensor that a file may have
 MAX_ARGUMENTS = 64
 MAX_THREADS = 64
+WAKING = 30_000  # the least cycles that threads must save for a call to be worth offering to them
 
 Region = IntEnum("Region", "NUMBER WEIGHTS ARENA SCRATCH IO", start=0)  # IO + i is input or output i
 Header = IntEnum("Header", "THREADS IO_COUNT STEP_COUNT BLOCKS PHASES TASKS SCRATCH SCRATCH_SIZE", start=0)
@@ -67,7 +68,7 @@ END = PAUSED = -1
 IDLE, ASLEEP, RETIRED = 0, 2, 4
 
 # The arena begins with the job. Words that threads write while it runs each have a cache line of their own.
-_Job = IntEnum("_Job", "MODEL IO POOL WORK ROW BLOCK STATUS JOINED", start=0)
+Job = IntEnum("Job", "MODEL IO POOL WORK ROW BLOCK STATUS JOINED", start=0)
 _DONE = LINE
 _CURSORS = 2 * LINE
 
@@ -94,16 +95,16 @@ def first_task(count: Number, thread: Number, threads: Number) -> Number:
     return (count * thread + threads - 1) // threads
 
 
-def _word(table: Ptr, index: int | Vec) -> Vec:
+def word(table: Ptr, index: int | Vec) -> Vec:
     return (table + index * 8).load(i64)
 
 
-def _link(table: Ptr, index: int | Vec) -> Ptr:
+def link(table: Ptr, index: int | Vec) -> Ptr:
     return (table + index * 8).pointer()
 
 
 def kernel_address(arena: Ptr, number: Vec) -> Ptr:
-    return _link(_link(arena, _Job.MODEL), number + Model.KERNELS)
+    return link(link(arena, Job.MODEL), number + Model.KERNELS)
 
 
 def _spin_until(k: Function, isa: Isa, pool: Ptr, ready: Callable[[], Vec]) -> None:
@@ -113,7 +114,7 @@ def _spin_until(k: Function, isa: Isa, pool: Ptr, ready: Callable[[], Vec]) -> N
         isa.pause(k)
         spins.value += 1
         with k.when(spins.value > _SPINS_BEFORE_YIELD):  # whoever we wait for may need this core
-            k.call(_link(pool, Pool.YIELD))
+            k.call(link(pool, Pool.YIELD))
 
 
 class _Thread:
@@ -121,40 +122,40 @@ class _Thread:
 
     def __init__(self, k: Function, job: Ptr, number: Vec) -> None:
         self.k, self.job = k, job
-        self.model, self.io = _link(job, _Job.MODEL), _link(job, _Job.IO)
-        self.schedule = schedule = _link(self.model, Model.SCHEDULE)
-        self.ticks = _link(self.io, Io.TICKS)
-        self.regions = job + _word(schedule, Header.SCRATCH) + number * _word(schedule, Header.SCRATCH_SIZE)
-        for region, address in enumerate([k.index(0), _word(self.model, Model.WEIGHTS), job.address]):
+        self.model, self.io = link(job, Job.MODEL), link(job, Job.IO)
+        self.schedule = schedule = link(self.model, Model.SCHEDULE)
+        self.ticks = link(self.io, Io.TICKS)
+        self.regions = job + word(schedule, Header.SCRATCH) + number * word(schedule, Header.SCRATCH_SIZE)
+        for region, address in enumerate([k.index(0), word(self.model, Model.WEIGHTS), job.address]):
             (self.regions + 8 * region).store(address)
         (self.regions + 8 * Region.SCRATCH).store(self.regions.address)
 
     def go_to_row(self, row: Vec) -> None:
-        with self.k.loop(_word(self.schedule, Header.IO_COUNT)) as index:
-            start = _word(self.io, index + Io.TENSORS) + row * _word(self.schedule, index + len(Header))
+        with self.k.loop(word(self.schedule, Header.IO_COUNT)) as index:
+            start = word(self.io, index + Io.TENSORS) + row * word(self.schedule, index + len(Header))
             (self.regions + (index + Region.IO) * 8).store(start)
 
     def first_task(self, phase: Vec) -> Vec:
-        return _word(self.schedule, _word(self.schedule, Header.PHASES) + phase)
+        return word(self.schedule, word(self.schedule, Header.PHASES) + phase)
 
     def first_call(self, task: Vec) -> Vec:
-        return _word(self.schedule, _word(self.schedule, Header.TASKS) + task)
+        return word(self.schedule, word(self.schedule, Header.TASKS) + task)
 
     def run_calls(self, start: Vec, stop: Vec) -> None:
         k, schedule = self.k, self.schedule
         arguments, position = k.stack(8 * MAX_ARGUMENTS), Var(start)
         profiling = self.ticks.address.differs(0)
         with k.forever() as leave_if:
-            leave_if((position.value >= stop) | (self.job + 8 * _Job.STATUS).acquire().differs(0))
+            leave_if((position.value >= stop) | (self.job + 8 * Job.STATUS).acquire().differs(0))
             call = schedule + position.value * 8
-            kernel, step, count = (_word(call, index) for index in range(3))
+            kernel, step, count = (word(call, index) for index in range(3))
             with k.loop(count) as index:
-                word = _word(call, index + 3)
-                region = _word(self.regions, word & ((1 << REGION_BITS) - 1))
-                (arguments + index * 8).store(region + (word >> REGION_BITS))
+                packed = word(call, index + 3)
+                region = word(self.regions, packed & ((1 << REGION_BITS) - 1))
+                (arguments + index * 8).store(region + (packed >> REGION_BITS))
             self._count_ticks(profiling, step, -1)
-            with k.when(k.call(_link(self.model, kernel + Model.KERNELS), arguments).differs(0)):
-                (self.job + 8 * _Job.STATUS).exchange_if(0, step + 1)
+            with k.when(k.call(link(self.model, kernel + Model.KERNELS), arguments).differs(0)):
+                (self.job + 8 * Job.STATUS).exchange_if(0, step + 1)
             self._count_ticks(profiling, step, 1)
             position.value += count + 3
 
@@ -167,11 +168,11 @@ def _work(isa: Isa) -> Function:
     """work(job, number): take tasks, one's own share of each phase first, until the block is done."""
     k = Function(_WORK, 2)
     job, number = k.parameters[0], k.parameters[1].address
-    thread, block = _Thread(k, job, number), _link(job, _Job.BLOCK)
-    thread.go_to_row(_word(job, _Job.ROW))
-    first_phase = _word(block, Block.FIRST_PHASE)
-    threads, begin = _word(thread.schedule, Header.THREADS), Var(thread.first_task(first_phase))
-    with isa.float_mode(k), k.loop(_word(block, Block.END_PHASE), first_phase) as phase:
+    thread, block = _Thread(k, job, number), link(job, Job.BLOCK)
+    thread.go_to_row(word(job, Job.ROW))
+    first_phase = word(block, Block.FIRST_PHASE)
+    threads, begin = word(thread.schedule, Header.THREADS), Var(thread.first_task(first_phase))
+    with isa.float_mode(k), k.loop(word(block, Block.END_PHASE), first_phase) as phase:
         end = thread.first_task(phase + 1)
         with k.loop(threads) as distance:
             owner = (number + distance) % threads
@@ -184,31 +185,43 @@ def _work(isa: Isa) -> Function:
                 with k.when(cursor.exchange_if(seen, task + 1)):
                     thread.run_calls(thread.first_call(task), thread.first_call(task + 1))
                     (job + _DONE).fetch_add(1)
-        _spin_until(k, isa, _link(job, _Job.POOL), lambda: (job + _DONE).acquire() >= end)
+        _spin_until(k, isa, link(job, Job.POOL), lambda: (job + _DONE).acquire() >= end)
         begin.value = end
     return k
 
 
-def _share(k: Function, isa: Isa, thread: _Thread, pool: Ptr, row: Vec, block: Ptr) -> None:
-    """Offer a block to free workers, work on it, and see that all have let go of it."""
-    job, threads = thread.job, _word(thread.schedule, Header.THREADS)
+def _share(k: Function, isa: Isa, thread: _Thread, row: Vec, block: Ptr) -> None:
+    """Run one row's block with the help of the pool."""
+    job, threads = thread.job, word(thread.schedule, Header.THREADS)
     with k.loop(threads) as owner:
         (job + _CURSORS + owner * LINE).store(k.index(0))
-    (job + _DONE).store(thread.first_task(_word(block, Block.FIRST_PHASE)))
-    (job + 8 * _Job.ROW).store(row)
-    (job + 8 * _Job.BLOCK).store(block.address)
-    (job + 8 * _Job.JOINED).store(k.index(0))
+    (job + _DONE).store(thread.first_task(word(block, Block.FIRST_PHASE)))
+    (job + 8 * Job.ROW).store(row)
+    (job + 8 * Job.BLOCK).store(block.address)
+    with_workers(k, isa, job, threads, _WORK)
+
+
+def begin_job(job: Ptr, model: Ptr, io: Ptr, pool: Ptr, work: str) -> None:
+    for field, value in ((Job.MODEL, model), (Job.IO, io), (Job.POOL, pool), (Job.WORK, Ptr(job.k, f"@{work}"))):
+        (job + 8 * field).store(value.address)
+    (job + 8 * Job.STATUS).store(job.k.index(0))
+
+
+def with_workers(k: Function, isa: Isa, job: Ptr, threads: Vec, work: str) -> None:
+    """Offer a job to free workers, work on it as thread 0, and see that all have let go of it."""
+    pool = link(job, Job.POOL)
+    (job + 8 * Job.JOINED).store(k.index(0))
     workers, wanted = (pool + 8 * Pool.COUNT).acquire(), Var(threads - 1)
     with k.loop(workers) as index, k.when(wanted.value > 0):
-        worker = _link(pool, index + Pool.WORKERS)
+        worker = link(pool, index + Pool.WORKERS)
         state = worker.acquire()
         with k.when(state.equals(IDLE) | state.equals(ASLEEP)), k.when(worker.exchange_if(state, job.address)):
             wanted.value -= 1
             with k.when(state.equals(ASLEEP)):
-                k.call(_link(pool, Pool.POST), _link(worker, Worker.SIGNAL))
-    k.call(_WORK, job, Ptr.at(k.index(0)))
+                k.call(link(pool, Pool.POST), link(worker, Worker.SIGNAL))
+    k.call(work, job, Ptr.at(k.index(0)))
     with k.loop(workers) as index:
-        worker = _link(pool, index + Pool.WORKERS)
+        worker = link(pool, index + Pool.WORKERS)
         with k.when(worker.acquire().equals(job.address)):
             worker.exchange_if(job.address, IDLE)
         _spin_until(k, isa, pool, lambda: worker.acquire().differs(job.address + 1))
@@ -217,38 +230,36 @@ def _share(k: Function, isa: Isa, thread: _Thread, pool: Ptr, row: Vec, block: P
 def _run(isa: Isa) -> Function:
     k = Function(RUN, 4)
     model, job, io, pool = k.parameters
-    for field, value in ((_Job.MODEL, model), (_Job.IO, io), (_Job.POOL, pool), (_Job.WORK, Ptr(k, f"@{_WORK}"))):
-        (job + 8 * field).store(value.address)
-    (job + 8 * _Job.STATUS).store(k.index(0))
+    begin_job(job, model, io, pool, _WORK)
     thread = _Thread(k, job, k.index(0))
-    schedule, rows, pause_after = thread.schedule, _word(io, Io.ROWS), _word(io, Io.PAUSE_AFTER)
-    blocks = schedule + _word(schedule, Header.BLOCKS) * 8
-    row, number, spent = Var(_word(io, Io.ROW)), Var(_word(io, Io.BLOCK)), Var(k.index(0))
+    schedule, rows, pause_after = thread.schedule, word(io, Io.ROWS), word(io, Io.PAUSE_AFTER)
+    blocks = schedule + word(schedule, Header.BLOCKS) * 8
+    row, number, spent = Var(word(io, Io.ROW)), Var(word(io, Io.BLOCK)), Var(k.index(0))
     with isa.float_mode(k), k.forever() as stop_if:
         stop_if(row.value >= rows)
         thread.go_to_row(row.value)
         with k.forever() as end_row_if:
             block = blocks + number.value * (8 * len(Block))
-            shared = _word(block, Block.SHARED).differs(0) & pool.address.differs(0)
+            shared = word(block, Block.SHARED).differs(0) & pool.address.differs(0)
             with k.when(shared):
-                _share(k, isa, thread, pool, row.value, block)
+                _share(k, isa, thread, row.value, block)
             with k.when(~shared):
-                thread.run_calls(_word(block, Block.FIRST_CALL), _word(block, Block.END_CALL))
+                thread.run_calls(word(block, Block.FIRST_CALL), word(block, Block.END_CALL))
             with k.when(thread.ticks.address.differs(0)):
-                (thread.ticks + (_word(schedule, Header.STEP_COUNT) + number.value) * 8).fetch_add(1)
-            stop_if(_word(job, _Job.STATUS).differs(0))
-            flag = (job + _word(block, Block.FLAG)).load(u8).differs(0)
-            number.value = flag.select(_word(block, Block.IF_TRUE), _word(block, Block.IF_FALSE))
+                (thread.ticks + (word(schedule, Header.STEP_COUNT) + number.value) * 8).fetch_add(1)
+            stop_if(word(job, Job.STATUS).differs(0))
+            flag = (job + word(block, Block.FLAG)).load(u8).differs(0)
+            number.value = flag.select(word(block, Block.IF_TRUE), word(block, Block.IF_FALSE))
             end_row_if(number.value.equals(END))
-            spent.value += _word(block, Block.CYCLES)
+            spent.value += word(block, Block.CYCLES)
             with k.when(pause_after.differs(0) & (spent.value > pause_after)):
                 (io + 8 * Io.ROW).store(row.value)
                 (io + 8 * Io.BLOCK).store(number.value)
-                (job + 8 * _Job.STATUS).store(k.index(PAUSED))
+                (job + 8 * Job.STATUS).store(k.index(PAUSED))
                 stop_if(k.constant(boolean, True))
         row.value += 1
         number.value = 0
-    k.leave(_word(job, _Job.STATUS))
+    k.leave(word(job, Job.STATUS))
     return k
 
 
@@ -262,14 +273,14 @@ def _serve(isa: Isa) -> Function:
         leave_if(state.equals(RETIRED))
         with k.when(state.differs(IDLE)), k.when(worker.exchange_if(state, state + 1)):
             job = Ptr.at(state)
-            k.call(_link(job, _Job.WORK), job, Ptr.at((job + 8 * _Job.JOINED).fetch_add(1) + 1))
+            k.call(link(job, Job.WORK), job, Ptr.at((job + 8 * Job.JOINED).fetch_add(1) + 1))
             worker.release(IDLE)
             spins.value = 0
         isa.pause(k)
         spins.value += 1
         with k.when(spins.value > _SPINS_BEFORE_SLEEP), k.when(worker.exchange_if(IDLE, ASLEEP)):
             # Whoever ends this state posts exactly once.
-            k.call(_link(_link(worker, Worker.POOL), Pool.WAIT), _link(worker, Worker.SIGNAL), k.index(1))
+            k.call(link(link(worker, Worker.POOL), Pool.WAIT), link(worker, Worker.SIGNAL), k.index(1))
             spins.value = 0
     return k
 

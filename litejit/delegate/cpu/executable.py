@@ -18,7 +18,7 @@ from litejit.delegate.cpu.driver import PAUSED, Io
 from litejit.delegate.cpu.program import Program
 
 _load = lru_cache(maxsize=16)(Library)  # programs for other shapes of one model share their objects
-_Run = ctypes.CFUNCTYPE(ctypes.c_int32)  # its pointers are converted beforehand, which halves the cost of a call
+Entry = ctypes.CFUNCTYPE(ctypes.c_int32)  # its pointers are converted beforehand, which halves the cost of a call
 _ROWS, _TENSORS = int(Io.ROWS), int(Io.TENSORS)  # an enum's members are slow to look up
 
 # Python handles Ctrl-C only between native calls, so a large batch or a long loop goes in calls of about 0.1 s.
@@ -34,14 +34,17 @@ class CpuExecutable:
         work = sum(step.macs + _BYTE_WORK * step.traffic for step in program.steps)
         self.max_rows = max(1, _WORK_PER_CALL // max(work, 1))
         self._libraries = [_load(code) for code in program.objects]
-        run, serve, *kernels = map(self._find, program.symbols)
+        self._run, self._serve, *kernels = map(self._find, program.symbols)
         # A small segment that has been pickled may lie anywhere.
         self._segments = [aligned.copy(part) if part.ctypes.data % LINE else part for part in program.weights.segments]
         own, *self.shared_weights = (segment.ctypes.data for segment in self._segments)
         self.model = np.array([program.schedule.ctypes.data, own, *kernels], np.uint64)
-        self.entry = _Run(run)
-        if program.threads > 1:
-            pool.grow(min(program.threads, pool.available_threads()) - 1, serve, self._libraries)
+        self.entry = Entry(self._run)
+        self._start_workers(program.threads)
+
+    def _start_workers(self, threads: int) -> None:
+        if threads > 1:
+            pool.grow(min(threads, pool.available_threads()) - 1, self._serve, self._libraries)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CpuExecutable, (self.program,)

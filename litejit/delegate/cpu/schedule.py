@@ -14,7 +14,7 @@ from litejit.delegate.common.context import Context
 from litejit.delegate.cpu import driver, liveness
 from litejit.delegate.cpu.bands import Tasks
 from litejit.delegate.cpu.blocks import Block
-from litejit.delegate.cpu.chains import Chain, form_chains
+from litejit.delegate.cpu.chains import Chain, cycles, form_chains
 from litejit.delegate.cpu.clipping import clipped
 from litejit.delegate.cpu.driver import REGION_BITS, Header, Region
 from litejit.delegate.cpu.prefetch import with_prefetching
@@ -42,7 +42,9 @@ class Schedule:
         self.used: dict[Step, set[int]] = defaultdict(set)  # the numbers of each step's kernels
         self.clipped: dict[Step, list[bool]] = defaultdict(list)  # whether each call is, for a step that `clips`
 
-        chains = self._share_buffers(form_chains(blocks, context), context)
+        chains, self.cycles_alone = form_chains(blocks, context)
+        self.cycles = sum(map(cycles, chains.values()))
+        chains = self._share_buffers(chains, context)
         self.blocks = {block: number for number, block in enumerate(blocks)}
         self.steps = {step: block for block in blocks for chain in chains[block] for step in chain.steps}
         self._step_numbers = {step: number for number, step in enumerate(self.steps)}
@@ -119,10 +121,10 @@ class Schedule:
     def _block(self, block: Block, phases: list[Phase], *bounds: int) -> list[int]:
         """The words of a `driver.Block`."""
         shared = any(len(phase) > 1 for phase in phases)
-        cycles = _CALL_CYCLES + sum(int(step.cycles) + _CALL_CYCLES for step in block.steps if step in self.steps)
+        cost = _CALL_CYCLES + sum(int(step.cycles) + _CALL_CYCLES for step in block.steps if step in self.steps)
         flag = self._internal[self._home(block.flag)].offset if block.flag else 0
         ways = block.taken or block.following, block.following
-        return [*bounds, shared, cycles, flag, *(self.blocks[way] if way else driver.END for way in ways)]
+        return [*bounds, shared, cost, flag, *(self.blocks[way] if way else driver.END for way in ways)]
 
     def _call(self, step: Step, call: Call) -> list[int]:
         assert len(call.arguments) <= driver.MAX_ARGUMENTS
