@@ -40,15 +40,16 @@ def for_batch(shared: Executable, rows: int, threads: int, alone: Callable[[], E
     if not isinstance(shared, CpuExecutable) or shared.program.block_count > 1:  # a loop must be able to pause
         return shared
     program, threads = shared.program, min(threads, rows)
-    if dealt_cycles(program, rows, threads) >= rows * program.cycles or threads * shared.arena_size > _MOST_MEMORY:
+    dealt = dealt_cycles(program.cycles_alone, rows, threads)
+    if dealt >= rows * program.cycles or threads * shared.arena_size > _MOST_MEMORY:
         return shared
     single = shared if program.threads == 1 else alone()
     assert isinstance(single, CpuExecutable)
     return DealtExecutable(single.program, threads)
 
 
-def dealt_cycles(program: Program, rows: int, threads: int) -> float:
-    return ceil_div(rows, threads) * program.cycles_alone + WAKING
+def dealt_cycles(alone: float, rows: int, threads: int) -> float:
+    return ceil_div(rows, threads) * alone + WAKING
 
 
 class DealtExecutable(CpuExecutable):
