@@ -118,7 +118,9 @@ class Machine:
 
     def _target(self) -> llvm.TargetMachine:
         _initialize()
-        features = ",".join(f"+{feature}" for feature in sorted(self.features))
+        # Without this LLVM splits vpdpwssd in two to shorten its latency, which a tile's other sums hide anyway.
+        tuning = {"fast-dpwssd"} if self.features & {"avxvnni", "avx512vnni"} else set()
+        features = ",".join(f"+{feature}" for feature in sorted(self.features | tuning))
         target = llvm.Target.from_triple(self.triple)
         # In Windows' JIT a large frame calls the system's stack probe, which may lie anywhere. A near call would need a
         # table of addresses, for which llvmlite reserves no memory.

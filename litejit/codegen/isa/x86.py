@@ -187,7 +187,7 @@ AVX2 = Isa(
     pause=_pause,
     float_mode=_flush_denormals,
 )
-# With VNNI, LLVM makes `_WORD_DOT` one vpdpwssd, but for the second of two unrolled steps, which small tiles have.
+# With VNNI, LLVM makes `_WORD_DOT` one vpdpwssd.
 AVX_VNNI = replace(
     AVX2, name="avx-vnni", needs=AVX2.needs | {"avxvnni"}, int16_dot=replace(_WORD_DOT, cycles=0.6), **_VNNI
 )

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from litejit.codegen.dsl import Function, Ptr, Vec, f32, i16, i32, i64, maximum, u64
+from litejit.codegen.dsl import Function, Ptr, Var, Vec, f32, i16, i32, maximum, u64
 from litejit.codegen.isa import Isa, Sums
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TILE, Transform
 from litejit.delegate.cpu.kernels.loops import tiles
@@ -71,9 +71,12 @@ class _TileKernel(Kernel):
 
     @contextmanager
     def _tiles(self, places: Ptr, first: Vec, count: Vec) -> Iterator[Tile]:
+        # If the column were found by a division, LLVM would keep a counter in memory for each address of a patch.
+        row, column = Var(first.like(0)), Var(first)
         with places.k.loop(count) as number:
-            index = (first + number).to(u64)
-            yield Tile(places + number * self.tile_size, (index // self.across).to(i64), (index % self.across).to(i64))
+            yield Tile(places + number * self.tile_size, row.value, column.value)
+            more = column.value + 1 < self.across
+            row.value, column.value = more.select(row.value, row.value + 1), more.select(column.value + 1, 0)
 
 
 @dataclass(frozen=True)
