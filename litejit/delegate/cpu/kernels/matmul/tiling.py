@@ -16,8 +16,8 @@ TILE_CYCLES = 8  # to enter and leave a tile's loops
 MANY_PIXELS = 840  # a multiple of every likely tile
 MOST_PIXELS = 16  # more would run out of registers for addresses, for no gain
 MOST_VECTORS = 8
-OVERLAPPED_STORES = 16  # of whole vectors; more of them hold up the next tile's products. Measured on a Zen 5.
-STORE_CYCLES = 3
+OVERLAPPED_STORES = 12  # of whole vectors; more of them hold up the next tile's products. Measured on a Zen 5.
+STORE_CYCLES = 16
 
 
 class GemmTile(NamedTuple):
