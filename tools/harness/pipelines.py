@@ -6,9 +6,10 @@ Each block is rated as if it were a loop, and weighted by how often it ran.
 import re
 import shutil
 import subprocess
+from collections import Counter
 from collections.abc import Iterable
 
-from .counting import Counts, instructions
+from .counting import Block, Counts, instructions
 
 _FEATURES = "-mattr=+dotprod,+fullfp16,+i8mm,+rdm,+lse,+rcpc,+bf16"
 _ITERATIONS = 12
@@ -30,6 +31,18 @@ def disassemble(codes: Iterable[bytes]) -> dict[bytes, list[str]]:
     return {code: [next(lines) for _ in range(len(code) // 4)] for code in codes}
 
 
+def _joined(counts: Counts) -> Counts:
+    """qemu cuts a long run of instructions into several blocks. This gives those that end on a branch."""
+    left, starting, joined = Counter(counts), {block.address: block for block in counts}, Counter()
+    for block in sorted(counts):
+        runs, code = left[block], block.code
+        while code[-1] & 0x1C != 0x14 and (following := starting.get(block.address + len(code))):  # bits 26 to 28
+            left[following] -= runs
+            code += following.code
+        joined[Block(block.address, code)] = runs
+    return +joined
+
+
 class Pipeline:
     """One of llvm-mca's cores. It remembers the blocks that it has rated."""
 
@@ -37,6 +50,7 @@ class Pipeline:
         self._core, self._cycles = core, {}
 
     def cycles(self, counts: Counts) -> float:
+        counts = _joined(counts)
         total, covered, hot = instructions(counts), 0, []
         for block in sorted(counts, key=lambda block: -counts[block] * len(block.code)):
             if covered < _RATED * total:

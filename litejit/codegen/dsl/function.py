@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from itertools import chain, count
 
-from litejit.codegen.dsl.memory import Ptr
+from litejit.codegen.dsl.memory import Cursor, Ptr
 from litejit.codegen.dsl.types import Type, boolean, i32, i64
 from litejit.codegen.dsl.values import Vec, select_extreme
 
@@ -105,7 +105,7 @@ class Function:
         for slot, (start, _) in zip(slots, walks, strict=True):
             self.emit(f"store {start}, ptr {slot}")
         self.emit(f"br label %{body}\n{body}:")
-        places = [Ptr(self, slot).pointer() for slot in slots]
+        places: list[Ptr] = [Cursor(self, Ptr(self, slot).pointer().base) for slot in slots]
         yield places
         moved = [(place + stride).opaque() for place, (_, stride) in zip(places, walks, strict=True)]
         for slot, place in zip(slots, moved, strict=True):
@@ -147,6 +147,12 @@ class Function:
 
     def intrinsic(self, name: str, type: Type, lanes: int | None, *arguments: Vec | Ptr) -> Vec:
         return self.value(type, lanes, self._invocation(name, type.spell(lanes), arguments))
+
+    def intrinsics(self, name: str, count: int, type: Type, lanes: int, *arguments: Vec | Ptr) -> list[Vec]:
+        """An intrinsic with several results."""
+        together = f"{{{', '.join([type.spell(lanes)] * count)}}}"
+        results = self.assign(self._invocation(name, together, arguments))
+        return [self.value(type, lanes, f"extractvalue {together} {results}, {number}") for number in range(count)]
 
     def procedure(self, name: str, *arguments: Vec | Ptr) -> None:
         """An intrinsic with no result."""

@@ -51,6 +51,10 @@ class Ptr:
         """The same address, in a register that LLVM does not work out again from the parts of its sum."""
         return Ptr(self.k, self.k.assign(f'call ptr asm "", "=r,0"({self})'))
 
+    def reached(self) -> Ptr:
+        """`opaque`, for a pointer that is read onward from here. A loop's cursor moves, rather than being copied."""
+        return self.opaque()
+
     def held(self) -> Ptr:
         """For memory that does not change: what is loaded at a constant offset from the result is loaded here, once."""
         return _Held(self, self.k.bookmark(), {})
@@ -129,6 +133,29 @@ class Ptr:
         k = self.k
         pair = k.assign(f"cmpxchg {self}, {k.index(expected)}, {k.index(value)} acq_rel acquire")
         return k.value(boolean, None, f"extractvalue {{i64, i1}} {pair}, 1")
+
+
+class Cursor(Ptr):
+    """A loop's pointer, whose register moves as the body goes. The body must not move it inside a branch."""
+
+    __slots__ = ("_register",)
+
+    def __init__(self, k: Function, base: str, offset: int = 0, register: list[Ptr] | None = None) -> None:
+        super().__init__(k, base, offset)
+        self._register = register or [Ptr(k, base)]  # holds `base`, as an offset from where the register is now
+
+    def __add__(self, offset: int | Vec) -> Ptr:
+        if isinstance(offset, Vec):
+            return self._register[0] + self.offset + offset
+        return Cursor(self.k, self.base, self.offset + int(offset), self._register)
+
+    def __str__(self) -> str:
+        return str(self._register[0] + self.offset)
+
+    def reached(self) -> Ptr:
+        if self._register[0].offset + self.offset:
+            self._register[0] = self.opaque() + -self.offset
+        return self
 
 
 class _Held(Ptr):

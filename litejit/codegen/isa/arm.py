@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import reduce
 from itertools import product
+from operator import add
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from litejit.codegen.isa import portable
 from litejit.codegen.isa.base import Isa
 from litejit.codegen.isa.dot import Dot, LaneDot, MatrixDot, Sums
 
+_REGISTERS = 32
 _INTERLEAVED = 14  # registers for products: LLVM starts those of a whole step before it adds any up
 
 
@@ -23,7 +26,7 @@ def _neon(name: str, type: Type, *operands: Vec) -> Vec:
 
 
 def _products(x: Vec, w: Vec) -> list[Vec]:
-    return [_neon("smull.v8i16", i16, x.part(start, 8), w.part(start, 8)) for start in (0, 8)]
+    return [_neon("smull.v8i16", i16, x.part(start, 8), w.part(start, 8)) for start in range(0, len(x), 8)]
 
 
 def _widened_pairs(x: Vec) -> Vec:
@@ -35,8 +38,7 @@ def _widening_dot(accumulator: Vec, x: Vec, w: Vec) -> Vec:
 
 
 def _smull_smlal_sadalp(accumulator: Vec, x: Vec, w: Vec) -> Vec:
-    low, high = _products(x, w)
-    return accumulator + _widened_pairs(low + high)
+    return accumulator + _widened_pairs(reduce(add, _products(x, w)))
 
 
 def _not_both_least(weights: np.ndarray) -> np.ndarray:
@@ -46,15 +48,61 @@ def _not_both_least(weights: np.ndarray) -> np.ndarray:
     return result
 
 
-def _ld2r(source: Ptr) -> list[Vec]:
-    k, name, both = source.k, "llvm.aarch64.neon.ld2r.v8i16.p0", "{<8 x i16>, <8 x i16>}"
-    k.declarations[name] = f"declare {both} @{name}(ptr)"
-    loaded = k.assign(f"call {both} @{name}({source})")
-    return [k.value(i16, 8, f"extractvalue {both} {loaded}, {half}").view(i8) for half in (0, 1)]
+def _load_several(instruction: str, count: int, source: Ptr, type: Type) -> list[Vec]:
+    """Into neighbouring registers. It takes no offset, but can move an opaque pointer past what it has read."""
+    lanes = 16 // type.size
+    return source.k.intrinsics(f"llvm.aarch64.neon.{instruction}.{type.mangle(lanes)}.p0", count, type, lanes, source)
+
+
+class _BatchedDot(LaneDot):
+    """Loads up to four vectors of weights with one instruction, a batch ahead of their use.
+
+    A core that runs in order then multiplies by one batch while the next arrives.
+    """
+
+    def _batch(self, pixels: int, vectors: int) -> int:
+        """0 if the tile leaves no room for two batches."""
+        size = min(4, (_REGISTERS - pixels * vectors - pixels) // 2)
+        return size if size > 1 and not self.widens else 0
+
+    def registers(self, pixels: int, vectors: int, steps: int) -> int:
+        return pixels * vectors + pixels + 2
+
+    def step_loads(self, pixels: int, vectors: int) -> float:
+        return 0.6 * pixels + (0.6 + 2 / (self._batch(pixels, vectors) or 1.6)) * vectors + 1.5
+
+    def weights_in_order(self, sums: Sums, weights: Ptr, steps: int) -> Iterator[Vec]:
+        total, size = steps * len(sums[0]), self._batch(len(sums), len(sums[0]))
+        if not size:
+            yield from super().weights_in_order(sums, weights, steps)
+            return
+
+        def batches() -> Iterator[list[Vec]]:
+            place = weights
+            for count in (min(size, total - first) for first in range(0, total, size)):
+                if count > 2:
+                    place = place.reached()
+                    yield _load_several(f"ld1x{count}", count, place, self.weights)
+                else:
+                    yield [self.load_weights(place, vector, 4) for vector in range(count)]
+                place += 16 * count
+
+        coming, done = batches(), 0
+        batch = next(coming)
+        while batch:
+            following = next(coming, [])
+            for vector in following[:1]:
+                weights.k.keep_order(vector)
+            yield from batch
+            done, batch = done + len(batch), following
+            weights.k.keep_order(sums[-1][(done - 1) % len(sums[0])].value)
 
 
 class _HalvesDot(Dot):
-    """A vector's low half has the first two values of every lane, and its high half the other two."""
+    """A vector's low half has the first two values of every lane, and its high half the other two.
+
+    `accumulate` also takes low halves alone.
+    """
 
     together = 2
 
@@ -65,6 +113,9 @@ class _HalvesDot(Dot):
     def registers(self, pixels: int, vectors: int, steps: int) -> int:
         return pixels * vectors + vectors + 2 * (1 + -(-self.temporaries // vectors)) + self.temporaries
 
+    def step_loads(self, pixels: int, vectors: int) -> float:
+        return 1.6 * pixels + 0.9 * vectors + 1.5
+
     def multiply(self, sums: Sums, inputs: Sequence[Ptr], weights: Ptr, steps: int) -> None:
         """Left to itself, LLVM starts the products of a whole step before it adds any up, and runs out of registers."""
         lanes, pixels, across = sums[0][0].lanes, len(sums), len(sums[0])
@@ -73,7 +124,7 @@ class _HalvesDot(Dot):
             places = list(inputs)
             for _, pixel in product(range(steps), range(pixels)):
                 place = places[pixel].opaque()
-                low, high = _ld2r(place)
+                low, high = (pair.view(i8) for pair in _load_several("ld2r", 2, place, i16))
                 places[pixel] = place + self.group_size
                 yield concat([low.part(0, 8), high.part(8, 8)])
 
@@ -165,7 +216,7 @@ NEON = Isa(
     "neon",
     "aarch64",
     needs=frozenset({"neon"}),
-    registers=32,
+    registers=_REGISTERS,
     loads_early=True,
     load_store=True,
     fma=True,
@@ -175,7 +226,7 @@ NEON = Isa(
         i8, i8, i32, 4, _smull_smlal_sadalp, cycles=2, temporaries=4, span=4, limit=_not_both_halves_least
     ),
     int16_dot=LaneDot(i16, i16, i32, 1, _smlal, cycles=1, span=4),
-    float_dot=LaneDot(f32, f32, f32, 1, portable.multiply_add, span=4),
+    float_dot=_BatchedDot(f32, f32, f32, 1, portable.multiply_add, span=4),
     narrow=_narrow,
     narrow_to=_narrow,
     straddle=_straddle,
@@ -188,8 +239,8 @@ NEON_DOTPROD = replace(
     NEON,
     name="neon-dotprod",
     needs=NEON.needs | {"dotprod"},
-    options={"fullfp16": {"half_dot": LaneDot(f16, f16, f32, 2, _paired_fmla, span=4)}},
-    dot=LaneDot(i8, i8, i32, 4, _sdot, span=4),
+    options={"fullfp16": {"half_dot": _BatchedDot(f16, f16, f32, 2, _paired_fmla, span=4)}},
+    dot=_BatchedDot(i8, i8, i32, 4, _sdot, span=4),
     quick_dot=None,
 )
 NEON_I8MM = replace(

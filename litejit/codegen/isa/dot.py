@@ -33,6 +33,7 @@ class Dot:
     # For one that is exact only on some weights: the nearest such ones to an array's, whose last axis is whole lanes.
     limit: Callable[[np.ndarray], np.ndarray] | None = None
     nibbles: bool = False
+    overreads: bool = False  # `multiply` may read the inputs of one step more than it takes
 
     pixels: ClassVar[int] = 1  # that one instruction serves; with more than one, only `multiply` may be used
     most_steps: ClassVar[int] = 0  # that may be taken inside one `arranged`, if there is a limit
@@ -85,6 +86,10 @@ class Dot:
         """Of the arithmetic for one step of a tile."""
         return pixels * vectors * self.cycles
 
+    def step_loads(self, pixels: int, vectors: int) -> float:
+        """What one step of a tile spends on fetching its operands, in plain loads."""
+        return pixels + vectors
+
     @contextmanager
     def arranged(self, sums: Sums) -> Iterator[Sums]:
         """Yields a tile's sums as `multiply` takes them."""
@@ -110,7 +115,8 @@ class Dot:
 
     def __repr__(self) -> str:
         # Kernels are named after their fields, so this must be the same in every process.
-        fields = self.accumulate.__name__, self.inputs, self.weights, self.depth, self.span, self.nibbles
+        fields: tuple = self.accumulate.__name__, self.inputs, self.weights, self.depth, self.span, self.nibbles
+        fields += ("overreads",) * self.overreads
         return f"{type(self).__name__}({', '.join(map(str, fields))})"
 
 
@@ -127,19 +133,22 @@ class LaneDot(Dot):
 
     def multiply(self, sums: Sums, inputs: Sequence[Ptr], weights: Ptr, steps: int) -> None:
         lanes, across = sums[0][0].lanes, len(sums[0])
-        if steps == 3:  # two loads are better left apart than joined
+        if steps == 3 and not self.overreads:  # two loads are better left apart than joined
             self.multiply(sums, inputs, weights, 2)
+            weights.k.keep_order(sums[-1][-1].value)
             rest = [source + 2 * self.group_size for source in inputs]
             self.multiply(sums, rest, weights + 2 * across * self.step_size(lanes), 1)
             return
         group = self.accumulator if self.depth > 1 else self.inputs
-        loaded = [source.load(group, lanes, steps) for source in inputs]
-        for step in range(steps):
-            picked = [x.shuffle([step] * lanes).view(self.inputs) for x in loaded]
-            for vector in range(across):
-                w = self.load_weights(weights, step * across + vector, lanes)
-                for x, row in zip(picked, sums, strict=True):
-                    row[vector].value = self.accumulate(row[vector].value, w, x)
+        loaded = [source.load(group, lanes, None if self.overreads and steps == 3 else steps) for source in inputs]
+        for number, w in enumerate(self.weights_in_order(sums, weights, steps)):
+            step, vector = divmod(number, across)
+            for x, row in zip(loaded, sums, strict=True):
+                row[vector].value = self.accumulate(row[vector].value, w, x.shuffle([step] * lanes).view(self.inputs))
+
+    def weights_in_order(self, sums: Sums, weights: Ptr, steps: int) -> Iterator[Vec]:
+        """Each is multiplied into the sums before the next is asked for."""
+        return (self.load_weights(weights, vector, sums[0][0].lanes) for vector in range(steps * len(sums[0])))
 
 
 class MatrixDot(Dot):

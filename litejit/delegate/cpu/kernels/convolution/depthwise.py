@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
+from operator import itemgetter
 from typing import NamedTuple
 
-from litejit.codegen.dsl import Function, Ptr, Vec, minimum, u32
+from litejit.codegen.dsl import Function, Ptr, Var, Vec, minimum, u32
 from litejit.codegen.isa import Dot, Isa, Sums
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved
@@ -108,7 +109,7 @@ class Depthwise(Kernel):
         whole, rest = divmod(self.cover.window.output, full)
         advance = full * self.cover.window.stride * lanes * self.dot.inputs.size
         with k.loop(count, step=height) as row, k.loop(blocks) as number:
-            row, block = minimum(row, count - height), Block(table, number, self.table)
+            row, block = minimum(row, count - height), Block(table, number, self.table, isa)
             source, first = x + (block.input + row * (self.stride * self._row)), block.output + row * layout.row
             with k.loop(whole) as index:
                 tile(block, source + index * advance, first + index * (full * layout.channels), full)
@@ -126,7 +127,12 @@ class Depthwise(Kernel):
     def _add_rows(self, isa: Isa, source: Ptr, weights: Ptr, sums: Sums, taps: int) -> None:
         """Add so many rows of the window to every sum."""
         dot, size, width = self.dot, isa.vector_size, len(sums) // self.tile.height
-        known, group, vectors = self.cover.patterns, self.cover.group, self.tile.vectors
+        known, group, dots, (_, _, vectors, unrolled) = (
+            self.cover.patterns,
+            self.cover.group,
+            self.cover.dots,
+            self.tile,
+        )
 
         @cache
         def factors(tap: int, pattern: Pattern, vector: int) -> Vec:
@@ -136,7 +142,7 @@ class Depthwise(Kernel):
         @cache
         def line(row: int) -> Ptr:
             # Loads pair up only at small offsets from a register.
-            return (source + row * self._row).opaque() if row and self.tile.unrolled else source + row * self._row
+            return (source + row * self._row).opaque() if unrolled else source + row * self._row
 
         @cache
         def pixels(row: int, start: int, vector: int) -> Vec:
@@ -146,7 +152,22 @@ class Depthwise(Kernel):
             low, high = (pixels(row, start + step, vector).view(u32) for step in (-within, within))
             return isa.straddle(low, high, bool(start // group % 2)).view(dot.inputs)
 
-        for tap, vector, (pixel, row) in product(range(taps), range(vectors), enumerate(sums)):
-            for start, pattern in self.cover.dots(pixel % width):
-                inputs = pixels(pixel // width * self.stride + tap * self.dilation, start, vector)
-                row[vector].value = dot.accumulate(row[vector].value, inputs, factors(tap, pattern, vector))
+        def add(sum_: Var, x: Vec, w: Vec, pattern: Pattern) -> None:
+            if group < dot.depth and max(pattern[group:]) < 0:  # such a dot can take the first group alone
+                x, w = (operand.part(0, group * self.source.lanes) for operand in (x, w))
+            sum_.value = dot.accumulate(sum_.value, x, w)
+
+        work = [(pixel, turn, *each) for pixel in range(len(sums)) for turn, each in enumerate(dots(pixel % width))]
+        if unrolled:
+            work.sort(key=itemgetter(1))  # so that no dot waits for the one just before it
+        # LLVM starts all that it can at once, which must be held to what the registers take.
+        between = dot.temporaries or (len(work) if taps > 3 else 0)
+        for tap, vector in product(range(taps), range(vectors)):
+            for _, _, _, pattern in work if unrolled else ():
+                for other in range(vectors):  # neighbours in memory are loaded together
+                    factors(tap, pattern, other)
+            for done, (pixel, _, start, pattern) in enumerate(work, 1):
+                sum_, row = sums[pixel][vector], pixel // width * self.stride + tap * self.dilation
+                add(sum_, pixels(row, start, vector), factors(tap, pattern, vector), pattern)
+                if unrolled and between and (done % between == 0 or done == len(work)):
+                    source.k.keep_order(sum_.value)

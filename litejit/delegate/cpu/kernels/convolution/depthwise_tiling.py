@@ -60,6 +60,7 @@ def _fewest_instructions(
         row = whole * one_tile(cover, height, width, vectors) + (rest and one_tile(cover, height, rest, vectors))
         return (row + PER_ROW) * ceil_div(rows, height) * ceil_div(channels, vectors * isa.lanes)
 
+    tallest = min(rows, 4) if vertical.stride == 1 or length <= 4 else 1  # rows far apart share too little
     widths = [width for width in range(1, min(length, 16) + 1) if width == length or width % 4 == 0]
     blocks = [
         vectors
@@ -68,7 +69,7 @@ def _fewest_instructions(
     ]
     tiles = [
         DepthwiseTile(height, width, vectors, unrolled=True)
-        for height, width, vectors in product(range(1, min(rows, 4) + 1), widths, blocks)
+        for height, width, vectors in product(range(1, tallest + 1), widths, blocks)
         if height * width * vectors <= isa.registers // 2
     ]
     return min(product(tiles, dict.fromkeys([shifting, shifting._replace(align=shifting.group)])), key=cost)

@@ -80,6 +80,7 @@ class EpilogueWriter:
 
     def padding(self) -> Vec:
         """A vector of what stands for zero in the layout."""
+        self._constants = self._all_constants
         type, values = self.epilogue.layout.type, self._constant(Constant.PADDING, self.epilogue.result)
         return values.part(0, self.isa.vector_size // type.size).to(type)
 
@@ -88,7 +89,7 @@ class EpilogueWriter:
 
     def _parameter(self, block: Block, row: int, vector: int, type: Type) -> Vec:
         size = self.isa.vector_size
-        return (block.weights + (vector - (row + 1) * self.vectors) * size).load(type, size // type.size)
+        return (block.parameters + (vector - (row + 1) * self.vectors) * size).load(type, size // type.size)
 
     def _clamp(self, values: Vec) -> Vec:
         for needed, limit, bound in zip(self.epilogue.clamps, (maximum, minimum), Constant, strict=False):

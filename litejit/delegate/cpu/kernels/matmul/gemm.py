@@ -23,6 +23,7 @@ from litejit.graph.sizes import ceil_div
 UNROLLED_STEPS = 3  # an innermost loop this short is written out
 SMALL_TILE = 16  # sums up to which two steps share the cost of a round of the loop
 LEAD = 8192  # bytes of weights on their way at once, for a tile that `leads`; tuned on Zen 5
+DEEP_RUN = 32  # steps from which two of a dot's spans do
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ class Gemm(Kernel):
                     self._sum(isa, arranged, source, pixels, weights, None, prefetcher)
                 for block, part in zip(group, arranged, strict=True):
                     self._add_extras(part, source, pixels, block)
+            if isa.loads_early:  # or the epilogue's parameters would take registers from a tile that has no loop
+                k.keep_order(sums[-1][-1][-1].value)
             for block, part, offset in zip(group, sums, offsets, strict=True):
                 writer.write(block, part, cells(layout, pixels, self.counts, lanes), offset)
 
@@ -101,7 +104,7 @@ class Gemm(Kernel):
         distance = (blocks + self.blocks - 1) // self.blocks if self.blocks > 1 else blocks
         with k.loop(distance) as first:
             others = (minimum(first + distance * number, blocks - 1) for number in range(1, self.blocks))
-            group = [Block(table, number, self.table) for number in (first, *others)]
+            group = [Block(table, number, self.table, isa) for number in (first, *others)]
             if self.width is None:
                 flat(group)
             else:
@@ -124,7 +127,9 @@ class Gemm(Kernel):
         # A tall tile's widened weights of two steps would not fit the registers.
         most = SMALL_TILE // 2 if self.dot.widens and self.pixels > 1 else SMALL_TILE
         small = self.pixels * self.blocks * len(self.counts) <= most and count % 2 == 0
-        return min(count, max(self.dot.span, 2 if small else 1))
+        deep = count >= DEEP_RUN and count % (2 * self.dot.span) == 0
+        spans = 2 if deep and self.dot.span > 1 and self.dot.cycles < 1 else 1
+        return min(count, max(spans * self.dot.span, 2 if small else 1))
 
     @property
     def slots(self) -> int:
@@ -164,7 +169,10 @@ class Gemm(Kernel):
                 for vector in range(steps * vectors * dot.pixels):
                     (target + vector * wide.step_size(width)).store(dot.load_weights(stored, vector, width))
             for part, place in zip(parts, places[-len(parts) :], strict=True):
-                (wide if scratch else dot).multiply(part, self._inputs(first, pixels), place.start, steps)
+                chosen, span = wide if scratch else dot, dot.span if steps > max(dot.span, UNROLLED_STEPS) else steps
+                for done in range(0, steps, span):
+                    inputs = self._inputs(first + done * stride, pixels)
+                    chosen.multiply(part, inputs, place.start + done * place.size, span)
 
         with (
             nest(tuple(outer), source, streams, count) as (run, places, indices),

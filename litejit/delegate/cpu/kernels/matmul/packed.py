@@ -21,6 +21,7 @@ from typing import NamedTuple
 import numpy as np
 
 from litejit.codegen.dsl import Ptr, Type, Vec, i32, i64
+from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.steps import Address, Locator, Step, Stream
 from litejit.graph import Tensor
@@ -29,6 +30,7 @@ from litejit.graph.sizes import round_up
 # From the entry to the block's first step; the offsets of the block's inputs, in bytes, and of its outputs, in
 # elements; the epilogue's mode; and the number of extra steps.
 FIELDS = "weights", "input", "output", "mode", "extras"
+_REACH = 1008
 
 
 class Scales(NamedTuple):
@@ -87,10 +89,12 @@ class PackedWeights:
 class Block:
     """One entry of the table, as a kernel reads it."""
 
-    def __init__(self, table: Ptr, number: Vec, format: TableFormat) -> None:
+    def __init__(self, table: Ptr, number: Vec, format: TableFormat, isa: Isa) -> None:
         self._entry, self._type = table + number * format.entry_size, format.field
         self.weights = self._entry + self._field("weights")
         self.input, self.output = self._field("input"), self._field("output")
+        # Where they end. Loads pair up only at offsets that are small, and better not negative.
+        self.parameters = (self.weights + -_REACH).opaque() + _REACH if isa.load_store else self.weights
 
     def _field(self, name: str) -> Vec:
         return (self._entry + self._type.size * FIELDS.index(name)).load(self._type).to(i64)

@@ -111,8 +111,9 @@ class GemmStep(LayerStep):
         leads = self._flat and layer.pixels <= tile.pixels and size >= LEADING
         fetched = size if tile.blocks == 1 and not leads else 0
         stored = tile.vectors * lanes if isinstance(layout, Interleaved) else channels
+        staged = source.tensor is not layer.input  # so it lies in the arena, which has room past its end
         self._kernel = Gemm(
-            dot=dot,
+            dot=replace(dot, overreads=True) if staged and walk[-1][0] % dot.span == 3 else dot,
             pixels=tile.pixels,
             counts=tuple(min(lanes, stored - vector * lanes) for vector in range(tile.vectors)),
             walk=walk,

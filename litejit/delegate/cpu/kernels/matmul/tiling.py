@@ -55,11 +55,15 @@ def gemm_tile(
     """
 
     def cycles(pixels: int, across: int) -> float:
-        sums, loads = pixels * across, pixels + across
+        sums, loads = pixels * across, dot.step_loads(pixels, across)
         step = max(
             dot.step_cycles(pixels, across), LATENCY, loads / LOADS_PER_CYCLE, (sums + loads + 4) / ISSUES_PER_CYCLE
         )
         waiting = STORE_CYCLES * max(0, sums - OVERLAPPED_STORES) * wide
+        # Without masks, bytes that end in a lone word take several instructions to store.
+        waiting += sums * (
+            isa.load_store and not (wide or dot.inputs.floating) and group == 1 and across % 2 and across < vectors
+        )
         return steps * (step + LOAD_CYCLES * loads + 0.02 * across) + 1.5 * sums + waiting + TILE_CYCLES
 
     def tile(pixels: int, across: int) -> GemmTile:

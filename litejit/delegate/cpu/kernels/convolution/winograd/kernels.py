@@ -127,7 +127,7 @@ class Outputs(_TileKernel):
             stored = cells(layout, width, [min(isa.lanes, layout.channels)], isa.lanes, self.height)
             add_sums = self._summing(image, tile, width)
             with k.loop(blocks) as number:
-                block = Block(table, number, self.table)
+                block = Block(table, number, self.table, isa)
                 sums = writer.start(block, self.height * width, i32 if self.transform.integer else f32)
                 add_sums(block, sums)
                 writer.write(block, sums, stored, offset + block.output)
