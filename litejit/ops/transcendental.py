@@ -21,6 +21,7 @@ class Primitives(NamedTuple):
     bit_length: Callable[[Integers], Integers]
     saturate: Callable[[Integers, int], Integers]
     where: Callable[[Integers, Integers, Integers], Integers]
+    high_multiply: Callable[..., Integers] = high_multiply
 
     def minimum(self, a: Integers, b: Integers) -> Integers:
         return self.where(a < b, a, b)
@@ -54,14 +55,17 @@ def exp_negative(a: np.ndarray, integer_bits: int, bits: int = 31) -> np.ndarray
     return np.where(a == 0, (1 << bits) - 1, np.where(a < -(32 << fraction_bits), 0, result))
 
 
-def _two_over_one_plus(a: Integers, bits: int, on: Primitives = NUMPY) -> Integers:
-    """2 / (1 + a) with two integer bits, by three Newton steps."""
-    half = (a + (1 << bits)) >> 1
-    x = constant(48 / 17 / 4, bits) + high_multiply(half, constant(-32 / 17 / 4, bits), bits)
+def newton_inverse(half: Integers, bits: int, on: Primitives = NUMPY) -> Integers:
+    """1 / half, for a half in [1/2, 1), with two integer bits, by three Newton steps. No value needs more bits."""
+    x = constant(48 / 17 / 4, bits) + on.high_multiply(half, constant(-32 / 17 / 4, bits), bits)
     for _ in range(3):
-        error = (1 << (bits - 2)) - high_multiply(half, x, bits)
-        x = x + on.saturate(4 * high_multiply(x, error, bits), bits + 1)
+        error = (1 << (bits - 2)) - on.high_multiply(half, x, bits)
+        x = x + on.saturate(4 * on.high_multiply(x, error, bits), bits + 1)
     return x
+
+
+def _two_over_one_plus(a: Integers, bits: int, on: Primitives = NUMPY) -> Integers:
+    return newton_inverse((a + (1 << bits)) >> 1, bits, on)
 
 
 def _one_over_one_plus(a: Integers, on: Primitives) -> Integers:

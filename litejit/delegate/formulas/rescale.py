@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from litejit.codegen.dsl import Vec, boolean, i64, maximum
+from litejit.codegen.dsl import Vec, boolean, f32, i32, i64, maximum
 from litejit.codegen.isa import Isa
 from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, MAX_EXPONENT
-from litejit.ops.transcendental import Primitives
+from litejit.ops.transcendental import Primitives, newton_inverse
 
 # With these, the functions of `ops.transcendental` generate code for i64 values.
 ON_I64 = Primitives(
@@ -15,6 +15,19 @@ ON_I64 = Primitives(
     saturate=lambda a, bits: a.clamp(-(1 << (bits - 1)), (1 << (bits - 1)) - 1),
     where=Vec.select,
 )
+
+
+def reciprocal(isa: Isa, a: Vec) -> tuple[Vec, Vec]:
+    """`transcendental.reciprocal` of positive i32 or i64 lanes, as i32 lanes."""
+    if a.type is i64:
+        length = ON_I64.bit_length(a)
+        half, length = ((a << (63 - length)) >> 32).to(i32), length.to(i32)
+    else:
+        length = ((a & ~(a >> 1)).to(f32).view(i32) >> 23) - 126  # with its second bit clear, it cannot round up
+        half = a << (31 - length)
+    on = ON_I64._replace(saturate=lambda x, _: x, high_multiply=lambda x, y, _: isa.high_multiply(x, x.like(y)))
+    inverse = newton_inverse(half, 31, on)
+    return inverse.apply("sadd.sat", inverse), length
 
 
 def rounding_shift(a: Vec, bits: Vec | int) -> Vec:

@@ -137,7 +137,7 @@ def test_a_token_reads_a_transposed_cache_where_it_lies(rows, width, isa):
     assert [label.split(", ")[1] for label in labels(graph)] == ["streaming"]
 
 
-@pytest.mark.parametrize("mask", [None, (2, 1, 1, 150)])
+@pytest.mark.parametrize("mask", [None, (30, 150)])
 def test_attention_before_a_dynamic_range_layer_loses_less_than_that_layer(mask, isa):
     shapes = {"queries": 30, "keys": 150, "depth": 21, "width": 19, "mask": mask}
     graph = Model(**shapes, hybrid=True).build()
@@ -147,6 +147,17 @@ def test_attention_before_a_dynamic_range_layer_loses_less_than_that_layer(mask,
     ours, theirs = (np.linalg.norm(y.ravel() - exact.ravel()) for (y,) in results)
     assert ours < 1.03 * theirs
     assert labels(graph)[0].startswith("attention, int16")
+
+
+def test_rounded_attention_averages_a_row_with_every_key_masked_and_passes_nan_on(isa):
+    graph = Model(queries=30, keys=150, depth=21, width=19, mask=(30, 150), hybrid=True).build()
+    q, k, v, mask = harness.random_inputs(graph)
+    v *= np.geomspace(1e-3, 10, 150, dtype="float32")[:, None, None]
+    mask[:, 140:], mask[7], v[1, 5, 0, 4], v[0, 9] = -1e9, -1e20, np.inf, 0
+    (actual,), (expected,) = harness.run(graph, isa, [q, k, v, mask]), Reference(harness._module(graph))(q, k, v, mask)
+    errors = np.abs(actual - expected)[:30].max(1) / np.abs(expected[:30]).max(1)
+    assert errors.max() < 0.01  # a step of the layer that follows
+    assert np.isnan(actual[30:]).all()
 
 
 @pytest.mark.parametrize("exposed", ["scores", "probabilities"])

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from litejit.codegen.dsl import Ptr, Type, Var, Vec, f32, fma, i16, i32, maximum, minimum
+from litejit.codegen.dsl import Ptr, Type, Var, Vec, f32, fma, maximum, minimum
 from litejit.codegen.isa import Isa, Sums
 from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.kernels.attention.kernel import KEYS, QUERIES, VALUES, Attend, Frame
 from litejit.delegate.cpu.kernels.attention.packed import PackedAttend
 from litejit.delegate.cpu.kernels.loops import tiles, vectors
 from litejit.delegate.formulas import maths
-from litejit.delegate.formulas.requantize_fma import CENTRE
 from litejit.graph.sizes import ceil_div, power_below
-from litejit.ops.fixed_point import INT32_MAX
 
 
 @dataclass(frozen=True)
@@ -24,36 +23,45 @@ class FloatAttend(Attend):
     def score_type(self) -> Type:
         return f32
 
-    def power(self, exponent: Vec, row: Ptr, key: Vec) -> Vec:
-        """Store 2^exponent, and give it."""
-        power = maths.exp2_negative(exponent)
-        (row + key * 4).store(power)
-        return power
-
-    def softmax(self, f: Frame) -> None:
-        k, lanes, slope = f.k, 2 * f.isa.lanes, f.parameters.load(f32)
+    def find_maxima(self, f: Frame) -> None:
+        """They go in the row terms. The scores are padded for loops that take two vectors at once."""
+        k, lanes = f.k, 2 * f.isa.lanes
         with k.loop(f.count) as row:
             (f.scores + row * f.score_stride + f.live * 4).store(k.constant(f32, -math.inf, lanes))
-        with k.loop(f.count) as row:
-            scores, largest = f.scores + row * f.score_stride, Var(k.constant(f32, -math.inf, lanes))
-            with k.loop(f.live, step=lanes) as key:
-                largest.value = maximum(largest.value, (scores + key * 4).load(f32, lanes))
-            (f.row_terms + row * 4).store(largest.value.reduce(maximum))
-        with k.loop(f.count) as row:
-            scores, total = f.scores + row * f.score_stride, Var(k.constant(f32, 0, lanes))
-            top = (f.row_terms + row * 4).load(f32)
-            with k.loop(f.live, step=lanes) as key:
-                total.value += self.power(((scores + key * 4).load(f32, lanes) - top) * slope, scores, key)
-            (f.row_terms + row * 4).store(1 / total.value.reduce(Vec.__add__))
 
-    def result(self, f: Frame, sums: Vec, channel: int | Vec) -> Vec:
-        return sums
+        def largest(row: Vec) -> Vec:
+            scores, found = f.scores + row * f.score_stride, Var(k.constant(f32, -math.inf, lanes))
+            with k.loop(f.live, step=lanes) as key:
+                found.value = maximum(found.value, (scores + key * 4).load(f32, lanes))
+            return found.value
+
+        for first, maxima in f.reduce(f.count, largest, maximum):
+            (f.row_terms + first * 4).store(maxima)
+
+    def powers(self, f: Frame, row: Vec, degree: int) -> Iterator[tuple[Ptr, Vec, Vec]]:
+        """A loop over a row: the place of some scores, their first key, and their powers."""
+        scores, lanes = f.scores + row * f.score_stride, 2 * f.isa.lanes
+        top, slope = (f.row_terms + row * 4).load(f32), f.parameters.load(f32)
+        with f.k.loop(f.live, step=lanes) as key:
+            place = scores + key * 4
+            yield place, key, maths.exp2_negative((place.load(f32, lanes) - top) * slope, degree)
+
+    def softmax(self, f: Frame) -> None:
+        def total(row: Vec) -> Vec:
+            found = Var(f.k.constant(f32, 0, 2 * f.isa.lanes))
+            for place, _, powers in self.powers(f, row, 5):
+                place.store(powers)
+                found.value += powers
+            return found.value
+
+        self.find_maxima(f)
+        for first, totals in f.reduce(f.count, total, Vec.__add__):
+            (f.row_terms + first * 4).store(1 / totals)
 
     def finish(self, f: Frame, row: Vec, target: Ptr) -> None:
-        sums, inverse = f.results + row * self.row_size(f.isa), (f.row_terms + row * 4).load(f32)
+        sums, factor = f.results + row * self.row_size(f.isa), (f.row_terms + row * 4).load(f32)
         for start, count in vectors(f.k, self.operands[VALUES].depth, f.isa.lanes):
-            values = self.result(f, (sums + start * 4).load(f32, f.isa.lanes), start)
-            (target + start * 4).store(values * inverse, count)
+            (target + start * 4).store((sums + start * 4).load(f32, f.isa.lanes) * factor, count)
 
 
 @dataclass(frozen=True)
@@ -146,60 +154,3 @@ class Float32Attend(PackedAttend, FloatAttend):
             for j, sum_ in enumerate(tile_row):
                 first = key + j * f.isa.lanes
                 (f.scores + (row + i) * f.score_stride + first * 4).store(self.scaled(f, sum_.value, row + i, first))
-
-
-@dataclass(frozen=True)
-class Int16Attend(Float32Attend):
-    """Multiplies 16-bit integers, for a result that its reader rounds to 8 bits anyway.
-
-    Each query and key is scaled to the length `LENGTH`, so that no score passes 2^30. Each channel of the values is
-    scaled to at most `PEAK`, and the powers to `LENGTH`, so that a chunk's sums stay under 2^31.
-    """
-
-    LENGTH, PEAK = 32700, 1023
-    chunk = 64
-
-    def is_stale(self, f: Frame, packed: Vec) -> Vec:
-        return f.live.differs(packed)  # the values' scales depend on it
-
-    def pack(self, f: Frame) -> None:
-        k, lanes, depth = f.k, f.isa.lanes, self.operands[VALUES].depth
-        for start, count in vectors(k, depth, lanes):
-            peak = Var(k.constant(f32, 2.0**-100, lanes).view(i32))  # as integers, NaN is the greatest
-            with k.loop(f.live) as key:
-                values = f.load(VALUES, f.source(VALUES, key), start, count)
-                peak.value = maximum(peak.value, values.view(i32) & INT32_MAX)
-            (f.channel_terms + start * 4).store(self.PEAK / peak.value.view(f32))
-        super().pack(f)
-
-    def stage(self, f: Frame, operand: int, index: Vec, target: Ptr) -> None:
-        k, lanes, depth, source = f.k, f.isa.lanes, self.operands[operand].depth, f.source(operand, index)
-        if operand != VALUES:
-            squares = Var(k.constant(f32, 0, lanes))
-            for start, count in vectors(k, depth, lanes):
-                values = f.load(operand, source, start, count)
-                squares.value = fma(values, values, squares.value)
-            step = maximum(squares.value.reduce(Vec.__add__), 2.0**-120).apply("sqrt") * (1 / self.LENGTH)
-            ((f.row_terms if operand == QUERIES else f.key_terms) + index * 4).store(step)
-            gain = 1 / step
-        for start, count in vectors(k, depth, lanes):
-            factor = (f.channel_terms + start * 4).load(f32, lanes) if operand == VALUES else gain
-            (target + start * 2).store(_rounded(f.load(operand, source, start, count), factor))
-
-    def scaled(self, f: Frame, sums: Vec, row: Vec, key: Vec) -> Vec:
-        return sums.to(f32) * (f.key_terms + key * 4).load(f32, len(sums)) * (f.row_terms + row * 4).load(f32)
-
-    def power(self, exponent: Vec, row: Ptr, key: Vec) -> Vec:
-        power = maths.exp2_negative(exponent, degree=3)
-        (row + key * 2).store(_rounded(power, self.LENGTH))
-        return power
-
-    def add_results(self, place: Ptr, sums: Vec) -> None:
-        super().add_results(place, sums.to(f32))
-
-    def result(self, f: Frame, sums: Vec, channel: int | Vec) -> Vec:
-        return sums * (1 / self.LENGTH) / (f.channel_terms + channel * 4).load(f32, len(sums))
-
-
-def _rounded(x: Vec, factor: Vec | float) -> Vec:
-    return fma(x, factor, CENTRE).view(i32).to(i16)

@@ -74,14 +74,20 @@ def _word(product: Ptr, word: int, type: Type = i32) -> Vec:
     return (product + 4 * word).load(type)
 
 
-def _row_term(f: Frame, dot: Dot, product: Ptr, row: Ptr, count: int | Vec) -> Vec:
+def _row_terms(f: Frame, dot: Dot, product: Ptr, rows: Ptr, stride: int | Vec, count: int | Vec) -> None:
     lanes = f.isa.lanes * dot.depth
-    total, padded = Var(f.k.constant(i32, 0, f.isa.lanes)), (count + lanes - 1) & -lanes
-    with f.k.loop(padded, step=lanes) as start:
-        inputs = (row + start * dot.inputs.size).load(dot.inputs, lanes)
-        total.value = dot.accumulate(total.value, inputs, f.k.constant(dot.weights, 1, lanes))
-    centred = total.value.reduce(Vec.__add__) - _word(product, Word.INPUT_ZERO) * f.k.index(padded).to(i32)
-    return -centred * _word(product, Word.WEIGHT_ZERO)
+    padded = (count + lanes - 1) & -lanes
+
+    def partial(row: Vec) -> Vec:
+        total = Var(f.k.constant(i32, 0, f.isa.lanes))
+        with f.k.loop(padded, step=lanes) as start:
+            inputs = (rows + row * stride + start * dot.inputs.size).load(dot.inputs, lanes)
+            total.value = dot.accumulate(total.value, inputs, f.k.constant(dot.weights, 1, lanes))
+        return total.value
+
+    for first, totals in f.reduce(f.count, partial, Vec.__add__):
+        centred = totals - _word(product, Word.INPUT_ZERO) * f.k.index(padded).to(i32)
+        (f.row_terms + first * 4).store(-centred * _word(product, Word.WEIGHT_ZERO))
 
 
 def _column_terms(f: Frame, dot: Dot, product: Ptr, weights: Ptr, steps: int | Vec, across: int, terms: Ptr) -> None:
@@ -141,7 +147,10 @@ class Int8Attend(PackedAttend):
             return
         dot = self.scoring
         f.copy(operand, index, target, dot.inputs, _word(f.parameters, Word.INPUT_ZERO).to(byte_for(dot)))
-        (f.row_terms + index * 4).store(_row_term(f, dot, f.parameters, target, self.operands[QUERIES].depth))
+
+    def stage_queries(self, f: Frame) -> None:
+        super().stage_queries(f)
+        _row_terms(f, self.scoring, f.parameters, f.queries, self.row_size(f.isa), self.operands[QUERIES].depth)
 
     def pack(self, f: Frame) -> None:
         super().pack(f)
@@ -150,7 +159,7 @@ class Int8Attend(PackedAttend):
             _column_terms(f, self.scoring, f.parameters, keys, self.key_steps, KEY_VECTORS, f.key_terms + key * 4)
         across = self.result_tile(f.isa)[1]
         with f.k.loop(self.value_blocks(f.isa)) as block:
-            values, terms = f.values + block * f.value_stride, f.channel_terms + block * (across * f.isa.vector_size)
+            values, terms = f.values + block * f.value_stride, f.value_terms + block * (across * f.isa.vector_size)
             _column_terms(f, self.weighing, f.parameters + _PRODUCT, values, self.value_steps(f), across, terms)
 
     def first_scores(self, f: Frame, row: Vec, key: Vec) -> Vec:
@@ -170,13 +179,12 @@ class Int8Attend(PackedAttend):
         zeros = _word(product, Word.INPUT_ZERO).to(dot.inputs).splat(f.isa.lanes * dot.depth)
         with f.k.loop(f.count) as row:
             (f.probabilities + row * f.score_stride + f.live * dot.inputs.size).store(zeros)
-        with f.k.loop(f.count) as row:
-            (f.row_terms + row * 4).store(_row_term(f, dot, product, f.probabilities + row * f.score_stride, f.live))
+        _row_terms(f, dot, product, f.probabilities, f.score_stride, f.live)
 
     def finish(self, f: Frame, row: Vec, target: Ptr) -> None:
         size, lanes, term = f.isa.vector_size, f.isa.lanes, (f.row_terms + row * 4).load(i32)
         for start, count in vectors(f.k, self.operands[VALUES].depth, size):
-            places = f.results + row * self.row_size(f.isa) + start * 4, f.channel_terms + start * 4
+            places = f.results + row * self.row_size(f.isa) + start * 4, f.value_terms + start * 4
             sums = [
                 Var(sum(((at + part * size).load(i32, lanes) for at in places), term.splat(lanes))) for part in range(4)
             ]

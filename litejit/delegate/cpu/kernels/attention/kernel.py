@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, f32, i32, i64, ma
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.kernels.elementwise import Expression
 from litejit.delegate.cpu.kernels.loops import vectors
+from litejit.delegate.cpu.kernels.reduction.batches import Combine, batches
 from litejit.delegate.cpu.steps import Kernel
 from litejit.graph.sizes import round_up
 
@@ -42,7 +43,7 @@ class Sizes(NamedTuple):
     keys: int = 0
     values: int = 0
     key_terms: int = 0
-    channel_terms: int = 0
+    value_terms: int = 0
     score_stride: int = 0  # from row to row, of the probabilities too
     value_stride: int = 0  # from one block of channels to the next
 
@@ -67,7 +68,7 @@ class Frame:
         self.key_count = k.pointer().load(i32).to(i64).clamp(1, k.integer())
         self._query_count, self._head_rows = k.pointer().load(i32).to(i64), k.integer()
         self.queries, self.scores, self.results, self.row_terms, self.probabilities = (k.pointer() for _ in range(5))
-        self.staged, self.keys, self.values, self.key_terms, self.channel_terms = (k.pointer() for _ in range(5))
+        self.staged, self.keys, self.values, self.key_terms, self.value_terms = (k.pointer() for _ in range(5))
         self.score_stride, self.value_stride = k.integer(), k.integer()
 
     def groups(self) -> Iterator[tuple[Vec, Vec]]:
@@ -90,6 +91,11 @@ class Frame:
     def row(self, row: Vec, tensor: int) -> Ptr:
         """Of the block, in the queries (0), the result (1) or a mask."""
         return self._by_row[tensor] + (self._rows + (self._first + row) * 8 * len(self._by_row) + 8 * tensor).load(i64)
+
+    def reduce(self, count: Vec, partial: Callable[[Vec], Vec], combine: Combine) -> Iterator[tuple[Vec, Vec]]:
+        """For each batch of so many rows or keys: the first one, and a lane for each, combined from its `partial`."""
+        for batch in batches(count, self.isa.lanes, self.isa.lanes):
+            yield batch.first, batch.reduce(lambda number: partial(batch.first + number), combine)  # noqa: B023
 
     def source(self, operand: int, index: Vec) -> Ptr:
         if operand == QUERIES:
@@ -156,7 +162,8 @@ class Attend(Kernel):
         # Rows have room for two vectors of padding, and an odd number of cache lines, which spreads them over its sets.
         stride = round_up(keys * max(self.score_type().size, 2) + 4 * isa.vector_size, 128) + 64
         block, rows = self.block(isa), self.block(isa) * self.row_size(isa)
-        return Sizes(queries=rows, scores=block * stride, results=rows, row_terms=4 * block, score_stride=stride)
+        terms = 4 * round_up(block, isa.lanes)
+        return Sizes(queries=rows, scores=block * stride, results=rows, row_terms=terms, score_stride=stride)
 
     def emit(self, k: Function, isa: Isa) -> None:
         f = Frame(k, isa, self)

@@ -48,7 +48,11 @@ class PackedAttend(Attend):
 
     @abstractmethod
     def stage(self, f: Frame, operand: int, index: Vec, target: Ptr) -> None:
-        """A query of the block, a key or a value, as its dot takes it, with any term that goes with it."""
+        """A query of the block, a key or a value, as its dot takes it."""
+
+    def stage_queries(self, f: Frame) -> None:
+        with f.k.loop(f.count) as row:
+            self.stage(f, QUERIES, row, f.queries + row * self.row_size(f.isa))
 
     @abstractmethod
     def store_scores(self, f: Frame, sums: Sums, row: Vec, key: Vec) -> None: ...
@@ -100,18 +104,15 @@ class PackedAttend(Attend):
                 keys=padded * self.key_size(isa),
                 values=self.value_blocks(isa) * stride,
                 key_terms=4 * padded,
-                channel_terms=self.row_size(isa),
+                value_terms=max(self.row_size(isa), 4 * padded + 2 * isa.vector_size),
                 value_stride=stride,
             )
         )
 
     def prepare(self, f: Frame, ready: Var) -> None:
-        with f.k.when(self.is_stale(f, ready.value)):
+        with f.k.when(f.live > ready.value):
             self.pack(f)
             ready.value = f.live
-
-    def is_stale(self, f: Frame, packed: Vec) -> Vec:
-        return f.live > packed
 
     def pack(self, f: Frame) -> None:
         """Keys and values past the last live one repeat it."""
@@ -140,8 +141,7 @@ class PackedAttend(Attend):
 
     def score(self, f: Frame) -> None:
         k, height, lanes, row_size = f.k, self.score_rows(f.isa), f.isa.lanes, self.row_size(f.isa)
-        with k.loop(f.count) as row:
-            self.stage(f, QUERIES, row, f.queries + row * row_size)
+        self.stage_queries(f)
         with k.loop(f.live, step=KEY_VECTORS * lanes) as key, k.loop(f.count, step=height) as row:
             first = f.queries + row * row_size
             starts = [

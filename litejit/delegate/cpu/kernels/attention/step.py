@@ -16,9 +16,10 @@ from litejit.delegate.aligned import LINE
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels import elementwise
 from litejit.delegate.cpu.kernels.attention import integers
-from litejit.delegate.cpu.kernels.attention.floats import Float32Attend, Int16Attend, StreamingAttend
+from litejit.delegate.cpu.kernels.attention.floats import Float32Attend, StreamingAttend
 from litejit.delegate.cpu.kernels.attention.kernel import PARTS, Attend, Operand
 from litejit.delegate.cpu.kernels.attention.packed import PackedAttend
+from litejit.delegate.cpu.kernels.attention.rounded import Int16Attend
 from litejit.delegate.cpu.kernels.elementwise import FusedChain
 from litejit.delegate.cpu.kernels.matmul.dots import pair_dot
 from litejit.delegate.cpu.kernels.reduction.byte_softmax import RowSoftmax
@@ -84,7 +85,7 @@ class AttentionStep(NodeStep):
         if few_queries or by_columns or (few_rows and self._group == self._queries):
             rows = ceil_div(self._group, ceil_div(self._group, isa.registers // 4))
             return StreamingAttend(*fields, rows, by_columns), slope
-        if op.requantized and _pairs_are_faster(isa) and self._hides_alike():
+        if op.requantized and _pairs_are_faster(isa):
             return Int16Attend(*fields, pair_dot(isa), pair_dot(isa)), slope
         return Float32Attend(*fields, isa.float_dot, isa.float_dot), slope
 
@@ -114,10 +115,6 @@ class AttentionStep(NodeStep):
         last = op.adjustments[-1]
         added = isinstance(last.op, ops.Add) and not last.op.fused_activation_function
         return len(op.reads) - 4 if added and op.reads[-1].tensor in last.inputs else None
-
-    def _hides_alike(self) -> bool:
-        """Whether all the rows of a group have the same live keys, so that no row's scales depend on its block."""
-        return self._hiding() is None or not np.ptp(self._op.reads[-1].starts.reshape(-1, self._group), axis=1).any()
 
     @property
     def _part_sizes(self) -> list[int]:

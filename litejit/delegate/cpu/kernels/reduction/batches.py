@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from litejit.codegen.dsl import Vec, i32, minimum
 
 Combine = Callable[[Vec, Vec], Vec]
+Kept = Callable[[Vec], Vec]  # from a row of a batch to its lane of a statistic
 
 
 def reduce_each(vectors: Sequence[Vec], combine: Combine) -> Vec:
@@ -33,20 +34,24 @@ class Batch:
 
     def reduce(self, partial: Callable[[Vec], Vec], combine: Combine) -> Vec:
         """Lane i of the result combines all the lanes of `partial(i)`."""
-        k = self.count.k
-        with k.loop(self.count) as row:
-            value = partial(row)
-            while (half := len(value) // 2) >= self.lanes:
-                value = combine(value.part(0, half), value.part(half, half))
-            own, value = value.type, value if value.type.size >= 4 else value.to(i32)  # for quicker shuffles
-            size = self.lanes * value.type.size
-            table = k.stack(len(value) * size)
-            (table + row * (len(value) * value.type.size)).store(value)
-        vectors = [(table + at * size).load(value.type, self.lanes) for at in range(len(value))]
-        return reduce_each(vectors, combine).to(own)
+        return self.reduce_several(lambda row: [partial(row)], [combine])[0]
 
-    def keep(self, values: Vec) -> Callable[[Vec], Vec]:
-        """The function from a row to its lane."""
+    def reduce_several(self, partials: Callable[[Vec], Sequence[Vec]], combines: Sequence[Combine]) -> list[Vec]:
+        with self.count.k.loop(self.count) as row:
+            finishes = [self._put(row, *pair) for pair in zip(partials(row), combines, strict=True)]
+        return [finish() for finish in finishes]
+
+    def _put(self, row: Vec, value: Vec, combine: Combine) -> Callable[[], Vec]:
+        while (half := len(value) // 2) >= self.lanes:
+            value = combine(value.part(0, half), value.part(half, half))
+        wide = value if value.type.size >= 4 else value.to(i32)  # for quicker shuffles
+        size = self.lanes * wide.type.size
+        table = row.k.stack(len(wide) * size)
+        (table + row * (len(wide) * wide.type.size)).store(wide)
+        places = [table + at * size for at in range(len(wide))]
+        return lambda: reduce_each([at.load(wide.type, self.lanes) for at in places], combine).to(value.type)
+
+    def keep(self, values: Vec) -> Kept:
         table = values.k.stack(self.lanes * values.type.size)
         table.store(values)
         return lambda row: (table + row * values.type.size).load(values.type)

@@ -13,19 +13,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, i8, i16, i32, i64, maximum, minimum, u8, u16
+from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, i8, i16, i32, maximum, minimum, u8, u16
 from litejit.codegen.isa import Isa
-from litejit.delegate.formulas.rescale import ON_I64
+from litejit.delegate.cpu.kernels.reduction.batches import Batch, Kept, batches
+from litejit.delegate.formulas.rescale import reciprocal
 from litejit.delegate.formulas.storage import restore
 from litejit.graph import Node
 from litejit.graph.memo import remember
 from litejit.graph.sizes import power_above
 from litejit.ops.fixed_point import rounding_shift
-from litejit.ops.transcendental import reciprocal
 
-_BATCH = 16  # rows whose reciprocals, each a long chain of dependent instructions, are found together
 _CHUNK = 64  # vectors, whose bytes add up within 15 bits for each pair of lanes
-_PLANES, _POWERS, _LAST = 0, 3 * 256, 7 * 256  # where these lie among the parameters
+_PLANES, _POWERS, _LASTS = 0, 3 * 256, 7 * 256  # where these lie among the parameters
+_ONE, _HUGE = 19, 29  # a sum of powers is at least 2^_ONE, and from 2^_HUGE on all the results are zero
 
 
 def _reach(nonzero: np.ndarray) -> int:
@@ -44,8 +44,9 @@ class RowSoftmax:
         def make() -> tuple[RowSoftmax, np.ndarray]:
             powers = node.op.exponentials(node)
             terms = rounding_shift(powers, 12)
-            results = _reach(powers > 0.499 * 2**23)  # a share of less than 1 / 512 is rounded to zero
-            sizes = [*(_reach(terms >> shift > 0) for shift in (0, 8, 16)), results]
+            # For sums from each power of two on. A share of less than 1 / 512 is rounded to zero.
+            results = np.array([_reach(powers > 0.499 * 2 ** (23 + more)) for more in range(_HUGE - _ONE + 1)])
+            sizes = [*(_reach(terms >> shift > 0) for shift in (0, 8, 16)), int(results[0])]
             planes = np.array([terms >> shift for shift in (0, 8, 16)]).astype(np.uint8).ravel()
             words = np.append(powers, results - 1).astype(np.int32).view(np.uint8)
             return cls(tuple(max(power_above(size), 16) for size in sizes)), np.concatenate([planes, words])
@@ -61,34 +62,37 @@ class RowSoftmax:
         It touches at least a whole vector of each row, whatever the count.
         """
         k, size, (x, x_stride, x_type), (y, y_stride, y_type) = count.k, isa.vector_size, source, target
-        state, table = k.stack(24 * _BATCH), k.stack(256)
-
-        with k.loop(rows, step=_BATCH) as first:
-            batch = minimum(rows - first, _BATCH)
-            with k.loop(batch) as row:
-                start = x + (first + row) * x_stride
-                largest = self._largest(k, start, x_type, count, size)
-                (state + row * 24).store(self._total(isa, parameters, start, largest, count))
-                (state + row * 24 + 16).store(largest)
-            with k.loop(batch) as row:
-                for place, value in enumerate(reciprocal((state + row * 24).load(i64), ON_I64)):
-                    (state + row * 24 + 8 * place).store(value)
-            with k.loop(batch) as row:
-                inverse, length = ((state + row * 24 + at).load(i64).to(i32) for at in (0, 8))
-                largest, last = (state + row * 24 + 16).load(x_type).splat(size), (parameters + _LAST).load(i32)
-                bits = minimum(length + 2, 31)
+        table = k.stack(256)
+        for batch in batches(rows, isa.lanes, isa.lanes):
+            start = x + batch.first * x_stride
+            largest, inverse, bits, last = self._statistics(isa, parameters, batch, (start, x_stride, x_type), count)
+            with k.loop(batch.count) as row:
+                factor, shift = inverse(row).splat(isa.lanes), bits(row)
                 with k.loop(last + 1, step=size) as entry:
                     powers = [(parameters + _POWERS + entry * 4 + at * size).load(i32, isa.lanes) for at in range(4)]
-                    doubled = (isa.high_multiply(power, power.like(inverse)) >> bits for power in powers)
-                    shares, order = isa.narrow([(share + 1) >> 1 for share in doubled])
+                    shares, order = isa.narrow([((isa.high_multiply(p, factor) >> shift) + 1) >> 1 for p in powers])
                     stored = shares.shuffle(np.argsort(order).tolist())
                     (table + entry).store(stored if y_type is u8 else restore(stored, i8))
-                start, results = x + (first + row) * x_stride, y + (first + row) * y_stride
+                values, results = start + row * x_stride, y + (batch.first + row) * y_stride
+                top = largest(row).splat(size)
                 with k.loop(count, step=size) as index:
                     index = minimum(index, maximum(count - size, 0))
-                    distances = minimum((largest - (start + index).load(x_type, size)).view(u8), last.to(u8))
+                    distances = minimum((top - (values + index).load(x_type, size)).view(u8), last.to(u8))
                     found = isa.lookup(table, distances, self.sizes[3])
                     (results + index * y_type.size).store(found if y_type is u8 else found.view(i8).to(y_type))
+
+    def _statistics(
+        self, isa: Isa, parameters: Ptr, batch: Batch, source: tuple[Ptr, Vec, Type], count: Vec
+    ) -> tuple[Kept, Kept, Kept, Vec]:
+        """Each row's maximum, its sum's inverse and that one's shift; and a distance at which all rows give zero."""
+        k, (x, stride, type) = count.k, source
+        tops = batch.reduce(lambda row: self._largest(k, x + row * stride, type, count, isa.vector_size), maximum)
+        largest = batch.keep(tops)
+        totals = batch.reduce(lambda row: self._total(isa, parameters, x + row * stride, largest(row), count), _add)
+        totals = (k.vector(i32, range(batch.lanes)) < batch.count.to(i32)).select(totals, 2**_HUGE)
+        inverses, lengths = reciprocal(isa, totals)
+        last = (parameters + _LASTS + (lengths.reduce(minimum) - (_ONE + 1)) * 4).load(i32)
+        return largest, batch.keep(inverses), batch.keep(minimum(lengths + 2, 31)), last
 
     @staticmethod
     def _largest(k: Function, start: Ptr, type: Type, count: Vec, size: int) -> Vec:
@@ -96,11 +100,11 @@ class RowSoftmax:
         for index, fresh in _vectors(k, k.index(0), count, count, size):
             values = (start + index).load(type, size)
             largest.value = maximum(largest.value, values if fresh is None else fresh.select(values, type.limits[0]))
-        return largest.value.reduce(maximum)
+        return largest.value
 
     def _total(self, isa: Isa, parameters: Ptr, start: Ptr, largest: Vec, count: Vec) -> Vec:
         k, size = count.k, isa.vector_size
-        total, top = Var(k.index(0)), largest.splat(size)
+        total, top = Var(k.constant(i32, 0, isa.lanes)), largest.splat(size)
         with k.loop(count, step=_CHUNK * size) as first:
             # For each plane, the sum of pairs of bytes as one u16, which wraps, and that of the upper bytes alone.
             sums = [[Var(k.constant(u16, 0, size // 2)) for _ in range(2)] for _ in range(3)]
@@ -114,8 +118,12 @@ class RowSoftmax:
             low, middle, high = ((both.value - upper.value * 255).view(i16) for both, upper in sums)
             words = isa.pair_dot(k.constant(i32, 0, isa.lanes), high, high.like(1)) << 16
             words = isa.pair_dot(isa.pair_dot(words, middle, middle.like(256)), low, low.like(1))
-            total.value = total.value + words.to(i64).reduce(Vec.__add__)
+            total.value = _add(total.value, words)
         return total.value
+
+
+def _add(a: Vec, b: Vec) -> Vec:
+    return minimum(a + b, 2**_HUGE)
 
 
 def _vectors(k: Function, start: Vec, stop: Vec, count: Vec, size: int) -> Iterator[tuple[Vec, Vec | None]]:

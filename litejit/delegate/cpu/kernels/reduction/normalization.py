@@ -79,10 +79,10 @@ class Rows:
         return self.keep(self._reduce(reducers.Extreme(source, source, greatest=True), lambda row: row.load))
 
     def total(self, term: ByRow) -> Vec:
-        """An f32, or for i32 terms an i64."""
+        """An f32, or for i32 terms an i32 if rows are short, and else an i64."""
         if self.kernel.source.floating:
             return self._reduce(reducers.Sum(f32, f32), term)
-        return self._reduce(reducers.Sum(i32, i32) if self.kernel.short else _Int64Sum(i32, i64), term).to(i64)
+        return self._reduce(reducers.Sum(i32, i32) if self.kernel.short else _Int64Sum(i32, i64), term)
 
     def look_up(self, table: Callable[[Row], Ptr], type: Type) -> None:
         """Put in each value's spare word the entry that it indexes. Going through memory beats filling vectors."""

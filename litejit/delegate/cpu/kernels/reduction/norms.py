@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Ptr, Vec, f32, fma, i32, maximum
+from litejit.codegen.dsl import Ptr, Vec, f32, fma, i32, i64, maximum
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.reduction.normalization import (
     ByRow,
@@ -97,7 +97,7 @@ class ByteL2(Normalize):
         squares, early = rows.keep(_sum_of_squares(rows, centred)), 7 * self.unsigned
 
         def results(row: Row) -> Term:
-            mantissa, exponent = (part.to(i32) for part in inverse_sqrt(squares(row), ON_I64))
+            mantissa, exponent = (part.to(i32) for part in inverse_sqrt(squares(row).to(i64), ON_I64))
 
             def result(index: Vec) -> Vec:
                 values = centred(row)(index).part(0, rows.isa.lanes) << early

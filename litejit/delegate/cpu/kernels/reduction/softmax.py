@@ -24,7 +24,7 @@ from litejit.delegate.cpu.kernels.reduction.normalization import (
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Step
 from litejit.delegate.formulas import maths
-from litejit.delegate.formulas.rescale import ON_I64
+from litejit.delegate.formulas.rescale import ON_I64, reciprocal
 from litejit.graph import Node, is_8_bit
 from litejit.graph.memo import remember
 from litejit.ops import fixed_point
@@ -32,7 +32,7 @@ from litejit.ops.dtypes import FLOATS, INT16
 from litejit.ops.fixed_point import high_multiply, saturate
 from litejit.ops.lookup import STEPS, interpolate
 from litejit.ops.normalization import int16_tables
-from litejit.ops.transcendental import logarithm, reciprocal
+from litejit.ops.transcendental import logarithm
 
 _LONG_ROW = 64  # values, from which an 8-bit softmax repays its tables; no ISA has a longer vector
 
@@ -85,8 +85,8 @@ class ByteSoftmax(Normalize):
     cycles, spares = 1.5, True
 
     def prepare(self, rows: Rows, parameters: Ptr) -> ByRow:
-        inverses, lengths = reciprocal(_sum_of_powers(rows, parameters, rows.largest()), ON_I64)
-        inverse, shift = rows.keep(inverses.to(i32)), rows.keep(minimum(lengths.to(i32) + (10 - self.target.bits), 31))
+        inverses, lengths = reciprocal(rows.isa, _sum_of_powers(rows, parameters, rows.largest()))
+        inverse, shift = rows.keep(inverses), rows.keep(minimum(lengths + (10 - self.target.bits), 31))
         low, high = self.target.limits
 
         def results(row: Row) -> Term:
@@ -110,7 +110,7 @@ class ByteLogSoftmax(Normalize):
         rows.look_up(_by_distance(parameters + 4 * 256, 256, 4, largest), i32)
 
         def results(row: Row) -> Term:
-            offset = 2**21 - 1 - logarithm(total(row), ON_I64)  # the results are negative, so their ties round down
+            offset = 2**21 - 1 - logarithm(total(row).to(i64), ON_I64)  # results are negative, so ties round down
             return lambda index: maximum(((row.word(index).to(i64) + offset) >> 22).to(i32) + high, low)
 
         return results
@@ -140,7 +140,7 @@ class Int16Softmax(Normalize):
         totals = rows.keep(rows.total(lambda row: row.word))
 
         def results(row: Row) -> Term:
-            length = ON_I64.bit_length(total := totals(row))
+            length = ON_I64.bit_length(total := totals(row).to(i64))
             normal = ((total << 17) + (length.like(1) << (length - 1))) >> length
             inverse, bits = _interpolate(parameters, normal - 3 * 2**15).to(i32), minimum(length - 2, 31).to(i32)
             return lambda index: ((((row.word(index) * inverse) >> bits) + 1) >> 1).clamp(0, 32767)
