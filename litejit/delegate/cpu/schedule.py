@@ -36,7 +36,7 @@ class Schedule:
         io = (*context.graph.inputs, *context.graph.outputs)
         self.io_sizes = tuple(tensor.nbytes for tensor in io)
         self._external = {tensor: Address(Buffer(region=Region.IO + number)) for number, tensor in enumerate(io)}
-        self._internal: dict[Tensor, Buffer] = {}
+        self._internal: dict[Tensor, Address] = {}
         self._arena: dict[Buffer, tuple[int, range]] = {}  # the size and the life of each
         self.kernels: dict[Kernel, int] = {}  # each with its number
         self.used: dict[Step, set[int]] = defaultdict(set)  # the numbers of each step's kernels
@@ -76,12 +76,26 @@ class Schedule:
         copies = [step for block in innermost_first for step in block.steps if step.copies]
         self.in_place = tuple(liveness.in_place(context.graph, lives, copies, self._home))
         lives = {x: life for x, life in lives.items() if x not in banded and not context.is_external(x)}
+        steps = [step for block in chains for step in block.steps]
+        nested = liveness.nest(lives, steps, self._home)
         groups, needless = liveness.coalesce(lives, copies, self._home)
         for group in groups:
             buffer, life = Buffer(region=Region.ARENA), lives[group[0]]
-            self._internal.update(dict.fromkeys(group, buffer))
+            self._internal.update(dict.fromkeys(group, Address(buffer)))
             self._arena[buffer] = group[0].nbytes, range(life[0].start, life[-1].stop)
+        self._internal.update({x: self._internal[outer] + offset for x, (outer, offset) in nested.items()})
+        needless.update(filter(self._only_views, steps))
         return {block: [chain for chain in some if chain.steps[0] not in needless] for block, some in chains.items()}
+
+    def _only_views(self, step: Step) -> bool:
+        """Whether all of its output is in place without it."""
+        places = ((self._internal.get(self._home(x)) for x in nesting[:2]) for nesting in step.nestings)
+        sizes = (
+            nesting.inner.nbytes
+            for nesting, (inner, outer) in zip(step.nestings, places, strict=True)
+            if outer and inner == outer + nesting.offset
+        )
+        return bool(step.nestings) and sum(sizes) == step.outputs[0].nbytes
 
     def _prefetch(self, phases: list[Phase], thread: int) -> None:
         tasks = []
@@ -96,7 +110,7 @@ class Schedule:
         home = self._home(tensor)
         if home.constant and home not in self._external:
             self._external[home] = constant(home.value)
-        return self._external.get(home) or Address(self._internal[home])
+        return self._external.get(home) or self._internal[home]
 
     def _encode(self, by_block: dict[Block, list[Phase]]) -> np.ndarray:
         phases = [phase for some in by_block.values() for phase in some]
@@ -122,7 +136,7 @@ class Schedule:
         """The words of a `driver.Block`."""
         shared = any(len(phase) > 1 for phase in phases)
         cost = _CALL_CYCLES + sum(int(step.cycles) + _CALL_CYCLES for step in block.steps if step in self.steps)
-        flag = self._internal[self._home(block.flag)].offset if block.flag else 0
+        flag = self._internal[self._home(block.flag)].buffer.offset if block.flag else 0
         ways = block.taken or block.following, block.following
         return [*bounds, shared, cost, flag, *(self.blocks[way] if way else driver.END for way in ways)]
 

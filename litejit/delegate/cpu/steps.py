@@ -61,6 +61,14 @@ class Call(NamedTuple):
     clip: Clip | None = None
 
 
+class Nesting(NamedTuple):
+    """One tensor's bytes are a run of another's."""
+
+    inner: Tensor
+    outer: Tensor
+    offset: int
+
+
 Locator = Callable[[Tensor], Address]  # where a tensor's first byte is, or would be if all of it were there
 
 
@@ -86,6 +94,7 @@ class Step(ABC):
     least_rows: int = 1  # calls for fewer rows than this are inefficient
     clips: bool = False  # its calls may have a `Clip`
     copies: tuple[Tensor, Tensor] | None = None  # a source and a target, if all it does is copy the one to the other
+    nestings: tuple[Nesting, ...] = ()  # copies that it leaves out where the one tensor is placed inside the other
     in_place: bool = False  # it is expected to leave most of its output as it finds it, so threads would gain nothing
 
     @abstractmethod

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from litejit import ops
+from litejit.graph import Quantization
 from tests.delegate import harness
 from tests.delegate.elementwise.chains import kernels, labels
 from tests.delegate.patterns.nets import Net
@@ -79,6 +80,28 @@ def test_gelu_is_found_in_its_parts(cubic, found, isa):
     assert ("GeluByTanh" in repr(kernels(graph, isa))) == found
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_parts_that_are_runs_of_memory_are_not_copied(dtype, isa):
+    n = Net(dtype)
+    x, scale = n.Abs(n.source(1, 6, 37)), n.scale()
+    a, b = n.node(ops.Split(num_splits=2), [1, x], [x, x])
+    inner = n.Concatenation(
+        *(n.Softmax(y, beta=1.0, scale=scale and Quantization.of(2**-8, -128)) for y in (b, a)), axis=1
+    )
+    graph = n.graph(n.Mean(n.Concatenation(inner, n.Softmax(a, beta=2.0, scale=inner.quantization), axis=1), [1]))
+    harness.check(graph, isa)
+    assert not any(label.startswith("copy") for label in labels(graph))
+
+
+def test_a_view_keeps_its_values_when_its_source_is_updated(isa):
+    n = Net()
+    x = n.Abs(n.source(4, 8))
+    top, doubled = n.take(x, 0, 0, 2), n.Concatenation(y := n.Neg(x), y, axis=0)
+    updated = n.DynamicUpdateSlice(x, n.source(1, 8), n.input((2,), "int32"))
+    graph = n.graph([n.Softmax(tensor, beta=1.0) for tensor in (updated, top, doubled)])
+    harness.check(graph, isa, [*harness.random_inputs(graph)[:2], np.int32([1, 0])], threads=1)
+
+
 def random_graph(seed):
     random = np.random.default_rng(seed)
     n = Net(("float32", "int8", "int16")[seed % 3])
@@ -101,7 +124,7 @@ def random_graph(seed):
                 x = n.Concatenation(x, other, axis=axis)
             case _:
                 x = n.Add(x, other if other.shape[axis] in (1, size) else x, scale=scale)
-        made.append(x)
+        made.append(n.MaxPool2D(x, filter_height=1, filter_width=1) if random.random() < 0.2 else x)
     return n.graph([made[-1], made[random.integers(1, 9)]])
 
 

@@ -12,7 +12,7 @@ from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.common.views import Move, View
 from litejit.delegate.cpu.kernels.loops import tiles, vectors
-from litejit.delegate.cpu.kernels.movement.step import MoveStep
+from litejit.delegate.cpu.kernels.movement.step import ViewStep
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
 from litejit.delegate.formulas import fusion
@@ -132,4 +132,4 @@ def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     if node.op.computes:
         return [AssemblyStep(node, context)]
     views = (_views(node, piece) for piece in node.op.pieces)
-    return [MoveStep(nodes, [Move(source, target) for source, target in views], context)]
+    return [ViewStep(nodes, [Move(source, target) for source, target in views], context)]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from litejit.delegate.common.context import Context
 from litejit.delegate.common.moves import MOVERS
 from litejit.delegate.common.views import Move
-from litejit.delegate.cpu.kernels.movement.step import MoveStep
+from litejit.delegate.cpu.kernels.movement.step import ViewStep
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor
@@ -18,7 +18,7 @@ def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     by_output: dict[Tensor, list[Move]] = defaultdict(list)
     for move in MOVERS[type(nodes[0].op)].describe(nodes[0]):
         by_output[move.target.tensor].append(move)
-    return [MoveStep(nodes, moves, context) for moves in by_output.values()]
+    return [ViewStep(nodes, moves, context) for moves in by_output.values()]
 
 
 for _operator, _mover in MOVERS.items():

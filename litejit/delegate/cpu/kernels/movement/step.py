@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from litejit.delegate.common.context import Context
-from litejit.delegate.common.views import Box, Move, View
+from litejit.delegate.common.views import Axis, Box, Move, View
 from litejit.delegate.cpu.kernels.movement.copy import Change, Copy, CopyIfApart
 from litejit.delegate.cpu.kernels.movement.tiling import choose
-from litejit.delegate.cpu.steps import Address, Call, Locator, Step, constant
+from litejit.delegate.cpu.steps import Address, Call, Locator, Nesting, Step, constant
 from litejit.delegate.formulas.storage import shift
 from litejit.graph import Node, Tensor, is_8_bit
 
 LEAST_ROW = 512  # bytes
+_MOST_OUTER = 8  # times the size of a view, which keeps all of its outer tensor alive
 
 
 class _Part(NamedTuple):
@@ -75,6 +76,30 @@ class MoveStep(Step):
         # The lowest byte that any later row reads and the highest that any earlier one does can only grow.
         later, earlier = read(rows.start, self.rows), read(0, rows.stop)
         return range(min(r.start for r in later), max(r.stop for r in earlier)) if later and earlier else range(0)
+
+
+class ViewStep(MoveStep):
+    """Moves of which those that are one run of bytes may cost nothing, as in a SPLIT along the first axis."""
+
+    def __init__(self, nodes: Sequence[Node], moves: Sequence[Move], context: Context) -> None:
+        super().__init__(nodes, moves, context)
+        (output,), found = self.outputs, list[Nesting]()
+        once = sum(part.box.size for part in self._parts) == output.nbytes  # no move writes over another
+        for part in self._parts if once and not context.is_external(output) else ():
+            x, (source, target, axes) = part.tensor, part.box
+            if part.change is Change.NONE and axes == [Axis(part.box.size, 1, 1)] and not context.is_external(x):
+                if part.box.size == output.nbytes >= x.nbytes / _MOST_OUTER:
+                    found.append(Nesting(output, x, source))
+                elif part.box.size == x.nbytes >= output.nbytes / _MOST_OUTER:
+                    found.append(Nesting(x, output, target))
+        if 2 * sum(nesting.inner.nbytes for nesting in found) >= output.nbytes:
+            self.nestings, self.banded = tuple(found), False
+
+    def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
+        return (Call(copy, arguments) for copy, arguments in self._copies(rows, at) if arguments[0] != arguments[1])
+
+    def needs(self, tensor: Tensor, rows: range) -> range:
+        return range(tensor.nbytes) if self.nestings else super().needs(tensor, rows)
 
 
 class CopyStep(MoveStep):
