@@ -39,3 +39,16 @@ def test_greedy_tokens_are_literts_but_for_near_ties(shared, name):
         assert logits[token] - logits[choice] <= NEAR_TIE * np.ptp(logits)
         equal += choice == token
     assert equal >= 0.75 * STEPS
+
+
+@pytest.mark.parametrize("name", ["modern/toyllm_dynamic8.tflite", "modern/toyllm_int4b32.tflite"])
+def test_a_cache_that_is_fed_back_stays_in_place_and_gives_the_runners_bits(shared, name):
+    runners, cache = Decoder(litejit.Interpreter(shared / name)), litejit.Feedback()
+    prefill, decode = (litejit.load(shared / name, signature=key, feedback=cache) for key in ("prefill_64", "decode"))
+    prefill(tokens=PROMPT[None, :64], input_pos=np.arange(64))
+    arrays = dict(cache.arrays)
+    for position, token in enumerate(PROMPT[:4], 64):
+        logits = decode(tokens=[[token]], input_pos=[position])
+        np.testing.assert_array_equal(logits.ravel(), runners.logits(token, position))
+    np.testing.assert_equal(dict(cache), runners.cache)
+    assert all(cache.arrays[key] is array for key, array in arrays.items())
