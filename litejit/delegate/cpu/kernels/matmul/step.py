@@ -31,6 +31,7 @@ CHUNK_PIXELS = 96  # but enough pixels to pay for reading the weights again
 PREFETCHED = 8 * 1024  # bytes of weights from which a layer prefetches
 LEADING = 64 * 1024  # from which one that reads them only once prefetches them by itself
 STREAMED = 512 * 1024  # and from which they will not have arrived before it starts
+LARGEST_BLOCK = 384 * 1024  # bytes of a dense layer's weights; the block in use and the next must both stay in cache
 FAR = 2 * 1024 * 1024  # bytes from which a tensor is worth prefetching too
 LEAD = 16 * 1024  # and how far ahead, where it is passed over only once
 # On Intel's cores, widening to floats takes a turn of a unit that multiplies. From this many tiles on, it is done once.
@@ -158,7 +159,8 @@ class GemmStep(LayerStep):
         if layer.image_rows:
             return best(length, block=best(tiling.typical_length(layer.image_rows, layer.width)).vectors)
         if layer.serves_any_rows:
-            block = best(tiling.MANY_PIXELS).vectors
+            if (block := best(tiling.MANY_PIXELS).vectors) < vectors:
+                block = min(block, 2 * max(1, LARGEST_BLOCK // (2 * steps * dot.step_size(isa.lanes))))
             # Widening four vectors of nibbles covers the dot's latency, and one stream of them arrives sooner than two.
             joins = layer.groups == 1 and length <= FEW_PIXELS and not (dot.nibbles and block >= 4)
             return best(length, block=block, joins=joins)
