@@ -29,6 +29,7 @@ def sizes(path: Path) -> tuple[int, int, int]:
 
 
 def speed(path: Path, setup: measure.Setup) -> None:
+    """The last column is NumPy's pass over as many bytes as the file and the used part of the cache have."""
     length, capacity, mask = sizes(path)
     decoders = {runtime: open_decoder(runtime, str(path), length, setup.threads) for runtime in RUNTIMES}
     for decoder in decoders.values():
@@ -36,12 +37,17 @@ def speed(path: Path, setup: measure.Setup) -> None:
             decoder.prefill(**at(position, range(length), mask))
     steps = [("prefill", position, length) for position in (0, capacity - length)]
     steps += [("decode", position, 1) for position in (length, capacity // 2, capacity - 1)]
-    report.header(report.text(path.stem), "LiteRT", "runners", "ratio", "fed back", "ratio")
+    weights, cache = path.stat().st_size, sum(x.nbytes for x in decoders["runners"].cache.values())
+    words = np.ones((weights + cache) // 8, np.uint64)
+    report.header(report.text(path.stem), "LiteRT", "runners", "ratio", "fed back", "ratio", "reading its bytes")
     for name, position, count in steps:
         calls = {key: partial(getattr(one, name), **at(position, range(count), mask)) for key, one in decoders.items()}
-        theirs, *ours = measure.time_calls(calls, measure.Pace(setup.pace.rounds, 0.1, setup.pace.pause)).values()
+        calls["reading"] = words[: (weights + cache * (position + count) // capacity) // 8].max
+        theirs, *ours, reading = measure.time_calls(
+            calls, measure.Pace(setup.pace.rounds, 0.1, setup.pace.pause)
+        ).values()
         cells = (cell for seconds in ours for cell in (report.duration(seconds), report.times(theirs / seconds)))
-        report.row(f"{name} at position {position}", report.duration(theirs), *cells)
+        report.row(f"{name} at position {position}", report.duration(theirs), *cells, report.duration(reading))
 
 
 def start(path: Path, setup: measure.Setup) -> None:
