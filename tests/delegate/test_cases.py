@@ -9,7 +9,7 @@ from tests.delegate import harness
 
 # The delegate must claim every case but these.
 MAY_BE_LEFT = select(
-    *("*/complex64/*", "div/int16/*", "mean/int32/*", "mul/int16/to *", "pow/int32/*"),
+    *("*/complex64/*", "mean/int32/*", "pow/int32/*"),
     *("atan2/*", "floor_*/float*", "cumsum/float16/*", "one_hot/*", "reduce_prod/int8/*", "reduce_prod/int16/*"),
     *("dequantize/int8/per channel", "rfft2d/*/cut image", "select/*/rows"),
     *gather("not_compiled"),

@@ -109,6 +109,11 @@ class Vec:
         """`yes` where this boolean holds, else `no`."""
         return self.k.value(yes.type, yes.lanes, f"select {self}, {yes}, {yes.like(no)}")
 
+    def any(self) -> Vec:
+        """Whether this boolean holds in some lane."""
+        name = f"llvm.vector.reduce.or.{self.type.mangle(self.lanes)}"
+        return self if self.lanes is None else self.k.intrinsic(name, boolean, None, self)
+
     def to(self, type: Type) -> Vec:
         """The same number in another type. Integers wrap, and floats, which must fit, lose their fraction."""
         source = self.type

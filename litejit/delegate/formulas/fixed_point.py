@@ -8,13 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Ptr, Type, Vec, boolean, i16, i32, u8
+from litejit.codegen.dsl import Ptr, Type, Vec, boolean, i16, i32, maximum, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.formulas.expression import ByteFormula, ExpressionBuilder, Formula, Value, Words
 from litejit.delegate.formulas.real import COMPARISONS, FUNCTIONS
-from litejit.delegate.formulas.rescale import rescale, rounding_shift
+from litejit.delegate.formulas.rescale import bit_length, reciprocal, rescale, rounding_shift
 from litejit.delegate.formulas.storage import shift, zero_point
 from litejit.graph import Node, Operation, is_8_bit
+from litejit.ops.fixed_point import INT32_MAX, high_multiply
 
 _ZEROS, _LOW, _HIGH, _MULTIPLIERS = 0, 3, 4, 5  # where these are among the constants
 
@@ -27,10 +28,11 @@ class FixedPoint(Formula):
     left_shift: int
     result: Type
     shrinks: bool  # no multiplier shifts left, and each exponent is stored negated
+    narrows: bool  # int16 to 8 bits
 
     @property
     def cost(self) -> float:
-        return 25 if self.kind is ops.Mul else 55
+        return 25 if self.kind is ops.Mul else 130 if self.kind is ops.Div else 55
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         words = Words(constants, len(values[0]))
@@ -46,12 +48,26 @@ class FixedPoint(Formula):
                 return rounding_shift(isa.high_multiply(x, mantissa), exponent)
             return rescale(isa, x, mantissa, exponent)
 
+        if self.kind is ops.Div:
+            return _divide(isa, a, b, words(_MULTIPLIERS, i32), words(_MULTIPLIERS + 1, i32))
+        if self.kind is ops.Mul and self.narrows:
+            return rounding_shift(high_multiply(a, b, 15).clamp(*i16.limits), 8)
         if self.kind is ops.Mul:
             return scaled(a * b, 0)
         if self.kind is ops.Prelu:
             return (a >= 0).select(scaled(a, 0), scaled(a * b, 1))
         combined = FUNCTIONS[self.kind][0](scaled(a << self.left_shift, 0), scaled(b << self.left_shift, 1))
         return combined if self.kind in COMPARISONS else scaled(combined, 2)
+
+
+def _divide(isa: Isa, a: Vec, b: Vec, mantissa: Vec, exponent: Vec) -> Vec:
+    inverse, length = reciprocal(isa, maximum(abs(b), 1))
+    a = (b < 0).select(-a, a)
+    headroom = 32 - bit_length((a < 0).select(~a, a) * 2 + 1)
+    quotient = isa.high_multiply(isa.high_multiply(a << headroom, inverse), mantissa)
+    bits = length - 1 + headroom - exponent
+    y = (bits < 32).select(rounding_shift(quotient, bits.clamp(0, 31)), 0)
+    return b.equals(0).select(a.clamp(-1, 1) * INT32_MAX, y)
 
 
 @dataclass(frozen=True)
@@ -87,21 +103,21 @@ def bounds(node: Node[ops.Binary]) -> tuple[int, int]:
 
 
 def covers(node: Node[ops.Binary]) -> bool:
-    """False for division, for whatever needs more than 32 bits, and for a product that narrows its type."""
+    """False for whatever needs more than 32 bits, and for 8-bit division, whose table is quicker."""
     if isinstance(node.op, ops.Add | ops.Sub):
         return node.op.multipliers(node)[2].exponent <= 0
     if isinstance(node.op, ops.Mul | ops.Prelu):
-        return node.op.products_fit_int32(node) and node.output.dtype == node.input().dtype
-    return not isinstance(node.op, ops.Div)
+        return node.op.products_fit_int32(node)
+    return not (isinstance(node.op, ops.Div) and is_8_bit(node.input()))
 
 
 def build(builder: ExpressionBuilder, node: Node[ops.Binary], values: Sequence[Value]) -> Value:
     op, result, (low, high) = node.op, _result_type(node), bounds(node)
     zeros = [zero_point(node.input(position), value.type) for position, value in enumerate(values)]
     centre = 0 if type(op) in COMPARISONS else zero_point(node.output, result)
-    shrinks = all(multiplier.exponent <= 0 for multiplier in op.multipliers(node))
+    shrinks = not isinstance(op, ops.Div) and all(multiplier.exponent <= 0 for multiplier in op.multipliers(node))
     multipliers = [part for m in op.multipliers(node) for part in (m.mantissa, -m.exponent if shrinks else m.exponent)]
     constants = np.array([*zeros, centre, low - centre, high - centre, *multipliers], np.int32)
-    formula = FixedPoint(type(op), op.left_shift(node), result, shrinks)
+    formula = FixedPoint(type(op), op.left_shift(node), result, shrinks, result is u8 and not is_8_bit(node.input()))
     chosen = ByteFixedPoint(formula) if is_8_bit(node.input()) else formula
     return builder.add(chosen, result, values, constants.tobytes())

@@ -11,28 +11,42 @@ from functools import cache
 
 import numpy as np
 
-from litejit.codegen.dsl import Vec, f32, f64, fma, i32, maximum, minimum
+from litejit.codegen.dsl import Var, Vec, f32, f64, fma, i32, maximum, minimum, u32
+
+Real = Callable[[float], float]
 
 _LN2_HIGH = 355 / 512  # short enough for its products with an exponent to be exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ERFC_STRETCH = 0.4
 _GELU_REACH = 4
 _INVERSE_PI = 0x517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E21C820F  # its first 196 bits after the point
+_PI = 0xC90FDAA22168C234C4  # its first 72 bits
+_NEAR = 12_000  # radians, within which twice the number of half turns has 13 bits
 
 
 @cache
-def _coefficients(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
-    """Of the polynomial that meets `function` at Chebyshev's points, highest power first."""
-    points = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1))
-    return np.linalg.solve(np.vander(points), [function(point) for point in points]).tolist()
+def _coefficients(function: Real, low: float, high: float, degree: int, weight: Real | None) -> list[float]:
+    """Highest power first, of the polynomial that meets `function` at Chebyshev's points, or fits it with weights."""
+    count = 64 if weight else degree + 1
+    points = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(count) + 0.5) / count)
+    if weight:
+        return np.polyfit(points, list(map(function, points)), degree, w=list(map(weight, points))).tolist()
+    return np.linalg.solve(np.vander(points), list(map(function, points))).tolist()
 
 
-def _approximate(function: Callable[[float], float], x: Vec, low: float, high: float, degree: int) -> Vec:
-    first, *rest = _coefficients(function, low, high, degree)
+def _approximate(function: Real, x: Vec, low: float, high: float, degree: int, weight: Real | None = None) -> Vec:
+    first, *rest = _coefficients(function, low, high, degree, weight)
     y = x.like(first)
     for coefficient in rest:
         y = fma(y, x, coefficient)
     return y
+
+
+def _except_where(rare: Vec, usual: Vec, other: Callable[[], Vec]) -> Vec:
+    """`other` is worked out only if some lane needs it."""
+    result = Var(usual)
+    with rare.k.when(rare.any()):
+        result.value = rare.select(other(), usual)
+    return result.value
 
 
 def _exp_slope(r: float) -> float:
@@ -109,15 +123,17 @@ def power(x: Vec, y: Vec) -> Vec:
     return undefined.select(x.like(math.nan), odd.select(magnitude.apply("copysign", x), magnitude))
 
 
-def _erfc_factor(t: float) -> float:
-    z = (1 / t - 1) / _ERFC_STRETCH
-    return math.erfc(z) * math.exp(z * z) / t / 2
+def _normal_tail(x: float) -> float:
+    return math.erfc(x * math.sqrt(0.5)) / 2
+
+
+def _tail_exponent(x: float) -> float:
+    return math.log2(_normal_tail(x))
 
 
 def gelu(x: Vec) -> Vec:
-    """x times the normal distribution's integral up to x."""
-    t = 1 / fma(abs(x), _ERFC_STRETCH * math.sqrt(0.5), 1)
-    tail = exp(x * x * -0.5) * t * _approximate(_erfc_factor, t, 0.2, 1.0, 7)
+    """x times the normal distribution's integral up to x. The polynomial goes on falling where it is not fitted."""
+    tail = exp2_negative(_approximate(_tail_exponent, abs(x), 0, 6, 8, _normal_tail))
     return x * (x < 0).select(tail, 1 - tail)
 
 
@@ -143,19 +159,30 @@ def coarse_gelu(x: Vec, by_tanh: bool) -> Vec:
 
 
 def _sine_slope(square: float) -> float:
-    return math.sin(2 * math.pi * math.sqrt(square)) / math.sqrt(square)
+    return math.sin(math.sqrt(square)) / math.sqrt(square)
 
 
 def sine(x: Vec, phase: float = 0) -> Vec:
-    """sin(x + 2 pi phase), however large x is."""
+    """sin(x + 2 pi phase), for a phase of 0 or 1/4, however large x is."""
+    magic = 1.5 * 2**23
+    shifted = fma(x, 1 / math.pi, 2 * phase) + magic if phase else fma(x, 1 / math.pi, magic)
+    half_turns, angle = shifted - magic - 2 * phase if phase else shifted - magic, x
+    for end, bits in (11, 11), (22, 11), (33, 11), (44, 11), (72, 28):  # all but the last make exact products
+        angle = fma(half_turns, -math.ldexp((_PI >> (72 - end)) % 2**bits, 2 - end), angle)
+    angle = (angle.view(i32) ^ shifted.view(i32) << 31).view(f32)
+    angle = _except_where(abs(x) > _NEAR, angle, lambda: _far_angle(x, phase))
+    return angle * _approximate(_sine_slope, angle * angle, 0, 2.48, 4)
+
+
+def _far_angle(x: Vec, phase: float) -> Vec:
+    """The angle within a quarter turn of 0 that has the same sine."""
     double = x.to(f64)
     turns = double.like(phase)
     for end in range(28, 197, 28):  # 28 bits of 1 / pi at a time make exact products, whose whole turns are dropped
         part = double * math.ldexp((_INVERSE_PI >> (196 - end)) % 2**28, -end - 1)
         turns = turns + (part - rint(part))
     turns = turns - rint(turns)
-    near = (abs(turns) > 0.25).select(turns.like(0.5).apply("copysign", turns) - turns, turns).to(f32)
-    return near * _approximate(_sine_slope, near * near, 0, 1 / 16, 5)
+    return ((abs(turns) > 0.25).select(turns.like(0.5).apply("copysign", turns) - turns, turns) * math.tau).to(f32)
 
 
 def clamp(x: Vec, low: float, high: float) -> Vec:
@@ -165,7 +192,13 @@ def clamp(x: Vec, low: float, high: float) -> Vec:
 
 
 def rsqrt(x: Vec) -> Vec:
-    return 1 / x.apply("sqrt")
+    """Halving the bits gives 3%, a step of Newton's method 0.2%, and one of the third order all the rest."""
+    y = (0x5F375A86 - (x.view(i32) >> 1)).view(f32)
+    y = y * fma(x * y, y * -0.5, 1.5)
+    error = fma(x * y, -y, 1)
+    y = fma(y * error, fma(error, 0.375, 0.5), y)
+    unusual = (x.view(i32) - 2**23).view(u32) >= 254 << 23  # all but the positive, finite, normal floats
+    return _except_where(unusual, y, lambda: 1 / x.apply("sqrt"))
 
 
 def rint(x: Vec) -> Vec:

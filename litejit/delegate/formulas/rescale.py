@@ -17,13 +17,18 @@ ON_I64 = Primitives(
 )
 
 
+def bit_length(a: Vec) -> Vec:
+    """Of positive i32 lanes. With its second bit clear, a number cannot round up to the next power of two."""
+    return ((a & ~(a >> 1)).to(f32).view(i32) >> 23) - 126
+
+
 def reciprocal(isa: Isa, a: Vec) -> tuple[Vec, Vec]:
     """`transcendental.reciprocal` of positive i32 or i64 lanes, as i32 lanes."""
     if a.type is i64:
         length = ON_I64.bit_length(a)
         half, length = ((a << (63 - length)) >> 32).to(i32), length.to(i32)
     else:
-        length = ((a & ~(a >> 1)).to(f32).view(i32) >> 23) - 126  # with its second bit clear, it cannot round up
+        length = bit_length(a)
         half = a << (31 - length)
     on = ON_I64._replace(saturate=lambda x, _: x, high_multiply=lambda x, y, _: isa.high_multiply(x, x.like(y)))
     inverse = newton_inverse(half, 31, on)

@@ -147,7 +147,6 @@ def test_an_int16_chain_is_one_kernel(zero, isa):
     ("op", "dtype", "quantization"),
     [
         (ops.Mul(), "int16", Quantization.of(1, 5)),
-        (ops.Div(), "int16", Quantization.of(1)),
         (ops.Div(), "int16", None),
         (ops.Add(), "int8", None),
         (ops.Maximum(), "bfloat16", None),
@@ -157,3 +156,11 @@ def test_what_no_formula_computes_exactly_is_left_to_the_reference(op, dtype, qu
     builder = Builder()
     x = builder.input((9,), dtype, quantization)
     assert harness.refusals(builder.graph(builder.apply(op, x, builder.input((9,), dtype, quantization))))
+
+
+@pytest.mark.two_isas
+@pytest.mark.parametrize("scale", [1e-7, 3e-4, 50])
+def test_int16_division_at_the_ends_of_its_range(scale, isa):
+    values = np.int16([-32768, -32767, -4096, -255, -2, -1, 0, 1, 2, 3, 1000, 16384, 32767])
+    graph = single(ops.Div(), (13, 1), (13,), dtype="int16", scales=[(2e-4, 0), (7e-4, 0), (scale, 0)])
+    harness.check(graph, isa, [values[:, None], values], threads=1)

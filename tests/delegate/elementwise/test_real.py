@@ -33,6 +33,12 @@ def test_unary_is_accurate_and_treats_nan_and_infinities_as_the_reference_does(o
     _assert_close(single(op, x.shape), isa, [x], rtol=2e-6, atol=3e-7 if cancels else 1e-37)
 
 
+@pytest.mark.parametrize("op", [ops.Sin(), ops.Cos()], ids=repr)
+def test_sines_are_accurate_beside_their_zeros(op, isa):
+    x = (np.arange(-9000, 9000) * (np.pi / 2)).astype("float32")
+    _assert_close(single(op, x.shape), isa, [x], rtol=2e-6, atol=0)
+
+
 @pytest.mark.parametrize("op", BINARY, ids=repr)
 def test_binary_treats_nan_and_infinities_as_the_reference_does(op, isa):
     a, b = np.repeat(SPECIAL, len(SPECIAL)), np.tile(SPECIAL, len(SPECIAL))
