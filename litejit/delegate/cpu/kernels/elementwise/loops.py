@@ -11,11 +11,14 @@ import numpy as np
 
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, minimum
 from litejit.codegen.isa import Isa
+from litejit.delegate.aligned import LINE
 from litejit.delegate.common.broadcast import Pattern, positions
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.steps import Kernel
 from litejit.delegate.formulas.expression import Expression
 from litejit.graph import Shape
+
+_LEAD = 2048  # bytes. A long float function fills the core's window, which then reaches no load far enough ahead.
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,15 @@ class FlatLoop(Loop):
             for number, (varies,) in enumerate(self.patterns)
             if not varies
         }
+        streams = [
+            (at, type)
+            for number, (at, type) in enumerate(zip((*inputs, output), self.types, strict=True))
+            if number not in repeated
+        ]
         for start, count in vectors(k, size, self.lanes):
+            for place, type in streams if self.lanes > isa.lanes and self.types[0].floating and count is None else ():
+                for offset in range(_LEAD, _LEAD + self.lanes * type.size, LINE):
+                    (place + start * type.size + offset).prefetch(level=1)
             values = [
                 repeated[number]
                 if number in repeated
