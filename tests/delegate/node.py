@@ -62,7 +62,7 @@ def _spelled_out(accumulator, x, w):
 def _everywhere(isa):
     """What the relaxed dot product does depends on Node's version and on the CPU, so the tests of export try that."""
     dots = {name: getattr(isa, name) for name in ("dot", "quick_dot")}
-    relaxed = {name: dot for name, dot in dots.items() if dot and dot.accumulate is wasm.VNNI.dot.accumulate}
+    relaxed = {name: dot for name, dot in dots.items() if dot and "relaxed" in dot.accumulate.__name__}
     changes = {name: replace(dot, accumulate=_spelled_out) for name, dot in relaxed.items()}
     return replace(isa, downloaded=False, **changes)  # so that every test of a method can use it
 

@@ -51,6 +51,12 @@ def _relaxed_dot(accumulator: Vec, x: Vec, w: Vec) -> Vec:
     return _wasm("relaxed.dot.i8x16.i7x16.add.signed", i32, w, x, accumulator)
 
 
+def _relaxed_pairs(accumulator: Vec, x: Vec, w: Vec) -> Vec:
+    """What `_relaxed_dot` becomes without VNNI, but with the ones kept in a register."""
+    pairs = _wasm("relaxed.dot.i8x16.i7x16.signed", i16, w, x)
+    return _pair_dot(accumulator, pairs, pairs.like(1))
+
+
 def _relaxed_madd(x: Vec, slope: Vec | float, addend: Vec | float) -> Vec:
     return _wasm("relaxed.madd.v4f32", f32, x, x.like(slope), x.like(addend))
 
@@ -58,7 +64,10 @@ def _relaxed_madd(x: Vec, slope: Vec | float, addend: Vec | float) -> Vec:
 def _fma_in_doubles(x: Vec, slope: Vec | float, addend: Vec | float) -> Vec:
     """The product is exact, and so is the addend plus `_WHOLE`, which leaves one rounding."""
     a, b, c = (x.like(value).to(f64) for value in (x, slope, addend))
-    return (a * b + (c + _WHOLE) - _WHOLE).to(f32)
+    whole = a * b + (c + _WHOLE) - _WHOLE
+    # LLVM narrows float64 as a vector only to two lanes followed by zeros, so the shuffle is one that it cannot merge.
+    halves = (concat([whole.part(at, 2).to(f32), x.k.constant(f32, 0, 2)]).view(u8) for at in (0, 2))
+    return _wasm("shuffle", u8, *halves, *(x.k.constant(i32, at) for at in (*range(8), *range(16, 24)))).view(f32)
 
 
 def _extreme(a: Vec, b: Vec, larger: bool) -> Vec:
@@ -90,8 +99,24 @@ def _high_multiply(a: Vec, b: Vec) -> Vec:
 
 
 def _lookup(table: Ptr, indices: Vec, size: int = 256) -> Vec:
-    """A swizzle covers only 16 bytes of the table, so a load for each lane is quicker."""
+    """An exact swizzle covers only 16 bytes and checks its indices, so a load for each lane is quicker."""
     return table.gather(u8, indices)
+
+
+def _swizzled_lookup(table: Ptr, indices: Vec, size: int = 256) -> Vec:
+    """The low four bits pick from each row of 16 bytes, and the high four among the rows. All engines agree on both."""
+    low = indices & 15
+    masks = {bit: -((indices.view(u16) << 7 - bit).view(i8) < 0).to(u8) for bit in range(4, 8)}
+
+    def among(first: int, bit: int) -> Vec:
+        if bit < 4:
+            return _wasm("relaxed.swizzle", u8, (table + first).load(u8, 16), low)
+        clear, second = among(first, bit - 1), first + (1 << bit)
+        if second >= size:
+            return clear
+        return _wasm("relaxed.laneselect.v16i8", u8, among(second, bit - 1), clear, masks[bit])
+
+    return among(0, 7)
 
 
 _WORD_DOT = Dot(i16, i16, i32, 2, _pair_dot, cycles=0.67, temporaries=_KEPT + 1)
@@ -117,11 +142,12 @@ _RELAXED = replace(
     float_dot=Dot(f32, f32, f32, 1, portable.multiply_add, temporaries=_KEPT),
     whole_fma=_relaxed_madd,
     extreme=_extreme,
+    lookup=_swizzled_lookup,
 )
 AVX2 = replace(
     _RELAXED,
     name="wasm-avx2",
-    quick_dot=Dot(u8, i8, i32, 4, _relaxed_dot, cycles=1, temporaries=_KEPT + 2, limit=x86.unsaturating),
+    quick_dot=Dot(u8, i8, i32, 4, _relaxed_pairs, cycles=1, temporaries=_KEPT + 2, limit=x86.unsaturating),
 )
 SDOT = replace(_RELAXED, name="wasm-sdot", dot=Dot(i8, i8, i32, 4, _relaxed_dot, temporaries=_KEPT))
 VNNI = replace(_RELAXED, name="wasm-vnni", dot=Dot(u8, i8, i32, 4, _relaxed_dot, temporaries=_KEPT))
