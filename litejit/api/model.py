@@ -181,7 +181,7 @@ class _Caller:
         if self._single and len(inputs) == 1:
             buffer, shape, dtype, run, result = self._single
             array = inputs[0]
-            if type(array) is ndarray and array.shape == shape and array.dtype is dtype:
+            if type(array) is ndarray and array.shape == shape and array.dtype == dtype:
                 buffer[...] = array
                 run()
                 return result()
