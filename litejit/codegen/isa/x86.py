@@ -68,6 +68,9 @@ def unsaturating(weights: np.ndarray) -> np.ndarray:
 
 
 def _vcvtneps2bf16(x: Vec) -> Vec:
+    if len(x) == 32:
+        halves = x.part(16, 16), x.part(0, 16)
+        return x.k.intrinsic("llvm.x86.avx512bf16.cvtne2ps2bf16.512", _BFLOAT, 32, *halves).view(bf16)
     return x.to(_BFLOAT).view(bf16)
 
 

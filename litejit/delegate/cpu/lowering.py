@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from litejit import ops
@@ -52,4 +53,23 @@ def lower(nodes: Sequence[Node], context: Context) -> list[Step]:
         steps += RULES[type(group[0].op)].lower(group, context)
         for tensor in group[-1].outputs:  # a loop's state is written more than once
             context.forms.pop(tensor, None)
-    return steps
+    return _merge_conversions(steps, context)
+
+
+def _merge_conversions(steps: Sequence[Step], context: Context) -> list[Step]:
+    """A tensor that is only ever converted to another type is stored so by the step that makes it, where it can be."""
+    merged: list[Step] = []
+    uses = Counter(context.home(tensor) for step in steps for tensor in (*step.inputs, *step.outputs))
+    for step in steps:
+        if step.converts and merged and merged[-1].outputs == step.inputs:
+            (tensor,), (result,) = step.inputs, step.outputs
+            private = len(context.graph.consumers[tensor]) == 1 and uses[context.home(tensor)] == 2
+            if (
+                private
+                and not context.is_external(tensor)
+                and (both := merged[-1].storing(result, step.converts, context))
+            ):
+                merged[-1] = both
+                continue
+        merged.append(step)
+    return merged

@@ -6,11 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from litejit.codegen.dsl import Function
+from litejit.codegen.dsl import Function, Type
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.buffers import Address
 from litejit.delegate.common.buffers import Buffer as Buffer
 from litejit.delegate.common.buffers import constant as constant
+from litejit.delegate.common.context import Context
 from litejit.graph import Node, Tensor
 
 
@@ -95,11 +96,16 @@ class Step(ABC):
     clips: bool = False  # its calls may have a `Clip`
     copies: tuple[Tensor, Tensor] | None = None  # a source and a target, if all it does is copy the one to the other
     nestings: tuple[Nesting, ...] = ()  # copies that it leaves out where the one tensor is placed inside the other
+    converts: Type | None = None  # if all it does is store its one input, element for element, as this type
     in_place: bool = False  # it is expected to leave most of its output as it finds it, so threads would gain nothing
 
     @abstractmethod
     def calls(self, rows: range, columns: range, at: Locator) -> Iterable[Call]:
         """The calls that compute this part of the grid, which is never empty."""
+
+    def storing(self, tensor: Tensor, type: Type, context: Context) -> Step | None:
+        """The same step with its one output converted to another type, in that tensor, if it can do so for nothing."""
+        return None
 
     @property
     def traffic(self) -> int:

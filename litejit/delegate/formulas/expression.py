@@ -64,14 +64,12 @@ class Scalar(Formula):
 
 @dataclass(frozen=True)
 class Restore(Formula):
-    """Converts between a tensor's storage types: u8 and i8, or f16 and f32."""
+    """Converts between a tensor's storage types: u8 and i8, or f32 and a 16-bit float."""
 
     type: Type
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        if self.type.floating:
-            return isa.to_half(values[0]) if self.type is f16 else isa.from_half(values[0])
-        return restore(values[0], self.type)
+        return restore(values[0], self.type) if self.type.size == 1 else isa.convert(values[0], self.type)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from litejit.codegen.dsl import Function, Ptr, Var, Vec, minimum, u32
 from litejit.codegen.isa import Dot, Isa, Sums
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
+from litejit.delegate.cpu.kernels.matmul.gemm import only_half
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved
 from litejit.delegate.cpu.kernels.matmul.packed import Block, TableFormat
 from litejit.delegate.cpu.kernels.matmul.tile_store import cells
@@ -155,6 +156,8 @@ class Depthwise(Kernel):
         def add(sum_: Var, x: Vec, w: Vec, pattern: Pattern) -> None:
             if group < dot.depth and max(pattern[group:]) < 0:  # such a dot can take the first group alone
                 x, w = (operand.part(0, group * self.source.lanes) for operand in (x, w))
+            if dot.accumulator.floating and min(pattern) < 0:  # zero times infinity is NaN
+                x = only_half(x, pattern.index(max(pattern)))
             sum_.value = dot.accumulate(sum_.value, x, w)
 
         work = [(pixel, turn, *each) for pixel in range(len(sums)) for turn, each in enumerate(dots(pixel % width))]

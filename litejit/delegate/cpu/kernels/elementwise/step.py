@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from litejit.codegen.dsl import Type, f32
 from litejit.delegate.common.broadcast import Broadcasting
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.elementwise.broadcast import choose_tile
@@ -25,11 +26,12 @@ _LONGEST_ROW = 16384  # elements; a tensor with few and longer rows is cut finer
 
 
 class ElementwiseStep(Step):
-    def __init__(self, nodes: Sequence[Node], context: Context) -> None:
+    def __init__(self, nodes: Sequence[Node], context: Context, stored: Type | None = None) -> None:
         output, head = nodes[-1].output, min(filter(None, nodes[0].inputs), key=is_scalar)
-        self._fused = fused = fuse(nodes, context, head, context.stored(head), context.stored(output))
-        self._sources = (head, *fused.operands)
-        self._types = tuple(map(context.stored, (*self._sources, output)))
+        stored = stored or context.stored(output)
+        self._fused = fused = fuse(nodes, context, head, context.stored(head), stored)
+        self._sources, self._size = (head, *fused.operands), output.size
+        self._types = (*map(context.stored, self._sources), stored)
         self._broadcasting = Broadcasting.of(output.shape, [tensor.shape for tensor in self._sources])
 
         bytewise = any(isinstance(instruction.formula, ByteFormula) for instruction in fused.expression.instructions)
@@ -61,12 +63,19 @@ class ElementwiseStep(Step):
             kernel, loops = self._kernel(sizes)
             yield Call(kernel, (self._fused.constants, *inputs, output, *loops))
 
+    def storing(self, tensor: Tensor, type: Type, context: Context) -> Step | None:
+        if self._types[-1] is not f32 or type.size != 2:
+            return None
+        step = ElementwiseStep(self.nodes, context, type)
+        step.outputs = (tensor,)
+        return step
+
     def needs(self, tensor: Tensor, rows: range) -> range:
         span = self._broadcasting.span(self._sources.index(tensor), self._elements(rows))
         return range(span.start * tensor.dtype.itemsize, span.stop * tensor.dtype.itemsize)
 
     def _elements(self, rows: range) -> range:
-        return range(rows.start * self._row, min(rows.stop * self._row, self.outputs[0].size))
+        return range(rows.start * self._row, min(rows.stop * self._row, self._size))
 
     def _kernel(self, sizes: Shape) -> tuple[Loop, Shape]:
         """The kernel for a box, and the sizes of its loops. It is the step's own unless the box is less than a tile."""

@@ -115,13 +115,14 @@ class EpilogueWriter:
         def results() -> Iterator[Vec]:
             for part in _in_groups([cell for cell in tile if cell.pixel is not None], epilogue.abreast):
                 joined = self._apply(constants, [concat(values) for values in zip(*map(arguments, part), strict=True)])
-                yield from (self.isa.convert(joined.part(n * lanes, lanes), layout.type) for n in range(len(part)))
+                yield from (joined.part(n * lanes, lanes) for n in range(len(part)))
 
         base, values = self.output + offset * layout.type.size, results()
         for group in _in_groups(tile, layout.group):
-            parts = [self.k.constant(layout.type, 0, lanes) if cell.pixel is None else next(values) for cell in group]
+            parts = [next(values) for cell in group if cell.pixel is not None]
+            parts += [parts[0].like(0)] * (len(group) - len(parts))  # the padding that completes a group
             scatter = Scatter(group, layout.group, lanes, range(lanes * layout.group))
-            scatter.store(base, scatter.arrange(concat(parts)))
+            scatter.store(base, scatter.arrange(self.isa.convert(concat(parts), layout.type)))
 
     def _write_bytes(self, sums: Sums, tile: Sequence[Cell], offset: Vec) -> None:
         epilogue, layout = self.epilogue, self.epilogue.layout

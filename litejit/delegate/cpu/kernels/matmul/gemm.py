@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from litejit.codegen.dsl import Function, Ptr, Var, Vec, f32, fma, minimum
+from litejit.codegen.dsl import Function, Ptr, Var, Vec, f32, fma, minimum, u32
 from litejit.codegen.isa import Dot, Isa, Sums
 from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
@@ -24,6 +24,11 @@ UNROLLED_STEPS = 3  # an innermost loop this short is written out
 SMALL_TILE = 16  # sums up to which two steps share the cost of a round of the loop
 LEAD = 8192  # bytes of weights on their way at once, for a tile that `leads`; tuned on Zen 5
 DEEP_RUN = 32  # steps from which two of a dot's spans do
+
+
+def only_half(pairs: Vec, half: int) -> Vec:
+    """Pairs of 16-bit floats, with zero in place of the other half of each."""
+    return (pairs.view(u32) & 0xFFFF << 16 * half).view(pairs.type)
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class Gemm(Kernel):
     # Whether the first tile of a flat row widens its block of narrow weights for all the others, into scratch memory,
     # whose address is the last argument.
     widens_once: bool = False
+    odd: bool = False  # whether each run ends on half a pair of 16-bit floats, of which the other half may be NaN
     leads: bool = False  # whether it prefetches its own weights just ahead of their use, as it reads them only once
     scales: Scales | None = None  # with these, each run's integer sums are scaled and added up as floats
 
@@ -158,7 +164,7 @@ class Gemm(Kernel):
         *outer, (count, stride) = self.walk
         innermost = _moving_nest if isa.load_store else _nest
         nest = _nest if self.scales else innermost
-        rounds, rest = divmod(count, unrolled := self._unrolled)
+        rounds, rest = divmod(count - self.odd, unrolled := self._unrolled)
         gap = scales_size(self.scales.type.size, vectors, lanes) if self.scales else 0
         streams = [] if widened else [_Steps(block, vectors * dot.step_size(lanes), gap) for block in blocks]
         streams += [_Steps(scratch, vectors * wide.step_size(lanes))] if scratch else []
@@ -186,8 +192,13 @@ class Gemm(Kernel):
                         (place.start + LEAD // self.blocks + offset).prefetch(level=1)
                 multiply(parts, first, current, unrolled)
             if rest:
-                done = count - rest
+                done = rounds * unrolled
                 multiply(parts, run + done * stride, [place.moved(done * place.size) for place in places], rest)
+            if self.odd:
+                halved = replace(dot, accumulate=lambda sum_, x, w: dot.accumulate(sum_, only_half(x, 0), w))
+                for part, place in zip(parts, places, strict=True):
+                    inputs = self._inputs(run + (count - 1) * stride, pixels)
+                    halved.multiply(part, inputs, place.start + (count - 1) * place.size, 1)
 
     @contextmanager
     def _arranged(self, sums: Sequence[Sums]) -> Iterator[Sequence[Sums]]:

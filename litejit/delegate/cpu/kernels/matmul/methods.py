@@ -103,7 +103,7 @@ def _same_kind(a: Tensor, b: Tensor) -> bool:
 
 
 def plain_plan(layer: Layer, post_ops: Sequence[Node], context: Context) -> LayerPlan:
-    if context.precision == "half" and context.isa.half_dot and half_precision.applies(layer):
+    if context.precision == "half" and context.isa.half_dot and half_precision.applies(layer, context.isa.half_dot):
         return half_precision.plan(layer, post_ops, context.isa.half_dot)
     choose = integer_dot if layer.is_8_bit else float16_weights.float_dot
     return LayerPlan(layer, post_ops, choose(layer, context.isa))

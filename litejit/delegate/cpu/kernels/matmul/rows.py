@@ -12,7 +12,7 @@ from litejit.codegen.dsl import Function, Ptr, Type, Vec, f16, i32
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import vectors
-from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
+from litejit.delegate.cpu.kernels.matmul.layouts import Plain, RowLayout
 from litejit.delegate.cpu.kernels.repeat import by_image
 from litejit.delegate.cpu.steps import Address, Call, Kernel, Locator, Step, constant
 from litejit.delegate.formulas.storage import restore, zero_point
@@ -167,6 +167,10 @@ class StagingStep(RowStep):
         self.nodes, self.inputs = (node,), (x, *target.padding.tensors)
         self.cycles = target.tensor.nbytes * (1 + target.layout.group) / 64
         self._kernel, self._row_size = kernel, x.nbytes // (images * height)
+        layout = target.layout
+        unpadded = isinstance(layout, Plain) and not (layout.left or layout.right or target.top)
+        if unpadded and target.height == height:
+            self.converts = layout.type
 
     def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
         source = at(self.inputs[0]) + (image * self._height + rows.start) * self._row_size

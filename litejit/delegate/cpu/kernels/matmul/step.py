@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from litejit.codegen.dsl import Type, bf16, f32, u8
 from litejit.codegen.isa import Dot, Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.driver import Region
@@ -45,7 +46,7 @@ class LayerStep(RowStep):
     packed: PackedWeights
 
     def __init__(self, plan: LayerPlan, source: Rows, target: Rows, context: Context) -> None:
-        layer = plan.layer
+        layer, self._plan = plan.layer, plan
         super().__init__(target, layer.batch, layer.height, layer.period)
         self.layer, self.source, self.epilogue = layer, source, plan.epilogue(target.layout, context)
         self.nodes, self.inputs, self.macs = self.epilogue.nodes, (source.tensor, *self.epilogue.tensors), layer.macs
@@ -60,6 +61,14 @@ class LayerStep(RowStep):
         source = plan.layer.source(plan.dot, context)
         step = cls(plan, source, plan.result(context), context)
         return [*step.packed.steps, *plan.layer.staging(source, context), step]
+
+    def storing(self, tensor: Tensor, type: Type, context: Context) -> Step | None:
+        layout = self.target.layout
+        if not self.layer.constant or not isinstance(layout, Plain) or layout.type not in (f32, u8):
+            return None
+        step = self.__class__(self._plan, self.source, Rows(tensor, replace(layout, type=type), self._height), context)
+        step.nodes = self.nodes
+        return step
 
     def reads(self, tensor: Tensor, first: tuple[int, int], last: tuple[int, int]) -> range:
         spans, packed = [], self.packed
@@ -125,6 +134,7 @@ class GemmStep(LayerStep):
             prefetches=int(fetched >= PREFETCHED),
             epilogue=self.epilogue.describe(packed),
             blocks=tile.blocks,
+            odd=dot.inputs is bf16 and layer.weights.columns // packing.runs % 2 == 1,
             leads=leads,
             scales=plan.scales,
         )
