@@ -69,7 +69,8 @@ def matches(graph: Graph, pattern: Pattern, tensor: Tensor, known: Match) -> Ite
 def substitute(graph: Graph, find: Finder, refusal: Refusal) -> Graph:
     """`find` gives the nodes that stand for a match, the last of which writes the match's result.
 
-    They run where that was made. Nodes that only the match needed go, and count as absorbed by the last new one.
+    They run where that was made. Nodes that only the match needed go, and count as absorbed by the new `Fusion`,
+    or else by the last new node.
     """
     replacements: dict[Node, Sequence[Node]] = {}
     for node in graph.nodes:
@@ -86,10 +87,11 @@ def substitute(graph: Graph, find: Finder, refusal: Refusal) -> Graph:
         if gone is not None and not any(uses[y] for y in node.outputs) and not node.op.stateful(node):
             gone += (*node.absorbed, node)
         elif node in replacements:
-            *helpers, last = replacements[node]
-            kept += [(replace(last, index=node.index), gone := [*node.absorbed, node])]
-            kept += [(replace(helper, index=node.index), []) for helper in reversed(helpers)]
-            uses.update(x for new in replacements[node] for x in new.operands)
+            *helpers, last = new = replacements[node]
+            main = next((part for part in helpers if isinstance(part.op, Fusion)), last)
+            gone = [*node.absorbed, node] if isinstance(main.op, Fusion) else [*node.absorbed]
+            kept += [(replace(part, index=node.index), gone if part is main else []) for part in reversed(new)]
+            uses.update(x for part in new for x in part.operands)
         else:
             kept.append((node, []))
             continue

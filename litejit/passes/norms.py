@@ -7,14 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from litejit.graph import Graph, Node, Tensor
-from litejit.ops import Add, Div, Mean, Mul, Pow, Rsqrt, Sqrt, Square, SquaredDifference, Sub
+from litejit.ops import Add, Div, Mean, Mul, Pow, Rsqrt, Sqrt, Square, SquaredDifference, Sub, Sum
 from litejit.ops.dtypes import FLOAT32
 from litejit.passes.matching import Fusion, Match, Pattern, matches, sole_reader, substitute
 
 
 def _norms(x: Pattern, squares: list[Pattern]) -> tuple[Pattern, list[Pattern]]:
     """The inverse root of the mean of the squares, and the ways to divide `x` by that root."""
-    spread = ("Spread", Add, ("Variance", Mean, squares), "epsilon")
+    total = ("Total", Sum, squares)
+    spread = ("Spread", Add, [("Variance", Mean, squares), ("Variance", Mul, total, "share"), total], "epsilon")
     inverse = ("Inverse", Rsqrt, spread)
     return inverse, [("normal", Mul, x, inverse), ("normal", Div, x, ("Root", Sqrt, spread))]
 
@@ -24,7 +25,7 @@ def _squares(x: Pattern) -> list[Pattern]:
 
 
 # A capital marks a tensor with one value for each row. `_CONSTANTS` aside, the others have the size of x.
-_CONSTANTS = {"epsilon": None, "gamma": None, "beta": None, "zero": 0, "two": 2}  # with any value that they must have
+_CONSTANTS = {"epsilon": None, "gamma": None, "beta": None, "share": None, "zero": 0, "two": 2}  # and any fixed values
 _MEAN = ("Mean", Mean, "x")
 _CENTRED = ("centred", Sub, "x", _MEAN)
 _INVERSE, _LAYER_NORMS = _norms(_CENTRED, [("squares", SquaredDifference, "x", _MEAN), *_squares(_CENTRED)])
@@ -38,10 +39,11 @@ PATTERN: Pattern = [_KERAS, ("y", Add, _WEIGHTED, "beta"), _WEIGHTED, *_NORMAL]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RowNorm(Fusion):
-    """(x - mean) / sqrt(mean of (x - mean)^2 + epsilon) * gamma + beta, along the last axis of its output."""
+    """(x - mean) / sqrt(share * sum of (x - mean)^2 + epsilon) * gamma + beta, along the last axis of its output."""
 
     name = "ROW_NORM"
     centred: bool  # if not, the mean counts as 0
+    share: float
     epsilon: float
     affine: np.ndarray | None  # gamma and beta, as [2, channels]
 
@@ -58,7 +60,8 @@ def find_norm(graph: Graph, node: Node) -> list[Node] | None:
         return None
     parts = (found[name].value.ravel() if name in found else value for name, value in (("gamma", 1), ("beta", 0)))
     affine = np.array([np.broadcast_to(part, channels) for part in parts], FLOAT32) if "gamma" in found else None
-    op = RowNorm(centred="Mean" in found, epsilon=found["epsilon"].value.item(), affine=affine)
+    share = found["share"].value.item() if "share" in found else 1 if "Total" in found else 1 / channels
+    op = RowNorm(centred="Mean" in found, share=share, epsilon=found["epsilon"].value.item(), affine=affine)
     return [Node(op, (found["x"],), node.outputs)]
 
 
@@ -90,7 +93,7 @@ def _fits(graph: Graph, found: Match, y: Tensor) -> bool:
 
 def _works_by_row(node: Node, y: Tensor) -> bool:
     channels = y.shape[-1]
-    if isinstance(node.op, Mean):
+    if isinstance(node.op, Sum):
         x = node.input()
         return node.operands == [x] and x.shape[-1] == channels and len(x.shape) - 1 in node.op.axes(node)
     if node.output.size < y.size:

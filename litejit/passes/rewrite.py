@@ -10,6 +10,7 @@ from litejit.passes.folding import fold_into_producers
 from litejit.passes.matching import substitute
 from litejit.passes.norms import find_norm
 from litejit.passes.padding import fold_padding, trim_windows
+from litejit.passes.products import read_through_transposes
 from litejit.passes.quantizing import quantize_early
 from litejit.passes.regions import Refusal
 from litejit.passes.transposes import cancel_transposes
@@ -22,4 +23,4 @@ def rewrite(graph: Graph, refusal: Refusal = lambda node: None) -> Graph:
     graph = cancel_transposes(lift_activations(graph), refusal)
     for apply in quantize_early, fold_into_producers, trim_windows, fold_padding:
         graph = apply(graph)
-    return assemble(graph, refusal)
+    return assemble(substitute(graph, read_through_transposes, refusal), refusal)

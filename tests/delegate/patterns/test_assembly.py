@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from litejit import ops
+from litejit.delegate.cpu import compiler
 from litejit.graph import Quantization
 from tests.delegate import harness
 from tests.delegate.elementwise.chains import kernels, labels
@@ -100,6 +101,18 @@ def test_a_view_keeps_its_values_when_its_source_is_updated(isa):
     updated = n.DynamicUpdateSlice(x, n.source(1, 8), n.input((2,), "int32"))
     graph = n.graph([n.Softmax(tensor, beta=1.0) for tensor in (updated, top, doubled)])
     harness.check(graph, isa, [*harness.random_inputs(graph)[:2], np.int32([1, 0])], threads=1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "order"), [("float32", [0, 2, 1, 3]), ("int8", [0, 2, 3, 1]), ("int16", [2, 0, 3, 1])]
+)
+def test_a_product_transposes_its_second_operand_as_it_packs_it(dtype, order, isa):
+    n = Net(dtype)
+    b = n.Transpose(n.Reshape(n.source(2, 19, 3 * 21), [2, 19, 3, 21]), order)
+    graph = n.graph(n.BatchMatmul(n.source(*b.shape[:2], 5, b.shape[2]), b, scale=n.scale() and Quantization.of(4)))
+    harness.check(graph, isa)
+    steps = compiler.plan(harness.specialize(graph), isa, 1, "float32")[0]
+    assert {node.op.name for step in steps for node in step.nodes} == {"BATCH_MATMUL"}
 
 
 def random_graph(seed):

@@ -49,10 +49,20 @@ def rms(n):
     return n.Mul(n.gamma, n.Mul(n.x, n.Rsqrt(n.Add(EPSILON, n.mean(n.Mul(n.x, n.x))))))
 
 
-@pytest.mark.parametrize("shape", [(2, 19, 5), (1, 3, 333)], ids=str)
-@pytest.mark.parametrize("form", [keras, pytorch, onnx, rms])
-def test_a_norm_is_one_step(form, shape, isa):
-    net = Net(shape)
+def summed(n):
+    total = n.Sum(n.Square(n.x), n.axis, keep_dims=True)
+    return n.Mul(n.x, n.Rsqrt(n.Add(n.Mul(total, np.float32(0.01)), EPSILON)))
+
+
+def unit_length(n):
+    return n.Mul(n.x, n.Rsqrt(n.Add(n.Sum(n.Mul(n.x, n.x), n.axis, keep_dims=True), EPSILON)))
+
+
+@pytest.mark.parametrize(
+    ("form", "channels"), [(keras, 5), (pytorch, 333), (onnx, 600), (rms, 16), (summed, 37), (unit_length, 37)]
+)
+def test_a_norm_is_one_step(form, channels, isa):
+    net = Net((2, 19, channels))
     graph = net.graph(form(net))
     harness.check(graph, isa, [harness.random_inputs(graph)[0] + 3])
     assert len(labels(graph)) == 1

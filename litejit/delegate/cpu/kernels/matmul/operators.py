@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor
 from litejit.graph.limits import MAX_TENSOR_BYTES
 from litejit.ops.fused import stored_bounds
+from litejit.passes.products import PermutedMatmul
 
 
 def dense_layer(node: Node[ops.FullyConnected]) -> Layer:
@@ -44,6 +46,7 @@ def _batch_layer(node: Node[ops.BatchMatmul]) -> Layer:
     # Along the first axes the matrices repeat as a cycle, and along later ones each use has its own copy.
     lead = next((axis for axis, size in enumerate(own) if size > 1), len(own))
     weights = Weights.of(b, channels, depth, not op.adj_y).broadcast(own[lead:], y.shape[lead:-2])
+    weights = replace(weights, strides=op.strides) if isinstance(op, PermutedMatmul) else weights
     batch, shape = math.prod(y.shape[:-2]) if lead < len(own) else 1, (*y.shape[:-1], depth)
     return Layer(
         node=node,
@@ -65,7 +68,7 @@ def _batch_refusal(node: Node) -> str | None:
     return methods.refusal(layer)
 
 
-@lowers(ops.BatchMatmul, refusal=_batch_refusal)
+@lowers(ops.BatchMatmul, PermutedMatmul, refusal=_batch_refusal)
 def _lower_batch(group: Sequence[Node], context: Context) -> list[Step]:
     (node,), layer = group, _batch_layer(group[0])
     steps: list[Step] = []

@@ -40,27 +40,27 @@ def _sum_of_squares(rows: Rows, values: ByRow) -> Vec:
 
 @dataclass(frozen=True)
 class FloatNorm(Normalize):
-    """Layer norm, or RMS norm if it is not `centred`. Takes epsilon, and then any gamma and beta for each value."""
+    """Of a `RowNorm`. Takes its share and its epsilon, and then any gamma and beta for each value."""
 
     centred: bool
     affine: bool
     cycles = 0.3
 
     def prepare(self, rows: Rows, parameters: Ptr) -> ByRow:
-        share = 1 / rows.count.to(f32)
-        means = rows.keep(rows.total(lambda row: row.load) * share) if self.centred else None
+        share, epsilon = parameters.load(f32), (parameters + 4).load(f32)
+        means = rows.keep(rows.total(lambda row: row.load) / rows.count.to(f32)) if self.centred else None
 
         def centred(row: Row) -> Term:
             mean = means(row) if means else None
             return row.load if mean is None else lambda index: row.load(index) - mean
 
-        inverses = rows.keep(maths.rsqrt(_sum_of_squares(rows, centred) * share + parameters.load(f32)))
+        inverses = rows.keep(maths.rsqrt(_sum_of_squares(rows, centred) * share + epsilon))
 
         def results(row: Row) -> Term:
             value, inverse = centred(row), inverses(row)
 
             def result(index: Vec) -> Vec:
-                normal, gamma = value(index) * inverse, parameters + 4 + index * 4
+                normal, gamma = value(index) * inverse, parameters + 8 + index * 4
                 if not self.affine:
                     return normal
                 return fma(normal, gamma.load(f32, self.lanes), (gamma + rows.count * 4).load(f32, self.lanes))
@@ -118,7 +118,7 @@ def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
 def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:
     op, x, layout = node.op, node.input(), layout_of(node, context, any_order=isinstance(node.op, RowNorm))
     if isinstance(op, RowNorm):
-        parameters = np.append(op.epsilon, () if op.affine is None else op.affine).astype(np.float32)
+        parameters = np.append([op.share, op.epsilon], () if op.affine is None else op.affine).astype(np.float32)
         return FloatNorm(*layout, op.centred, op.affine is not None), parameters
     if x.dtype in FLOATS:
         return FloatL2(*layout), np.zeros(1)
