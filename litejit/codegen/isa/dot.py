@@ -80,7 +80,12 @@ class Dot:
 
     def registers(self, pixels: int, vectors: int, steps: int) -> int:
         """How many `multiply` needs for a tile of so many steps."""
-        return pixels * vectors + (vectors if pixels > 1 else 1) + 1 + self.temporaries
+        held = pixels if pixels == 1 or self._holds_inputs(pixels, vectors) else vectors
+        return pixels * vectors + held + 1 + self.temporaries
+
+    def _holds_inputs(self, pixels: int, vectors: int) -> bool:
+        """Whether a step keeps its inputs in registers, and not its weights, to leave room for a wider tile."""
+        return pixels == 2 < vectors and self.depth == 1
 
     def step_cycles(self, pixels: int, vectors: int) -> float:
         """Of the arithmetic for one step of a tile."""
@@ -99,6 +104,13 @@ class Dot:
         """Add some steps, at most `span` or a very few, to a tile. They follow one another at each pixel's `inputs`."""
         lanes, across = sums[0][0].lanes, len(sums[0])
         for step in range(steps):
+            if self._holds_inputs(len(sums), across):
+                pair = [self.broadcast(source + step * self.group_size, lanes) for source in inputs]
+                for vector, column in enumerate(zip(*sums, strict=True)):
+                    w = self.load_weights(weights, step * across + vector, lanes)
+                    for sum_, x in zip(column, pair, strict=True):
+                        sum_.value = self.accumulate(sum_.value, x, w)
+                continue
             vectors = [self.load_weights(weights, step * across + vector, lanes) for vector in range(across)]
             for source, row in zip(inputs, sums, strict=True):
                 x = self.broadcast(source + step * self.group_size, lanes)
