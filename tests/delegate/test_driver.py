@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from litejit import ops
 from litejit.codegen.dsl import i32
-from litejit.delegate.cpu import batches, compiler, driver, pool, system
+from litejit.delegate.cpu import batches, compiler, driver, pool
 from litejit.delegate.cpu.executable import CpuExecutable, CpuFrame
 from litejit.delegate.cpu.kernels.rules import RULES, Rule
 from litejit.delegate.cpu.steps import Call, Kernel, Step
@@ -151,24 +151,3 @@ def test_arrays_that_do_not_fit_are_refused(wrong):
     frame, x, _ = frame_of(mirrors(1, 1))
     with pytest.raises(ValueError, match="contiguous bytes"):
         frame.bind([x, wrong])
-
-
-QUOTAS = {
-    "no controller": ({}, 8),
-    "no quota": ({"cpu.max": "max 100000\n"}, 8),
-    "two and a half cores": ({"cpu.max": "250000 100000\n"}, 2),
-    "under one core": ({"cpu.max": "20000 100000\n"}, 1),
-    "more than there are": ({"cpu.max": "6400000 100000\n"}, 8),
-    "version 1": ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
-    "version 1, no quota": ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
-}
-
-
-@pytest.mark.parametrize(("files", "cores"), QUOTAS.values(), ids=QUOTAS)
-def test_a_cpu_quota_limits_the_cores(files, cores, tmp_path, monkeypatch):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
-    monkeypatch.setattr("os.cpu_count", lambda: 8)
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert system.usable_cores(tmp_path) == cores

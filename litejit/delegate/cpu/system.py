@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import math
 import os
+import re
 import sys
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+
+# By the controller that /proc/self/cgroup names: none for version 2, and "cpu" for version 1.
+_QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us")}
 
 
 def _address(function: object) -> int:
@@ -52,12 +55,29 @@ def after_fork(action: Callable[[], None]) -> None:
         os.register_at_fork(after_in_child=action)
 
 
-def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may run on, or the whole cores of its container's CPU quota if those are fewer."""
+def usable_cores(process: Path = Path("/proc/self")) -> int:
+    """The cores that this process may run on, or the whole cores of its tightest CPU quota if those are fewer."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):  # no such controller, or no quota
-            quota, period = map(int, " ".join((cgroup / name).read_text() for name in files).split())
-            if quota > 0:
-                return max(1, min(cores, math.floor(quota / period)))
+    with contextlib.suppress(OSError, ValueError):  # a system with no cgroups
+        for folder, files in _cgroups(process):
+            with contextlib.suppress(OSError, ValueError):  # no such controller, or no quota
+                quota, period = map(int, " ".join((folder / name).read_text() for name in files).split())
+                cores = min(cores, max(1, quota // period)) if quota > 0 else cores
     return cores
+
+
+def _cgroups(process: Path) -> Iterator[tuple[Path, tuple[str, ...]]]:
+    """The folders of the process's cgroup and of its ancestors, each with the files that would hold a CPU quota."""
+    groups, mounts = (os.fsdecode((process / name).read_bytes()).splitlines() for name in ("cgroup", "mountinfo"))
+    rows = (line.split(":", 2) for line in groups)
+    own = {controller: PurePosixPath(path) for _, controllers, path in rows for controller in controllers.split(",")}
+    for line in mounts:
+        place, _, system = line.partition(" - ")
+        kind, *_, options = system.split()
+        controller = "" if kind == "cgroup2" else "cpu" if kind == "cgroup" and "cpu" in options.split(",") else None
+        if controller is None or controller not in own:
+            continue
+        # A container's mount shows only the part of the tree below `root`. Spaces are written as octal escapes.
+        root, mount = (re.sub(r"\\([0-7]{3})", lambda x: chr(int(x[1], 8)), field) for field in place.split()[3:5])
+        if own[controller].is_relative_to(root) and ".." not in (inner := own[controller].relative_to(root)).parts:
+            yield from ((Path(mount, path), _QUOTA_FILES[controller]) for path in (inner, *inner.parents))
