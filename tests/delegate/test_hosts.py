@@ -15,7 +15,7 @@ import pytest
 from litejit.codegen import isa as isas
 from litejit.codegen.dsl import Function, f32, machine
 from litejit.delegate.cpu import driver
-from tests.delegate import harness
+from tests.delegate import emulator, harness
 from tests.delegate.targets import BEST, CHOSEN
 
 pytestmark = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs x86-64 Linux")
@@ -34,9 +34,9 @@ print(isa.select(), (model(x) == litejit.load(net.graph(), reference=True)(x)).a
 """
 
 
-def run_package(*arguments, emulator=()):
+def run_package(*arguments, under=()):
     environment = {name: value for name, value in os.environ.items() if name != "LITEJIT_ISA"}
-    command = [*emulator, sys.executable, "-c", SCRIPT, *arguments]
+    command = [*under, sys.executable, "-c", SCRIPT, *arguments]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
@@ -50,7 +50,7 @@ def test_mach_o_objects_load_and_run():
 @pytest.mark.skipif(not CHOSEN or not shutil.which("qemu-x86_64"), reason="set LITEJIT_TEST_ISAS and install qemu-user")
 @pytest.mark.parametrize(("cpu", "name"), [("Nehalem", "portable"), ("Haswell", "avx2")])
 def test_older_cpus_get_code_that_they_can_run(cpu, name):
-    assert run_package(emulator=["qemu-x86_64", "-cpu", cpu]) == [name, "True"]
+    assert run_package(under=["qemu-x86_64", "-cpu", cpu]) == [name, "True"]
 
 
 @pytest.mark.parametrize(("triple", "name"), [("x86_64-pc-windows-msvc", "avx2"), ("aarch64-pc-windows-msvc", "neon")])
@@ -61,15 +61,31 @@ def test_on_windows_the_driver_is_an_elf_object_that_needs_nothing(triple, name,
     assert harness.undefined_symbols(code) == []
 
 
-def test_a_windows_function_with_a_large_frame_reaches_its_stack_probe():
-    """Windows has `__chkstk` in ntdll, far from the code. Here a function that changes no register stands in."""
+def large_frame(triple):
     k = Function("scale")
     spare, data = k.stack(20_000), k.parameters[0]
     (spare + data.address % 4096).store(data.load(f32, 4) * k.vector(f32, [2, 3, 4, 5]))
     data.store((spare + data.address % 4096).load(f32, 4))
-    code = machine.Machine("x86_64-pc-windows-msvc-elf").object([k])
+    code = machine.Machine(triple).object([k])
     assert harness.undefined_symbols(code) == ["__chkstk"]
+    return code
 
+
+@pytest.mark.skipif(not emulator.AVAILABLE, reason=emulator.MISSING)
+def test_a_function_with_a_large_frame_runs_on_windows_for_arm(tmp_path):
+    """Linux calls functions in the same way there. The probe that stands in for Windows' own only returns."""
+    (tmp_path / "scale.o").write_bytes(large_frame("aarch64-pc-windows-msvc-elf"))
+    (tmp_path / "main.c").write_text(
+        "int scale(float *); void __chkstk(void) {}"
+        "int main(void) { float x[4] = {1, 1, 1, 1}; scale(x); return x[0] * x[1] * x[2] * x[3]; }"
+    )
+    subprocess.run([emulator.tool("gcc", "neon"), "main.c", "scale.o", "-o", "main"], cwd=tmp_path, check=True)
+    assert subprocess.run([*emulator.command("neon"), tmp_path / "main"]).returncode == 2 * 3 * 4 * 5
+
+
+def test_a_windows_function_with_a_large_frame_reaches_its_stack_probe():
+    """Windows has `__chkstk` in ntdll, far from the code. Here a function that changes no register stands in."""
+    code = large_frame("x86_64-pc-windows-msvc-elf")
     probe, caller = Function("probe", 0), Function("caller", 2)
     probe.emit("ret i32 undef\nunused:")
     caller.emit("call win64cc i32 %p0(ptr %p1)")

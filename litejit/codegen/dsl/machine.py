@@ -122,9 +122,11 @@ class Machine:
         tuning = {"fast-dpwssd"} if self.features & {"avxvnni", "avx512vnni"} else set()
         features = ",".join(f"+{feature}" for feature in sorted(self.features | tuning))
         target = llvm.Target.from_triple(self.triple)
-        # In Windows' JIT a large frame calls the system's stack probe, which may lie anywhere. A near call would need a
-        # table of addresses, for which llvmlite reserves no memory.
-        reloc, model = ("static", "large") if self.triple.endswith("-elf") else ("pic", "small")
+        # In Windows' JIT a large frame calls the system's stack probe, which may lie anywhere. On x86-64 a near call
+        # would need a table of addresses, for which llvmlite reserves no memory. On Arm the loader adds a stub instead,
+        # and LLVM cannot write the large model's call into an ELF object.
+        far = self.triple.endswith("-elf") and architecture(self.triple) == "x86_64"
+        reloc, model = ("static", "large") if far else ("pic", "small")
         if self._is_wasm:  # a module has a memory of its own, so its addresses are known
             reloc, model = "static", "default"
         return target.create_target_machine("", features, opt=1, reloc=reloc, codemodel=model)
