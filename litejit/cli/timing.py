@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import sys
@@ -149,7 +150,10 @@ def _time_runs(
 
 def _peak_memory() -> int | None:
     if sys.platform == "win32":
-        return None
+        counters = (ctypes.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS, whose second word is the peak working set
+        own_process = ctypes.c_void_p(-1)
+        known = ctypes.windll.kernel32.K32GetProcessMemoryInfo(own_process, counters, ctypes.sizeof(counters))
+        return counters[1] if known else None
     if sys.platform == "linux":  # where getrusage would count the peak of the process that started this one
         found = re.search(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes())
         return int(found[1]) * 1024 if found else None

@@ -73,7 +73,7 @@ def entries() -> dict[Path, int]:
     """The size of each entry and blob, the one used last first."""
     found = {}
     for path in directory().glob(f"*{_SUFFIX}"):
-        with contextlib.suppress(FileNotFoundError):  # another process evicted it
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # another process has evicted it, or is at it
             found[path] = path.stat()
     return {path: found[path].st_size for path in sorted(found, key=lambda path: -found[path].st_mtime_ns)}
 

@@ -51,6 +51,7 @@ class ModelFile:
     def _bytes(self) -> memoryview:
         assert not isinstance(self._content, Module)
         if self._path and _digest(self._content) != self.digest:  # the cache's copy is damaged
+            self._content = b""  # Windows cannot replace a file that is mapped
             content = _copy(self._path, use_cache=True)
             if _digest(content) != self.digest:
                 raise ValueError(f"{self._path} has changed since it was loaded, and so has the cache's copy of it")
