@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-lowest lint benchmark fuzz clean
+.PHONY: demo test test-lowest test-windows lint benchmark fuzz clean
 .PRECIOUS: $(VENV)/with-%
 
 demo: $(VENV)/installed
@@ -24,6 +24,11 @@ test-lowest:
 	$(BIN)/uv pip freeze --quiet --python $(VENV) > $(VENV)/lowest.txt
 	$(BIN)/uv pip install --quiet --python $(VENV) --constraints $(VENV)/lowest.txt --editable '.[test]'
 	$(PYTEST)
+
+# A quick subset on Windows' Python, under Wine. The tool lists the programs that it needs.
+test-windows: $(VENV)/with-test
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/python tools/windows.py
 
 # mypy's verdict depends on NumPy's version, which the tests' requirements settle.
 lint: $(VENV)/with-test $(VENV)/with-lint

@@ -113,10 +113,11 @@ def test_strings_and_shapes_that_depend_on_values(in_this_process):
 
 def test_inputs_follow_their_flags():
     model = litejit.load(graphs.calculator())
-    np.arange(8, dtype=np.float32).tofile("a:b.bin")
-    x, y = benchmark_flags.make_inputs(model, "y,sub_a", [(3, 4), (2, 4)], "y,5,6", "sub_a:a:b.bin")
+    path = Path("b.bin" if os.name == "nt" else "a:b.bin").absolute()  # either way with a colon
+    np.arange(8, dtype=np.float32).tofile(path)
+    x, y = benchmark_flags.make_inputs(model, "y,sub_a", [(3, 4), (2, 4)], "y,5,6", f"sub_a:{path}")
     assert x.tolist() == [[0, 1, 2, 3], [4, 5, 6, 7]]
     assert y.shape == (3, 4) and 5 <= y.min() <= y.max() <= 6
     with pytest.raises(ValueError, match=r"32 bytes, but float32\[1, 4\] takes 16"):
-        benchmark_flags.make_inputs(model, "", [], "", "x:a:b.bin")
+        benchmark_flags.make_inputs(model, "", [], "", f"x:{path}")
     assert benchmark_flags._split_ranges("in:0,1,2:other,3,4") == ["in:0,1,2", "other,3,4"]

@@ -1,5 +1,6 @@
 """run, inspect, verify and cache, and the command that holds them."""
 
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -133,7 +134,7 @@ OVERWRITES = {
 
 @pytest.mark.parametrize(("line", "cause"), OVERWRITES.items(), ids=OVERWRITES)
 def test_no_command_destroys_an_input_or_a_file_of_another_type(line, cause, folder):
-    (folder / "link.npy").symlink_to("x.npy")
+    (os.link if os.name == "nt" else os.symlink)("x.npy", folder / "link.npy")  # symlinks take a privilege there
     (folder / "config.json").write_text("{}")
     (folder / "own.h").write_text("int own(void);")
     (folder / "compiled.o").write_bytes(b"\x7fELF litejit_pool_start")

@@ -10,6 +10,7 @@ import functools
 import mmap
 import re
 import struct
+import sys
 from unittest import mock
 
 import numpy as np
@@ -25,8 +26,7 @@ from tests.delegate import emulator, node
 from tests.reference import Reference
 
 _NOISE = np.random.default_rng(0).integers(0, 256, 65537, np.uint8)
-_mprotect = ctypes.CDLL(None).mprotect
-_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_LIBC = None if sys.platform == "win32" else ctypes.CDLL(None)
 
 
 def check(model, isa, inputs=None, expected=None, *, threads=(1, 4), precision="float32", tolerance=1e-5):
@@ -135,9 +135,19 @@ def guarded(array, at_end=True, writable=True):
     memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
     copy = np.ndarray(array.shape, array.dtype, memory, page + (size - array.nbytes) * at_end)
     copy[...] = array
-    assert _mprotect(memory.ctypes.data, memory.size, 0) == 0
-    assert _mprotect(memory.ctypes.data + page, size, mmap.PROT_READ | mmap.PROT_WRITE * writable) == 0
+    _protect(memory, "")
+    _protect(memory[page : page + size], "rw" if writable else "r")
     return copy
+
+
+def _protect(pages, access):
+    span = ctypes.c_void_p(pages.ctypes.data), ctypes.c_size_t(pages.size)
+    if not pages.size:
+        return
+    if sys.platform == "win32":
+        assert ctypes.windll.kernel32.VirtualProtect(*span, 1 << len(access), ctypes.byref(ctypes.c_ulong()))
+    else:
+        assert _LIBC.mprotect(*span, mmap.PROT_READ * ("r" in access) | mmap.PROT_WRITE * ("w" in access)) == 0
 
 
 def _noise(size):

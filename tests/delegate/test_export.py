@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import subprocess
@@ -100,6 +101,23 @@ def test_the_documented_caller_runs_mobilenet_v2_exactly(target, arm):
     [x] = harness.random_inputs(read(content))
     x.tofile("input")
     subprocess.run([*build(DOCS_CALLER, "model.o", arm=arm), "input", "output"], check=True)
+    assert Path("output").read_bytes() == oracle.run(content, x)[0].tobytes()
+
+
+@pytest.mark.skipif("LITEJIT_WINDOWS_PYTHON" not in os.environ, reason="`make test-windows` runs it")
+def test_windows_exports_a_model_that_the_documented_caller_runs():
+    content = models.build("mobilenet_v2_0.35_96_qs8")
+    Path("model.tflite").write_bytes(content)
+    [x] = harness.random_inputs(read(content))
+    x.tofile("input")
+    Path("main.c").write_text(DOCS_CALLER)
+    for command in (
+        ["wine", os.environ["LITEJIT_WINDOWS_PYTHON"], "-m", "litejit", "export", "model.tflite", "--threads", "2"],
+        ["x86_64-w64-mingw32-gcc", *STRICT, "main.c", "model.o", "-static", "-o", "main.exe"],
+        ["wine", "main.exe", "input", "output"],
+    ):
+        done = subprocess.run(command, input=b"", capture_output=True)
+        assert done.returncode == 0, done.stderr
     assert Path("output").read_bytes() == oracle.run(content, x)[0].tobytes()
 
 

@@ -1,5 +1,6 @@
 """All the plans of a model hold one copy of its weights, and its file is neither kept in memory nor depended on."""
 
+import gc
 import subprocess
 import sys
 
@@ -78,6 +79,8 @@ def test_a_damaged_copy_in_the_cache_is_replaced_from_the_file(compiles, tmp_pat
     path, x = tmp_path / "model.tflite", weights(3, 256)
     path.write_bytes(write(dense()))
     (copy,) = cache.directory().glob(f"{litejit.load(path).engine.file.digest}.*")
+    compiles.clear()
+    gc.collect()  # Windows lets no file change while it is mapped
     copy.write_bytes(copy.read_bytes()[:2000] + bytes(path.stat().st_size - 2000))
     assert_allclose(litejit.load(path)(x), x @ MATRIX.T, atol=1e-5)
     assert copy.read_bytes() == path.read_bytes()
