@@ -97,7 +97,7 @@ class CompiledModel(Locked, AbstractContextManager):
         total = sum(len(graph.instance.engine.file.module.graphs[graph.index].nodes) for graph in graphs)
         left = sum(len({step.nodes[0] for step in plan.uncompiled}) for plan in plans)
         parts = sum(part.compiled for plan in plans for part in plan.partitions)
-        cpu = {"accelerator_name": "CpuAccelerator", "hardware_type": int(litert.HardwareAccelerator.CPU)}
+        cpu: Details = {"accelerator_name": "CpuAccelerator", "hardware_type": int(litert.HardwareAccelerator.CPU)}
         cpu |= {"delegated_node_count": total - left, "partition_count": parts}
         return {"total_node_count": total, "accelerators": [cpu]}
 

@@ -22,7 +22,7 @@ from litejit.runtime.plan import Plan, Route
 from litejit.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
-    from litejit.api.profile import Profile
+    from litejit.delegate.profile import Profile
 
 
 def load(
@@ -116,14 +116,16 @@ class Model(Locked):
 
     def profile(self, /, *inputs: ArrayLike, runs: int = 20, **named: ArrayLike) -> Profile:
         """The median time of each step over `runs` calls, which leave the model's state as it was."""
-        from litejit.api.profile import measure
+        from litejit.delegate.profile import measure
 
         caller = self._new_caller(self._state())
         arrays = caller.convert(caller.gather(in_order(self.input_names, inputs, named)))
         self.plan_for(shapes := [array.shape for array in arrays])  # their own, since a bucket's counts its padding
         (workspace := caller.select(shapes)).fill(arrays)
         workspace.bind(workspace.inputs, workspace.new_outputs(workspace.inputs, caller.reused))
-        return measure(workspace, self.engine.backend, runs)
+        if not workspace.route.rows:
+            raise ValueError("an empty batch has nothing to profile")
+        return measure(workspace.run, self.engine.backend, runs)
 
     def plan_for(self, shapes: Sequence[Shape]) -> tuple[Plan, Route]:
         """What a call with inputs of these shapes runs, compiled if it was not yet."""

@@ -12,7 +12,6 @@ import click
 import numpy as np
 
 from litejit.api.model import load
-from litejit.api.profile import Profile
 from litejit.cli import benchmark_flags, timing
 from litejit.cli.benchmark_flags import switch
 from litejit.cli.checking.model import check
@@ -20,6 +19,7 @@ from litejit.cli.common import console, engine_options, model_source, parse_shap
 from litejit.cli.inspect import print_plan
 from litejit.cli.timing import Schedule, Timing
 from litejit.codegen import isa
+from litejit.delegate.profile import Profile
 from litejit.format.files import CSV, JSON, RAW, FileType, check_outputs, write_atomically
 from litejit.graph import STRING
 from litejit.runtime.file import open_file

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from litejit.api.model import Model, load
-from litejit.api.profile import Profile
 from litejit.cli.isolated import in_new_process
+from litejit.delegate.profile import Profile
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import csv
 import io
 import json
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from itertools import accumulate
 
@@ -17,7 +18,6 @@ from rich.text import Text
 from litejit.delegate.backend import StepInfo, fused, ranges
 from litejit.delegate.cpu.backend import CpuBackend
 from litejit.delegate.frames import Timings
-from litejit.runtime.workspace import Workspace
 
 _BAR_WIDTH = 12
 
@@ -106,21 +106,19 @@ class Profile:
         return text.getvalue().rstrip()
 
 
-def measure(workspace: Workspace, backend: CpuBackend | None, runs: int) -> Profile:
-    """The median time of each step over `runs` runs on the workspace's present inputs."""
+def measure(run: Callable[[Timings], None], backend: CpuBackend | None, runs: int) -> Profile:
+    """The median time of each step over `runs` runs, after one that warms up."""
     if runs < 1:
         raise ValueError(f"a profile takes at least one run, not {runs}")
-    if not workspace.route.rows:
-        raise ValueError("an empty batch has nothing to profile")
-    workspace.run()
+    run([])
     infos: dict[int, StepInfo] = {}
     totals: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((runs, 2)))  # the seconds and the rows of each run
-    for run in range(runs):
+    for number in range(runs):
         timings: Timings = []
-        workspace.run(timings)
+        run(timings)
         for info, *figures in timings:
             infos[id(info)] = info
-            totals[id(info)][run] += figures
+            totals[id(info)][number] += figures
     steps = []
     for key, info in infos.items():
         seconds, rows = np.median(totals[key], axis=0).tolist()
