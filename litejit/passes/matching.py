@@ -15,6 +15,7 @@ from litejit.passes.regions import Refusal
 
 # A name stands for any tensor, the same one wherever it recurs. A tuple is a name, the class of the operator that makes
 # that tensor, and patterns for its first inputs. A list has alternatives. Reshapes may come before any of them.
+# A node has no fused activation, unless its name ends in + and that is RELU.
 Pattern = str | tuple | list
 Match = dict[str, Tensor]
 Finder = Callable[[Graph, Node], Sequence[Node] | None]
@@ -41,9 +42,9 @@ def sole_reader(graph: Graph, tensor: Tensor) -> Node | None:
     return readers[0] if len(readers) == 1 and tensor not in graph.outputs else None
 
 
-def is_plain(node: Node) -> bool:
-    """Whether it has no state and no fused activation."""
-    return not node.op.stateful(node) and not getattr(node.op, "fused_activation_function", None)
+def _is_plain(node: Node, name: str) -> bool:
+    activation = getattr(node.op, "fused_activation_function", None)
+    return not node.op.stateful(node) and (not activation or (activation == ops.Activation.RELU and name[-1] == "+"))
 
 
 def matches(graph: Graph, pattern: Pattern, tensor: Tensor, known: Match) -> Iterator[Match]:
@@ -57,7 +58,7 @@ def matches(graph: Graph, pattern: Pattern, tensor: Tensor, known: Match) -> Ite
         return
     if not rest:
         yield known | {name: tensor}
-    elif (node := graph.producers.get(tensor)) and type(node.op) is rest[0] and is_plain(node):
+    elif (node := graph.producers.get(tensor)) and type(node.op) is rest[0] and _is_plain(node, name):
         inputs = list(map(node.input, range(len(rest) - 1)))
         for order in (inputs, inputs[::-1]) if isinstance(node.op, _COMMUTATIVE) else (inputs,):
             ways = [known | {name: tensor}]

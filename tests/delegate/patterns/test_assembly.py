@@ -71,6 +71,15 @@ def test_an_activation_joins_its_layer_across_transposes_which_then_cancel(dtype
     assert len([label for label in labels(graph) if "stage" not in label]) == 1
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_product_with_a_constant_matrix_takes_an_activation_and_a_residual(dtype, isa):
+    n = Net(dtype)
+    y = n.Gelu(n.BatchMatmul(n.source(2, 7, 12), n.weights(1, 12, 21), scale=n.scale()))
+    graph = n.graph(n.Add(n.Add(y, n.source(1, 2, 7, 21)), n.weights(21) if dtype == "float32" else n.weights()))
+    harness.check(graph, isa)
+    assert len([label for label in labels(graph) if "stage" not in label]) == 1
+
+
 @pytest.mark.parametrize(("cubic", "found"), [(0.044715, True), (0.05, False)])
 def test_gelu_is_found_in_its_parts(cubic, found, isa):
     n = Net()

@@ -12,6 +12,7 @@ from tests.reference import Reference
 pytestmark = pytest.mark.two_isas
 
 EPSILON = np.float32(1e-3)
+RELU = {"fused_activation_function": ops.Activation.RELU}
 
 
 class Net(nets.Net):
@@ -49,6 +50,21 @@ def rms(n):
     return n.Mul(n.gamma, n.Mul(n.x, n.Rsqrt(n.Add(EPSILON, n.mean(n.Mul(n.x, n.x))))))
 
 
+def keras3(n):
+    centred = n.Sub(n.x, mean := n.mean(n.x))
+    variance = n.Sub(n.mean(n.SquaredDifference(n.x, mean)), n.Square(n.mean(centred)), **RELU)
+    return n.Mul(centred, n.Mul(n.Rsqrt(n.Add(variance, EPSILON)), n.gamma))
+
+
+def flax(n, count=None):
+    def mean(x):
+        return n.Div(n.Sum(x, n.axis, keep_dims=True), np.float32(count or x.shape[-1]))
+
+    centre = mean(n.x)
+    variance = n.Maximum(np.float32(0), n.Sub(mean(n.Mul(n.x, n.x)), n.Mul(centre, centre)))
+    return n.Add(n.Mul(n.Sub(n.x, centre), n.Mul(n.Rsqrt(n.Add(variance, EPSILON)), n.gamma)), n.beta)
+
+
 def summed(n):
     total = n.Sum(n.Square(n.x), n.axis, keep_dims=True)
     return n.Mul(n.x, n.Rsqrt(n.Add(n.Mul(total, np.float32(0.01)), EPSILON)))
@@ -59,7 +75,8 @@ def unit_length(n):
 
 
 @pytest.mark.parametrize(
-    ("form", "channels"), [(keras, 5), (pytorch, 333), (onnx, 600), (rms, 16), (summed, 37), (unit_length, 37)]
+    ("form", "channels"),
+    [(keras, 5), (pytorch, 333), (onnx, 600), (rms, 16), (keras3, 37), (flax, 37), (summed, 37), (unit_length, 37)],
 )
 def test_a_norm_is_one_step(form, channels, isa):
     net = Net((2, 19, channels))
@@ -74,6 +91,11 @@ def test_statistics_along_another_axis_are_no_norm(form, isa):
     graph = net.graph(form(net))
     harness.check(graph, isa, threads=1)
     assert len(labels(graph)) > 1
+
+
+def test_a_sum_over_another_count_is_no_mean(isa):
+    net = Net((3, 20))
+    harness.check(net.graph(flax(net, count=21)), isa, threads=1)
 
 
 def test_statistics_that_meet_columns_are_no_norm(isa):

@@ -186,11 +186,14 @@ class Attend(Kernel):
         k, lanes, total = f.k, f.isa.lanes, f.key_count
         floor = _HIDDEN if len(self.masks) == 1 else -math.inf  # another mask could lower the other keys as far
         live = Var(k.index(1))
-        with k.loop(f.count) as row:
-            source, ends, top = f.row(row, mask), Var(k.constant(i32, 0, lanes)), Var(k.constant(f32, -math.inf, lanes))
-            for start, count in vectors(k, total, lanes):
-                stops = k.vector(i32, range(1, lanes + 1)) + k.index(start).to(i32)
-                values = (source + start * 4).load(f32, lanes, count)
+        with k.loop(f.count) as done, k.when(live.value < total):
+            source = f.row(f.count - 1 - done, mask)  # under a causal mask, the last row settles it
+            first = source.load(f32)
+            known = (first > floor / 2).select(live.value, 0)
+            ends, top = Var(k.constant(i32, 0, lanes)), Var(first.splat(lanes))
+            for start, count in vectors(k, total - known, lanes):
+                stops = k.vector(i32, range(1, lanes + 1)) + (known + start).to(i32)
+                values = (source + (known + start) * 4).load(f32, lanes, count)
                 values = values if count is None else (stops <= total.to(i32)).select(values, -math.inf)
                 ends.value, top.value = (~(values <= floor)).select(stops, ends.value), maximum(top.value, values)
             highest = top.value.reduce(maximum)

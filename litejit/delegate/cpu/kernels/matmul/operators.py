@@ -68,12 +68,18 @@ def _batch_refusal(node: Node) -> str | None:
     return methods.refusal(layer)
 
 
-@lowers(ops.BatchMatmul, PermutedMatmul, refusal=_batch_refusal)
+def _batch_absorbs(group: Sequence[Node], node: Node) -> bool:
+    """JAX writes a dense layer as a product with one constant matrix."""
+    layer = _batch_layer(group[0])
+    return layer.matrices == 1 and methods.fuses(layer, group[1:], node)
+
+
+@lowers(ops.BatchMatmul, PermutedMatmul, refusal=_batch_refusal, absorbs=_batch_absorbs)
 def _lower_batch(group: Sequence[Node], context: Context) -> list[Step]:
-    (node,), layer = group, _batch_layer(group[0])
+    node, layer = group[0], _batch_layer(group[0])
     steps: list[Step] = []
     if layer.input is not node.input():
         *batch, rows, columns = range(len(node.input().shape))
         source = View.of(node.input()).transpose((*batch, columns, rows) if node.op.adj_x else (*batch, rows, columns))
-        steps.append(MoveStep(group, [Move(source, View.of(layer.input))], context))
-    return [*steps, *methods.lower(layer, (), context)]
+        steps.append(MoveStep([node], [Move(source, View.of(layer.input))], context))
+    return [*steps, *methods.lower(layer, group[1:], context)]
