@@ -172,17 +172,22 @@ def select_extreme(a: Vec, b: Vec, larger: bool) -> Vec:
     return (b > a if larger else b < a).select(b, a)
 
 
+def _extreme(a: Vec, b: Vec | float, larger: bool) -> Vec:
+    plain = not isinstance(b, Vec) and abs(b) > 0  # neither NaN nor zero
+    return (a.k.bound if plain else a.k.extreme)(a, a.like(b), larger)
+
+
 def maximum(a: Vec, b: Vec | float) -> Vec:
     """For floats, `a` where either is NaN."""
     if a.type.floating:
-        return a.k.extreme(a, a.like(b), True)
+        return _extreme(a, b, True)
     return a.apply(a.pick("smax", "umax", ""), b)
 
 
 def minimum(a: Vec, b: Vec | float) -> Vec:
     """For floats, `a` where either is NaN."""
     if a.type.floating:
-        return a.k.extreme(a, a.like(b), False)
+        return _extreme(a, b, False)
     return a.apply(a.pick("smin", "umin", ""), b)
 
 

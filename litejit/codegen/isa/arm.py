@@ -173,6 +173,10 @@ def _narrow(vectors: Sequence[Vec], type: Type = u8, alternating: int = 1) -> tu
     return concat(halves), [*order, *(8 + lane for lane in order)]
 
 
+def _fmax_or_fmin(a: Vec, b: Vec, larger: bool) -> Vec:
+    return a.apply("maximum" if larger else "minimum", b)
+
+
 def _straddle(first: Vec, second: Vec, odd: bool) -> Vec:
     """With the halves of every other vector swapped, each takes one trn."""
     a, b, swapped = first.view(i16), second.view(i16), [lane ^ 1 for lane in range(8)]
@@ -232,6 +236,7 @@ NEON = Isa(
     straddle=_straddle,
     high_multiply=_high_multiply,
     lookup=_lookup,
+    bound=_fmax_or_fmin,
     pause=_pause,
     float_mode=_default_float_mode,
 )

@@ -63,6 +63,8 @@ class Isa:
     lookup: Callable[..., Vec] = portable.lookup
     # The larger or the smaller of two floats, and the first where either is NaN.
     extreme: Callable[[Vec, Vec, bool], Vec] = select_extreme
+    # A quicker one for a second float that is not NaN. Of two zeros, it may give either.
+    bound: Callable[[Vec, Vec, bool], Vec] | None = None
     # f32 to the nearest bf16.
     to_bfloat: Callable[[Vec], Vec] = portable.to_bfloat
     # One step of a spin-wait.
@@ -109,7 +111,7 @@ class Isa:
 
     def function(self, name: str, parameters: int = 1) -> Function:
         k = Function(name, parameters, self.masks)
-        k.extreme = self.extreme
+        k.extreme, k.bound = self.extreme, self.bound or self.extreme
         return k
 
     def machine(self, triple: str | None = None) -> Machine:

@@ -164,7 +164,7 @@ class Depthwise(Kernel):
         if unrolled:
             work.sort(key=itemgetter(1))  # so that no dot waits for the one just before it
         # LLVM starts all that it can at once, which must be held to what the registers take.
-        between = dot.temporaries or (len(work) if taps > 3 else 0)
+        between = dot.temporaries or (len(work) if taps > 3 or dot.depth == 1 else 0)
         for tap, vector in product(range(taps), range(vectors)):
             for _, _, _, pattern in work if unrolled else ():
                 for other in range(vectors):  # neighbours in memory are loaded together

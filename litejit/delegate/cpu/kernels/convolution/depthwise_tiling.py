@@ -54,14 +54,21 @@ def _fewest_instructions(
         stores = height * width * (vectors if dot.accumulator.floating else 2 if vectors == 1 else 1)
         return vectors * (inputs + weights + dots + PER_SUM * height * width) + stores + PER_TILE
 
-    def cost(choice: tuple[DepthwiseTile, Cover]) -> float:
-        (height, width, vectors, _), cover = choice
+    def registers(tile: DepthwiseTile, cover: Cover) -> int:
+        """The sums, some weights, the inputs that are kept for the next row of the tile, and those in use."""
+        height, width, vectors, _ = tile
+        inputs = len({start for output in range(width) for start, _ in cover.dots(output)})
+        kept = min(len(cover.patterns), 4) + inputs * (height - 1)
+        return vectors * (height * width + kept) + inputs + dot.temporaries // 2 + 1
+
+    def cost(tile: DepthwiseTile, cover: Cover) -> float:
+        height, width, vectors, _ = tile
         whole, rest = divmod(length, width)
         row = whole * one_tile(cover, height, width, vectors) + (rest and one_tile(cover, height, rest, vectors))
         return (row + PER_ROW) * ceil_div(rows, height) * ceil_div(channels, vectors * isa.lanes)
 
     tallest = min(rows, 4) if vertical.stride == 1 or length <= 4 else 1  # rows far apart share too little
-    widths = [width for width in range(1, min(length, 16) + 1) if width == length or width % 4 == 0]
+    widths = [width for width in range(1, min(length, 16) + 1) if width == length or width % shifting.group == 0]
     blocks = [
         vectors
         for vectors in (1, 2, 4)
@@ -72,4 +79,5 @@ def _fewest_instructions(
         for height, width, vectors in product(range(1, tallest + 1), widths, blocks)
         if height * width * vectors <= isa.registers // 2
     ]
-    return min(product(tiles, dict.fromkeys([shifting, shifting._replace(align=shifting.group)])), key=cost)
+    covers = dict.fromkeys([shifting, shifting._replace(align=shifting.group)])
+    return min(product(tiles, covers), key=lambda choice: (max(registers(*choice), isa.registers), cost(*choice)))

@@ -51,7 +51,7 @@ class PadRows(ConvertRows):
             else:
                 left = layout.left * layout.channels
                 fill(padded, left, padding)
-                self._convert_run(isa, pixels, padded + left * layout.type.size, length)
+                self._convert_run(isa, pixels, padded + left * layout.type.size, length, 1 + 3 * isa.load_store)
                 fill(padded + (left + length) * layout.type.size, layout.right * layout.channels, padding)
 
     def _interleave(self, isa: Isa, layout: Interleaved, source: Ptr, target: Ptr, padding: Vec) -> None:

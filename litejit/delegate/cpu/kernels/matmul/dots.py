@@ -26,6 +26,12 @@ def pair_dot(isa: Isa) -> Dot:
     return Dot(i16, i16, i32, 2, isa.pair_dot, cycles=1, temporaries=1)
 
 
+def wide_dot(layer: Layer, isa: Isa) -> Dot:
+    """For a layer whose inputs need all of 16 bits. An ISA that multiplies them lane by lane sums pairs more slowly."""
+    by_lane = isa.int16_dot.depth == 1 and layer.groups == 1 and layer.constant
+    return narrowed(isa.int16_dot if by_lane else pair_dot(isa), layer, isa)
+
+
 def _has_4_bits(layer: Layer) -> bool:
     """Whether its weights, less their zero point, are constants from -8 to 7."""
     tensor = layer.weights.tensor

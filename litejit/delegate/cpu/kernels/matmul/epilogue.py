@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 from typing import Any
 
 from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, concat, f32, i32, maximum, minimum, u8
@@ -94,23 +95,31 @@ class EpilogueWriter:
     def _clamp(self, values: Vec) -> Vec:
         for needed, limit, bound in zip(self.epilogue.clamps, (maximum, minimum), Constant, strict=False):
             if needed:
-                values = limit(values, self._constant(bound, values.type))
+                level, floating = self._constant(bound, values.type), values.type.floating
+                values = self.k.bound(values, level, limit is maximum) if floating else limit(values, level)
         return values
 
     def _write_floats(self, block: Block, sums: Sums, tile: Sequence[Cell], offset: Vec) -> None:
         epilogue, layout = self.epilogue, self.epilogue.layout
         lanes, constants = len(sums[0][0].value), self._expression_constants
 
+        def of_pixel(operand: Ptr, pixel: int, stride: int) -> Vec:
+            return (operand + (offset // layout.channels + pixel) * stride).load(f32).splat(lanes)
+
+        parameter: Callable[..., Vec] = self._parameter
+        if self.isa.load_store:
+            of_pixel, parameter = cache(of_pixel), cache(parameter)
+
         def arguments(cell: Cell) -> Iterator[Vec]:
             assert cell.pixel is not None
             yield self._clamp(sums[cell.pixel][cell.vector].value)
             for row, (type, operand) in enumerate(zip(epilogue.operands, self._operands, strict=True), 1):
                 if isinstance(type, PerPixel) and operand:
-                    yield (operand + (offset // layout.channels + cell.pixel) * type.stride).load(f32).splat(lanes)
+                    yield of_pixel(operand, cell.pixel, type.stride)
                 elif isinstance(type, Type) and operand:
                     yield (operand + offset * type.size + cell.offset * type.size).load(type, lanes, cell.count)
                 else:
-                    yield self._parameter(block, row, cell.vector, f32)
+                    yield parameter(block, row, cell.vector, f32)
 
         def results() -> Iterator[Vec]:
             for part in _in_groups([cell for cell in tile if cell.pixel is not None], epilogue.abreast):

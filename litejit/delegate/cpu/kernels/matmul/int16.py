@@ -15,7 +15,7 @@ from litejit.codegen.dsl import Function, Ptr, Vec, i16, i32, i64, u32
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import vectors
-from litejit.delegate.cpu.kernels.matmul.dots import narrowed, pair_dot
+from litejit.delegate.cpu.kernels.matmul.dots import wide_dot
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.sum_formula import UNSCALED, FormulaInput, SumFormula
@@ -172,7 +172,7 @@ def _requantization(layer: Layer, context: Context) -> SumFormula:
 
 def prepare(layer: Layer, context: Context) -> tuple[list[Step], list[LayerPlan]]:
     """For 16-bit inputs, which have no zero point, and an output of any integer type."""
-    x, dot, sums = layer.input, narrowed(pair_dot(context.isa), layer, context.isa), _requantization(layer, context)
+    x, dot, sums = layer.input, wide_dot(layer, context.isa), _requantization(layer, context)
     if not _takes_two_passes(layer):
         return [], [LayerPlan(layer, (), dot, sums)]
     high = Tensor(x.name, x.dtype, x.shape, UNSCALED)

@@ -99,9 +99,9 @@ class ConvertRows(Kernel):
             values = isa.from_half(values)
         return isa.convert(restore(values, isa.byte) if values.type.size == 1 else values, self.layout.type)
 
-    def _convert_run(self, isa: Isa, source: Ptr, target: Ptr, length: int | Vec) -> None:
+    def _convert_run(self, isa: Isa, source: Ptr, target: Ptr, length: int | Vec, unrolled: int = 1) -> None:
         size = self.layout.type.size
-        lanes = isa.vector_size // size
+        lanes = unrolled * isa.vector_size // size
         for index, count in vectors(source.k, length, lanes):
             values = (source + index * self.type.size).load(self.type, lanes, count)
             (target + index * size).store(self._convert(isa, values), count)
