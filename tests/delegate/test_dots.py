@@ -50,3 +50,13 @@ def test_avx2_takes_the_quick_dot_only_where_few_weights_need_extra_steps():
 @pytest.mark.parametrize("value", [-128, 127])
 def test_outliers_do_not_saturate(isa, value):
     harness.check(pointwise(small_with_outliers()), isa, [np.full((1, 3, 5, 128), value, np.int8)], threads=1)
+
+
+@pytest.mark.every_isa
+def test_depthwise_weights_and_inputs_of_minus_128(isa):
+    builder, weights = Builder(), np.full((1, 3, 5, 12), -128, np.int8)
+    weights[..., 1::3], weights[:, 1, ::2, 2::3] = 127, -127
+    x = builder.input((1, 3, 7, 12), np.int8, Quantization.of(0.1, 3))
+    constants = builder.constant(weights, Quantization.of(0.001)), np.zeros(12, np.int32)
+    y = builder.apply(ops.DepthwiseConv2D(), x, *constants, quantization=Quantization.of(0.25, -9))
+    harness.check(builder.graph(y), isa, [np.full(x.shape, -128, np.int8)], threads=1)

@@ -6,7 +6,8 @@ from numpy.testing import assert_array_equal
 
 from litejit.codegen.dsl import Function, Var, concat, f32, i8, i16, i32, i64, maximum, minimum, type_of, u8
 from litejit.codegen.isa import PORTABLE
-from tests.delegate import snippets
+from tests.delegate import emulator, snippets
+from tests.delegate.targets import TESTABLE
 
 # Each is the DSL's function, with NumPy's if that is another.
 ARITHMETIC = {
@@ -104,3 +105,18 @@ MISTAKES = {
 def test_mistakes_raise_while_the_kernel_is_built(mistake):
     with pytest.raises(TypeError):
         mistake(Function("wrong"))
+
+
+@pytest.mark.parametrize("name", ["portable", "neon"])
+def test_cursors_keep_their_offsets_as_they_move_and_held_loads_come_first(name):
+    if name not in TESTABLE:
+        pytest.skip(emulator.MISSING)
+
+    def write(k, source, target):
+        first = target.held()
+        with k.cursors(4, (source, 12), (target, 4)) as (x, y):
+            middle = (x + 4).reached().load(i32)
+            y.store(first.load(i32) + x.load(i32) * 100 + middle * 10 + (x + 8).load(i32))
+
+    _, result = snippets.run(TESTABLE[name], write, np.arange(12, dtype=np.int32), np.full(4, 5000, np.int32))
+    assert result.tolist() == [5012, 5345, 5678, 6011]

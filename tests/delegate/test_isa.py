@@ -3,10 +3,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from litejit.codegen import isa as isas
-from litejit.codegen.dsl import Function, f16, f32, i32, u8
+from litejit.codegen.dsl import Function, f16, f32, i8, i32, u8
 from litejit.codegen.isa import arm_host, x86
 from litejit.delegate.cpu import ceiling
 from tests.delegate import harness, snippets
+from tests.delegate.targets import TESTABLE
 
 pytestmark = pytest.mark.every_isa
 
@@ -119,6 +120,27 @@ def test_narrow_saturates_and_says_where_lanes_go(isa):
 
     actual = lanewise(isa, narrow, np.uint8, (i32, isa.vector_size, lanes))
     assert_array_equal(actual, values.reshape(-1, isa.vector_size)[:, order].clip(0, 255).ravel())
+
+
+@pytest.mark.parametrize("alternating", [1, 2])
+@pytest.mark.parametrize("name", [name for name, isa in TESTABLE.items() if isa.narrow_to])
+def test_narrowing_to_signed_bytes(name, alternating):
+    isa = TESTABLE[name]
+    values, order = np.random.default_rng(0).permutation(np.arange(-(2**15), 2**15)), []
+
+    def narrow(whole):
+        quarters = [whole.part(at, isa.lanes) for at in range(0, len(whole), isa.lanes)]
+        result, order[:] = isa.narrow_to(quarters, i8, alternating)
+        return result
+
+    actual = lanewise(isa, narrow, np.int8, (i32, isa.vector_size, (values | -(2**16)).astype(np.int32)))
+    assert_array_equal(actual, values.reshape(-1, isa.vector_size)[:, order].clip(-128, 127).ravel())
+
+
+def test_a_clamp_to_numbers_keeps_nan_and_the_sign_of_zero(isa):
+    values = np.resize(np.float32([np.nan, -0.0, 0, -np.inf, np.inf, 7, -7, 1e-30]), 64)
+    actual = lanewise(isa, lambda x: x.clamp(-1, 6).clamp(0, 5), np.float32, (f32, isa.lanes, values))
+    assert_same_floats(actual, np.resize(np.float32([np.nan, -0.0, 0, 0, 5, 5, 0, 1e-30]), 64))
 
 
 def test_lookup(isa):

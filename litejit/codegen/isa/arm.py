@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
-from itertools import product
 from operator import add
 
 import numpy as np
@@ -69,6 +70,7 @@ class _BatchedDot(LaneDot):
         return pixels * vectors + pixels + 2
 
     def step_loads(self, pixels: int, vectors: int) -> float:
+        # Each register that is filled holds up a Cortex-A55, and each instruction counts too.
         return 0.6 * pixels + (0.6 + 2 / (self._batch(pixels, vectors) or 1.6)) * vectors + 1.5
 
     def weights_in_order(self, sums: Sums, weights: Ptr, steps: int) -> Iterator[Vec]:
@@ -99,10 +101,7 @@ class _BatchedDot(LaneDot):
 
 
 class _HalvesDot(Dot):
-    """A vector's low half has the first two values of every lane, and its high half the other two.
-
-    `accumulate` also takes low halves alone.
-    """
+    """A vector's low half has the first two values of every lane, and its high half the other two."""
 
     together = 2
 
@@ -111,7 +110,8 @@ class _HalvesDot(Dot):
         return super().encode(halves.reshape(steps.shape), lanes)
 
     def registers(self, pixels: int, vectors: int, steps: int) -> int:
-        return pixels * vectors + vectors + 2 * (1 + -(-self.temporaries // vectors)) + self.temporaries
+        loaded = 1 + math.ceil(self.temporaries / vectors)  # pixels, in two registers each
+        return pixels * vectors + vectors + 2 * loaded + self.temporaries
 
     def step_loads(self, pixels: int, vectors: int) -> float:
         return 1.6 * pixels + 0.9 * vectors + 1.5
@@ -122,23 +122,21 @@ class _HalvesDot(Dot):
 
         def loads() -> Iterator[Vec]:
             places = list(inputs)
-            for _, pixel in product(range(steps), range(pixels)):
+            for _, pixel in itertools.product(range(steps), range(pixels)):
                 place = places[pixel].opaque()
                 low, high = (pair.view(i8) for pair in _load_several("ld2r", 2, place, i16))
                 places[pixel] = place + self.group_size
                 yield concat([low.part(0, 8), high.part(8, 8)])
 
-        coming = loads()
+        coming, done = loads(), itertools.count(1)
         following = next(coming)
         for step in range(steps):
             vectors = [self.load_weights(weights, step * across + vector, lanes) for vector in range(across)]
-            for pixel, row in enumerate(sums):
+            for row in sums:
                 x, following = following, next(coming, following)  # a pixel ahead, for cores that run in order
-                for number, (sum_, w) in enumerate(
-                    zip(row, vectors, strict=True), (step * pixels + pixel) * across + 1
-                ):
+                for sum_, w in zip(row, vectors, strict=True):
                     sum_.value = self.accumulate(sum_.value, x, w)
-                    if number % self.temporaries == 0:
+                    if next(done) % self.temporaries == 0:
                         weights.k.keep_order(sum_.value)
 
 

@@ -45,7 +45,7 @@ class Dot:
 
     @property
     def together(self) -> int:
-        """How many of a lane's inputs lie side by side in a vector."""
+        """How many of a lane's inputs lie side by side. If not all, `accumulate` can also take the first such alone."""
         return self.depth
 
     @property

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
-from operator import itemgetter
 from typing import NamedTuple
 
-from litejit.codegen.dsl import Function, Ptr, Var, Vec, minimum, u32
+from litejit.codegen.dsl import Function, Ptr, Vec, minimum, u32
 from litejit.codegen.isa import Dot, Isa, Sums
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
 from litejit.delegate.cpu.kernels.matmul.gemm import only_half
@@ -127,50 +127,49 @@ class Depthwise(Kernel):
 
     def _add_rows(self, isa: Isa, source: Ptr, weights: Ptr, sums: Sums, taps: int) -> None:
         """Add so many rows of the window to every sum."""
-        dot, size, width = self.dot, isa.vector_size, len(sums) // self.tile.height
-        known, group, dots, (_, _, vectors, unrolled) = (
-            self.cover.patterns,
-            self.cover.group,
-            self.cover.dots,
-            self.tile,
-        )
+        dot, cover, (height, _, vectors, unrolled) = self.dot, self.cover, self.tile
+        width, known, pixels = len(sums) // height, cover.patterns, self._reader(isa, source)
 
         @cache
         def factors(tap: int, pattern: Pattern, vector: int) -> Vec:
-            place = weights + tap * self._step_size + (known.index(pattern) * vectors + vector) * size
-            return place.load(dot.weights, size // dot.weights.size)
+            place = weights + tap * self._step_size + (known.index(pattern) * vectors + vector) * isa.vector_size
+            return place.load(dot.weights, isa.vector_size // dot.weights.size)
+
+        work = [(n, pixel, *each) for pixel in range(len(sums)) for n, each in enumerate(cover.dots(pixel % width))]
+        if unrolled:
+            work.sort()  # so that no dot waits for the one just before it
+        # LLVM starts all that it can at once, which must be held to what the registers take.
+        between = dot.temporaries or (len(work) if taps > 3 or dot.depth == 1 else 0)
+        for tap, vector in product(range(taps), range(vectors)):
+            for (*_, pattern), neighbour in product(work, range(vectors)) if unrolled else ():
+                factors(tap, pattern, neighbour)  # their loads pair up
+            for done, (_, pixel, start, pattern) in enumerate(work, 1):
+                sum_, row = sums[pixel][vector], pixel // width * self.stride + tap * self.dilation
+                x, w = pixels(row, start, vector), factors(tap, pattern, vector)
+                if cover.group < dot.depth and max(pattern[cover.group :]) < 0:
+                    x, w = (operand.part(0, cover.group * self.source.lanes) for operand in (x, w))
+                if dot.accumulator.floating and min(pattern) < 0:  # zero times infinity is NaN
+                    x = only_half(x, pattern.index(max(pattern)))
+                sum_.value = dot.accumulate(sum_.value, x, w)
+                if unrolled and between and (done % between == 0 or done == len(work)):
+                    source.k.keep_order(sum_.value)
+
+    def _reader(self, isa: Isa, source: Ptr) -> Callable[[int, int, int], Vec]:
+        """Gives a dot's inputs by their row, first pixel and vector, and makes each only once."""
+        type, layout = self.dot.inputs, self.source
 
         @cache
         def line(row: int) -> Ptr:
             # Loads pair up only at small offsets from a register.
-            return (source + row * self._row).opaque() if unrolled else source + row * self._row
+            return (source + row * self._row).opaque() if self.tile.unrolled else source + row * self._row
 
         @cache
         def pixels(row: int, start: int, vector: int) -> Vec:
-            if not (within := start % group):
-                place = line(row) + (vector * self.source.plane + start * self.source.lanes) * dot.inputs.size
-                return place.load(dot.inputs, size // dot.inputs.size)
+            group, within = divmod(start, layout.group)
+            if not within:
+                place = line(row) + (vector * layout.plane + start * layout.lanes) * type.size
+                return place.load(type, isa.vector_size // type.size)
             low, high = (pixels(row, start + step, vector).view(u32) for step in (-within, within))
-            return isa.straddle(low, high, bool(start // group % 2)).view(dot.inputs)
+            return isa.straddle(low, high, bool(group % 2)).view(type)
 
-        def add(sum_: Var, x: Vec, w: Vec, pattern: Pattern) -> None:
-            if group < dot.depth and max(pattern[group:]) < 0:  # such a dot can take the first group alone
-                x, w = (operand.part(0, group * self.source.lanes) for operand in (x, w))
-            if dot.accumulator.floating and min(pattern) < 0:  # zero times infinity is NaN
-                x = only_half(x, pattern.index(max(pattern)))
-            sum_.value = dot.accumulate(sum_.value, x, w)
-
-        work = [(pixel, turn, *each) for pixel in range(len(sums)) for turn, each in enumerate(dots(pixel % width))]
-        if unrolled:
-            work.sort(key=itemgetter(1))  # so that no dot waits for the one just before it
-        # LLVM starts all that it can at once, which must be held to what the registers take.
-        between = dot.temporaries or (len(work) if taps > 3 or dot.depth == 1 else 0)
-        for tap, vector in product(range(taps), range(vectors)):
-            for _, _, _, pattern in work if unrolled else ():
-                for other in range(vectors):  # neighbours in memory are loaded together
-                    factors(tap, pattern, other)
-            for done, (pixel, _, start, pattern) in enumerate(work, 1):
-                sum_, row = sums[pixel][vector], pixel // width * self.stride + tap * self.dilation
-                add(sum_, pixels(row, start, vector), factors(tap, pattern, vector), pattern)
-                if unrolled and between and (done % between == 0 or done == len(work)):
-                    source.k.keep_order(sum_.value)
+        return pixels
