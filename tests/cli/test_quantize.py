@@ -95,12 +95,12 @@ def test_a_classifier_names_at_least_one_class(top):
 
 def test_classify_gives_the_same_in_every_form_and_goes_on_past_a_bad_photo():
     alone = says(f"{CLASSIFY} photos/17.png --top 2").splitlines()
-    Path("photos/03.png").write_text("junk")
+    (bad := Path("photos/03.png")).write_text("junk")
     for output in "out.csv", "out.json":
-        assert "cannot read photos/03.png" in says(f"{CLASSIFY} photos --top 2 -o {output}", status=1)
+        assert f"cannot read {bad}" in says(f"{CLASSIFY} photos --top 2 -o {output}", status=1)
 
     entries = json.loads(Path("out.json").read_text())
-    assert [entry["file"] for entry in entries if "error" in entry] == ["photos/03.png"] and len(entries) == 18
+    assert [entry["file"] for entry in entries if "error" in entry] == [str(bad)] and len(entries) == 18
     assert [f"{x['score']:6.1%}  {x['label']}" for x in entries[17]["classes"]] == alone
     rows = list(csv.DictReader(Path("out.csv").read_text().splitlines()))
     assert len(rows) == 17 * 2 + 1
