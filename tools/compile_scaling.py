@@ -31,7 +31,30 @@ def fan(net, x, nodes):
     return total
 
 
-GRAPHS = {graph.__name__: graph for graph in (chain, elementwise, fan)}
+def varied(net, x, nodes):
+    """Operators and channel counts are drawn at random, which is the hard case for a compiler: few layers are alike."""
+
+    def channels():
+        return int(net.rng.integers(8, 129))
+
+    layers = [
+        lambda x: net.conv(x, channels(), activation=RELU),
+        lambda x: net.conv(x, channels()),
+        lambda x: net.conv(x, channels(), 3, activation=RELU),
+        lambda x: net.depthwise(x, activation=RELU),
+        lambda x: net.depthwise(x, 5),
+        lambda x: net.pool(x, 3, 1),
+        lambda x: net.pool(x, 2, 1, ops.AveragePool2D),
+        lambda x: net.apply(ops.Add(), x, net.noise(x.shape[3])),
+        lambda x: net.apply(ops.Mul(), x, net.noise(x.shape[3])),
+        lambda x: net.apply(ops.HardSwish(), x),
+    ]
+    for choice in net.rng.integers(len(layers), size=nodes):
+        x = layers[choice](x)
+    return x
+
+
+GRAPHS = {graph.__name__: graph for graph in (chain, elementwise, fan, varied)}
 
 
 def measure(graph: str, kind: str, nodes: int) -> process.Start:
@@ -43,13 +66,14 @@ def measure(graph: str, kind: str, nodes: int) -> process.Start:
 @click.command(help=__doc__)
 @click.option("--graph", "graphs", type=click.Choice(list(GRAPHS)), multiple=True, default=list(GRAPHS))
 @click.option("--type", "kinds", type=click.Choice(["qs8", "fp32"]), multiple=True, default=["qs8", "fp32"])
+@click.option("--nodes", "sizes", type=click.IntRange(11), multiple=True, default=[100, 1000, 10_000])
 @arguments.quick
-def main(graphs, kinds, quick):
+def main(graphs, kinds, sizes, quick):
     report.header("graph", "nodes", "time", "per added node", "peak memory", "per added node")
     for graph in graphs:
         for kind in kinds:
             fewer, before = 10, measure(graph, kind, 10)
-            for nodes in (100, 1000) if quick else (100, 1000, 10_000):
+            for nodes in sorted(set(sizes))[: 2 if quick else None]:
                 start, added = measure(graph, kind, nodes), nodes - fewer
                 time = report.duration(start.seconds), f"{(start.seconds - before.seconds) / added * 1e3:.2f} ms"
                 memory = report.megabytes(start.peak), f"{(start.peak - before.peak) / added / 1e3:.1f} kB"
