@@ -16,6 +16,7 @@ LAYERS = {
     "pointwise, on the byte dot": ("conv", Layer(kernel=(1, 1), depth=13, channels=70, batch=2)),
     "padded, with one scale": ("conv", Layer(depth=1, kernel=(10, 4), stride=(2, 2), per_channel=False)),
     "the windows miss the last row": ("conv", Layer(size=(8, 8), kernel=(1, 3), stride=(2, 2), batch=2)),
+    "half vectors": ("conv", Layer(depth=16, channels=8, stride=(3, 3))),
     "groups": ("conv", Layer(groups=2, kernel=(1, 3))),
     "images in pieces": ("conv", Layer(size=(41, 45), depth=19, channels=5, kernel=(1, 3), stride=(4, 4), batch=2)),
     "rows with scales of their own": ("fully_connected", Layer(depth=71, channels=33)),

@@ -128,6 +128,8 @@ def test_the_packed_weights_ignore_the_batch():
         (x86.AVX512_VNNI, 80, 16, 1, False),
         (x86.AVX512_VNNI, 80, 32, 1, True),
         (x86.AVX512_VNNI, 14, 256, 1, False),
+        (x86.AVX512_VNNI, 24, 24, 1, False),  # the direct method wastes no lanes on half a vector
+        (x86.AVX512_VNNI, 4, 64, 1, False),  # one tile waits for its weights even from the second-level cache
         (x86.AVX512_VNNI, 80, 128, 2, False),
         (arm.NEON, 80, 32, 1, True),
         (arm.NEON_DOTPROD, 40, 128, 1, False),  # sdot has four times the products of any 16-bit instruction

@@ -12,6 +12,7 @@ from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.hybrid import DEEPEST
 from litejit.delegate.cpu.kernels.matmul.dots import integer_dot
+from litejit.delegate.cpu.kernels.matmul.half_vectors import halved
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.quantizing import quantize
@@ -57,7 +58,7 @@ def prepare(
     layer: Layer, post_ops: Sequence[Node], context: Context, type: Type | None = None
 ) -> tuple[list[Step], list[LayerPlan]]:
     """The input is quantized to `type`, or else to what the layer's dot takes."""
-    dot, weights = integer_dot(layer, context.isa), layer.weights
+    dot, weights = halved(integer_dot(layer, context.isa), layer, context.isa.lanes), layer.weights
     steps, layer, ranges = quantized(layer, type := type or dot.inputs, context)
 
     def parameters() -> list[np.ndarray]:

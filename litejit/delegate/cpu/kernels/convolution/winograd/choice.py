@@ -12,6 +12,7 @@ from litejit.delegate.cpu.kernels.convolution.winograd.integers import exact_par
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS, TILE, Strided, Transform, Unstrided
 from litejit.delegate.cpu.kernels.matmul.dots import integer_dot
 from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING
+from litejit.delegate.cpu.kernels.matmul.half_vectors import HalvedDot, halved
 from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
 
@@ -19,6 +20,7 @@ from litejit.ops import Window
 TRANSFORM_CYCLES = {False: 4.7, True: 3.0}  # for one vector at one place of a tile, either way; by `integer`
 SHORT_SUMS = {False: 1.2, True: 1.08}  # the products' cycles over those of their dots alone
 CACHED_WEIGHTS = 640 * 1024  # bytes that stay in a core's cache from band to band
+CACHED_BYTE = 0.03  # cycles, which count where a layer has only a few tiles
 STREAMED_BYTE = 0.25  # cycles, for larger weights
 LARGEST_WEIGHTS = 2**25  # elements, after the transform
 LEAST_GAIN = 1.1  # where the weights grow more than fourfold
@@ -63,11 +65,13 @@ def _pays(layer: ConvLayer, method: Method, isa: Isa) -> bool:
 
     def products(dot: Dot, count: int, pixels: int) -> float:
         size = count * pairs * dot.weights.size
-        cycles = pixels * count * layer.depth / dot.depth * vectors * dot.cycles
-        return max(cycles, STREAMED_BYTE * size * (size > CACHED_WEIGHTS))
+        whole = dot.halves if isinstance(dot, HalvedDot) else vectors
+        cycles = pixels * count * layer.depth / dot.depth * whole * dot.cycles
+        return max(cycles, size * (STREAMED_BYTE if size > CACHED_WEIGHTS else CACHED_BYTE))
 
     if transform.integer:  # requantizing is among the cycles of the transform
-        direct = products(integer_dot(layer, isa), TAPS**2, pixels) + pixels * vectors * REQUANTIZING / 2
+        usual = halved(integer_dot(layer, isa), layer, isa.lanes)
+        direct = products(usual, TAPS**2, pixels) + pixels * vectors * REQUANTIZING / 2
     else:
         direct = products(dot, TAPS**2, pixels)
     place_size = layer.depth * dot.inputs.size + parts * max(layer.channels, isa.lanes) * dot.accumulator.size
