@@ -90,7 +90,7 @@ class CompiledModel(Locked, AbstractContextManager):
     def is_non_cpu_fully_accelerated(self) -> bool:
         return False
 
-    def get_delegation_metrics(self) -> DelegationMetrics:
+    def get_delegation_metrics(self) -> Details:
         """A node counts as delegated unless it runs on the reference."""
         graphs = {entry.graph.index: entry.graph for entry in self._entries.values()}.values()
         plans = [graph.allocate().plan for graph in graphs]
