@@ -24,7 +24,13 @@ from litejit.codegen.dsl.machine import pointer_size
 from litejit.delegate.cpu.driver import Io, io_header
 
 # The oldest core that has each instruction set, so that a newer instruction is caught.
-CPUS = {"neon": "cortex-a53", "neon-dotprod": "cortex-a76", "neon-i8mm": "max", "neon32": "cortex-a8"}
+CPUS = {
+    "neon": "cortex-a53",
+    "neon-dotprod": "cortex-a76",
+    "neon-i8mm": "max",
+    "neon32": "cortex-a8",
+    "neon32-vfp4": "cortex-a7",
+}
 _SYSTEMS = {"aarch64": "aarch64-linux-gnu", "arm": "arm-linux-gnueabihf"}
 _TOOLS = [tool for architecture, system in _SYSTEMS.items() for tool in (f"qemu-{architecture}", f"{system}-gcc")]
 AVAILABLE = sys.platform == "linux" and all(map(shutil.which, _TOOLS))

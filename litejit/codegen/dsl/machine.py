@@ -120,6 +120,8 @@ class Machine:
         _initialize()
         # Without this LLVM splits vpdpwssd in two to shorten its latency, which a tile's other sums hide anyway.
         tuning = {"fast-dpwssd"} if self.features & {"avxvnni", "avx512vnni"} else set()
+        if architecture(self.triple) == "arm":  # whose default scheduler spills a tile's sums
+            tuning.add("use-misched")
         features = ",".join(f"+{feature}" for feature in sorted(self.features | tuning))
         target = llvm.Target.from_triple(self.triple)
         # In Windows' JIT a large frame calls the system's stack probe, which may lie anywhere. On x86-64 a near call

@@ -100,10 +100,14 @@ class _BatchedDot(LaneDot):
             weights.k.keep_order(sums[-1][(done - 1) % len(sums[0])].value)
 
 
-class _HalvesDot(Dot):
+class HalvesDot(Dot):
     """A vector's low half has the first two values of every lane, and its high half the other two."""
 
     together = 2
+
+    def broadcast(self, source: Ptr, lanes: int) -> Vec:
+        low, high = (pair.view(i8) for pair in _load_several("ld2r", 2, source, i16))
+        return concat([low.part(0, 8), high.part(8, 8)])
 
     def encode(self, steps: np.ndarray, lanes: int) -> np.ndarray:
         halves = steps.reshape(*steps.shape[:-1], -1, lanes, 2, 2).swapaxes(-3, -2)
@@ -124,9 +128,8 @@ class _HalvesDot(Dot):
             places = list(inputs)
             for _, pixel in itertools.product(range(steps), range(pixels)):
                 place = places[pixel].opaque()
-                low, high = (pair.view(i8) for pair in _load_several("ld2r", 2, place, i16))
                 places[pixel] = place + self.group_size
-                yield concat([low.part(0, 8), high.part(8, 8)])
+                yield self.broadcast(place, lanes)
 
         coming, done = loads(), itertools.count(1)
         following = next(coming)
@@ -140,7 +143,7 @@ class _HalvesDot(Dot):
                         weights.k.keep_order(sum_.value)
 
 
-def _not_both_halves_least(weights: np.ndarray) -> np.ndarray:
+def not_both_halves_least(weights: np.ndarray) -> np.ndarray:
     """`_not_both_least`, for products that meet the one two places on."""
     pairs = weights.reshape(*weights.shape[:-1], -1, 2, 2).swapaxes(-1, -2)
     return _not_both_least(pairs).swapaxes(-1, -2).reshape(weights.shape)
@@ -224,8 +227,8 @@ NEON = Isa(
     fma=True,
     converts_halves=True,
     dot=Dot(i8, i8, i32, 4, _widening_dot, cycles=3, temporaries=_INTERLEAVED),
-    quick_dot=_HalvesDot(
-        i8, i8, i32, 4, _smull_smlal_sadalp, cycles=2, temporaries=4, span=4, limit=_not_both_halves_least
+    quick_dot=HalvesDot(
+        i8, i8, i32, 4, _smull_smlal_sadalp, cycles=2, temporaries=4, span=4, limit=not_both_halves_least
     ),
     int16_dot=LaneDot(i16, i16, i32, 1, _smlal, cycles=1, span=4),
     float_dot=_BatchedDot(f32, f32, f32, 1, portable.multiply_add, span=4),
