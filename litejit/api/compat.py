@@ -15,7 +15,7 @@ class Delegate:
     """Never made. As in TFLite, a library that is missing gives an OSError, and one that is of no use a ValueError."""
 
     def __init__(self, library: str, options: Mapping[str, Any] | None = None) -> None:
-        refusal = f"litejit cannot use the delegate {library}: it runs on the CPU with its own. Leave the delegate out"
+        refusal = f"litejit cannot use the delegate {library}: it has its own. Leave the delegate out"
         try:
             ctypes.CDLL(library)
         except OSError as error:

@@ -36,7 +36,7 @@ class CompiledModel(Locked, AbstractContextManager):
             raise ValueError("give either options or hardware_accel, not both")
         options = options or litert.Options(hardware_accel or litert.HardwareAccelerator.CPU)
         if not options.hardware_accelerators & litert.HardwareAccelerator.CPU:
-            raise RuntimeError("litejit runs on the CPU only; add HardwareAccelerator.CPU to the accelerators")
+            raise RuntimeError("add HardwareAccelerator.CPU to the accelerators; LITEJIT_DEVICE=cuda chooses a GPU")
         cpu, self.environment = options.cpu_options, environment or litert.Environment.create()
         settings = runtime.Options(cpu.num_threads or 1, reference=cpu.kernel_mode == litert.CpuKernelMode.REFERENCE)
         with _as_runtime_error():

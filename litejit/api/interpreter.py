@@ -50,6 +50,7 @@ class Interpreter:
         experimental_disable_delegate_node_fusion: bool = False,
         experimental_force_delegate_node_profiling: bool = False,
         *,
+        device: str | None = None,
         precision: str = "float32",
         isa: str | None = None,
         strict: bool = False,
@@ -61,11 +62,11 @@ class Interpreter:
         if isinstance(model_content, str) and model_content:
             raise TypeError("model_content must be bytes; a path goes in model_path")
         if experimental_delegates:
-            raise ValueError("litejit runs on the CPU with its own delegate, and takes no other")
+            raise ValueError('litejit has its own delegate, and takes no other; for a GPU, pass device="cuda"')
         # By value, so that the enum of an installed TFLite will do as well.
         resolver = OpResolverType(getattr(experimental_op_resolver_type, "value", None))
         options = Options(
-            thread_count(num_threads), precision, isa, resolver is OpResolverType.BUILTIN_REF, strict, cache
+            thread_count(num_threads), precision, isa, resolver is OpResolverType.BUILTIN_REF, strict, cache, device
         )
         self.experimental_compress_quantization_zero_points = experimental_compress_quantization_zero_points
         engine = open_engine(open_file(os.fsdecode(model_path) if model_path else model, cache), options)

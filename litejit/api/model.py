@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 def load(
     model: ModelLike,
     *,
+    device: str | None = None,
     threads: int = 1,
     precision: str = "float32",
     signature: str | None = None,
@@ -41,8 +42,9 @@ def load(
     """Load a .tflite model from a path, bytes or a binary file, and compile it.
 
     Args:
+        device: "cpu", "cuda" or such as "cuda:1"; by default LITEJIT_DEVICE's, or else the CPU.
         threads: how many threads one call may use; 0 or -1 for every core.
-        precision: "half" lets float operators use the CPU's 16-bit arithmetic.
+        precision: "half" lets float operators use 16-bit arithmetic.
         signature: the entry point to run, where the file has several.
         outputs: tensors to give instead of the model's outputs, by index or name.
         feedback: holds the outputs that are the next call's inputs, which a call then neither takes nor gives.
@@ -51,7 +53,7 @@ def load(
         strict: refuse a model if any of its nodes would run on the reference.
         cache: whether to use the disk cache.
     """
-    engine = open_engine(open_file(model, cache), Options(threads, precision, isa, reference, strict, cache))
+    engine = open_engine(open_file(model, cache), Options(threads, precision, isa, reference, strict, cache, device))
     graph = 0 if signature is None else find_signature(engine.outline, signature).graph
     outputs = [outputs] if isinstance(outputs, int | str) else outputs
     chosen = None if outputs is None else [engine.file.module.graphs[graph].find(key) for key in outputs]
@@ -71,6 +73,7 @@ class Model(Locked):
     ) -> None:
         self.engine, self.graph_index, self._chosen, self.feedback = engine, graph, outputs, feedback
         self._stateful = engine.stateful or feedback is not None
+        self._on_device = engine.backend.call_on_device if engine.backend else None
         self.renew_lock()
         declared = engine.outline.graphs[graph]
         self.inputs, self.outputs = declared.inputs, declared.outputs
@@ -97,6 +100,8 @@ class Model(Locked):
         """The model's output, or a tuple of them if it has several."""
         if named or self._wiring:
             inputs = tuple(in_order(self.input_names, inputs, named))
+        if self._on_device and (results := self._on_device(self, inputs)) is not None:
+            return results[0] if len(results) == 1 else tuple(results)
         if self._stateful:
             with self.lock:
                 return self._idle[0].call(inputs)

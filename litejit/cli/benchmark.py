@@ -149,6 +149,7 @@ def _load_options(flags: dict[str, Any]) -> dict[str, Any]:
     half = flags["xnnpack_force_fp16"] or (flags["allow_fp16"] and isa.select(flags["isa"]).half_dot)
     return {
         "threads": flags["threads"],
+        "device": flags["device"],
         "isa": flags["isa"],
         "precision": "half" if half else flags["precision"],
         "signature": flags["signature_to_run_for"] or flags["signature"] or None,

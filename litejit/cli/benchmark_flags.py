@@ -27,7 +27,9 @@ _OTHERS = {
     compiler_cache_dir= runtime_path= memory_footprint_check_interval_ms= max_profiling_buffer_entries=
     allow_dynamic_profiling_buffer_increase enable_platform_tracing output_prefix= tensor_name_display_length=
     tensor_type_display_length= alloc_type_display_length=""": None,
-    "use_gpu use_nnapi use_npu use_hexagon use_coreml no_cpu external_delegate_path=": "litejit runs on the CPU only",
+    "use_gpu use_nnapi use_npu use_hexagon use_coreml no_cpu external_delegate_path=": (
+        "litejit has only its own delegate; for an NVIDIA GPU, use --device cuda"
+    ),
     """output_proto_filepath= result_file_path= export_model_runtime_info model_runtime_info_output_file=""": (
         "litejit writes no protocol buffers; see --result_json, --output_filepath and `litejit inspect`"
     ),

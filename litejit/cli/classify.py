@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from litejit.cli import results
-from litejit.cli.common import FILE, labels_option, weights_option
+from litejit.cli.common import FILE, device_option, labels_option, weights_option
 from litejit.cli.progress import progress_bar
 from litejit.models.classifier import DEFAULT_MODEL, Classifier
 from litejit.models.pretrained import checkpoint_files
@@ -24,6 +24,7 @@ from litejit.tasks.results import Result
 @results.format_option
 @weights_option
 @labels_option
+@device_option
 @click.option("--threads", type=int, default=-1, help="Every core by default.")
 def command(sources: tuple[Path, ...], top: int, output: Path | None, form: str, **options: Any) -> None:
     """Name what is in PHOTOS, which are image files or folders of them, with a pretrained MobileNet.

@@ -26,6 +26,7 @@ weights_option = click.option(
 labels_option = click.option("--labels", type=FILE, help="The classes' names: one a row, or a map in JSON or CSV.")
 rate_option = click.option("--rate", type=int, metavar="HZ", help="Of the sound that the model takes.")
 signature_option = click.option("--signature", metavar="KEY", help="The entry point, where the model has several.")
+device_option = click.option("--device", metavar="NAME", help="cpu (the default), cuda, or such as cuda:1.")
 precision_option = click.option(
     "--precision", type=click.Choice(PRECISIONS), default="float32", help="Of float arithmetic."
 )
@@ -48,6 +49,7 @@ def engine_options(function: Function) -> Function:
     """The options that a command hands on to `litejit.load`."""
     for option in (
         signature_option,
+        device_option,
         click.option("--isa", metavar="NAME", help="The instruction set, in place of this CPU's best."),
         precision_option,
         click.option("--threads", "--num_threads", type=int, default=1, help="1 by default; -1 for every core."),

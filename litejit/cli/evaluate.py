@@ -29,6 +29,7 @@ _FORMATS = {".json": (JSON, Evaluation.json), ".html": (HTML, Evaluation.html)}
 @common.photo_options
 @common.rate_option
 @click.option("--threads", type=int, default=-1, help="How many examples run at once; every core by default.")
+@common.device_option
 @common.precision_option
 @common.signature_option
 def command(names: tuple[str, ...], data: Path, outputs: tuple[Path, ...], form: str, **options: Any) -> None:

@@ -12,8 +12,6 @@ from litejit.api.model import Model, load
 from litejit.cli.common import console, engine_options, model_source, parse_shapes, printable, table
 from litejit.cli.inputs import shapes_of
 from litejit.delegate.backend import fused, ranges
-from litejit.delegate.cpu import compiler
-from litejit.delegate.cpu.executable import CpuExecutable
 from litejit.graph import Shape, Tensor
 from litejit.media import notes
 from litejit.runtime.plan import Plan, Request
@@ -82,17 +80,18 @@ def _print_steps(plan: Plan) -> None:
 
 
 def _print_summary(model: Model, plan: Plan, rows: int) -> None:
-    programs = [part.executable.program for part in plan.partitions if isinstance(part.executable, CpuExecutable)]
-    segments = {id(segment): segment.nbytes for program in programs for segment in program.weights.segments}
+    compiled: list[Any] = [part.executable for part in plan.partitions if part.compiled]
+    segments = {id(segment): segment.nbytes for executable in compiled for segment in executable.segments}
+    targets = " and ".join(dict.fromkeys(executable.target for executable in compiled))
     counts = Counter(node.op.name for node in model.module.graphs[model.graph_index].nodes)
     facts = {
         "signatures": ", ".join(model.module.signatures) or "none",
         "operators": ", ".join(f"{count} {name}" for name, count in counts.most_common()),
-        "partitions": f"{len(programs)}{f', for {programs[0].isa}' if programs else ''}",
+        "partitions": f"{len(compiled)}{f', for {targets}' if compiled else ''}",
         "on the reference": f"{len(plan.uncompiled)} nodes",
         "multiply-adds": f"{sum(step.macs for step in plan.steps):,}",
         "packed weights": f"{sum(segments.values()):,} bytes",
-        "arena": f"{sum(program.arena_size for program in programs):,} bytes",
+        "arena": f"{sum(executable.arena_size for executable in compiled):,} bytes",
     }
     if rows != 1:
         facts["batch"] = f"the steps above run once for each of {rows} rows"
@@ -115,10 +114,8 @@ def _print_assembly(model: Model, plan: Plan, request: Request, chosen: int | No
 
 
 def _assembly(model: Model, request: Request) -> dict[str, str]:
-    from litejit.codegen import isa
-
-    backend, code = model.engine.backend, {}
-    for part in compiler.split(model.engine.graph(request)):
-        if backend and not backend.refusal(part.nodes[0]):
-            code.update(compiler.assembly(part, isa.select(backend.isa), backend.threads, backend.precision))
+    code: dict[str, str] = {}
+    if backend := model.engine.backend:
+        for part in backend.split(model.engine.graph(request)):
+            code |= {} if backend.refusal(part.nodes[0]) else backend.assembly(part)
     return code

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -75,6 +75,15 @@ class Executable(Protocol):
 class Backend(Protocol):
     """One way to run the nodes of one model. Its `repr` has all the settings that its executables depend on."""
 
+    is_cpu: ClassVar[bool]  # only there can a bucket stand in for a plan, or threads take whole rows
+
+    @property
+    def isa(self) -> str:
+        """What it runs on, in words."""
+
+    @property
+    def threads(self) -> int: ...
+
     def refusal(self, node: Node) -> str | None:
         """Why it leaves a specialized node, or None if it claims it."""
 
@@ -85,7 +94,20 @@ class Backend(Protocol):
         would change the rounding even at the same size.
         """
 
+    def split(self, graph: Graph) -> list[Graph]:
+        """Partitions in running order. It claims all the nodes of each, or none."""
+
     def compile(self, partition: Graph) -> Executable: ...
+
+    def assembly(self, partition: Graph) -> dict[str, str]:
+        """The text of each kernel, by its symbol."""
+
+    def ceiling(self, integer: bool) -> float:
+        """The GMAC/s that it reaches in a loop of nothing but 8-bit, or float, multiply-adds."""
+
+    @property
+    def call_on_device(self) -> Callable[[Any, Sequence[Any]], list[Any] | None] | None:
+        """With memory of its own: a function that gives a `Model`'s outputs for inputs there, and None for others."""
 
     def restored(self, executable: Executable) -> None:
         """Take note of an executable from the disk cache, so that later ones share its weights."""

@@ -15,8 +15,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from litejit.delegate.backend import StepInfo, fused, ranges
-from litejit.delegate.cpu.backend import CpuBackend
+from litejit.delegate.backend import Backend, StepInfo, fused, ranges
 from litejit.delegate.frames import Timings
 
 _BAR_WIDTH = 12
@@ -106,7 +105,7 @@ class Profile:
         return text.getvalue().rstrip()
 
 
-def measure(run: Callable[[Timings], None], backend: CpuBackend | None, runs: int) -> Profile:
+def measure(run: Callable[[Timings], None], backend: Backend | None, runs: int) -> Profile:
     """The median time of each step over `runs` runs, after one that warms up."""
     if runs < 1:
         raise ValueError(f"a profile takes at least one run, not {runs}")

@@ -39,12 +39,13 @@ class Classifier:
         weights: Folder | None = None,
         labels: File | None = None,
         threads: int = 1,
+        device: str | None = None,
         progress: Progress = quietly,
     ) -> None:
         given = None if labels is None else label_files.fit(label_files.read(labels, CLASSES), CLASSES)
         checkpoint = Checkpoint(parse(name), weights)
         self.labels = given or class_names()
-        self._model = load(build_from(checkpoint, progress), threads=threads, outputs=["logits"])
+        self._model = load(build_from(checkpoint, progress), threads=threads, device=device, outputs=["logits"])
 
     def __call__(self, file: File, top: int = 5) -> list[Guess]:
         """The likeliest classes of one photo."""

@@ -9,10 +9,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from litejit.codegen import isa
-from litejit.delegate.backend import Executable
-from litejit.delegate.cpu import pool
-from litejit.delegate.cpu.backend import CpuBackend
+from litejit.delegate.backend import Backend, Executable
+from litejit.delegate.devices import open_backend
 from litejit.graph import Graph, Shape
 from litejit.graph.lru import Lru
 from litejit.graph.sizes import rows_of, with_size
@@ -33,7 +31,7 @@ _PLANS_STORED = 4
 class Engine:
     """A file, with one set of options, and its plans. It holds no buffers and no state, so threads share it."""
 
-    def __init__(self, file: ModelFile, options: Options, backend: CpuBackend | None) -> None:
+    def __init__(self, file: ModelFile, options: Options, backend: Backend | None) -> None:
         self.file, self.options, self.backend = file, options, backend
         self._plans: dict[object, Lru[Plan]] = {}
         self._plans_met: dict[object, int] = defaultdict(int)
@@ -76,7 +74,9 @@ class Engine:
 
     def plan_for_route(self, route: Route) -> Plan:
         """For a batch, one that gives whole rows to threads, where that is faster."""
-        plan, threads = self._plan_or_bucket(route.request), self.backend.threads if self.backend else 1
+        if not (self.backend and self.backend.is_cpu):
+            return self.plan(route.request)
+        plan, threads = self._plan_or_bucket(route.request, self.backend), self.backend.threads
         if route.rows < 2 or threads < 2 or not plan.repeats:
             return plan
         from litejit.delegate.cpu.batches import for_batch
@@ -89,9 +89,9 @@ class Engine:
         self._one_thread = self._one_thread or open_engine(self.file, replace(self.options, threads=1))
         return self._one_thread.plan(request).partitions[0].executable
 
-    def _plan_or_bucket(self, request: Request) -> Plan:
+    def _plan_or_bucket(self, request: Request, backend: Backend) -> Plan:
         """From a model's second new shape on, one that runs on a bucket, unless the shapes have their own at hand."""
-        if not self.backend or request.widened != 1 or self._is_declared(request) or self._kept(request).get(request):
+        if request.widened != 1 or self._is_declared(request) or self._kept(request).get(request):
             return self.plan(request)
         key = request.graph, request.outputs, *(tuple([min(size, 2) for size in shape]) for shape in request.shapes)
         with self.file.lock:
@@ -103,7 +103,7 @@ class Engine:
             from litejit.runtime import planner
 
             if isinstance(found, Request):
-                self._buckets.put(key, found := planner.buckets_for(self.file.module, found, self.backend))
+                self._buckets.put(key, found := planner.buckets_for(self.file.module, found, backend))
             return planner.on_bucket(request, found, self.plan) or self.plan(request)
 
     def plan(self, request: Request) -> Plan:
@@ -169,11 +169,8 @@ _open: weakref.WeakValueDictionary[tuple[object, ...], Engine] = weakref.WeakVal
 
 def open_engine(file: ModelFile, options: Options) -> Engine:
     """The process's one engine for these bytes and options."""
-    backend = None
-    if not options.reference:
-        cores = pool.available_threads()
-        threads = min(int(options.threads), cores) if options.threads > 0 else cores
-        backend = CpuBackend(isa.select(options.isa).name, threads, options.precision, file.weights)
+    settings = options.device, options.isa, options.threads, options.precision, file.weights
+    backend = None if options.reference else open_backend(*settings)
     key = file.digest, options, backend
     engine = _open.get(key) or Engine(file, options, backend)
     return _open.setdefault(key, engine) if engine.shareable else engine

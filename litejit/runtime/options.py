@@ -18,6 +18,7 @@ class Options:
     reference: bool = False
     strict: bool = False
     cache: bool = True
+    device: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.threads, Integral) or self.threads < -1:

@@ -37,7 +37,7 @@ def make_plan(module: Module, request: Request, backend: Backend | None) -> Plan
     if request.transient and sum(tensor.nbytes for tensor in graph.consumers if tensor.constant) < _LIGHT:
         backend = None
     refusals = {node: backend.refusal(node) if backend else "on request" for node in graph.nodes}
-    for part in partition.split(graph, refusals.get):
+    for part in backend.split(graph) if backend else partition.split(graph, refusals.get):
         claimant = None if refusals[part.nodes[0]] else backend
         executable = claimant.compile(part) if claimant else ReferenceExecutable(part, refusals.get)
         check_arena(arenas := arenas + executable.arena_size)

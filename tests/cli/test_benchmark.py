@@ -77,7 +77,7 @@ def test_flags(line, present, absent, in_this_process):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--use_gpu", "CPU only"),
+        ("--use_gpu", "--device cuda"),
         ("--result_file_path=result.pb", "no protocol buffers"),
         ("--input_layer=other", "no input 'other'; it has 'image', 'picture'"),
         ("--input_layer_shape=1,8,8,3:1", "2 shapes for 1 inputs"),

@@ -187,7 +187,7 @@ def test_an_output_whose_shape_depends_on_values_takes_any_buffer_that_is_large_
 
 def test_options_choose_the_accelerator_and_the_kernels():
     gpu, cpu = ours.HardwareAccelerator.GPU, ours.HardwareAccelerator.CPU
-    with pytest.raises(RuntimeError, match="CPU only"):
+    with pytest.raises(RuntimeError, match="to the accelerators"):
         ours.CompiledModel.from_buffer(graphs.calculator(), gpu)
     options = theirs.Options(gpu | cpu, theirs.CpuOptions(kernel_mode=theirs.CpuKernelMode.REFERENCE))
     with ours.CompiledModel.from_buffer(graphs.calculator(), options=options) as model:

@@ -186,6 +186,10 @@ class Function:
 
         return there
 
+    def alignment(self, type: Type, lanes: int | None) -> int:
+        """What the address of a load or a store is a multiple of."""
+        return 1
+
     def emit(self, instruction: str) -> None:
         self._lines.append(instruction)
 

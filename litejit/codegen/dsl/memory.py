@@ -67,7 +67,7 @@ class Ptr:
         """A scalar or a vector. With `count`, only that many lanes are read and the rest are zero."""
         k = self.k
         if lanes is None or count is None or (isinstance(count, int) and count >= lanes):
-            return k.value(type, lanes, f"load {type.spell(lanes)}, {self}, align 1")
+            return k.value(type, lanes, f"load {type.spell(lanes)}, {self}, align {k.alignment(type, lanes)}")
         if isinstance(count, int) and not (k.masks and count & (count - 1)):
             parts = [(self + start * type.size).load(type, length) for start, length in _pieces(count)]
             return concat([*parts, k.constant(type, 0, lanes - count)])
@@ -84,7 +84,7 @@ class Ptr:
         """Write a scalar or a vector; with `count`, only that many of its first lanes."""
         k, type, lanes = self.k, value.type, len(value)
         if count is None or (isinstance(count, int) and count >= lanes):
-            k.emit(f"store {value}, {self}, align 1")
+            k.emit(f"store {value}, {self}, align {k.alignment(type, lanes)}")
         elif isinstance(count, int) and not (k.masks and count & (count - 1)):
             for start, length in _pieces(count):
                 (self + start * type.size).store(value.part(start, length))

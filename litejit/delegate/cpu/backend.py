@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from typing import ClassVar
 
 from litejit.codegen import isa as isas
 from litejit.delegate.backend import Executable
@@ -20,6 +21,9 @@ class CpuBackend:
     precision: str
     store: WeightStore = field(repr=False, compare=False)
 
+    is_cpu: ClassVar[bool] = True
+    call_on_device: ClassVar[None] = None
+
     def refusal(self, node: Node) -> str | None:
         from litejit.delegate.cpu.lowering import refusal
 
@@ -30,18 +34,27 @@ class CpuBackend:
 
         return rounding(isas.select(self.isa), graph, node, axes)
 
+    def split(self, graph: Graph) -> list[Graph]:
+        from litejit.delegate.cpu import compiler
+
+        return compiler.split(graph)
+
     def compile(self, partition: Graph) -> CpuExecutable:
         from litejit.delegate.cpu import compiler
 
         isa = isas.select(self.isa)
         return CpuExecutable(compiler.compile_graph(partition, isa, self.threads, self.precision, self.store))
 
+    def assembly(self, partition: Graph) -> dict[str, str]:
+        from litejit.delegate.cpu import compiler
+
+        return compiler.assembly(partition, isas.select(self.isa), self.threads, self.precision)
+
     def restored(self, executable: Executable) -> None:
         if isinstance(executable, CpuExecutable):
             self.store.add(executable.program.weights)
 
     def ceiling(self, integer: bool) -> float:
-        """The GMAC/s that the threads reach in a loop of nothing but 8-bit, or float, multiply-adds."""
         return self.threads * _ceiling(self.isa, integer)
 
 

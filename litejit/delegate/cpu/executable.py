@@ -46,6 +46,14 @@ class CpuExecutable:
         if threads > 1:
             pool.grow(min(threads, pool.available_threads()) - 1, self._serve, self._libraries)
 
+    @property
+    def target(self) -> str:
+        return self.program.isa
+
+    @property
+    def segments(self) -> Sequence[np.ndarray]:
+        return self.program.weights.segments
+
     def __reduce__(self) -> tuple[Any, ...]:
         return CpuExecutable, (self.program,)
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from litejit import ops
 from litejit.delegate.common.context import Context
 from litejit.delegate.common.grouping import groups
+from litejit.delegate.common.rules import has_empty_tensor
 from litejit.delegate.cpu.kernels import RULES
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node
@@ -17,17 +18,11 @@ from litejit.ops.dtypes import ANY
 
 def refusal(node: Node) -> str | None:
     """Why this back end leaves a specialized node, or None if it claims it."""
-    data = (x for at, x in enumerate(node.inputs) if x and at not in node.op.shape_inputs)  # a scalar's shape is empty
-    if any(tensor.size == 0 for tensor in (*data, *node.outputs)):
+    if has_empty_tensor(node):
         return "it has an empty tensor"
     if isinstance(node.op, ops.ControlFlow):
         return _inlining_refusal(node)
-    rule = RULES.get(type(node.op))
-    if rule is None:
-        return f"{node.op.name} has no kernel"
-    if late := node.op.late(node):
-        return f"input {late[0]} is known only at run time"
-    return rule.refusal(node)
+    return RULES.refusal(node)
 
 
 def _inlining_refusal(node: Node) -> str | None:

@@ -122,7 +122,9 @@ class ExpressionBuilder:
 
     def add(self, formula: Formula, type: Type, arguments: Sequence[Value], constants: bytes = b"") -> Value:
         """Apply a formula whose result is of `type`."""
-        offset = round_up(len(self.constants), LINE if len(constants) >= LINE else 4) if constants else 0
+        offset = (
+            round_up(len(self.constants), LINE if len(constants) >= LINE else max(type.size, 4)) if constants else 0
+        )
         self.constants = self.constants.ljust(offset, b"\0") + constants
         self.instructions.append(Instruction(formula, tuple(argument.position for argument in arguments), offset))
         return Value(self._inputs + len(self.instructions) - 1, type)

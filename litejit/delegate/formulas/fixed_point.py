@@ -119,5 +119,5 @@ def build(builder: ExpressionBuilder, node: Node[ops.Binary], values: Sequence[V
     multipliers = [part for m in op.multipliers(node) for part in (m.mantissa, -m.exponent if shrinks else m.exponent)]
     constants = np.array([*zeros, centre, low - centre, high - centre, *multipliers], np.int32)
     formula = FixedPoint(type(op), op.left_shift(node), result, shrinks, result is u8 and not is_8_bit(node.input()))
-    chosen = ByteFixedPoint(formula) if is_8_bit(node.input()) else formula
+    chosen = ByteFixedPoint(formula) if is_8_bit(node.input()) and builder.isa.lanes > 1 else formula
     return builder.add(chosen, result, values, constants.tobytes())

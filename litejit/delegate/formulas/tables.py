@@ -57,6 +57,8 @@ class PairTable(ByteFormula):
 
     def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         k, size = constants.k, isa.vector_size
+        if isa.lanes == 1:  # so few that they need no loop
+            return constants.gather(u8, values[0].to(i32) << 8 | values[1].to(i32))
         spare = k.stack(2 * size)
         spare.store(values[0])
         (spare + size).store(values[1])

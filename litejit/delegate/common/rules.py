@@ -1,0 +1,60 @@
+"""A back end's table of the operators that it claims, and of how each becomes steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from litejit.delegate.common.grouping import Absorbs
+from litejit.graph import Node, Operation
+from litejit.ops.dtypes import ANY, Types
+
+Refusal = Callable[[Node], str | None]
+Lowered = TypeVar("Lowered")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Rule(Generic[Lowered]):
+    lower: Callable[[Sequence[Node], Any], Lowered]  # takes the node, followed by those that it absorbed, and a context
+    refusal: Refusal  # why this node has no kernel, or None if it has one
+    absorbs: Absorbs | None
+
+
+def no_refusal(node: Node) -> str | None:
+    return None
+
+
+class Rules(dict[type[Operation], Rule[Lowered]]):
+    def lowers(
+        self,
+        *operators: type[Operation],
+        refusal: Refusal = no_refusal,
+        absorbs: Absorbs | None = None,
+        dtypes: Types = ANY,
+    ) -> Callable[[Function], Function]:
+        """Claim these operators for the decorated function. `refusal` sees only nodes with all tensors of `dtypes`."""
+
+        def typed_refusal(node: Node) -> str | None:
+            other = next((x for x in filter(None, (*node.inputs, *node.outputs)) if x.dtype not in dtypes), None)
+            return refusal(node) if other is None else f"it works on {other.type_name}"
+
+        def register(lower: Function) -> Function:
+            self.update(dict.fromkeys(operators, Rule(lower, typed_refusal, absorbs)))
+            return lower
+
+        return register
+
+    def refusal(self, node: Node) -> str | None:
+        rule = self.get(type(node.op))
+        if rule is None:
+            return f"{node.op.name} has no kernel"
+        if late := node.op.late(node):
+            return f"input {late[0]} is known only at run time"
+        return rule.refusal(node)
+
+
+def has_empty_tensor(node: Node) -> bool:
+    data = (x for at, x in enumerate(node.inputs) if x and at not in node.op.shape_inputs)  # a scalar's shape is empty
+    return any(tensor.size == 0 for tensor in (*data, *node.outputs))

@@ -1,0 +1,29 @@
+"""From a caller's options to a back end."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from litejit.codegen import isa as isas
+from litejit.delegate.backend import Backend
+from litejit.delegate.cpu import pool
+from litejit.delegate.cpu.backend import CpuBackend
+from litejit.delegate.cpu.weights import WeightStore
+
+
+def open_backend(device: str | None, isa: str | None, threads: int, precision: str, store: WeightStore) -> Backend:
+    """With no device, the one that LITEJIT_DEVICE names, or else the CPU."""
+    cores = pool.available_threads()
+    threads, chosen = min(int(threads), cores) if threads > 0 else cores, isas.select(isa).name
+    name = str(device or os.environ.get("LITEJIT_DEVICE") or "cpu")
+    if name == "cpu":
+        return CpuBackend(chosen, threads, precision, store)
+    if not (found := re.fullmatch(r"cuda(?::([0-9]+))?", name)):
+        raise ValueError(
+            f"{'device' if device else 'LITEJIT_DEVICE'} must be cpu, cuda or such as cuda:1, not {name!r}"
+        )
+    from litejit.delegate.cuda.backend import CudaBackend
+
+    # Half precision is asked of the GPU, and this CPU may have none.
+    return CudaBackend(int(found[1] or 0), precision, CpuBackend(chosen, threads, "float32", store))
