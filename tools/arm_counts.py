@@ -1,6 +1,7 @@
 """Judge the Arm code without an Arm CPU: count the instructions of one inference under qemu, beside LiteRT's.
 
 These are counts, not times. With --cycles, llvm-mca also estimates what they cost on a core whose caches never miss.
+LiteRT's code is that for the emulated core, so its cycles on the Cortex-A53 and A55 are not those of its best kernels.
 It needs Debian's qemu-user, gcc, gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and llvm-19, and for LiteRT, micromamba.
 
     python tools/arm_counts.py mobilenet_v2_qs8 --core cortex-a72 --by step --cycles

@@ -1,4 +1,4 @@
-"""Which instructions a 64-bit Arm program executes, by a plugin for qemu 7 or 8.
+"""Which instructions a 64-bit Arm program executes, by a plugin for qemu 7.2.
 
 The program divides its run into spans, and ends each with the system call `MARK`, whose argument is the span's tag.
 """
