@@ -50,11 +50,12 @@ The last FMA is negated. That keeps the low 16 bits and makes the high 16 negati
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, MAX_EXPONENT, Multiplier
+from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, MAX_EXPONENT, Multiplier, rescale
 
 MOST_FMAS = 3
 CENTRE = 3 << 22  # C
@@ -66,7 +67,7 @@ _LARGE = 0x7E000000  # the bits of a float that is still far from infinite
 _NEVER = 2**40  # a threshold that no accumulator reaches
 # Rounds of the search: a gain, and the changes to the period that are tried at once.
 _ROUNDS = ((1, [0]), (1, [-1, 1]), (1, [*range(-7, -1), *range(2, 8)]), *((gain, range(-6, 7)) for gain in (3, 5, 7)))
-_BATCH = 256  # channels at a time, which keeps the tables of thresholds in cache
+_BATCH = 512  # channels at a time, which keeps the tables of thresholds in cache
 
 _Fma = tuple[np.ndarray, np.ndarray]  # slopes and addends
 
@@ -103,36 +104,51 @@ def prove(multiplier: Multiplier, least: np.ndarray, most: np.ndarray, zero: int
     return FmaChain(start.astype(np.int32), fmas.astype(np.float32), count)
 
 
-def _thresholds(mantissa: np.ndarray, exponent: np.ndarray, centred: np.ndarray) -> np.ndarray:
-    """t(v) for each channel and each v - z in `centred`. One that lies outside int32 may be moved, but not into it."""
-    unit, divisor = np.int64(1) << np.maximum(-exponent, 0)[:, None], (mantissa << np.maximum(exponent, 0))[:, None]
-    h = (centred * unit - (unit >> 1) + ((centred <= 0) & (unit > 1))).clip(INT32_MIN, INT32_MAX + 1)
-    thresholds = -(((1 << 30) - (h << 31)) // np.maximum(divisor, 1))
-    thresholds[mantissa == 0] = np.where(centred > 0, _NEVER, -_NEVER)
-    return thresholds
+def _threshold(divisor: np.ndarray, unit: np.ndarray, centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """t(v) for m * 2^l, 2^n and v - z, and what rounding it up added to the dividend. Only a t(v) in int32 is right."""
+    h = centred * unit - (unit >> 1) + ((centred <= 0) & (unit > 1))
+    floor, excess = np.divmod((1 << 30) - (h << 31), divisor)
+    return -floor, excess
 
 
 class _Search:
-    """The search for the FMAs of some channels. Arrays are indexed by channel, and then by level."""
+    """The search for the FMAs of some channels. Tables are indexed by level, and then by channel.
+
+    A channel's accumulators give the levels from `lowest` to `highest`. Between those, both sides of (1) are checked.
+    Beyond them it is enough that f(least) >= lowest and f(most) < highest + 1, unless the clamp sees to that.
+    """
 
     def __init__(
         self, mantissa: np.ndarray, exponent: np.ndarray, least: np.ndarray, most: np.ndarray, zero: int, low: int,
         high: int,
     ) -> None:  # fmt: skip
-        self.zero, self.levels = zero, np.arange(low + 1, high + 1)
+        self.zero, self.levels = zero, np.arange(low + 1.0, high + 1)[:, None]
         self.right_shift = np.maximum(-exponent, 0)
         self.slope = mantissa * 2.0 ** (exponent - 31)
-        thresholds = _thresholds(mantissa, exponent, self.levels - zero)
-        reached, missed = thresholds <= most[:, None], thresholds > least[:, None]  # each by some accumulator
-        lowest, highest = high - missed.sum(1), low + reached.sum(1)
+        lowest, highest = (rescale(np.stack([least, most]), mantissa, exponent) + zero).clip(low, high)
         self.middle = (lowest + highest + 1) // 2
         self.crosses_zero = (lowest < zero) & (zero < highest) & (self.right_shift > 0)
-        self.origin = np.take_along_axis(thresholds, np.maximum(self.middle - low - 1, 0)[:, None], 1)[:, 0]
-        self.origin = self.origin.clip(least, most)
-        # t(v) - o and t(v) - 1 - o, held to the accumulator's range; infinite where that side of (1) cannot occur.
-        self.at = np.where(reached, np.maximum(thresholds, least[:, None]) - self.origin[:, None], np.inf)
-        self.below = np.where(missed, np.minimum(thresholds - 1, most[:, None]) - self.origin[:, None], -np.inf)
-        self.reach = np.maximum(np.abs(np.where(reached, self.at, 0)), np.abs(np.where(missed, self.below, 0))).max(1)
+        divisor, unit = np.maximum(mantissa << np.maximum(exponent, 0), 1), np.int64(1) << self.right_shift
+        marks = np.stack([lowest + 1, self.middle, highest]) - zero
+        (first, origin, last), (_, excess, _) = _threshold(divisor, unit, marks)
+        self.origin = np.where(lowest < highest, origin, (least + most) // 2)
+        bottom, top = np.where(lowest > low, least, first - 1), np.where(highest < high, most, last)
+        self.reach = np.maximum(self.origin - bottom, top - self.origin)
+        # The two outer levels, and the accumulators that are checked against them, less o.
+        self.ends = np.stack([lowest, highest + 1.0])
+        self.at_ends = np.where([lowest > low, highest < high], [least, most] - self.origin, [[np.inf], [-np.inf]])
+
+        # t(v) - o, from its dividend counted from o * m * 2^l. Below 2^22, which `_fit` demands of the reach, float64
+        # holds that dividend exactly, and rounds the quotient by less than 1 / m, so never onto a whole number.
+        self.at = self.levels - self.middle
+        self.at *= unit * 2.0**31
+        self.at -= excess + ((self.middle <= zero) & (unit > 1)) * 2.0**31
+        self.at[: max(zero - low, 0)] += (unit > 1) * 2.0**31
+        self.at /= divisor.astype(np.float64)
+        np.ceil(self.at, out=self.at)
+        if (narrow := np.flatnonzero((lowest > low) | (highest < high))).size:
+            inside = (lowest[narrow] < self.levels) & (self.levels <= highest[narrow])
+            self.at[:, narrow] = np.where(inside, self.at[:, narrow], np.nan)
 
         # What is found so far: a channel with a single level needs one FMA, of slope 0.
         self.start, self.count = CENTRE - self.origin, (lowest == highest).astype(np.int64)
@@ -141,19 +157,22 @@ class _Search:
 
     def run(self) -> None:
         for nudge in (0, 1, -1):
-            if (which := np.flatnonzero((self.count == 0) & ~self.crosses_zero)).size:
-                slope = nudged(self.slope[which], nudge)
-                good, start, addend = self._fit(which, slope, self.levels + CENTRE)
-                self._keep(which, good, start, [(-slope, -addend)])
+            if not (which := np.flatnonzero((self.count == 0) & ~self.crosses_zero)).size:
+                break
+            slope = nudged(self.slope[which], nudge)
+            good, start, addend = self._fit(which, slope, lambda levels: levels + CENTRE)
+            self._keep(which, good, start, [(-slope, -addend)])
         for gain, changes in _ROUNDS:
-            if (which := np.flatnonzero(self.count == 0)).size:
-                self._try_period(np.tile(which, len(changes)), np.repeat(changes, len(which)), gain)
+            if not (which := np.flatnonzero(self.count == 0)).size:
+                break
+            self._try_period(np.tile(which, len(changes)), np.repeat(changes, len(which)), gain)
 
     def _keep(self, which: np.ndarray, good: np.ndarray, start: np.ndarray, fmas: list[_Fma]) -> None:
         """Record each channel's first good candidate."""
         channels, first = np.unique(which[good], return_index=True)
-        self.start[channels], self.count[channels] = start[good][first], len(fmas)
-        self.fmas[: len(fmas), :, channels] = np.array(fmas)[..., good][..., first]
+        chosen = good.nonzero()[0][first]
+        self.start[channels], self.count[channels] = start[chosen], len(fmas)
+        self.fmas[: len(fmas), :, channels] = np.array(fmas)[..., chosen]
 
     def _try_period(self, which: np.ndarray, change: np.ndarray, gain: int) -> None:
         """Two FMAs, or three if there is a gain. `change` varies P, or s where P is too short to vary."""
@@ -166,29 +185,35 @@ class _Search:
         r = (r.view(np.int32) | 1).view(np.float32).astype(np.float64)  # an odd mantissa meets no ties
         drift = period - 1 / r
         # The short gap nearest to w = C, by its number; a half stands for the middle between two of them.
-        gap = np.round(CENTRE * drift / period - 0.5 * ~crosses) + 0.5 * ~crosses
+        gap = np.rint(CENTRE * drift / period - 0.5 * ~crosses) + 0.5 * ~crosses
         k = np.floor(gap / drift + 0.5) - np.where(crosses, self.zero, self.middle[which])
-        wanted = np.floor((self.levels + k[:, None] - 0.5) / r[:, None]) + 1
 
-        good, start, addend = self._fit(which, slope, wanted.clip(1 << 23, 1 << 24), gain)
+        def wanted(levels: np.ndarray) -> np.ndarray:
+            steps = levels + (k - 0.5)  # the rest is done in place, as fresh pages cost more than the arithmetic
+            np.floor(np.divide(steps, r, out=steps), out=steps)
+            return np.add(steps, 1, out=steps).clip(2.0**23, 2.0**24, out=steps)
+
+        good, start, addend = self._fit(which, slope, wanted, gain)
         first = [(np.full_like(slope, gain), np.full_like(slope, (1 - gain) * CENTRE))] if gain > 1 else []
         self._keep(which, good, start, [(-r, k - CENTRE), (slope, addend), *first])
 
     def _fit(
-        self, which: np.ndarray, slope: np.ndarray, wanted: np.ndarray, gain: int = 1
+        self, which: np.ndarray, slope: np.ndarray, wanted: Callable[[np.ndarray], np.ndarray], gain: int = 1
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Solve (2) for L = `wanted`: whether there is a solution, the start C + d - o, and the addend b.
 
         L and u are counted from the middle level's L, so that float64 has bits to spare for their fractions.
         """
-        wanted = np.broadcast_to(wanted, (len(which), len(self.levels)))
-        middle = wanted[np.arange(len(which)), np.maximum(self.middle[which] - self.levels[0], 0)]
-        heights, rise, base = wanted - (middle + 0.5)[:, None], slope * gain, CENTRE * slope
-        lower = (heights - self.at[which] * rise[:, None]).max(1) + _MARGIN
-        upper = (heights - self.below[which] * rise[:, None]).min(1) - _MARGIN
+        middle, rise, base = wanted(self.middle[which]), slope * gain, CENTRE * slope
+        gaps = self.at.take(which, 1)
+        gaps *= rise
+        np.subtract(wanted(self.levels) - (middle + 0.5), gaps, out=gaps)
+        bottom, top = wanted(self.ends[:, which]) - (middle + 0.5) - self.at_ends[:, which] * rise
+        lower = np.maximum(np.fmax.reduce(gaps), bottom) + _MARGIN
+        upper = np.minimum(np.fmin.reduce(gaps) + rise, top) - _MARGIN
         aim = (lower + upper) / 2
         d = shift_onto(aim - base, rise, (upper - lower) / 2)
-        whole = np.round(aim - base - d * rise)
+        whole = np.rint(aim - base - d * rise)
         u, addend = base + d * rise + whole, whole + middle
         good = (lower < u) & (u < upper) & (addend == addend.astype(np.float32))
         # Wherever (2) was checked, both x and w must be among the floats that are the integers.
@@ -207,13 +232,12 @@ def shift_onto(aim: np.ndarray, slope: np.ndarray, tolerance: np.ndarray) -> np.
 
     Each convergent of the slope's continued fraction is a longer stride of d that moves the product by less.
     """
-    shift, miss = np.zeros_like(slope), aim - np.round(aim)
-    stride, move = np.ones_like(slope), slope - np.round(slope)
-    last_stride, last_move = np.zeros_like(slope), np.ones_like(slope)
-    while (busy := (np.abs(miss) >= tolerance) & (tolerance > 0) & (move != 0) & (np.abs(stride) < 1 << 21)).any():
-        safe = np.where(busy, move, np.inf)
-        count, quotient = np.round(miss / safe), np.round(last_move / safe)
-        shift, miss = shift + count * stride, miss - count * move
-        stride, last_stride = last_stride - quotient * stride, stride
-        move, last_move = np.where(busy, last_move - quotient * move, 0), move
-    return shift
+    # Each of these is a value of d, and what is then left to go, modulo 1. They are paired to halve NumPy's calls.
+    found, step, last = np.zeros((3, 2, len(slope)))
+    found[1], step[0], step[1], last[1] = aim - np.rint(aim), 1, np.rint(slope) - slope, -1
+    miss, busy = found[1], tolerance > 0
+    while np.count_nonzero(busy := busy & (np.abs(miss) >= tolerance) & (step[1] != 0) & (np.abs(step[0]) < 1 << 21)):
+        move = np.where(busy, step[1], np.inf)
+        found -= np.rint(miss / move) * step
+        step, last = last - np.rint(last[1] / move) * step, step
+    return found[0]
