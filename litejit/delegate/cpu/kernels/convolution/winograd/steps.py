@@ -20,6 +20,7 @@ from litejit.delegate.cpu.kernels.convolution.winograd.floats import FloatOutput
 from litejit.delegate.cpu.kernels.convolution.winograd.integers import IntegerOutputs
 from litejit.delegate.cpu.kernels.convolution.winograd.kernels import Outputs, Patches
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TILE, Transform
+from litejit.delegate.cpu.kernels.matmul.half_vectors import halved
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain
 from litejit.delegate.cpu.kernels.matmul.packing import Packing
@@ -61,7 +62,7 @@ class _ProductsStep(GemmStep):
             groups=groups,
             image_rows=image_tiles,
         )
-        super().__init__(LayerPlan(products, (), dot), source, target, context)
+        super().__init__(LayerPlan(products, (), halved(dot, products, context.isa.lanes)), source, target, context)
         self.macs, self.label, self.strip = layer.macs, f"Winograd, {self.label}", self._kernel.pixels
         self.least_rows = FEW_TILES if self.weight_size <= CACHED_WEIGHTS else MANY_TILES
         self.upcoming: Sequence[Tensor] = ()  # those that the transforms pass over, in step with the tiles
