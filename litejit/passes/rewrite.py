@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from litejit.graph import Graph
 from litejit.passes.activations import find_gelu, lift_activations
 from litejit.passes.assembling import assemble
@@ -13,11 +15,13 @@ from litejit.passes.padding import fold_padding, trim_windows
 from litejit.passes.products import read_through_transposes
 from litejit.passes.quantizing import quantize_early
 from litejit.passes.regions import Refusal
+from litejit.passes.spelling import spell_out_attention
 from litejit.passes.transposes import cancel_transposes
 
 
 def rewrite(graph: Graph, refusal: Refusal = lambda node: None) -> Graph:
     """`refusal` is the back end's: no rewrite makes a node that it would leave."""
+    graph = replace(graph, nodes=tuple(part for node in graph.nodes for part in spell_out_attention(node)))
     for find in find_attention, find_norm, find_gelu:
         graph = substitute(graph, find, refusal)
     graph = cancel_transposes(lift_activations(graph), refusal)

@@ -61,6 +61,8 @@ class Isa:
     high_multiply: Callable[[Vec, Vec], Vec] = portable.high_multiply
     # table[index] for a whole vector of u8 indices into 256 bytes. A third argument promises that the indices are less.
     lookup: Callable[..., Vec] = portable.lookup
+    # The same for i32 indices into so many words, a power of two from 32. None where a load for each is as quick.
+    lookup_words: Callable[[Ptr, Vec, int], Vec] | None = None
     # The larger or the smaller of two floats, and the first where either is NaN.
     extreme: Callable[[Vec, Vec, bool], Vec] = select_extreme
     # A quicker one for a second float that is not NaN. Of two zeros, it may give either.

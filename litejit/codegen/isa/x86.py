@@ -147,6 +147,14 @@ def _vpermi2w_lookup(table: Ptr, indices: Vec, size: int = 256) -> Vec:
     return (even & 0xFF | odd & 0xFF00).view(u8)
 
 
+def _vpermi2d_lookup(table: Ptr, indices: Vec, size: int) -> Vec:
+    if size > 32:
+        lower, upper = (_vpermi2d_lookup(table + offset, indices, size // 2) for offset in (0, 2 * size))
+        return (indices & size // 2).differs(0).select(upper, lower)
+    first, second = table.load(i32, 16), (table + 64).load(i32, 16)
+    return indices.k.intrinsic("llvm.x86.avx512.vpermi2var.d.512", i32, 16, first, indices, second)
+
+
 def _pause(k: Function) -> None:
     k.procedure("llvm.x86.sse2.pause")
 
@@ -207,6 +215,7 @@ AVX512 = replace(
     nibble_dot=replace(_NIBBLE_DOT, cycles=1),
     int16_dot=replace(_WORD_DOT, cycles=1),
     lookup=_vpermi2w_lookup,
+    lookup_words=_vpermi2d_lookup,
 )
 AVX512_VNNI = replace(
     AVX512,

@@ -14,6 +14,7 @@ from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node
 from litejit.ops.control import is_resource
 from litejit.ops.dtypes import ANY
+from litejit.passes.spelling import spell_out_attention
 
 
 def refusal(node: Node) -> str | None:
@@ -22,6 +23,8 @@ def refusal(node: Node) -> str | None:
         return "it has an empty tensor"
     if isinstance(node.op, ops.ControlFlow):
         return _inlining_refusal(node)
+    if (parts := spell_out_attention(node)) != [node]:
+        return next(filter(None, map(refusal, parts)), None)
     return RULES.refusal(node)
 
 

@@ -8,6 +8,7 @@ from litejit.codegen import isa as isas
 from litejit.delegate.cpu import compiler
 from litejit.format import Builder
 from litejit.graph import Quantization
+from tests import cases
 from tests.delegate import harness
 from tests.delegate.elementwise.chains import labels
 from tests.reference import Reference
@@ -158,6 +159,10 @@ def test_rounded_attention_averages_a_row_with_every_key_masked_and_passes_nan_o
     errors = np.abs(actual - expected)[:30].max(1) / np.abs(expected[:30]).max(1)
     assert errors.max() < 0.01  # a step of the layer that follows
     assert np.isnan(actual[30:]).all()
+
+
+def test_the_custom_operator_is_one_step():
+    assert all(len(labels(case.graph)) == 1 for case in map(cases.CASES.get, cases.select("attention/*")))
 
 
 @pytest.mark.parametrize("exposed", ["scores", "probabilities"])

@@ -15,7 +15,7 @@ from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, f32, i32, i64, ma
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.kernels.elementwise import Expression
 from litejit.delegate.cpu.kernels.loops import vectors
-from litejit.delegate.cpu.kernels.reduction.batches import Combine, batches
+from litejit.delegate.cpu.kernels.reduction.batches import BATCH, Combine, batches
 from litejit.delegate.cpu.steps import Kernel
 from litejit.graph.sizes import round_up
 
@@ -94,7 +94,7 @@ class Frame:
 
     def reduce(self, count: Vec, partial: Callable[[Vec], Vec], combine: Combine) -> Iterator[tuple[Vec, Vec]]:
         """For each batch of so many rows or keys: the first one, and a lane for each, combined from its `partial`."""
-        for batch in batches(count, self.isa.lanes, self.isa.lanes):
+        for batch in batches(count, self.isa):
             yield batch.first, batch.reduce(lambda number: partial(batch.first + number), combine)  # noqa: B023
 
     def source(self, operand: int, index: Vec) -> Ptr:
@@ -162,7 +162,7 @@ class Attend(Kernel):
         # Rows have room for two vectors of padding, and an odd number of cache lines, which spreads them over its sets.
         stride = round_up(keys * max(self.score_type().size, 2) + 4 * isa.vector_size, 128) + 64
         block, rows = self.block(isa), self.block(isa) * self.row_size(isa)
-        terms = 4 * round_up(block, isa.lanes)
+        terms = 4 * round_up(block, BATCH)
         return Sizes(queries=rows, scores=block * stride, results=rows, row_terms=terms, score_stride=stride)
 
     def emit(self, k: Function, isa: Isa) -> None:

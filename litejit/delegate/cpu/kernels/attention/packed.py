@@ -12,6 +12,7 @@ from litejit.codegen.dsl import Ptr, Var, Vec, concat, i32, minimum
 from litejit.codegen.isa import Dot, Isa, Sums
 from litejit.delegate.cpu.kernels.attention.kernel import KEYS, QUERIES, VALUES, Attend, Frame, Sizes
 from litejit.delegate.cpu.kernels.matmul.gemm import SMALL_TILE
+from litejit.delegate.cpu.kernels.reduction.batches import BATCH
 from litejit.graph.sizes import ceil_div, round_up
 
 KEY_VECTORS = 2  # of a tile of scores; a wider one would waste more on the last keys
@@ -103,8 +104,8 @@ class PackedAttend(Attend):
                 staged=isa.lanes * self.row_size(isa),
                 keys=padded * self.key_size(isa),
                 values=self.value_blocks(isa) * stride,
-                key_terms=4 * padded,
-                value_terms=max(self.row_size(isa), 4 * padded + 2 * isa.vector_size),
+                key_terms=4 * round_up(padded, BATCH),
+                value_terms=max(self.row_size(isa), 4 * round_up(padded, BATCH) + 2 * isa.vector_size),
                 value_stride=stride,
             )
         )

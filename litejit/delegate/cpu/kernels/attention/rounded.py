@@ -59,7 +59,7 @@ class Int16Attend(Float32Attend):
         for first, peaks in f.reduce(f.live, magnitudes, maximum):  # as integers, NaN is the greatest
             (f.value_terms + first * 4).store(minimum(peaks, _GREATEST).view(f32) * (1 / PEAK))
             steps = f.key_terms + first * 4
-            steps.store(fma(peaks.view(f32), 0, steps.load(f32, lanes)))
+            steps.store(fma(peaks.view(f32), 0, steps.load(f32, len(peaks))))
         (f.value_terms + f.live * 4).store(k.constant(f32, 0, 2 * lanes))
         super().pack(f)
 
@@ -74,7 +74,7 @@ class Int16Attend(Float32Attend):
     def softmax(self, f: Frame) -> None:
         k, lanes = f.k, 2 * f.isa.lanes
         self.find_maxima(f)
-        for batch in batches(f.count, f.isa.lanes, f.isa.lanes):
+        for batch in batches(f.count, f.isa):
             totals, peaks = batch.reduce_several(partial(self._weights, f, batch), [Vec.__add__, maximum])
             (f.row_terms + batch.first * 4).store(peaks * (1 / LENGTH) / totals)
             gains = batch.keep(LENGTH / peaks)

@@ -16,7 +16,7 @@ from litejit.delegate.common.context import Context
 from litejit.delegate.common.views import Axis, merge
 from litejit.delegate.cpu.kernels.loops import ONCE, Nest, cover, flatten
 from litejit.delegate.cpu.kernels.reduction import reducers
-from litejit.delegate.cpu.kernels.reduction.batches import batches
+from litejit.delegate.cpu.kernels.reduction.batches import BATCH, batches
 from litejit.delegate.cpu.kernels.reduction.reducers import Reducer
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
@@ -48,7 +48,7 @@ class Reduce(Kernel):
         if not self.channels and self.kept == 1:
             rows, stride, _ = (k.integer() for _ in range(3))
             totals = self._totals(k, isa)
-            for batch in batches(rows, isa.lanes, isa.lanes):
+            for batch in batches(rows, isa):
                 first = source + batch.first * stride
                 total = batch.reduce(lambda row: totals(first + row * stride)[0], reducer.combine)  # noqa: B023
                 values = reducer.finish(isa, total, inverse_count, parameters)
@@ -114,7 +114,7 @@ class ReduceStep(NodeStep):
         # All that decides the order in which values are combined, but for their number.
         self.grouping = len(self._reduced), bool(block), reducers.VECTORS // ceil_div(block, lanes) if block else lanes
         self.rows, self.columns = self._kept[0].count, ceil_div(last.count, block) if block else 1
-        self.least_rows = 1 if block else min(isa.lanes, ceil_div(2048, self._count))
+        self.least_rows = 1 if block else min(BATCH, ceil_div(2048, self._count))
         self.label = f"reduce {type(reducer).__name__.lower()} x{block or lanes}"
         self.cycles = node.output.size * (self._count / lanes + (1 if block else 8))
 

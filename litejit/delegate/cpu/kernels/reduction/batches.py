@@ -1,4 +1,4 @@
-"""Rows in batches, whose statistics fill the lanes of one vector, so that short rows share the work on them."""
+"""Rows in batches, whose statistics lie side by side in vectors, so that short rows share the work on them."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from litejit.codegen.dsl import Vec, i32, minimum
+from litejit.codegen.isa import Isa
+
+BATCH = 32  # rows. The work on a statistic is one long chain, so it pays to have several vectors of it at once.
 
 Combine = Callable[[Vec, Vec], Vec]
 Kept = Callable[[Vec], Vec]  # from a row of a batch to its lane of a statistic
@@ -26,11 +29,11 @@ def reduce_each(vectors: Sequence[Vec], combine: Combine) -> Vec:
 
 @dataclass(frozen=True)
 class Batch:
-    """Lanes past `count` hold anything."""
+    """A statistic has `BATCH` lanes, of which those past `count` hold anything."""
 
     first: Vec
     count: Vec
-    lanes: int
+    lanes: int  # of a vector
 
     def reduce(self, partial: Callable[[Vec], Vec], combine: Combine) -> Vec:
         """Lane i of the result combines all the lanes of `partial(i)`."""
@@ -45,19 +48,18 @@ class Batch:
         while (half := len(value) // 2) >= self.lanes:
             value = combine(value.part(0, half), value.part(half, half))
         wide = value if value.type.size >= 4 else value.to(i32)  # for quicker shuffles
-        size = self.lanes * wide.type.size
+        size = BATCH * wide.type.size
         table = row.k.stack(len(wide) * size)
         (table + row * (len(wide) * wide.type.size)).store(wide)
         places = [table + at * size for at in range(len(wide))]
-        return lambda: reduce_each([at.load(wide.type, self.lanes) for at in places], combine).to(value.type)
+        return lambda: reduce_each([at.load(wide.type, BATCH) for at in places], combine).to(value.type)
 
     def keep(self, values: Vec) -> Kept:
-        table = values.k.stack(self.lanes * values.type.size)
+        table = values.k.stack(BATCH * values.type.size)
         table.store(values)
         return lambda row: (table + row * values.type.size).load(values.type)
 
 
-def batches(rows: Vec, size: int | Vec, lanes: int) -> Iterator[Batch]:
-    """`size` is at most `lanes`."""
+def batches(rows: Vec, isa: Isa, size: int | Vec = BATCH) -> Iterator[Batch]:
     with rows.k.loop(rows, step=size) as first:
-        yield Batch(first, minimum(rows - first, size), lanes)
+        yield Batch(first, minimum(rows - first, size), isa.lanes)

@@ -63,7 +63,7 @@ class RowSoftmax:
         """
         k, size, (x, x_stride, x_type), (y, y_stride, y_type) = count.k, isa.vector_size, source, target
         table = k.stack(256)
-        for batch in batches(rows, isa.lanes, isa.lanes):
+        for batch in batches(rows, isa):
             start = x + batch.first * x_stride
             largest, inverse, bits, last = self._statistics(isa, parameters, batch, (start, x_stride, x_type), count)
             with k.loop(batch.count) as row:
@@ -89,7 +89,7 @@ class RowSoftmax:
         tops = batch.reduce(lambda row: self._largest(k, x + row * stride, type, count, isa.vector_size), maximum)
         largest = batch.keep(tops)
         totals = batch.reduce(lambda row: self._total(isa, parameters, x + row * stride, largest(row), count), _add)
-        totals = (k.vector(i32, range(batch.lanes)) < batch.count.to(i32)).select(totals, 2**_HUGE)
+        totals = (k.vector(i32, range(len(totals))) < batch.count.to(i32)).select(totals, 2**_HUGE)
         inverses, lengths = reciprocal(isa, totals)
         last = (parameters + _LASTS + (lengths.reduce(minimum) - (_ONE + 1)) * 4).load(i32)
         return largest, batch.keep(inverses), batch.keep(minimum(lengths + 2, 31)), last

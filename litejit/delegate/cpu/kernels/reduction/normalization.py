@@ -14,7 +14,7 @@ from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.reduction import reducers
-from litejit.delegate.cpu.kernels.reduction.batches import Batch, batches
+from litejit.delegate.cpu.kernels.reduction.batches import BATCH, Batch, batches
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, constant
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import power_below
@@ -121,7 +121,7 @@ class Normalize(Kernel):
     def emit(self, k: Function, isa: Isa) -> None:
         source, target, parameters, spare = (k.pointer() for _ in range(4))
         count, together, stride, length = (k.integer() for _ in range(4))
-        for batch in batches(count, together, isa.lanes):
+        for batch in batches(count, isa, together):
             rows = Rows(self, isa, batch, source, spare, stride, length)
             results = self.prepare(rows, parameters)
             with k.loop(batch.count) as number:
@@ -137,12 +137,12 @@ class Normalize(Kernel):
 class NormalizeStep(NodeStep):
     banded = True
 
-    def __init__(self, node: Node, kernel: Normalize, parameters: np.ndarray, isa: Isa) -> None:
+    def __init__(self, node: Node, kernel: Normalize, parameters: np.ndarray) -> None:
         super().__init__(node)
         self._kernel, self._parameters = kernel, constant(parameters)
         self._count = node.output.shape[-1]
         self.rows = math.prod(node.output.shape[:-1])
-        self.least_rows = max(1, min(_BATCH_VALUES // self._count, isa.lanes))
+        self.least_rows = max(1, min(_BATCH_VALUES // self._count, BATCH))
         self.scratch = (Tensor("spare words", INT32, (self.least_rows * self._count if kernel.spares else 1,)),)
         self.label = f"normalize x{kernel.lanes}"
         self.cycles = self.rows * (15 + self._count * kernel.cycles)

@@ -112,7 +112,7 @@ class ByteL2(Normalize):
 @lowers(ops.L2Normalization, RowNorm)
 def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
-    return [NormalizeStep(node, *_choose(node, context), context.isa)]
+    return [NormalizeStep(node, *_choose(node, context))]
 
 
 def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:

@@ -27,6 +27,7 @@ from litejit.delegate.formulas import maths
 from litejit.delegate.formulas.rescale import ON_I64, reciprocal
 from litejit.graph import Node, is_8_bit
 from litejit.graph.memo import remember
+from litejit.graph.sizes import power_above
 from litejit.ops import fixed_point
 from litejit.ops.dtypes import FLOATS, INT16
 from litejit.ops.fixed_point import high_multiply, saturate
@@ -72,20 +73,34 @@ def _by_distance(table: Ptr, entries: int, size: int, largest: Callable[[Row], V
     return lambda row: table + (entries - 1 - largest(row).to(i64)) * size
 
 
-def _sum_of_powers(rows: Rows, table: Ptr, largest: Callable[[Row], Vec]) -> Vec:
-    """With 19 fraction bits. The powers are left in the spare words."""
-    rows.look_up(_by_distance(table, 256, 4, largest), i32)
-    return rows.total(lambda row: lambda index: ((row.word(index, u32) + 2**11) >> 12).view(i32))
+def _sum_of_powers(rows: Rows, table: Ptr, largest: Callable[[Row], Vec], reach: int = 256) -> Vec:
+    """With 19 fraction bits. The powers are left in the spare words. Distances past `reach` - 1 may count as that."""
+    lookup, lanes = rows.isa.lookup_words, rows.kernel.lanes
+
+    def terms(row: Row) -> Term:
+        def term(index: Vec) -> Vec:
+            if lookup:
+                entries = maximum(row.load(index).to(i32) + offset, 0).part(0, rows.isa.lanes)
+                (row.spare + index * 4).store(lookup(table + 4 * (256 - reach), entries, reach).part(0, lanes))
+            return ((row.word(index, u32) + 2**11) >> 12).view(i32)
+
+        offset = reach - 1 - largest(row).to(i32)
+        return term
+
+    if not lookup:
+        rows.look_up(_by_distance(table, 256, 4, largest), i32)
+    return rows.total(terms)
 
 
 @dataclass(frozen=True)
 class ByteSoftmax(Normalize):
     """Takes the 256 exponentials, from the greatest distance below the row's maximum to the least."""
 
+    reach: int
     cycles, spares = 1.5, True
 
     def prepare(self, rows: Rows, parameters: Ptr) -> ByRow:
-        inverses, lengths = reciprocal(rows.isa, _sum_of_powers(rows, parameters, rows.largest()))
+        inverses, lengths = reciprocal(rows.isa, _sum_of_powers(rows, parameters, rows.largest(), self.reach))
         inverse, shift = rows.keep(inverses), rows.keep(minimum(lengths + (10 - self.target.bits), 31))
         low, high = self.target.limits
 
@@ -159,7 +174,7 @@ def _interpolate(samples: Ptr, x: Vec) -> Vec:
 @lowers(ops.Softmax, ops.LogSoftmax)
 def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
-    return [NormalizeStep(node, *_choose(node, context), context.isa)]
+    return [NormalizeStep(node, *_choose(node, context))]
 
 
 def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:
@@ -174,7 +189,9 @@ def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:
     if is_8_bit(node.output) and x.shape[-1] >= _LONG_ROW:
         method, parameters = RowSoftmax.of(node)
         return LongByteSoftmax(*layout[:3], False, method), parameters
-    return ByteSoftmax(*layout), remember(x.quant, op, lambda: op.exponentials(node)[::-1].astype(np.int32))
+    powers = remember(x.quant, op, lambda: op.exponentials(node)[::-1].astype(np.int32))
+    reach = min(max(power_above(int((powers >= 2**11).sum()) + 1), 32), 256) if context.isa.lookup_words else 256
+    return ByteSoftmax(*layout, reach), powers
 
 
 def _int16_parameters(node: Node[ops.Softmax]) -> np.ndarray:
