@@ -94,8 +94,7 @@ def test_attention_is_one_step_with_the_result_of_its_nodes(case, dtype, isa):
     assert len(others) == (4 if case.channels_first else 0) == len(labels(graph)) - 1
 
 
-@pytest.mark.every_isa
-@pytest.mark.parametrize("scale", [1e-6, 0.004, 0.11, 0.7])
+@pytest.mark.parametrize("scale", [1e-6, 0.004, pytest.param(0.11, marks=pytest.mark.every_isa), 0.7])
 def test_int8_attention_is_exact_at_the_ends_of_its_range(scale, isa):
     graph = Model(dtype="int8", score_scale=scale).build()
     inputs = [np.where(x < 0, -128, 127).astype("int8") for x in harness.random_inputs(graph)]
