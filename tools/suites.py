@@ -1,4 +1,4 @@
-"""Run a benchmark suite beside LiteRT and OpenVINO.
+"""Run a benchmark suite beside LiteRT and OpenVINO, or with --device cuda beside PyTorch.
 
 The whole convolution suite takes hours: narrow it, as with --filter 'resnet.*b16.*qs8', or take --quick.
 """
@@ -27,7 +27,8 @@ class Run:
         self.slowdowns: dict[str, float] = {}
 
     def compare(self, case: cases.Case, baseline: cases.Case | None) -> measure.Comparison:
-        content, self.work[case.name] = case.build()
+        content, work = case.build()
+        self.work[case.name] = work * (self.setup.batch or 1)
         result = measure.compare(case.name, content, self.setup)
         if baseline and measure.OURS in result.times:
             # Timed side by side, since the baseline's own row is from another moment.
@@ -49,7 +50,7 @@ class Run:
 @click.option("--list", "only_list", is_flag=True, help="Print the cases' names and stop.")
 @arguments.setup
 def main(suite, pattern, only_list, setup):
-    if setup.batch:
+    if setup.batch and suite != "end-to-end":
         raise click.UsageError("the cases have their own batch sizes")
     generate, unit = SUITES[suite]
     known = {case.name: case for case in generate()}

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from litejit.codegen import isa as isas
 from litejit.delegate.backend import Backend
@@ -11,11 +14,24 @@ from litejit.delegate.cpu import pool
 from litejit.delegate.cpu.backend import CpuBackend
 from litejit.delegate.cpu.weights import WeightStore
 
+_default: ContextVar[str | None] = ContextVar("device", default=None)
+
+
+@contextmanager
+def default_device(device: str | None) -> Iterator[None]:
+    """For the models that this thread loads inside it, in place of LITEJIT_DEVICE's."""
+    token = _default.set(device or _default.get())
+    try:
+        yield
+    finally:
+        _default.reset(token)
+
 
 def open_backend(device: str | None, isa: str | None, threads: int, precision: str, store: WeightStore) -> Backend:
     """With no device, the one that LITEJIT_DEVICE names, or else the CPU."""
     cores = pool.available_threads()
     threads, chosen = min(int(threads), cores) if threads > 0 else cores, isas.select(isa).name
+    device = device or _default.get()
     name = str(device or os.environ.get("LITEJIT_DEVICE") or "cpu")
     if name == "cpu":
         return CpuBackend(chosen, threads, precision, store)

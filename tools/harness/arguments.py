@@ -21,12 +21,14 @@ def setup(command):
     @click.option("--api", type=click.Choice(["load", "Interpreter"], case_sensitive=False), default="load")
     @click.option("--precision", type=click.Choice(["float32", "half"]), default="float32")
     @click.option("--reference", is_flag=True, help="Time litejit's NumPy reference too.")
+    @click.option("--device", default="cpu", help="With cuda, the inputs are on the GPU and the peer is PyTorch.")
+    @click.option("--compile/--no-compile", default=True, help="Whether PyTorch is timed with torch.compile too.")
     @quick
     @functools.wraps(command)
-    def with_setup(threads, batch, api, precision, reference, quick, **rest):
+    def with_setup(threads, batch, api, precision, reference, device, compile, quick, **rest):
         if api != "load" and precision != "float32":
             raise click.UsageError("--precision half needs --api load")
-        return command(setup=Setup(threads, batch, api, precision, quick, reference), **rest)
+        return command(setup=Setup(threads, batch, api, precision, quick, reference, device, compile), **rest)
 
     return with_setup
 

@@ -24,7 +24,8 @@ from litejit.media.samples import random_input
 Call = Callable[[], object]
 
 OURS = "litejit"
-RIVALS = ("LiteRT", "OpenVINO")  # ratios are to the faster of these, both at float32
+# Ratios are to the faster of these: on the CPU the first two, both at float32, and on a GPU the others.
+RIVALS = ("LiteRT", "OpenVINO", "PyTorch eager", "PyTorch compiled")
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Setup:
     precision: str = "float32"
     quick: bool = False
     reference: bool = False
+    device: str = "cpu"
+    compile: bool = True  # time PyTorch with torch.compile too
 
     @property
     def pace(self) -> Pace:
@@ -85,8 +88,34 @@ def random_inputs(content: bytes, batch: int | None = None) -> list[np.ndarray]:
 
 def litejit_call(content: bytes, inputs: list[np.ndarray], setup: Setup) -> Call:
     if setup.api == "Interpreter":
-        return interpreter_call(litejit.Interpreter(model_content=content, num_threads=setup.threads), inputs)
-    return partial(litejit.load(content, threads=setup.threads, precision=setup.precision), *inputs)
+        interpreter = litejit.Interpreter(model_content=content, num_threads=setup.threads, device=setup.device)
+        return interpreter_call(interpreter, inputs)
+    if setup.device == "cpu":
+        return numpy_call(content, inputs, setup)
+    from . import pytorch
+
+    return pytorch.waited(_load(content, setup), *pytorch.on_gpu(inputs, setup.device))
+
+
+def numpy_call(content: bytes, inputs: list[np.ndarray], setup: Setup) -> Call:
+    return partial(_load(content, setup), *inputs)
+
+
+def _load(content: bytes, setup: Setup) -> litejit.Model:
+    """On a GPU, a float16 file runs at half precision, as it does in PyTorch."""
+    precision = "half" if setup.device != "cpu" and _has(content, "float16") else setup.precision
+    return litejit.load(content, device=setup.device, threads=setup.threads, precision=precision)
+
+
+def _has(content: bytes, *dtypes: str) -> bool:
+    return any(tensor.dtype.name in dtypes for tensor in read(content).main.tensors)
+
+
+def pytorch_call(content: bytes, inputs: list[np.ndarray], setup: Setup, compiled: bool = False) -> Call:
+    from . import pytorch
+
+    half = setup.precision == "half" or _has(content, "float16", "int8", "uint8")
+    return pytorch.replayed(content, inputs, setup.device, half, compiled)
 
 
 def reference_call(content: bytes, inputs: list[np.ndarray], _: Setup) -> Call:
@@ -166,6 +195,9 @@ def held_to_avx2() -> bool:
 
 def others(setup: Setup) -> dict[str, Callable[[bytes, list[np.ndarray], Setup], Call]]:
     """What litejit is timed beside."""
+    if setup.device != "cpu":
+        compiled = {"PyTorch compiled": partial(pytorch_call, compiled=True)} if setup.compile else {}
+        return {"PyTorch eager": pytorch_call, **compiled, "litejit from NumPy": numpy_call}
     chosen = {"LiteRT": litert_call, "OpenVINO": openvino_call}
     if held_to_avx2():
         del chosen["LiteRT"]  # it has no such switch

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from litejit.cli.common import printable
 from litejit.codegen import isa
+from litejit.delegate.cpu.weights import WeightStore
+from litejit.delegate.devices import open_backend
 
 from .measure import OURS, Comparison, Setup, others
 
@@ -51,6 +53,8 @@ def megabytes(size: float) -> str:
 
 def conditions(setup: Setup) -> str:
     parts = [processor(), isa.select().name, f"{setup.threads} thread{'s' * (setup.threads > 1)}"]
+    if setup.device != "cpu":
+        parts[1:] = [open_backend(setup.device, None, 1, setup.precision, WeightStore()).isa]
     parts += [f"batch {setup.batch}"] * bool(setup.batch) + ["half precision"] * (setup.precision == "half")
     return ", ".join([*parts, f"through {setup.api}"])
 
