@@ -12,25 +12,50 @@ from itertools import chain, count
 
 from litejit.codegen.dsl.memory import Cursor, Ptr
 from litejit.codegen.dsl.types import Type, boolean, i32, i64
-from litejit.codegen.dsl.values import Vec, select_extreme
+from litejit.codegen.dsl.values import Gap, Vec, select_extreme
 
 
 class Var:
-    """A value that changes across branches and loops. It ends up in a register."""
+    """A value that changes across branches and loops. It ends up in a register.
+
+    Most of a tile's code would be loads and stores of its sums, which LLVM only parses to remove. So the last value is
+    remembered until paths join, and a store is written only once a load may follow it.
+    """
 
     def __init__(self, initial: Vec) -> None:
         self._first, self.lanes = initial, len(initial)
-        self._slot = initial.k.allocate(initial.spelling)
+        self._slot = ""
+        self._loops = tuple(initial.k.loops)  # in each turn of these it starts afresh
+        self._stores: dict[int, tuple[Gap, Vec]] = {}  # not yet written: the last of each block
         self.value = initial
 
     @property
     def value(self) -> Vec:
-        first = self._first
-        return first.k.value(first.type, first.lanes, f"load {first.spelling}, ptr {self._slot}")
+        first, k = self._first, self._first.k
+        if self._joins != k.joins:
+            self.write_stores()
+            for loop in k.loops:
+                if loop not in self._loops:
+                    loop.carried.append(self)
+            self._known, self._joins = k.value(first.type, first.lanes, f"load {first.spelling}, {self._slot}"), k.joins
+        return self._known
 
     @value.setter
     def value(self, value: Vec | float) -> None:
-        self._first.k.emit(f"store {self._first.like(value)}, ptr {self._slot}")
+        k = self._first.k
+        self._known, self._joins = self._first.like(value), k.joins
+        self._stores[k.blocks] = k.gap(), self._known
+
+    def write_stores(self) -> None:
+        self._slot = self._slot or f"ptr {self._first.k.allocate(self._first.spelling)}"
+        for (lines, place), value in self._stores.values():
+            lines[place] = f"store {value}, {self._slot}"
+        self._stores.clear()
+
+
+class _Loop:
+    def __init__(self) -> None:
+        self.carried: list[Var] = []  # those that a turn loads, and so may take from the turn before
 
 
 class Function:
@@ -46,8 +71,12 @@ class Function:
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._passages = [self._lines]  # all of the body, of which `_lines` is the part being written
-        self._numbers = count()
+        self._numbers = count(1)
         self._arguments = count(0, 8)
+        self._prefix = "%"  # LLVM parses numbers faster than names, but they must rise through the text
+        self.blocks = 0  # that have been begun
+        self.joins = 0  # those of them that may be entered from another than the block before
+        self.loops: list[_Loop] = []  # that are open
 
     # A kernel's one parameter points at its arguments, which it takes in the order of its `Call`.
 
@@ -82,13 +111,14 @@ class Function:
         body, done = self._label(), self._label()
         counter = Var(self.index(start))
         if entered:
-            self.emit(f"br label %{body}\n{body}:")
+            self._jump(f"br label %{body}", body)
         else:
             self._branch(self.index(start) < self.index(stop), body, done)
-        index = counter.value
-        yield index
-        counter.value = following = index + step
-        self.emit(f"br {following < self.index(stop)}, label %{body}, label %{done}\n{done}:")
+        with self._turn():
+            index = counter.value
+            yield index
+            counter.value = following = index + step
+        self._jump(f"br {following < self.index(stop)}, label %{body}, label %{done}", done, joins=not entered)
 
     @contextmanager
     def cursors(self, count: int, *walks: tuple[Ptr, int]) -> Iterator[list[Ptr]]:
@@ -105,14 +135,15 @@ class Function:
         end = (first + count * stride).opaque()
         for slot, (start, _) in zip(slots, walks, strict=True):
             self.emit(f"store {start}, ptr {slot}")
-        self.emit(f"br label %{body}\n{body}:")
+        self._jump(f"br label %{body}", body)
         places: list[Ptr] = [Cursor(self, Ptr(self, slot).pointer().base) for slot in slots]
-        yield places
+        with self._turn():
+            yield places
         moved = [(place + stride).opaque() for place, (_, stride) in zip(places, walks, strict=True)]
         for slot, place in zip(slots, moved, strict=True):
             self.emit(f"store {place}, ptr {slot}")
         going = self.value(boolean, None, f"icmp ne {moved[0]}, {end.base}")
-        self.emit(f"br {going}, label %{body}, label %{done}\n{done}:")
+        self._jump(f"br {going}, label %{body}, label %{done}", done)
 
     @contextmanager
     def forever(self) -> Iterator[Callable[[Vec], None]]:
@@ -122,16 +153,17 @@ class Function:
         def leave_if(condition: Vec) -> None:
             self._branch(~condition, self._label(), done)
 
-        self.emit(f"br label %{body}\n{body}:")
-        yield leave_if
-        self.emit(f"br label %{body}\n{done}:")
+        self._jump(f"br label %{body}", body)
+        with self._turn():
+            yield leave_if
+        self._jump(f"br label %{body}", done, joins=True)
 
     @contextmanager
     def when(self, condition: Vec) -> Iterator[None]:
         done = self._label()
         self._branch(condition, self._label(), done)
         yield
-        self.emit(f"br label %{done}\n{done}:")
+        self._jump(f"br label %{done}", done, joins=True)
 
     def keep_order(self, value: Vec) -> None:
         """LLVM's schedulers move no instruction across this place, which follows the making of `value`."""
@@ -139,7 +171,7 @@ class Function:
         self.emit(f"call void (...) @llvm.fake.use({value})")
 
     def leave(self, status: int | Vec = 0) -> None:
-        self.emit(f"ret {self.index(status).to(i32)}\n{self._label()}:")
+        self._jump(f"ret {self.index(status).to(i32)}", self._label(), joins=True)
 
     def call(self, function: Ptr | str, *arguments: Vec | Ptr) -> Vec:
         """Call a function that returns an int32, by address or, if it is in this object, by name."""
@@ -169,7 +201,22 @@ class Function:
         return f"b{next(self._numbers)}"
 
     def _branch(self, condition: Vec, onward: str, otherwise: str) -> None:
-        self.emit(f"br {condition}, label %{onward}, label %{otherwise}\n{onward}:")
+        self._jump(f"br {condition}, label %{onward}, label %{otherwise}", onward)
+
+    def _jump(self, instruction: str, following: str, joins: bool = False) -> None:
+        """End a block and begin the next, which `joins` unless this is the only way into it."""
+        self.emit(f"{instruction}\n{following}:")
+        self.blocks += 1
+        self.joins += joins
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """The body of a loop, which is also entered from its end."""
+        self.joins += 1
+        self.loops.append(_Loop())
+        yield
+        for variable in self.loops.pop().carried:
+            variable.write_stores()
 
     # The rest serves the DSL's own modules.
 
@@ -180,9 +227,9 @@ class Function:
 
         @contextmanager
         def there() -> Iterator[None]:
-            current, self._lines = self._lines, passage
+            current, self._lines, self._prefix = (self._lines, self._prefix), passage, "%v"
             yield
-            self._lines = current
+            self._lines, self._prefix = current
 
         return there
 
@@ -193,8 +240,16 @@ class Function:
     def emit(self, instruction: str) -> None:
         self._lines.append(instruction)
 
+    def gap(self) -> Gap:
+        """Room for a line that may turn out to be needed."""
+        self._lines.append("")
+        return self._lines, len(self._lines) - 1
+
+    def fresh(self) -> str:
+        return f"{self._prefix}{next(self._numbers)}"
+
     def assign(self, instruction: str) -> str:
-        name = f"%v{next(self._numbers)}"
+        name = self.fresh()
         self._lines.append(f"{name} = {instruction}")
         return name
 

@@ -11,6 +11,8 @@ from litejit.codegen.dsl.types import Type, boolean, i32
 if TYPE_CHECKING:
     from litejit.codegen.dsl.function import Function
 
+Gap = tuple[list[str], int]  # some of a function's lines, and the place of an empty one
+
 
 def _binary(signed: str, unsigned: str, floating: str = "", swap: bool = False) -> Callable[[Vec, Vec | float], Vec]:
     def method(self: Vec, other: Vec | float) -> Vec:
@@ -30,6 +32,8 @@ def _comparison(signed: str, unsigned: str, floating: str) -> Callable[[Vec, Vec
 
 @lru_cache(maxsize=1024)
 def _spell_picks(picks: tuple[int | None, ...]) -> str:
+    if set(picks) == {0}:
+        return f"<{len(picks)} x i32> zeroinitializer"
     return f"<{len(picks)} x i32> <{', '.join('i32 poison' if pick is None else f'i32 {pick}' for pick in picks)}>"
 
 
@@ -135,7 +139,7 @@ class Vec:
             return self.to(type)
         count = len(self) * self.type.bits // type.bits
         lanes = None if self.lanes is None and count == 1 else count
-        return self.k.value(type, lanes, f"bitcast {self} to {type.spell(lanes)}")
+        return _View(self, type, lanes)
 
     def splat(self, lanes: int) -> Vec:
         """This scalar in every lane."""
@@ -165,6 +169,26 @@ class Vec:
         while (half := len(value) // 2) > 0:
             value = combine(value.part(0, half), value.part(half, half))
         return value.lane(0)
+
+
+class _View(Vec):
+    """Its cast is written only if it is used, as many views are only viewed again."""
+
+    __slots__ = ("_gap", "_name", "_source")
+
+    def __init__(self, source: Vec, type: Type, lanes: int | None) -> None:
+        self.k, self.type, self.lanes, self.spelling = source.k, type, lanes, type.spell(lanes)
+        self._source, self._name, self._gap = source, source.k.fresh(), source.k.gap()
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        lines, place = self._gap
+        lines[place] = lines[place] or f"{self._name} = bitcast {self._source} to {self.spelling}"
+        return self._name
+
+    def view(self, type: Type) -> Vec:
+        seen = self._source.view(type)
+        return seen if (seen.lanes is None) == (self.lanes is None) else super().view(type)
 
 
 def select_extreme(a: Vec, b: Vec, larger: bool) -> Vec:
