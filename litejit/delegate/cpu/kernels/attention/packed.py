@@ -73,9 +73,10 @@ class PackedAttend(Attend):
 
     def result_tile(self, isa: Isa) -> tuple[int, int]:
         """Its rows, each of which takes a register for its address, and its vectors."""
-        wide = ceil_div(self.operands[VALUES].depth, 2 * isa.lanes) % 2 == 0
-        rows = _height(isa, self.weighing, 4, (6, 5, 4)) if wide else 0
-        return (rows, 4) if rows else (_height(isa, self.weighing, 2, (8, 6, 5, 4)), 2)
+        vectors = ceil_div(self.operands[VALUES].depth, isa.lanes)
+        heights = {4: (6, 5, 4), 3: (8, 6, 4), 2: (8, 6, 5, 4), 1: (8,) * (vectors == 1)}
+        tiles = [(_height(isa, self.weighing, across, choices), across) for across, choices in heights.items()]
+        return min((tile for tile in tiles if tile[0]), key=lambda tile: round_up(vectors, tile[1]))
 
     def block(self, isa: Isa) -> int:
         return round_up(_LEAST_BLOCK, math.lcm(self.score_rows(isa), self.result_tile(isa)[0]))
