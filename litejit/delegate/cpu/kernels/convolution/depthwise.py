@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -86,6 +87,7 @@ class Depthwise(Kernel):
     dilation: int
     table: TableFormat
     epilogue: Epilogue
+    sweep: int = 1  # rows of tiles that a block takes before the next one starts
 
     def emit(self, k: Function, isa: Isa) -> None:
         x, table, blocks, count = k.pointer(), k.pointer(), k.integer(), k.integer()
@@ -109,13 +111,16 @@ class Depthwise(Kernel):
 
         whole, rest = divmod(self.cover.window.output, full)
         advance = full * self.cover.window.stride * lanes * self.dot.inputs.size
-        with k.loop(count, step=height) as row, k.loop(blocks) as number:
-            row, block = minimum(row, count - height), Block(table, number, self.table, isa)
-            source, first = x + (block.input + row * (self.stride * self._row)), block.output + row * layout.row
-            with k.loop(whole) as index:
-                tile(block, source + index * advance, first + index * (full * layout.channels), full)
-            if rest:
-                tile(block, source + whole * advance, first + whole * full * layout.channels, rest)
+        swept = self.sweep * height
+        with k.loop(count, step=swept) as top, k.loop(blocks) as number:
+            block = Block(table, number, self.table, isa)
+            with k.loop(minimum(count, top + swept), top, height) if self.sweep > 1 else nullcontext(top) as row:
+                row = minimum(row, count - height)
+                source, first = x + (block.input + row * (self.stride * self._row)), block.output + row * layout.row
+                with k.loop(whole) as index:
+                    tile(block, source + index * advance, first + index * (full * layout.channels), full)
+                if rest:
+                    tile(block, source + whole * advance, first + whole * full * layout.channels, rest)
 
     @property
     def _row(self) -> int:

@@ -19,6 +19,10 @@ from litejit.delegate.cpu.kernels.matmul.step import LayerStep
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.cpu.steps import Call, Locator
 
+# A block of channels takes this many pixels in a row, so that its weights and rows of inputs stay in the first-level
+# cache, and so do the lines of output that the next blocks complete. Tuned on a Zen 5.
+SWEPT_PIXELS = 200
+
 
 @dataclass(frozen=True)
 class _PlanePacking(Packing):
@@ -70,6 +74,7 @@ class DepthwiseStep(LayerStep):
             dilation=vertical.dilation,
             table=self.packed.table,
             epilogue=self.epilogue.describe(self.packed),
+            sweep=max(1, SWEPT_PIXELS // (tile.height * layer.width)),
         )
         self.columns, self.weight_size = self.packed.blocks, self.packed.size
         self.least_rows = max(tile.height, self.least_rows)
