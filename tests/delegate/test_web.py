@@ -13,6 +13,7 @@ from PIL import Image
 import litejit
 from litejit import ops
 from litejit.cli import main
+from litejit.codegen.isa import ISAS
 from litejit.format import Builder, write
 from litejit.graph import Module, Quantization
 from tests import oracle
@@ -69,6 +70,14 @@ def test_the_command_writes_a_module_that_is_exact_with_and_without_relaxed_simd
     assert "run(inputs: readonly [Int8Array]): [Int8Array];" in Path("model.d.mts").read_text()
     script = f"const model = await load(), [y] = model.run([{x}]); model.run([new Int8Array(1600)]); return [...y];"
     assert in_node(script) == in_node(node.RELAX + script) == expected
+
+
+@needs_node
+def test_the_probe_accepts_an_engine_with_a_signed_dot(monkeypatch):
+    monkeypatch.setitem(ISAS, "wasm-sdot", node.ISAS["wasm-sdot"])
+    graph, x, expected = bottleneck()
+    litejit.export(graph, "model", target="wasm32", isa="wasm-sdot")
+    assert in_node(node.RELAX + f"return [...(await load()).run([{x}])[0]];") == expected
 
 
 @needs_node

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
+from operator import or_
 
 import numpy as np
 
@@ -167,7 +168,7 @@ def probe(isa: Isa, name: str) -> Function:
         return (k.vector(type, values.ravel()).view(i32) ^ zero).view(type)
 
     def expect(actual: Vec, values: np.ndarray) -> None:
-        good.value &= (actual ^ k.vector(i32, values)).reduce(Vec.__or__).equals(0)
+        good.value &= (actual ^ k.vector(i32, values)).reduce(or_).equals(0)
 
     for dot in filter(None, (isa.dot, isa.quick_dot)):
         x, w = (generator.uniform(*t.limits, (4, lanes, dot.depth)).astype(int) for t in (dot.inputs, dot.weights))
