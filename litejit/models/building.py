@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from litejit.delegate.devices import default_device
 from litejit.format import read, write
 from litejit.graph import Graph, Module
 from litejit.media import notes
@@ -64,6 +65,7 @@ def _module(variant: Variant, graph: Graph, weights: str) -> Module:
     return Module((graph,), description=f"{variant} with {weights} weights")
 
 
+@default_device("cpu")  # so that a name stands for the same file with any LITEJIT_DEVICE
 def _quantized(checkpoint: Checkpoint, progress: Progress) -> bytes:
     """Quantizing takes seconds, so the result is kept in the disk cache."""
     variant, preprocessing = checkpoint.variant, checkpoint.preprocessing
