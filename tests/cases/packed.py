@@ -162,4 +162,3 @@ def recipes():
 
 def not_compiled():
     yield from ("quantize/float32/by channel*", "*/string/*", "dequantize/*/blocks*", "*/int8/blocks*")
-    yield "embedding_lookup/*/blocks of * in tiles that overhang"

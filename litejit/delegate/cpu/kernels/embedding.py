@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -20,6 +21,8 @@ from litejit.graph.packed import PackedArray
 from litejit.graph.sizes import ceil_div
 from litejit.ops.dtypes import FLOAT32, QUANTIZED
 from litejit.ops.hybrid import as_read
+
+_MOST_REPEATED = 2**22  # scales, where those of tiles are written out for each run
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,16 @@ def _grids(table: Tensor) -> tuple[np.ndarray, np.ndarray] | None:
         by_row = not quant.per_channel or quant.axis == 0
         return (quant.scales[:, None], quant.zero_points[:, None]) if by_row else None
     block, *grids = quant.blocks.layout(table.shape)
-    if len(block) != 2 or block[0] != 1 or table.shape[1] % block[1]:
+    if len(block) != 2:
         return None
-    scales, zeros = (np.broadcast_to(grid, (table.shape[0], table.shape[1] // block[1])) for grid in grids)
+    (height, width), run = table.shape, math.gcd(block[1], table.shape[1])
+    if (block[0], run) == (1, block[1]):
+        scales, zeros = (np.broadcast_to(grid, (height, width // run)) for grid in grids)
+    elif table.size // run <= _MOST_REPEATED:
+        rows, runs = np.arange(height)[:, None] // block[0], np.arange(0, width, run) // block[1]
+        scales, zeros = (grid[rows % grid.shape[0], runs % grid.shape[1]] for grid in grids)
+    else:
+        return None
     return scales, zeros
 
 
