@@ -92,3 +92,13 @@ def test_the_real_instructions_are_emitted():
 def test_a_cpu_without_either_says_so():
     with pytest.raises(ValueError, match=r"needs bfloat16 .* or float16"):
         litejit.load(_block(), precision="half", isa="portable", cache=False)
+
+
+@pytest.mark.parametrize(("kernel", "depth"), [(1, 1), (1, 3), (1, 5), (1, 7), (3, 1)])
+def test_a_short_run_that_ends_on_half_a_pair(kernel, depth):
+    random, net = np.random.default_rng(0), Network((1, 5, 6, depth), "float32")
+    weights = np.float32(random.integers(1, 4, (19, kernel, kernel, depth)))
+    graph = net.apply(ops.Conv2D(), weights, np.ones(19, np.float32)).graph()
+    x = np.float32(random.integers(-4, 5, (1, 5, 6, depth)))
+    x[0, 1, 2, 0] = np.nan
+    harness.check(graph, EMULATED, [x], threads=1, precision="half", tolerance=0)

@@ -129,7 +129,7 @@ class Gemm(Kernel):
     def _unrolled(self) -> int:
         count = self.walk[-1][0]
         if count <= UNROLLED_STEPS:
-            return count
+            return max(count - self.odd, 1)
         # A tall tile's widened weights of two steps would not fit the registers.
         most = SMALL_TILE // 2 if self.dot.widens and self.pixels > 1 else SMALL_TILE
         small = self.pixels * self.blocks * len(self.counts) <= most and count % 2 == 0
@@ -162,8 +162,7 @@ class Gemm(Kernel):
         """`sums` is by block. With `scratch`, the weights are read there, and first put there unless `widened`."""
         dot, wide, lanes, vectors = self.dot, self.dot.widened, sums[0][0][0].lanes, len(self.counts)
         *outer, (count, stride) = self.walk
-        innermost = _moving_nest if isa.load_store else _nest
-        nest = _nest if self.scales else innermost
+        nest = _nest if self.scales else _moving_nest
         rounds, rest = divmod(count - self.odd, unrolled := self._unrolled)
         gap = scales_size(self.scales.type.size, vectors, lanes) if self.scales else 0
         streams = [] if widened else [_Steps(block, vectors * dot.step_size(lanes), gap) for block in blocks]
@@ -184,13 +183,14 @@ class Gemm(Kernel):
             nest(tuple(outer), source, streams, count) as (run, places, indices),
             self._run_sums(isa, sums, blocks, indices) as parts,
         ):
-            with innermost(((rounds, stride * unrolled),), run, places, unrolled) as (first, current, _):
+            with _moving_nest(((max(rounds, 1), stride * unrolled),), run, places, unrolled) as (first, current, _):
                 if prefetcher:
                     prefetcher.slot()
                 for place in current if self.leads else ():
                     for offset in range(0, unrolled * place.size + gap, LINE):  # any round may be the last before a gap
                         (place.start + LEAD // self.blocks + offset).prefetch(level=1)
-                multiply(parts, first, current, unrolled)
+                if rounds:  # there are none if a run is only half a pair
+                    multiply(parts, first, current, unrolled)
             if rest:
                 done = rounds * unrolled
                 multiply(parts, run + done * stride, [place.moved(done * place.size) for place in places], rest)
@@ -268,7 +268,7 @@ def _nest(
 def _moving_nest(
     loops: Walk, inputs: Ptr, weights: Sequence[_Steps], steps: int
 ) -> Iterator[tuple[Ptr, Sequence[_Steps], list[int | Vec]]]:
-    """The same by moving the pointers, with no indices."""
+    """The same by moving the pointers. LLVM would spend a fifth of its time on getting there from indices."""
     rounds = math.prod(count for count, _ in loops)
     with ExitStack() as stack:
         for count, stride in loops:
