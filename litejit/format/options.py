@@ -6,7 +6,6 @@ The fields of an operator's dataclass have the schema's own names, with an under
 from __future__ import annotations
 
 import dataclasses
-import importlib
 import struct
 import typing
 from enum import Enum
@@ -16,7 +15,6 @@ from typing import Any
 
 import flatbuffers
 import numpy as np
-import tflite
 from flatbuffers import flexbuffers
 
 from litejit import ops
@@ -60,8 +58,8 @@ def _element_type(hint: Any) -> type | None:
 def _vector_type(kind: str, field: str, hint: Any) -> np.dtype:
     """The schema package tells an element's size to the builder that starts the vector. Newer tables have 4 bytes."""
     size = 4
-    if hasattr(tflite, kind):
-        start = getattr(importlib.import_module(f"tflite.{kind}"), f"Start{field.title().replace('_', '')}Vector")
+    if functions := schema.generated(kind):
+        start = functions[f"Start{field.title().replace('_', '')}Vector"]
         size = start(SimpleNamespace(StartVector=lambda size, *_: size), 0)
     return np.dtype(f"<{np.dtype(_element_type(hint)).kind}{size}")
 

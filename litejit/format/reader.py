@@ -8,8 +8,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeVar
 
-import tflite
-
 from litejit.format import attachments, options, schema
 from litejit.format.mistakes import check_identifier
 from litejit.format.order import check_order
@@ -121,7 +119,7 @@ def _operator_name(table: Table) -> str:
     # Old files have only the one-byte field, and new ones cap it at 127.
     code = max(table.scalar("builtin_code"), table.scalar("deprecated_builtin_code"))
     name = schema.names("BuiltinOperator").get(code, f"BUILTIN_{code}")
-    if code == tflite.BuiltinOperator.CUSTOM:
+    if code == schema.CUSTOM:
         name = table.text("custom_code")
         if name == "edgetpu-custom-op":
             raise ValueError("the model was compiled for an Edge TPU; use the .tflite that it was compiled from")

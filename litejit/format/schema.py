@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.machinery
+import importlib.util
 import re
 from collections.abc import Callable
 from functools import cache
@@ -10,7 +11,6 @@ from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
-import tflite
 from flatbuffers import number_types
 
 from litejit.graph import RESOURCE, STRING
@@ -80,12 +80,27 @@ class _Probe:
 
 
 @cache
+def generated(name: str) -> dict[str, Any]:
+    """What the package's module for a table or an enum defines, or nothing if it has none.
+
+    Importing it would first import all of its 190 neighbours, which takes longer than reading a model does.
+    """
+    if not (package := importlib.util.find_spec("tflite")):
+        raise ModuleNotFoundError("litejit needs the package tflite", name="tflite")
+    spec = importlib.machinery.PathFinder.find_spec(f"tflite.{name}", package.submodule_search_locations)
+    if not (spec and spec.loader):
+        return {}
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return vars(module)
+
+
+@cache
 def layout(table: str) -> dict[str, Field]:
     """The fields of a table, by their snake_case names."""
     if table in _OTHER_TABLES:
         return _OTHER_TABLES[table]
     fields, probe = {}, _Probe()
-    for name, add in vars(importlib.import_module(f"tflite.{table}")).items():
+    for name, add in generated(table).items():
         if name.startswith(f"{table}Add"):
             add(probe, 0)
             fields[re.sub("(?<=.)(?=[A-Z])", "_", name.removeprefix(f"{table}Add")).lower()] = probe.field
@@ -95,7 +110,7 @@ def layout(table: str) -> dict[str, Field]:
 @cache
 def names(enum: str) -> dict[int, str]:
     """The members of an enum or a union, by number."""
-    members = {number: name for name, number in vars(getattr(tflite, enum)).items() if not name.startswith("_")}
+    members = {number: name for name, number in vars(generated(enum)[enum]).items() if not name.startswith("_")}
     return members | _NEWER_MEMBERS.get(enum, {})
 
 
@@ -104,6 +119,8 @@ def numbers(enum: str) -> dict[str, int]:
     return {name: number for number, name in names(enum).items()}
 
 
+CUSTOM = numbers("BuiltinOperator")["CUSTOM"]
+
 _PLAIN_TYPES = (
     *("FLOAT16", "FLOAT32", "FLOAT64", "COMPLEX64", "COMPLEX128", "BOOL"),
     *("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"),
@@ -111,7 +128,7 @@ _PLAIN_TYPES = (
 _SHORT_FLOATS = ("BFLOAT16", "FLOAT8_E4M3FN", "FLOAT8_E5M2")
 DTYPES = {numbers("TensorType")[name]: np.dtype(name.lower()) for name in _PLAIN_TYPES}
 DTYPES |= {numbers("TensorType")[name]: np.dtype(getattr(ml_dtypes, name.lower())) for name in _SHORT_FLOATS}
-DTYPES |= {tflite.TensorType.RESOURCE: RESOURCE, tflite.TensorType.STRING: STRING}
+DTYPES |= {numbers("TensorType")["RESOURCE"]: RESOURCE, numbers("TensorType")["STRING"]: STRING}
 TENSOR_TYPES = {dtype: number for number, dtype in DTYPES.items()}
 
 # The types that a file packs several to a byte, by the dtype that holds one of them and their number of bits.

@@ -7,15 +7,14 @@ rank lie inside its blocks. A dense level has every child, a compressed one list
 from __future__ import annotations
 
 import numpy as np
-import tflite
 
+from litejit.format import schema
 from litejit.format.table import Table
 from litejit.graph import Shape
 
 _INDEX_VECTORS: dict[int, tuple[str, type]] = {
-    tflite.SparseIndexVector.Int32Vector: ("Int32Vector", np.int32),
-    tflite.SparseIndexVector.Uint16Vector: ("Uint16Vector", np.uint16),
-    tflite.SparseIndexVector.Uint8Vector: ("Uint8Vector", np.uint8),
+    schema.numbers("SparseIndexVector")[name]: (name, type)
+    for name, type in [("Int32Vector", np.int32), ("Uint16Vector", np.uint16), ("Uint8Vector", np.uint8)]
 }
 
 
@@ -50,7 +49,7 @@ def densify(values: np.ndarray, shape: Shape, sparsity: Table) -> np.ndarray:
 
 def _descend(parents: np.ndarray, level: Table, size: int, stride: int) -> np.ndarray:
     """The flat positions of the children of the nodes at `parents`."""
-    if level.scalar("format") == tflite.DimensionType.DENSE:
+    if level.scalar("format") == schema.numbers("DimensionType")["DENSE"]:
         if level.scalar("dense_size") != size:
             raise ValueError(f"a dense level has {level.scalar('dense_size')} entries for a size of {size}")
         level.source.spend(len(parents) * size // 8)

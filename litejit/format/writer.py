@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import flatbuffers
 import numpy as np
-import tflite
 
 from litejit import ops
 from litejit.format import attachments, encoding, options, schema
@@ -115,13 +114,13 @@ class _Writer:
         )
 
     def _code(self, name: str, operator_version: int) -> Offset:
-        code = schema.numbers("BuiltinOperator").get(name, tflite.BuiltinOperator.CUSTOM)
+        code = schema.numbers("BuiltinOperator").get(name, schema.CUSTOM)
         return write_table(
             self._builder,
             "OperatorCode",
             builtin_code=code,
-            deprecated_builtin_code=min(code, tflite.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES),
-            custom_code=name if code == tflite.BuiltinOperator.CUSTOM else None,
+            deprecated_builtin_code=min(code, schema.numbers("BuiltinOperator")["PLACEHOLDER_FOR_GREATER_OP_CODES"]),
+            custom_code=name if code == schema.CUSTOM else None,
             version=operator_version,
         )
 

@@ -2,8 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from unittest import mock
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from litejit import ops
 from litejit.codegen.dsl import i32
 from litejit.delegate.cpu import batches, compiler, driver, pool
 from litejit.delegate.cpu.executable import CpuExecutable, CpuFrame
-from litejit.delegate.cpu.kernels.rules import RULES, Rule
+from litejit.delegate.cpu.kernels.rules import RULES
 from litejit.delegate.cpu.steps import Call, Kernel, Step
 from litejit.format import Builder
 from tests.delegate import harness
@@ -50,8 +49,9 @@ def mirrors(count, threads):
     x = builder.input((ROWS,), np.int32)
     for _ in range(count):
         x = builder.apply(ops.Neg(), x)
-    rule = Rule(lambda group, context: [MirrorStep(group[0])], lambda node: None, None)
-    with mock.patch.dict(RULES, {ops.Neg: rule}):
+    rule = replace(RULES[ops.Neg], lower=lambda group, context: [MirrorStep(group[0])], absorbs=None)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(RULES, ops.Neg, rule)
         program = compiler.compile_graph(builder.graph(x), BEST, threads)
     assert program.threads == min(threads, ROWS)
     return CpuExecutable(program)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -27,6 +28,18 @@ def no_refusal(node: Node) -> str | None:
 
 
 class Rules(dict[type[Operation], Rule[Lowered]]):
+    """An operator that has no rule yet makes it import `modules`, in order, until one of them has given it one."""
+
+    def __init__(self, modules: Sequence[str] = ()) -> None:
+        self.modules = modules
+
+    def __missing__(self, operator: type[Operation]) -> Rule[Lowered]:
+        for module in self.modules:
+            importlib.import_module(module)
+            if operator in self:
+                return self[operator]
+        raise KeyError(operator)
+
     def lowers(
         self,
         *operators: type[Operation],
@@ -47,8 +60,9 @@ class Rules(dict[type[Operation], Rule[Lowered]]):
         return register
 
     def refusal(self, node: Node) -> str | None:
-        rule = self.get(type(node.op))
-        if rule is None:
+        try:
+            rule = self[type(node.op)]
+        except KeyError:
             return f"{node.op.name} has no kernel"
         if late := node.op.late(node):
             return f"input {late[0]} is known only at run time"
