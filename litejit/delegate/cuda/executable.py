@@ -13,6 +13,7 @@ import numpy as np
 from litejit.delegate.cuda.driver import OutOfMemory, open_device
 from litejit.delegate.cuda.lanes import Lane, Loaded, StagedLane
 from litejit.delegate.cuda.program import Program
+from litejit.graph.limits import TooLarge
 from litejit.graph.sizes import power_above, power_below
 
 MOST_ROWS = 256  # of a chunk
@@ -60,7 +61,9 @@ class CudaExecutable:
         )
         self.target, self.segments = f"cuda:{ordinal} ({self.device.name})", (program.weights,)
         self._sizes = *program.input_sizes, *program.output_sizes
-        most = min(MOST_ROWS, CHUNK_BYTES // max(program.arena_size + sum(self._sizes), 1))
+        if not program.most_rows:
+            raise TooLarge("at these shapes, a kernel would take over 2^32 threads of the GPU")
+        most = min(MOST_ROWS, program.most_rows, CHUNK_BYTES // max(program.arena_size + sum(self._sizes), 1))
         self._direct, self._staged = (
             _Pool(Lane, most),
             _Pool(StagedLane, min(most, STAGED_BYTES // max(sum(self._sizes), 1))),

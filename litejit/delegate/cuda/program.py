@@ -55,5 +55,11 @@ class Program:
     output_sizes: tuple[int, ...]
     steps: tuple[StepInfo, ...]
 
+    @property
+    def most_rows(self) -> int:
+        """For which the threads of every launch can be numbered in 32 bits."""
+        threads = (x.grid.blocks(1) * x.threads for schedule in self.schedules.values() for x in schedule)
+        return 2**32 // max(threads, default=1)
+
     def launches(self, rows: int) -> tuple[Launch, ...]:
         return self.schedules[max(least for least in self.schedules if least <= rows)]

@@ -58,7 +58,8 @@ class Driver:
         self.free = lambda: 1 << 32  # bytes
         self.memory, self.calls, self.errors = Global(), Counter(), []
         self.objects = {0: deque()}  # by handle; 0 is the default stream
-        self._pinned, self._callbacks = {}, {}
+        self.entry = ctypes.CFUNCTYPE(c_int, c_char_p, P, c_int, c_uint64, P)(self.find)
+        self._pinned, self._callbacks = {}, {"cuGetProcAddress": self.entry}
         self._handles, self._lock, self._local = itertools.count(0x10000, 16), threading.RLock(), threading.local()
 
     def check(self):
@@ -284,7 +285,6 @@ for _name in "cuStreamDestroy", "cuEventDestroy", "cuModuleUnload", "cuGraphDest
 def install():
     """Load a libcuda.so.1 whose only function, from which the bindings get all others, leads to a new `Driver`."""
     driver = Driver()
-    driver.entry = ctypes.CFUNCTYPE(c_int, c_char_p, P, c_int, c_uint64, P)(driver.find)
     k = Function("cuGetProcAddress_v2", parameters=5)
     k.leave(k.call(Ptr.at(k.constant(i64, ctypes.cast(driver.entry, ctypes.c_void_p).value)), *k.parameters))
     with tempfile.TemporaryDirectory() as folder:

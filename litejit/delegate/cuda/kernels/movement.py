@@ -38,7 +38,8 @@ class Copy(Kernel):
     @property
     def _patch(self) -> tuple[int, ...]:
         """So that both the loads and the stores of a warp use most of the sectors that they touch."""
-        return _PATCH if self.read.source else (1, 1)
+        sides = _PATCH if self.read.source else (1, 1)
+        return tuple(min(side, axis.count) for side, axis in zip(sides, self.axes[-2:], strict=True))
 
     @property
     def _counts(self) -> list[int]:
