@@ -26,6 +26,7 @@ class _Writer:
     def __init__(self) -> None:
         self._builder = flatbuffers.Builder()
         self._buffers = [write_table(self._builder, "Buffer")]  # buffer 0 is always the empty one
+        self._places: dict[bytes, int] = {}  # of the buffers by their contents, so that graphs share their weights
         self._codes: dict[tuple[str, int], int] = {}
 
     def module(self, module: Module) -> bytes:
@@ -36,7 +37,7 @@ class _Writer:
             for key, signature in module.signatures.items()
         ]
         metadata = [
-            write_table(self._builder, "Metadata", name=name, buffer=self._buffer(data))
+            write_table(self._builder, "Metadata", name=name, buffer=self._buffer(bytes(data)))
             for name, data in module.metadata.items()
         ]
         root = write_table(
@@ -99,8 +100,12 @@ class _Writer:
         return write_table(self._builder, "QuantizationParameters", **fields, quantized_dimension=quantization.axis)
 
     def _buffer(self, data: bytes) -> int:
-        self._buffers.append(write_table(self._builder, "Buffer", data=write_bytes(self._builder, data, _ALIGNMENT)))
-        return len(self._buffers) - 1
+        if data not in self._places:
+            self._places[data] = len(self._buffers)
+            self._buffers.append(
+                write_table(self._builder, "Buffer", data=write_bytes(self._builder, data, _ALIGNMENT))
+            )
+        return self._places[data]
 
     def _node(self, node: Node, places: Mapping[Tensor, int]) -> Offset:
         return write_table(
