@@ -2,58 +2,92 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
 import click
+from rich.console import RenderableType
 
-from litejit.cli.common import FILE, console, model_source, parse_numbers, printable, shortened, table, wrote
+from litejit.cli.common import FILE, console, model_source, photo_options, shortened, table, wrote
 from litejit.cli.progress import progress_bar
 from litejit.format.files import HTML, TFLITE, check_outputs, write_atomically
+from litejit.media.text import printable
 from litejit.quant import Report, page, quantize
 from litejit.quant.quantizer import WIDER_TYPES
-from litejit.quant.scales import SCHEMES
+from litejit.quant.report import Table
+from litejit.quant.schemes import SCHEMES
 
 _BAR = 10  # characters, for the noisiest layer
 _LONGEST_CELL = 24  # characters; the page has the names whole
 
 
+def _share(_context: click.Context, _parameter: click.Parameter, text: str | None) -> float | None:
+    try:
+        return None if text is None else float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a share, such as 0.95 or 95%") from None
+
+
 @click.command()
 @click.argument("name", metavar="MODEL")
-@click.option("--calibration", required=True, metavar="DATA", help="A folder of photos, an .npy or an .npz.")
+@click.option("--calibration", multiple=True, metavar="[KEY=]DATA", help="A folder of photos, an .npy or an .npz.")
 @click.option("-o", "--output", required=True, type=FILE, help="The .tflite file to write.")
 @click.option("--scheme", type=click.Choice(list(SCHEMES), case_sensitive=False), default="qs8", show_default=True)
 @click.option("--float-io", is_flag=True, help="Keep the inputs and outputs in float32.")
-@click.option("--mean", callback=parse_numbers, metavar="M[,M,M]", help="A photo becomes (pixel - mean) / std.")
-@click.option("--std", callback=parse_numbers, metavar="S[,S,S]", help="For pixels from 0 to 255, as is the mean.")
+@photo_options
 @click.option("--min-snr", type=float, metavar="DB", help="Widen the fewest layers that reach this signal to noise.")
+@click.option("--min-agreement", callback=_share, metavar="SHARE", help="Or this top-1 agreement: 0.95 or 95%.")
 @click.option("--widen-to", type=click.Choice(list(WIDER_TYPES)), default="float32", show_default=True)
 @click.option("--report", "report_file", type=FILE, help="Also write the report as an HTML page.")
 @click.option("--top", type=click.IntRange(0), default=10, show_default=True, help="How many layers to print.")
-def command(name: str, calibration: str, output: Path, report_file: Path | None, top: int, **options: Any) -> None:
-    """Turn MODEL, a float32 or float16 .tflite file, into an 8-bit one, and report on its accuracy.
+def command(
+    name: str, calibration: tuple[str, ...], output: Path, report_file: Path | None, top: int, **options: Any
+) -> None:
+    """Turn MODEL, a float32 or float16 .tflite file, into one with integer weights, and report on its accuracy.
 
     DATA are typical inputs: photos, or arrays stacked along the first axis, in an .npz one for each input by name.
+    For a model with several signatures, give KEY=DATA for each. The schemes dynamic8 and int4 can do without data.
     """
-    check_outputs((output, TFLITE), (report_file, HTML), inputs=[name, calibration])
+    data = _data(calibration)
+    paths = list(data.values()) if isinstance(data, dict) else calibration
+    check_outputs((output, TFLITE), (report_file, HTML), inputs=[name, *paths])
     with progress_bar() as progress:
-        result = quantize(model_source(name), calibration, progress=progress, **options)
+        result = quantize(model_source(name), data, progress=progress, **options)
     result.save(output)
     if report_file:
-        write_atomically(report_file, page(result.report, f"Quantization of {printable(Path(name).name)}").encode())
+        write_atomically(report_file, page(result.report, f"Quantization of {Path(name).name}").encode())
     _print_report(result.report, top)
     click.echo(wrote(output, result.content))
 
 
+def _data(given: tuple[str, ...]) -> str | dict[str, str] | None:
+    """One path, or one for each signature."""
+    if len(given) < 2 and all("=" not in text or os.path.exists(text) for text in given):
+        return given[0] if given else None
+    keyed = {key: path for key, _, path in (text.partition("=") for text in given) if path}
+    if len(keyed) < len(given):
+        raise ValueError("--calibration takes one DATA, or else KEY=DATA once for each signature")
+    return keyed
+
+
 def _print_report(report: Report, top: int) -> None:
-    headings, *rows = report.accuracy_table()
-    accuracy = table(*headings, figures=3)
-    for row in rows:
-        accuracy.add_row(*row)
-    headings, *rows = report.layer_table()
-    layers = table(*headings, figures=2)
-    layers.add_column()
-    for row, layer in zip(rows[:top], report.layers, strict=False):
-        length = round(_BAR * layer.share / (report.layers[0].share or 1))
-        layers.add_row(*(shortened(printable(cell), _LONGEST_CELL) for cell in row), "#" * length)
-    console().print(accuracy, "", *([layers, ""] if top else []), *map(printable, report.notes()), sep="\n")
+    accuracy = report.accuracy_table()
+    tables = [_table(report.cost_table(), 2), *([_table(accuracy, len(accuracy[0]) - 1)] if accuracy[1:] else [])]
+    if top and report.accuracy:
+        headings, *rows = report.layer_table()
+        layers = table(*headings, figures=2)
+        layers.add_column()
+        for row, layer in zip(rows[:top], report.layers, strict=False):
+            length = round(_BAR * layer.share / (report.layers[0].share or 1))
+            layers.add_row(*(shortened(printable(cell), _LONGEST_CELL) for cell in row), "#" * length)
+        tables.append(layers)
+    spaced = [part for each in tables for part in (each, "")]
+    console().print(*spaced, *map(printable, report.notes()), report.verdict(), sep="\n")
+
+
+def _table(rows: Table, figures: int) -> RenderableType:
+    result = table(*rows[0], figures=figures)
+    for row in rows[1:]:
+        result.add_row(*map(printable, row))
+    return result

@@ -7,13 +7,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from numpy.typing import ArrayLike
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from litejit.format.files import reason
-from litejit.graph import Graph, Module, Tensor
 from litejit.media.folders import walk
-from litejit.media.preprocessing import for_input
 
 _PHOTO_FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"}
 UNREAD_FORMATS = {".heic": "HEIC", ".heif": "HEIF", ".jxl": "JPEG XL"}  # Pillow needs a plugin for these
@@ -65,10 +62,3 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(levels != image.info["transparency"]))
     return grey
-
-
-def to_input(
-    image: Image.Image, tensor: Tensor, mean: ArrayLike | None = None, std: ArrayLike | None = None
-) -> np.ndarray:
-    """A picture stretched to an input, as `Preprocessing` makes it, whatever the model's metadata says."""
-    return for_input(Module((Graph((), (), ()),)), tensor, mean, std)(image)

@@ -20,8 +20,8 @@ from litejit.quant.calibrate import calibrate
 from litejit.quant.convert import Recipe, convert
 from litejit.quant.data import Stream
 from litejit.quant.half import halve_weights
-from litejit.quant.quantizer import quantize_calibrated
-from litejit.quant.scales import SCHEMES
+from litejit.quant.quantizer import quantize_graphs
+from litejit.quant.schemes import SCHEMES
 from litejit.runtime import cache
 
 _PICTURES, _TWIN_PICTURES = 24, 8
@@ -32,7 +32,7 @@ def build(name: str) -> bytes:
     variant = parse(name)
     graph, ranges = seeded(variant)
     if variant.type in SCHEMES:
-        graph = convert(graph, Recipe(SCHEMES[variant.type], ranges)).graph
+        graph = convert(graph, Recipe(SCHEMES[variant.type].activations, ranges)).graph
     return write(Preprocessing(graph.inputs[0], (127.5,), (127.5,)).recorded_in(_module(variant, graph, "seeded")))
 
 
@@ -76,7 +76,8 @@ def _quantized(checkpoint: Checkpoint, progress: Progress) -> bytes:
     module = read(write(_module(variant, checkpoint.graph(), "ImageNet")))
     # Made-up pictures show no objects, so they stir the late layers less than photos do. The twin makes up for it.
     twin = read(write(checkpoint.twin(np.stack(pictures[:_TWIN_PICTURES]))))
-    calibration = calibrate(module, Stream(module, pictures), progress, twin)
-    content = quantize_calibrated(module, calibration, SCHEMES[variant.type], progress).content
+    scheme = SCHEMES[variant.type]
+    calibration = calibrate(module, Stream(module, pictures), scheme, progress, twin)
+    content = write(quantize_graphs(module, {0: calibration}, scheme, progress)[0])
     cache.store(key, content)
     return content

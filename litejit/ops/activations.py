@@ -93,7 +93,7 @@ class LeakyRelu(Rescaling):
     """y = x where x >= 0, otherwise alpha * x."""
 
     versions = {INT16: 2}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     homogeneous = True
     alpha: float = 0.0
 
@@ -154,7 +154,8 @@ class Elu(Unary):
 class Gelu(Unary):
     types = REALS
     versions = {INT8: 2, INT16: 3}
-    quantizes_to = (INT8,)
+    quantizes_to = (INT8, INT16)
+    only_in_litert = (INT16,)
     cost = 64
     approximate: bool = False
 
@@ -218,7 +219,7 @@ class Logistic(Sigmoid):
     table_bits = 9
     exact_powers = (0,)
     versions = {INT8: 2, INT16: 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     output_range = (0.0, 1.0)
 
     def real(self, x: np.ndarray) -> np.ndarray:
@@ -237,7 +238,7 @@ class Tanh(Sigmoid):
     table_bits = 8
     exact_powers = (0, 1)
     versions = {INT8: 2, INT16: 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     output_range = (-1.0, 1.0)
 
     def real(self, x: np.ndarray) -> np.ndarray:

@@ -96,6 +96,7 @@ class Operator(Operation):
     only_copies: ClassVar[bool] = False  # each output element is a copy of an element of the data input
     packs: ClassVar[bool] = False  # its outputs may have 4 or 2 bits, as it clamps to them or only moves such values
     quantizes_to: ClassVar[Types] = ()  # the types of TFLite's integer forms, which the quantizer may choose
+    only_in_litert: ClassVar[Types] = ()  # those of them that tflite-runtime 2.14 lacks
     shares_scale: ClassVar[bool] = False  # those forms need one scale and zero point for all inputs and outputs
     output_range: ClassVar[tuple[float, float] | None] = None  # or that the output's 256 steps span just this range
     homogeneous: ClassVar[bool] = False  # f(g * x) = g * f(x) for a positive g of each channel that stays in place

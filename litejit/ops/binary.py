@@ -185,7 +185,7 @@ class Add(Additive):
 class Sub(Additive):
     function = np.subtract
     versions = {INT8: 2, INT64: 4, INT16: 5, ABOVE_RANK_4: 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
 
     def then(self, factor: np.ndarray, offset: np.ndarray, constant: np.ndarray, position: int) -> Affine | None:
         return (-factor, constant - offset) if position else (factor, offset - constant)
@@ -315,7 +315,7 @@ class Maximum(Binary):
     rescales = False
     options_table = "MaximumMinimumOptions"
     versions = {INT8: 2, INT16: 4, ABOVE_RANK_4: 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
 
     def real(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -330,7 +330,7 @@ class Minimum(Binary):
     rescales = False
     options_table = "MaximumMinimumOptions"
     versions = {INT8: 2, INT16: 4, ABOVE_RANK_4: 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
 
     def real(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:

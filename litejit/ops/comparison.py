@@ -113,6 +113,8 @@ class SelectV2(Elementwise):
     types = VALUES
     arity = (3, 3)
     data_input = 1
+    quantizes_to = QUANTIZED
+    shares_scale = True
 
     def condition_shape(self, node: Node) -> Shape:
         return node.input(0).shape

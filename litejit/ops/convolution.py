@@ -11,7 +11,7 @@ import numpy as np
 from litejit.graph import Node, Shape
 from litejit.ops.base import BAND, NUMPY_CALL, AxisMap, elements, operator, same_axes
 from litejit.ops.checks import check_filled, check_fit, check_rank, check_symmetric, integers, require
-from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INT8, INT16, QUANTIZED
+from litejit.ops.dtypes import FLOAT32, FLOATS, INT8, INT16, QUANTIZED
 from litejit.ops.fitting import Fit, open_axes
 from litejit.ops.weighted import Finish, Weighted
 from litejit.ops.windows import Padding, Window, reads_past_end, window_masks
@@ -232,7 +232,7 @@ class TransposeConv(Transposed):
     bias_input = 3
     parameters = (0,)
     versions = {INT8: 2, "fused_activation_function": 4}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shape_inputs = (0,)
     quantized_bias_type: np.dtype = field(default=FLOAT32, kw_only=True)
 

@@ -12,7 +12,7 @@ from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks
 from litejit.ops.base import Arrays, AxisMap, OnePass, Runner, operator, same_axes
 from litejit.ops.checks import check_indices, check_type, positive_axis, require
-from litejit.ops.dtypes import BOOL, BYTES, FIXED_SIZE, FLOATS, INDICES, INT8, INT16, VALUES
+from litejit.ops.dtypes import BOOL, FIXED_SIZE, FLOATS, INDICES, INT8, INT16, QUANTIZED, VALUES
 from litejit.ops.fitting import Fit
 from litejit.ops.hybrid import as_read
 from litejit.ops.quantization import dequantize
@@ -26,7 +26,7 @@ class Gather(Movement):
     types = VALUES
     arity = (2, 2)
     versions = {INT8: 2, BOOL: 3, INT16: 4, "batch_dims": 5}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
     axis: int = 0
     batch_dims: int = 0

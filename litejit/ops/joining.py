@@ -18,7 +18,7 @@ from litejit.ops.base import (
     operator,
 )
 from litejit.ops.checks import check_quantized, check_same_type, check_shape, positive_axis, require
-from litejit.ops.dtypes import BYTES, FLOAT32, INT8, INT16, UINT8, VALUES
+from litejit.ops.dtypes import BYTES, FLOAT32, INT8, INT16, QUANTIZED, UINT8, VALUES
 from litejit.ops.fitting import Fit, Gathering, open_axes
 from litejit.ops.fused import Activation, is_quantized
 from litejit.ops.quantization import store_rounded
@@ -48,7 +48,7 @@ class Joining(Movement):
 @operator("CONCATENATION")
 class Concatenation(Joining):
     versions = {INT8: 2, INT16: 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
     fused_activation_function: Activation = Activation.NONE
 
@@ -101,7 +101,7 @@ class Pack(Joining):
     """Stacks inputs of one shape along a new axis."""
 
     versions = {INT8: 2, INT16: 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
     values_count: int = 0
 

@@ -127,7 +127,7 @@ class Abs(Rescaling):
     types = (*FLOATS, INT8, INT16, INT32)
     versions = {INT8: 2, UINT8: 2, INT16: 3, INT32: 5}
     takes_integers = True
-    quantizes_to = (INT8,)
+    quantizes_to = (INT8, INT16)
 
     def real(self, x: np.ndarray) -> np.ndarray:
         return np.abs(x)
@@ -140,6 +140,7 @@ class Abs(Rescaling):
 class Rsqrt(Unary):
     types = (*FLOATS, INT8, INT16)
     versions = {INT8: 2}
+    quantizes_to = (INT8,)
 
     def multiplier(self, node: Node) -> Multiplier:
         return split(1 / np.float64(np.sqrt(node.input().quant.scale) * node.output.quant.scale))

@@ -119,7 +119,7 @@ class BatchMatmul(Product):
     types = (*FLOATS, INT8, INT16)
     arity = (2, 2)
     versions = {INT8: 2, INT16: 3, "asymmetric_quantize_inputs": 4}
-    quantizes_to = (INT8,)
+    quantizes_to = (INT8, INT16)
     adj_x: bool = False
     adj_y: bool = False
     asymmetric_quantize_inputs: bool = False

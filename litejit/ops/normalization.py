@@ -11,7 +11,7 @@ from litejit.graph import Node, Quantization, Shape
 from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks, lookup
 from litejit.ops.base import NUMPY_CALL, Arrays, AxisMap, OnePass, operator, same_axes
-from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INT8, INT16, INT64, REALS, UINT8, Types, limits
+from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INT8, INT16, INT64, QUANTIZED, REALS, UINT8, Types, limits
 from litejit.ops.fitting import Fit
 from litejit.ops.fixed_point import (
     FIXED_POINT_WORK,
@@ -80,7 +80,7 @@ def _exponents(node: Node, beta: float) -> np.ndarray:
 class Softmax(Normalization):
     types = REALS
     versions = {INT8: 2, INT16: 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     output_range = (0.0, 1.0)
     decides = True
     beta: float = 1.0

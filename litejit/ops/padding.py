@@ -20,7 +20,7 @@ from litejit.ops.base import (
     same_axes,
 )
 from litejit.ops.checks import check_quantized, check_rank, check_same_type, check_scalar, integers, require
-from litejit.ops.dtypes import BYTES, FIXED_SIZE, INT8, INT16
+from litejit.ops.dtypes import FIXED_SIZE, INT8, INT16, QUANTIZED
 from litejit.ops.fitting import Fit, Gathering, Masking, open_axes
 from litejit.ops.fused import is_quantized
 from litejit.ops.reshaping import Movement
@@ -84,7 +84,7 @@ class Pad(Bordered):
 
     arity = (2, 3)
     versions = {INT8: 2, INT16: 3, ABOVE_RANK_4: 4}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
     homogeneous = True
 
@@ -127,7 +127,7 @@ class MirrorPad(Bordered):
     """REFLECT mirrors about the edge element; SYMMETRIC repeats it."""
 
     versions = {INT8: 2, INT16: 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
     only_copies = True
     homogeneous = True
@@ -206,7 +206,7 @@ class SpaceToBatchNd(Blocked):
     """Pads, and makes each position in a block an image of its own."""
 
     versions = {INT8: 2}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
 
     def fill(self, node: Node) -> int:
@@ -235,7 +235,7 @@ class BatchToSpaceNd(Blocked):
     """The inverse of SPACE_TO_BATCH_ND."""
 
     versions = {INT8: 2}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
 
     def uncropped_shape(self, node: Node) -> Shape:

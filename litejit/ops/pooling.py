@@ -15,7 +15,7 @@ from litejit.ops.base import (
     same_axes,
 )
 from litejit.ops.checks import check_like_type, check_quantized, check_rank
-from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS, INT8, INT16, REALS, extremes
+from litejit.ops.dtypes import FLOAT32, FLOATS, INT8, INT16, QUANTIZED, REALS, extremes
 from litejit.ops.fitting import Fit, open_axes
 from litejit.ops.fixed_point import rounding_divide
 from litejit.ops.fused import Fused, is_quantized
@@ -99,7 +99,7 @@ class MaxPool2D(Pool):
     """As in the reference, NaN is passed over."""
 
     versions = {INT8: 2, INT16: 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
     homogeneous = True
 
@@ -114,7 +114,7 @@ class MaxPool2D(Pool):
 @operator("AVERAGE_POOL_2D")
 class AveragePool2D(Pool):
     versions = {INT8: 2, INT16: 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
     homogeneous = True
 

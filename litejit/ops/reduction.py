@@ -224,7 +224,7 @@ class Extreme(Reduction):
 class ReduceMax(Extreme):
     function = np.fmax
     versions = {INT8: 2, INT16: 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
 
 
@@ -232,7 +232,7 @@ class ReduceMax(Extreme):
 class ReduceMin(Extreme):
     function = np.fmin
     versions = {INT8: 2, INT16: 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
 
 

@@ -20,7 +20,7 @@ from litejit.ops.base import (
     same_axes,
 )
 from litejit.ops.checks import axis_of, broadcast, check_rank, check_same_type, integers, positive_axis, require
-from litejit.ops.dtypes import BOOL, BYTES, INT8, INT16, VALUES
+from litejit.ops.dtypes import BOOL, BYTES, INT8, INT16, QUANTIZED, VALUES
 from litejit.ops.fitting import Fit, Masking, open_axes
 
 
@@ -81,7 +81,7 @@ class Reshape(Reshaping):
 
     arity = (1, 2)
     parameters = (1,)
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
     shape_inputs = (1,)
     new_shape: tuple[int, ...] = ()
@@ -103,7 +103,7 @@ class Reshape(Reshaping):
 
 @operator("SQUEEZE")
 class Squeeze(Reshaping):
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
     squeeze_dims: tuple[int, ...] = ()
 
@@ -119,7 +119,7 @@ class Squeeze(Reshaping):
 class ExpandDims(Reshaping):
     arity = (2, 2)
     parameters = (1,)
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
 
     def output_shape(self, node: Node) -> Shape:
@@ -157,7 +157,7 @@ class Transpose(Permuting):
     arity = (2, 2)
     parameters = (1,)
     versions = {INT8: 2, BOOL: 3, INT16: 5, ABOVE_RANK_4: 4}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
 
     def permutation(self, node: Node) -> tuple[int, ...]:
@@ -276,6 +276,8 @@ class BroadcastTo(Movement):
     arity = (2, 2)
     parameters = (1,)
     versions = {INT8: 3, INT16: 3}
+    quantizes_to = QUANTIZED
+    shares_scale = True
     shape_inputs = (1,)
     only_copies = True
 

@@ -17,7 +17,7 @@ from litejit.ops.base import (
     same_axes,
 )
 from litejit.ops.checks import check_rank, integers, require
-from litejit.ops.dtypes import BYTES, FIXED_SIZE, FLOAT32, INT8, INT16, INT64, REALS, UINT8
+from litejit.ops.dtypes import FIXED_SIZE, FLOAT32, INT8, INT16, INT64, QUANTIZED, REALS, UINT8
 from litejit.ops.fixed_point import round_away, rounding_shift
 from litejit.ops.reshaping import Movement
 
@@ -68,7 +68,7 @@ class Blend(NamedTuple):
 @operator("RESIZE_BILINEAR")
 class ResizeBilinear(Resize):
     versions = {INT8: 2, "half_pixel_centers": 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
 
     def blends(self, node: Node) -> tuple[Blend, Blend]:
@@ -108,7 +108,7 @@ class ResizeBilinear(Resize):
 class ResizeNearestNeighbor(Resize):
     types = FIXED_SIZE
     versions = {INT8: 2, INT16: 4, "half_pixel_centers": 3, "align_corners": 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
     only_copies = True
 

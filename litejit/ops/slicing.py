@@ -20,7 +20,7 @@ from litejit.ops.base import (
     operator,
 )
 from litejit.ops.checks import axis_of, check_same_type, integers, positive_axis, require
-from litejit.ops.dtypes import BOOL, BYTES, INT8, INT16, INT32, UINT8, VALUES
+from litejit.ops.dtypes import BOOL, INT8, INT16, INT32, QUANTIZED, UINT8, VALUES
 from litejit.ops.fitting import Fit, Masking
 from litejit.ops.reshaping import Movement
 
@@ -64,7 +64,7 @@ class Slice(Slicing):
     arity = (3, 3)
     parameters = (1, 2)
     versions = {INT8: 2, STRING: 3, INT16: 4, ABOVE_RANK_4: 5}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
     shape_inputs = (2,)
 
@@ -88,7 +88,7 @@ class StridedSlice(Slicing):
     arity = (4, 4)
     parameters = (1, 2, 3)
     versions = {INT8: 2, BOOL: 3, STRING: 5, "ellipsis_mask": 6, "new_axis_mask": 6, "offset": 8, ABOVE_RANK_4: 4}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
     begin_mask: int = 0
     end_mask: int = 0
@@ -171,7 +171,7 @@ class Split(Splitting):
     data_input = 1
     parameters = (0,)
     versions = {INT8: 2, INT32: 3, INT16: 4}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
     num_splits: int = 1
 
@@ -189,7 +189,7 @@ class SplitV(Splitting):
     arity = (3, 3)
     parameters = (1, 2)
     versions = {INT8: 2, INT16: 3}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
     num_splits: int = 1
 
@@ -206,7 +206,7 @@ class Unpack(Splitting):
     """One output for each index of the axis, without that axis."""
 
     versions = {INT8: 2, UINT8: 2, BOOL: 3, INT16: 4}
-    quantizes_to = BYTES
+    quantizes_to = QUANTIZED
     shares_scale = True
     num: int = 1
     axis: int = 0

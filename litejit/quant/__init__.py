@@ -1,8 +1,8 @@
-"""Float to QS8 or QU8: calibration, range choice and the accuracy report."""
+"""From a float model to one with integer weights: calibration, rewriting, rounding and the report."""
 
 from litejit.quant.measure import Accuracy
 from litejit.quant.page import page
 from litejit.quant.quantizer import Quantized, quantize
-from litejit.quant.report import LayerNoise, Report
+from litejit.quant.report import GraphReport, LayerNoise, Report
 
-__all__ = ["Accuracy", "LayerNoise", "Quantized", "Report", "page", "quantize"]
+__all__ = ["Accuracy", "GraphReport", "LayerNoise", "Quantized", "Report", "page", "quantize"]

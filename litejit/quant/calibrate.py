@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
+import xxhash
 
+from litejit import ops
 from litejit.graph import Graph, Module, Tensor
+from litejit.media.progress import Progress
 from litejit.ops.dtypes import FLOAT32
 from litejit.quant.data import Inputs, Stream
 from litejit.quant.histogram import Histogram
 from litejit.quant.observed import Observed
-from litejit.quant.prepare import float_graph
+from litejit.quant.prepare import float_graph, prepare
 from litejit.quant.rules import reals, whole_numbers
-from litejit.quant.running import Tracer
+from litejit.quant.running import Tracer, compile_nodes
+from litejit.quant.schemes import Scheme
 from litejit.quant.sensitivity import sensitivities
 
-# Told the stage, how much of it is done, and how much there is, if that is known.
-Progress = Callable[[str, int, int | None], None]
-
-_HOLD_EVERY, _MOST_HELD = 6, 16
+_HOLD_EVERY, _MOST_HELD = 6, 48
 _MOST_SAMPLED = 32
 _SAMPLE_BYTES = 2**28  # of the largest tensor, over the sample
 _GRADIENTS = 8
-
-
-def quietly(_stage: str, _done: int, _total: int | None) -> None:
-    """The `Progress` that shows nothing."""
 
 
 @dataclass(frozen=True)
@@ -44,61 +41,86 @@ class Calibration:
     sample: list[Example]  # drawn from those observed, for fitting the weights
     held_out: list[Example]  # never observed, for judging the result
     typical: bool  # false for made-up inputs, which need a twin
+    classifier: bool  # the one result is a score for each class
 
 
-class _Reservoir:
-    """An even random draw of a fixed size from a stream."""
+def calibrate(
+    module: Module, stream: Stream, scheme: Scheme, progress: Progress, twin: Module | None = None
+) -> Calibration:
+    """A `twin` is the same model with other weights. Its values count too, which widens ranges on made-up data.
 
-    def __init__(self, size: int, rng: np.random.Generator) -> None:
-        self.items: list[Inputs] = []
-        self._size, self._rng, self._offered = size, rng, 0
-
-    def offer(self, item: Inputs) -> Inputs | None:
-        """Returns the item that there is then no room for."""
-        self._offered += 1
-        if len(self.items) < self._size:
-            self.items.append(item)
-            return None
-        if (at := self._rng.integers(self._offered)) < self._size:
-            self.items[at], item = item, self.items[at]
-        return item
-
-
-def calibrate(module: Module, stream: Stream, progress: Progress, twin: Module | None = None) -> Calibration:
-    """A `twin` is the same model with other weights. Its values count too, which widens ranges on made-up data."""
+    Every random choice follows from the inputs' hashes, so the order of the data does not change the result.
+    """
     progress("Calibrating", 0, stream.total)
     items = iter(stream)
     if (first := next(items, None)) is None:
         raise ValueError("the calibration data is empty, or holds less than one batch")
-    graph = float_graph(module, [x.shape for x in first])
+    shapes = [x.shape for x in first]
+    graph = prepare(module, shapes, scheme)
     results = tuple(dict.fromkeys(result for output in graph.outputs for result in _results(graph, output)))
+    if not any(tensor.dtype == FLOAT32 and tensor.size for tensor in graph.producers):
+        raise ValueError("the model computes nothing in float, so there is nothing to quantize")
     trace = Tracer(module, graph)
-    traces = [trace, Tracer(twin, float_graph(twin, [x.shape for x in first]))] if twin else [trace]
+    traces = [trace, Tracer(twin, prepare(twin, shapes, scheme))] if twin else [trace]
     histograms = {tensor: Histogram(tensor) for tensor in reals((*graph.inputs, *graph.producers)) if tensor.size}
-    rng = np.random.default_rng(0)
     room = max(2, _SAMPLE_BYTES // max(tensor.nbytes for tensor in histograms))
-    sample, held_out = _Reservoir(min(room, _MOST_SAMPLED), rng), _Reservoir(min(room, _MOST_HELD), rng)
-    for count, inputs in enumerate(chain([first], items), 1):
-        if shown := inputs if count % _HOLD_EVERY else held_out.offer(inputs):
-            sample.offer(shown)
-            for run in traces:
-                values = {tensor.index: x for tensor, x in run(shown).items()}
-                for tensor, histogram in histograms.items():
-                    histogram.add(values[tensor.index], rng)
-        progress("Calibrating", stream.done, stream.total)
+    most_held, most_sampled = min(room, _MOST_HELD), min(room, _MOST_SAMPLED)
+    pool: dict[int, Inputs] = {}  # the inputs with the least hashes, which are an even draw; none is observed yet
+
+    def observe(key: int, inputs: Inputs, waiting: int) -> None:
+        rng = np.random.default_rng(key)
+        for run in traces:
+            values = {tensor.index: x for tensor, x in run(inputs).items()}
+            for tensor, histogram in histograms.items():
+                histogram.add(values[tensor.index], rng)
+        progress("Calibrating", max(0, stream.done - waiting), stream.total)
+
+    count = distinct = 0
+    for inputs in chain([first], items):
+        key = xxhash.xxh3_64_intdigest(b"".join(x.tobytes() for x in inputs))
+        count, distinct, pool[key] = count + 1, distinct + (key not in pool), inputs
+        if len(pool) > most_held + most_sampled:
+            observe(key := max(pool), pool.pop(key), len(pool))
+    keys, held = sorted(pool), min(distinct // _HOLD_EVERY, most_held)
+    held_out, sample = [pool.pop(key) for key in keys[:held]], [pool[key] for key in keys[held:][:most_sampled]]
+    for done, (key, inputs) in enumerate(pool.items(), 1):
+        observe(key, inputs, len(pool) - done)
 
     seen = {tensor: histogram.distribution() for tensor, histogram in histograms.items() if histogram.finite}
     if not results or not seen.keys() >= set(results):
         raise ValueError("the float model's outputs are not finite numbers on the calibration data")
     for tensor in whole_numbers(graph).difference(results):  # with no range it stays float; a scale would change it
         seen.pop(tensor, None)
-    found = sensitivities(graph, results, map(trace, spread_over(sample.items, _GRADIENTS)), seen)
+    found = sensitivities(graph, results, map(trace, spread_over(sample, _GRADIENTS)), seen)
 
-    def examples(reservoir: _Reservoir) -> list[Example]:
-        trace.model.reset()  # a model with state is judged from its start, on the same inputs in the same order
-        return [Example(inputs, list(map(trace(inputs).__getitem__, results))) for inputs in reservoir.items]
+    # The file's own graph is the judge, so that what rewriting may have cost counts too.
+    source = float_graph(module, shapes)
+    originals = {tensor.index: tensor for tensor in (*source.inputs, *source.producers)}
+    exact = compile_nodes(module, source.nodes, source.inputs, [originals[tensor.index] for tensor in results])
 
-    return Calibration(Observed(graph, results, seen, found), count, examples(sample), examples(held_out), not twin)
+    def examples(chosen: list[Inputs]) -> list[Example]:
+        exact.reset()  # a model with state is judged from its start, on the same inputs in the same order
+        return [Example(inputs, list(exact.run(inputs))) for inputs in chosen]
+
+    observed = Observed(graph, results, seen, *found)
+    return Calibration(observed, count, examples(sample), examples(held_out), not twin, _classifies(graph, results))
+
+
+def _classifies(graph: Graph, results: tuple[Tensor, ...]) -> bool:
+    """Whether the one result is a row of scores: a softmax or a choice follows it, or a layer's bare sums make it.
+
+    Features come from a pool, a norm or an activation, and a reconstruction has the size of its input.
+    """
+    y, batch = results[0], (graph.inputs[0].shape or (1,))[0]
+    if len(results) > 1 or y.size not in (y.shape[-1:] or (0,))[0] * np.array([1, batch]) or y.shape[-1] < 2:
+        return False
+    if y not in graph.outputs:
+        return True
+    node = graph.producers.get(y)
+    while node and isinstance(node.op, ops.Reshaping | ops.Logistic | ops.LogSoftmax):
+        node = graph.producers.get(node.input())
+    bare = node is not None and isinstance(node.op, ops.Weighted) and not node.op.fused_activation_function
+    return bare and all(x.size != y.size for x in graph.inputs)
 
 
 def spread_over(items: list[Inputs], count: int) -> list[Inputs]:
@@ -111,8 +133,10 @@ def _results(graph: Graph, output: Tensor) -> Iterator[Tensor]:
     pending, met = [output], {output}
     for tensor in pending:
         node = graph.producers.get(tensor)
-        if node and (tensor.dtype != FLOAT32 or node.op.decides):
-            pending += [x for x in node.operands if x not in met]
-            met.update(node.operands)
+        updates = node is not None and isinstance(node.op, ops.DynamicUpdateSlice) and not node.input(1).constant
+        if node and (tensor.dtype != FLOAT32 or node.op.decides or updates):
+            sources = [node.input(1)] if updates else node.operands  # the rest of a cache is only passed on
+            pending += [x for x in sources if x not in met]
+            met.update(sources)
         elif tensor.dtype == FLOAT32 and tensor.size and (node or tensor in graph.inputs):
             yield tensor

@@ -54,6 +54,8 @@ def _grow(graph: Graph, start: Tensor, side: Callable[..., Tensor]) -> tuple[Cha
         producer = graph.producers.get(tensor)
         closed &= producer is not None and tensor not in ends
         for node in dict.fromkeys(filter(None, [producer, *graph.consumers[tensor]])):
+            if isinstance(node.op, ops.ShapeOf):
+                continue
             if scalable(node):
                 (chain.producers if node is producer else chain.consumers).append(node)
                 closed &= node is producer or _reads_channels(node, tensor)

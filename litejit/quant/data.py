@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import os
-import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, TypeGuard
 
 import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
-from litejit.api.arguments import as_input, in_order
-from litejit.format import metadata
-from litejit.format.files import ARRAY_DAMAGE, reason
-from litejit.graph import Module, Shape, Tensor
-from litejit.media import images
+from litejit.api.arguments import as_input, find_signature, in_order
+from litejit.graph import Module, Shape, Signature, Tensor
+from litejit.media import arrays, images, preprocessing
 from litejit.ops.dtypes import FLOAT32, FLOATS
 
 Data = str | os.PathLike[str] | Iterable[Any]
@@ -26,20 +20,23 @@ Inputs = list[np.ndarray]  # one array for each of the model's inputs
 
 
 class Stream:
-    """The data as checked inputs for the model's main graph, all of one shape."""
+    """The data as checked inputs for the model's main graph, all of one shape. `photo_options` are `for_input`'s."""
 
-    def __init__(self, module: Module, data: Data, mean: ArrayLike | None = None, std: ArrayLike | None = None) -> None:
+    def __init__(self, module: Module, data: Data, **photo_options: Any) -> None:
         self._tensors = module.main.inputs
         signatures = [signature for signature in module.signatures.values() if signature.graph == 0]
         keys = {index: key for signature in signatures for key, index in signature.inputs.items()}
         self._names = [keys.get(tensor.index, tensor.name) for tensor in self._tensors]
         self.total: int | None = None  # items in the data, once known
         self.done = 0
-        if isinstance(data, str | os.PathLike) and Path(data).is_dir():
-            given = mean is not None or std is not None
-            self._items = self._photos(Path(data), (mean, std) if given else metadata.normalization(module, 0) or ())
-        elif mean is not None or std is not None:
-            raise ValueError("mean and std apply to a folder of photos; arrays are taken as the model's own inputs")
+        self._items: Iterator[Any]
+        self.preprocessing: preprocessing.Preprocessing | None = None
+        if is_folder(data):
+            if len(self._tensors) != 1:
+                raise ValueError(f"the model has {len(self._tensors)} inputs, so it needs an .npz with {self._names}")
+            paths = images.find_images(Path(data))
+            self.preprocessing = preprocessing.for_input(module, self._tensors[0], **photo_options)
+            self._items, self.total = map(self.preprocessing, map(images.read_image, paths)), len(paths)
         elif isinstance(data, str | os.PathLike):
             self._items = self._file(Path(data))
         elif isinstance(data, Mapping):
@@ -71,11 +68,11 @@ class Stream:
             values = in_order(self._names, [], item)
         else:
             values = in_order(self._names, item if self._is_list_of_inputs(item) else [item], {})
-        arrays = [_checked(value, tensor) for value, tensor in zip(values, self._tensors, strict=True)]
+        checked = [_checked(value, tensor) for value, tensor in zip(values, self._tensors, strict=True)]
         batches = {tensor.shape[0] if len(tensor.shape) > 1 else 0 for tensor in self._tensors}
-        if len(batches) == 1 and 0 not in batches and len({len(x) for x in arrays}) == 1:
-            return [[x[at : at + 1] for x in arrays] for at in range(len(arrays[0]))], batches.pop()
-        return [arrays], 1
+        if len(batches) == 1 and 0 not in batches and len({len(x) for x in checked}) == 1:
+            return [[x[at : at + 1] for x in checked] for at in range(len(checked[0]))], batches.pop()
+        return [checked], 1
 
     def _is_list_of_inputs(self, item: Any) -> bool:
         """As against the numbers of a lone input, written as a list."""
@@ -83,26 +80,11 @@ class Stream:
             return False
         return len(self._tensors) != 1 or (len(item) == 1 and (np.ndim(item[0]) > 0 or not self._tensors[0].shape))
 
-    def _photos(self, folder: Path, normalization: Sequence[Any]) -> Iterator[np.ndarray]:
-        if len(self._tensors) != 1:
-            raise ValueError(f"the model has {len(self._tensors)} inputs, so it needs an .npz with {self._names}")
-        paths = images.find_images(folder)
-        self.total = len(paths)
-        return (images.to_input(images.read_image(path), self._tensors[0], *normalization) for path in paths)
-
     def _file(self, path: Path) -> Iterator[Any]:
-        if path.exists() and path.suffix.lower() not in (".npy", ".npz"):
+        if path.exists() and path.suffix.lower() not in arrays.SUFFIXES:
             raise ValueError(f"calibration data is a folder of photos, an .npy or an .npz, and {path} is none of these")
-        try:
-            with ExitStack() as stack:
-                if path.suffix.lower() == ".npz":
-                    archive = stack.enter_context(zipfile.ZipFile(path))
-                    files = {name: stack.enter_context(archive.open(name)) for name in archive.namelist()}
-                else:
-                    files = {"": stack.enter_context(path.open("rb"))}
-                yield from self._columns({name.removesuffix(".npy"): _stacked(file) for name, file in files.items()})
-        except (OSError, *ARRAY_DAMAGE) as error:
-            raise ValueError(f"cannot read {path}: {reason(error)}") from error
+        with arrays.open_stacks(path) as stacks:
+            yield from self._columns(stacks)
 
     def _columns(self, columns: Mapping[str, tuple[int, Iterable[Any]]]) -> Iterator[Any]:
         """Items from a stack of values for each input, by name. A lone stack needs no name."""
@@ -114,23 +96,29 @@ class Stream:
             yield values[0] if len(values) == 1 else dict(zip(columns, values, strict=True))
 
 
-def _stacked(file: IO[bytes]) -> tuple[int, Iterable[np.ndarray]]:
-    """The length and the rows of an .npy. They are read, not mapped, as a mapping would grow to the whole file."""
-    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, fortran, dtype = read_header(file)
-    if not shape or dtype.kind not in "biuf":
-        raise ValueError(f"it holds {dtype}{list(shape)}, not a stack of numeric inputs")
-    if fortran:  # its rows are scattered over the file
-        file.seek(0)
-        return shape[0], npy.read_array(file)
+def is_folder(data: Data | None) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(data, str | os.PathLike) and Path(data).is_dir()
 
-    def rows(size: int) -> Iterator[np.ndarray]:
-        for _ in range(shape[0]):
-            if len(content := file.read(size)) < size:
-                raise ValueError("it is cut short")
-            yield np.frombuffer(content, dtype).reshape(shape[1:])
 
-    return shape[0], rows(math.prod(shape[1:]) * dtype.itemsize)
+def by_graph(module: Module, data: Data | None) -> dict[int, Data]:
+    """The data for each graph that has any: a mapping by signature, or else data for the main graph.
+
+    That also serves the signatures which take the same inputs, if it can be read again.
+    """
+    if data is None:
+        return {}
+    keys = set(data) if isinstance(data, Mapping) else set()
+    inputs = {name for signature in module.signatures.values() for name in signature.inputs}
+    paths = isinstance(data, Mapping) and any(isinstance(each, str | os.PathLike) for each in data.values())
+    if isinstance(data, Mapping) and (paths or not (keys - inputs).isdisjoint(module.signatures)):
+        return {find_signature(module, key).graph: each for key, each in data.items()}
+
+    def takes(signature: Signature) -> dict[str, tuple]:
+        tensors = {name: module.graphs[signature.graph].tensors[at] for name, at in signature.inputs.items()}
+        return {name: (x.dtype, x.shape[len(x.shape) > 1 :]) for name, x in tensors.items()}
+
+    main = [takes(each) for each in module.signatures.values() if not each.graph and not isinstance(data, Iterator)]
+    return dict.fromkeys([0, *(each.graph for each in module.signatures.values() if takes(each) in main)], data)
 
 
 def _checked(value: ArrayLike, tensor: Tensor) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from litejit.graph.sizes import ceil_div
 from litejit.ops.dtypes import FLOAT32, UINT8
 from litejit.quant.chains import Chain, find_chains
 from litejit.quant.histogram import Distribution
-from litejit.quant.layers import Layer
+from litejit.quant.layers import Digest, Layer
 from litejit.quant.observed import Observed
 
 _NORM = 8  # stands for the maximum over channels, which it makes smooth
@@ -35,10 +35,15 @@ class _Cost(NamedTuple):
     sign: int
 
 
-def equalize(observed: Observed, dtype: np.dtype) -> Observed:
-    """A graph with the same function, whose tensors lose less when they and the weights are rounded to `dtype`."""
+def equalize(observed: Observed, dtype: np.dtype, pinned: Container[Digest] = ()) -> Observed:
+    """A graph with the same function, whose tensors lose less when they and the weights are rounded to `dtype`.
+
+    The layers whose digests are `pinned` keep their weights.
+    """
     state = _State(observed, dtype)
     chains = [chain for chain in find_chains(observed.graph) if all(x in observed.seen for x in chain.tensors)]
+    kept = {node for node in observed.graph.nodes if pinned and Layer.fits(node) and Layer.of(node).digest in pinned}
+    chains = [chain for chain in chains if kept.isdisjoint(chain.producers + chain.consumers)]
     # With one scale for all weights, a layer ties the chains on its two sides together.
     for chain in chains * (3 if dtype == UINT8 else 1):
         state.apply(chain, _minimize(list(state.costs(chain)), *state.limits(chain)))

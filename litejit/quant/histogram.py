@@ -12,7 +12,7 @@ from litejit.graph import Tensor
 _SHIFT = 20  # a float32's exponent and the first 3 bits of its fraction name its bin: 8 bins an octave
 _BINS = 128  # for each sign, so 16 octaves below the largest magnitude seen; bin 0 takes all that is smaller
 _COUNTED = 2**16  # values binned from each input; the extremes come from all
-_EVIDENCE = 300  # with this many nonzero values seen, a channel's extreme is half believed
+_EVIDENCE = 1000  # with this many nonzero values seen, a channel's extreme is half believed
 _MOST_CHANNELS = 4096  # a longer last axis is time or a vocabulary, and is treated as one channel
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,14 +10,14 @@ import numpy as np
 
 from litejit import ops
 from litejit.graph import Graph, Module, Node, Tensor
-from litejit.quant.calibrate import Example
+from litejit.ops.dtypes import BOOL, INDICES
+from litejit.quant.calibrate import Calibration, Example
 from litejit.quant.convert import Converted
 from litejit.quant.data import Inputs
 from litejit.quant.observed import Observed
-from litejit.quant.running import Tracer, compile_nodes, stored
+from litejit.quant.running import Tracer, compile_nodes, real, stored
 from litejit.quant.sensitivity import gradients
-
-_LEAST_NOISE = 1e-15  # beyond float32, so that an exact result has a finite figure
+from litejit.tasks.measures import decibels
 
 
 @dataclass(frozen=True)
@@ -27,29 +26,24 @@ class Accuracy:
 
     inputs: int
     snr: float  # signal to noise in dB; several results count equally
-    agreement: float | None  # the share of the first result's rows with the same largest entry, if rows have several
+    agreement: float | None  # the share of inputs with the same top class; None unless the model is a classifier
 
 
-def decibels(noise: float) -> float:
-    """Signal to noise, from the ratio of noise to signal."""
-    return -10 * math.log10(max(noise, _LEAST_NOISE))
-
-
-def compare(exact: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> Accuracy:
+def compare(exact: Sequence[np.ndarray], found: Sequence[np.ndarray], classifier: bool = False) -> Accuracy:
     """Both have one array for each result, whose first axis runs over the inputs."""
     noise = [
         np.square(b - a, dtype=float).sum() / (np.square(a, dtype=float).sum() or 1)
         for a, b in zip(exact, found, strict=True)
     ]
-    rows = exact[0].ndim > 1 and exact[0].shape[-1] > 1
-    agreement = float((exact[0].argmax(-1) == found[0].argmax(-1)).mean()) if rows else None
+    agreement = float((exact[0].argmax(-1) == found[0].argmax(-1)).mean()) if classifier else None
     return Accuracy(len(exact[0]), decibels(float(np.mean(noise))), agreement)
 
 
 class Judge:
     """Compiles an integer graph, to compare it with the float one."""
 
-    def __init__(self, module: Module, graph: Graph, results: Sequence[Tensor]) -> None:
+    def __init__(self, module: Module, graph: Graph, calibration: Calibration) -> None:
+        results, self._classifier = calibration.observed.results, calibration.classifier
         forms = {tensor.index: tensor for tensor in (*graph.inputs, *graph.producers, *graph.outputs)}
         self._inputs, self._results = graph.inputs, [forms[tensor.index] for tensor in results]
         self._model = compile_nodes(module, graph.nodes, graph.inputs, self._results)
@@ -59,7 +53,8 @@ class Judge:
         found = [self._model.run(list(map(stored, example.inputs, self._inputs))) for example in examples]
         return compare(
             [np.stack(column) for column in zip(*(example.results for example in examples), strict=True)],
-            list(map(ops.dequantize, map(np.stack, zip(*found, strict=True)), self._results)),
+            list(map(real, map(np.stack, zip(*found, strict=True)), self._results)),
+            self._classifier,
         )
 
 
@@ -69,15 +64,17 @@ def layer_noise(
     """For each integer node, the ratio of noise to signal that its own errors give the results.
 
     The integer kernel and the float reference get the same rounded operands. What they differ by is carried to the
-    results by the float model's gradient, so errors that a later layer ignores do not count.
+    results by the float model's gradient, so errors that a later layer ignores do not count. A layer is the
+    one in the file, and its reference the float layer that it was fitted to, which makes up for earlier errors too.
     """
-    pairs = {old: _alone(new) for old, new in converted.nodes.items() if any(y.quantization for y in new.outputs)}
+    pairs = {old: _alone(new) for old, new in converted.nodes.items() if _rounds(new)}
     operands = {x: source for old, new in pairs.items() for x, source in _operands(new, old)}
     outputs = [y for node in pairs.values() for y in node.outputs]
     if not pairs:
         return {}
     run, trace = compile_nodes(module, pairs.values(), operands, outputs).run, Tracer(module, observed.graph)
     noise: dict[Node, float] = defaultdict(float)
+    aims = {node: each.aim.float_node() for node, each in converted.rounded.items()}
     rng = np.random.default_rng(0)
     for values in map(trace, sample):
         given = {x: stored(values[source], x) for x, source in operands.items()}
@@ -85,14 +82,16 @@ def layer_noise(
         for tensor, gradient in gradients(observed.graph, observed.results, values, rng):
             if (old := observed.graph.producers.get(tensor)) in pairs:
                 new, at = pairs[old], old.outputs.index(tensor)
-                rounded = {
-                    source: ops.dequantize(given[x], x) if x.quantization else given[x]
-                    for x, source in _operands(new, old)
-                }
-                exact = ops.evaluate(old, [x and rounded.get(x, x.data) for x in old.inputs])[at]
-                errors = gradient * (ops.dequantize(found[new.outputs[at]], new.outputs[at]) - exact)
+                rounded = {source: real(given[x], x) for x, source in _operands(new, old)}
+                aim = aims.get(old, old)
+                exact = ops.evaluate(aim, [x and rounded.get(x, x.data) for x in aim.inputs])[at]
+                errors = gradient * (real(found[new.outputs[at]], new.outputs[at]) - exact)
                 noise[old] += float(np.square(errors, dtype=float).sum()) / len(sample) / len(observed.results)
     return {node: noise[node] for node in pairs}
+
+
+def _rounds(node: Node) -> bool:
+    return any(x and x.quantization for x in node.outputs + node.inputs) and node.output.dtype not in (*INDICES, BOOL)
 
 
 def _alone(node: Node) -> Node:

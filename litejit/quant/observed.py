@@ -17,6 +17,7 @@ class Observed:
     results: tuple[Tensor, ...]  # where noise is measured: the outputs, or the logits of one that is a softmax
     seen: Mapping[Tensor, Distribution]  # every float tensor that is computed and stayed finite
     sensitivity: Mapping[Tensor, np.ndarray]  # see `sensitivities`
+    importance: Mapping[Tensor, np.ndarray]  # likewise
 
     def noise(self, tensor: Tensor, widths: np.ndarray | float) -> float:
         """The results' ratio of noise to signal if the tensor alone is rounded to 256 steps over these widths."""

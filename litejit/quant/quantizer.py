@@ -1,37 +1,36 @@
-"""The stages of quantizing a model, in order."""
+"""Quantizing a file: each of its graphs, with the data that there is for it."""
 
 from __future__ import annotations
 
 import math
 import os
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from litejit import ops
 from litejit.format import write
 from litejit.format.files import write_atomically
-from litejit.graph import Module, Node
-from litejit.ops.dtypes import FLOAT32, INT16
-from litejit.quant.calibrate import Calibration, Progress, calibrate, quietly, spread_over
-from litejit.quant.convert import Converted, Recipe, convert
-from litejit.quant.data import Data, Stream
-from litejit.quant.equalize import equalize
-from litejit.quant.fitting import convert_fitted
-from litejit.quant.measure import Accuracy, Judge, layer_noise
-from litejit.quant.observed import Observed
-from litejit.quant.prepare import check_float
-from litejit.quant.ranges import choose_ranges, extremes
-from litejit.quant.report import Report, rank_layers
-from litejit.quant.scales import SCHEMES
-from litejit.quant.swish import split_swishes, worth_splitting
-from litejit.quant.widening import fewest, widening_order
+from litejit.graph import Graph, Module
+from litejit.media.progress import Progress, quietly
+from litejit.ops.dtypes import FLOAT32, INT8, INT16
+from litejit.passes.composites import inline_composites
+from litejit.quant.calibrate import Calibration, calibrate
+from litejit.quant.convert import Recipe, convert
+from litejit.quant.costs import cost
+from litejit.quant.data import Data, Stream, by_graph, is_folder
+from litejit.quant.layers import Layer, digest, embedding_table
+from litejit.quant.prepare import check_float, prepare, widen_constants
+from litejit.quant.report import GraphReport, Report, rank_layers
+from litejit.quant.rules import hybrid_weights
+from litejit.quant.schemes import SCHEMES, Scheme
+from litejit.quant.tuning import Targets, Tuner
 from litejit.runtime.file import ModelLike, open_file
 
 WIDER_TYPES: dict[str, np.dtype] = {"float32": FLOAT32, "int16": INT16}
-
-_NOISE_INPUTS = 4
 
 
 @dataclass(frozen=True)
@@ -47,128 +46,141 @@ class Quantized:
 
 def quantize(
     model: ModelLike,
-    calibration: Data,
+    calibration: Data | None = None,
     *,
     scheme: str = "qs8",
     float_io: bool = False,
     mean: ArrayLike | None = None,
     std: ArrayLike | None = None,
+    resize: str | None = None,
+    crop: float | None = None,
     min_snr: float | None = None,
+    min_agreement: float | None = None,
     widen_to: str = "float32",
     progress: Progress = quietly,
 ) -> Quantized:
-    """Turn a float32 or float16 model into an 8-bit one.
+    """Turn a float32 or float16 model into one with integer weights.
 
     Args:
-        calibration: typical inputs: a folder of photos, an .npy or .npz of stacked inputs, or any iterable.
-        scheme: "qs8" (int8, weights per channel) or "qu8" (uint8, weights per tensor).
+        calibration: typical inputs: a folder of photos, an .npy or .npz of stacked inputs, any iterable, or a dict
+            with one of these for each signature. "dynamic8" and "int4" can do without.
+        scheme: "qs8", "qu8", "mixed", "16x8", "dynamic8" or "int4".
         float_io: keep the inputs and outputs in float32.
         mean, std: a photo in a folder becomes (pixel - mean) / std, for pixels from 0 to 255.
+        resize, crop: how a photo gets the input's size: "stretch", "crop" or "letterbox", and the share that is kept.
         min_snr: keep as few layers out of 8 bits as reach this signal to noise, in dB.
+        min_agreement: the same for the share of inputs, from 0 to 1, on which a classifier keeps its top class.
         widen_to: "float32" or "int16", for those layers.
         progress: called with the stage, how much of it is done, and its total or None.
     """
-    _check_options(scheme, min_snr, widen_to)
-    module = open_file(model).module
-    check_float(module)
-    calibrated = calibrate(module, Stream(module, calibration, mean, std), progress)
-    return quantize_calibrated(module, calibrated, SCHEMES[scheme], progress, float_io, min_snr, WIDER_TYPES[widen_to])
+    chosen, targets = _options(scheme, min_snr, min_agreement, widen_to, calibration is not None)
+    source = model.read() if hasattr(model, "read") else model
+    check_float(module := open_file(source).module)
+    module = inline_composites(module) if chosen.static else module
+    data, photo_options = by_graph(module, calibration), {"mean": mean, "std": std, "resize": resize, "crop": crop}
+    if any(value is not None for value in photo_options.values()) and not any(map(is_folder, data.values())):
+        raise ValueError("mean, std, resize and crop apply to a folder of photos; arrays are the model's own inputs")
+    streams = {at: Stream(_entered_at(module, at), each, **photo_options) for at, each in sorted(data.items())}
+    calibrations = {at: calibrate(_entered_at(module, at), each, chosen, progress) for at, each in streams.items()}
+    quantized, reports = quantize_graphs(module, calibrations, chosen, progress, float_io, targets)
+
+    first = next(iter(reports))
+    if 0 in streams and streams[0].preprocessing:
+        quantized = streams[0].preprocessing.recorded_in(quantized)
+    content = write(quantized)
+    progress("Timing", 0, None)
+    keys = {signature.graph: key for key, signature in reversed(list(module.signatures.items()))}
+    inputs = calibrations[first].sample[0].inputs if first in calibrations else None
+    report = Report(
+        **vars(reports.pop(first)),
+        scheme=chosen,
+        before=cost(source, keys[first] if first else None, inputs),
+        after=cost(content, keys[first] if first else None, inputs),
+        preprocessing=next((str(each.preprocessing) for each in streams.values() if each.preprocessing), None),
+        signature=keys.get(first, "main"),
+        others={keys.get(at, "main"): each for at, each in reports.items()},
+        float_graphs=len(_called(quantized)) if chosen.static else 0,
+    )
+    return Quantized(content, report)
 
 
-def quantize_calibrated(
+def quantize_graphs(
     module: Module,
-    calibration: Calibration,
-    dtype: np.dtype,
+    calibrations: Mapping[int, Calibration],
+    scheme: Scheme,
     progress: Progress,
     float_io: bool = False,
-    min_snr: float | None = None,
-    wider: np.dtype = FLOAT32,
-) -> Quantized:
-    job, seen = _Job(module, calibration, progress), calibration.observed
-    progress("Choosing ranges", 0, None)
-    plain = job.plain(seen, Recipe(dtype, extremes(seen), float_io))
-    tuned = _equalized(seen, dtype)
-    recipe = Recipe(dtype, choose_ranges(tuned), float_io)
-    best = max(job.fitted(tuned, recipe), plain, key=lambda attempt: attempt.accuracy.snr)
-    noise = job.noise(best)
-    if min_snr is not None and best.accuracy.snr < min_snr:
-        best = job.widened(best, noise, wider, min_snr)
+    targets: Targets | None = None,
+) -> tuple[Module, dict[int, GraphReport]]:
+    """The quantized module, and a report for each graph that a program can call, first those that have data."""
+    entries = sorted({0, *(signature.graph for signature in module.signatures.values())})
+    sources = {at: each.observed.graph for at, each in calibrations.items()}
+    sources |= {at: _without_data(module, at, scheme) for at in entries if at not in calibrations}
+    if not scheme.static:
+        sources |= {at: widen_constants(graph) for at, graph in enumerate(module.graphs) if at not in sources}
+        if not any(hybrid_weights(node) for graph in sources.values() for node in graph.nodes):
+            raise ValueError(f"the model has no dense, convolution or embedding weights for {scheme.name} to quantize")
+    uses = Counter(Layer.of(node).digest for graph in sources.values() for node in graph.nodes if Layer.fits(node))
+    tables = (embedding_table(node) for graph in sources.values() for node in graph.nodes)
+    tied = {digest(table.value) for table in tables if table} & uses.keys()
+    pinned = {weights for weights, count in uses.items() if count > 1} | tied
+    recipe = Recipe(scheme.activations, {}, float_io or scheme.mixed, {}, scheme.weight_bits, scheme.plain, tied=tied)
+    graphs, reports = list(module.graphs), {}
+    for at, source in sources.items():
+        if at in calibrations:
+            tuner = Tuner(_entered_at(module, at), calibrations[at], scheme, targets or Targets(), progress)
+            converted, reports[at] = tuner.run(recipe, pinned)
+        else:
+            progress("Rounding weights", at, len(graphs))
+            converted = convert(source, replace(recipe, dtype=FLOAT32))
+            reports |= {at: GraphReport(0, None, None, None, rank_layers(converted, {}, True))} if at in entries else {}
+        graphs[at], recipe = converted.graph, replace(recipe, shared=converted.shared)
+    return replace(module, graphs=tuple(graphs)), reports
 
-    report = Report(
-        held_out=best.accuracy if calibration.held_out else None,
-        fitted=best.judge.accuracy(calibration.sample),
-        baseline=plain.accuracy,
-        inputs=calibration.count,
-        layers=rank_layers(best.converted, noise),
-        float_graphs=len(module.graphs) - 1,
-    )
-    return Quantized(write(replace(module, graphs=(best.converted.graph, *module.graphs[1:]))), report)
 
-
-def _check_options(scheme: str, min_snr: float | None, widen_to: str) -> None:
-    for name, value, choices in ("scheme", scheme, SCHEMES), ("widen_to", widen_to, WIDER_TYPES):
+def _options(
+    name: str, min_snr: float | None, min_agreement: float | None, widen_to: str, has_data: bool
+) -> tuple[Scheme, Targets]:
+    for option, value, choices in ("scheme", name, SCHEMES), ("widen_to", widen_to, WIDER_TYPES):
         if value not in choices:
-            raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-    if scheme == "qu8" and widen_to == "int16":
-        raise ValueError("TFLite mixes int16 layers with int8 only; use qs8, or widen to float32")
+            raise ValueError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
+    scheme = SCHEMES[name]
+    if widen_to == "int16" and scheme.activations != INT8:
+        raise ValueError("TFLite mixes int16 layers with int8 only; use qs8 or mixed, or widen to float32")
     if min_snr is not None and not math.isfinite(min_snr):
         raise ValueError(f"the least signal to noise must be a number of dB, not {min_snr}")
+    if min_agreement is not None and not 0 <= min_agreement <= 1:
+        raise ValueError(f"the least agreement is a share from 0 to 1, such as 0.95, not {min_agreement:g}")
+    if not has_data and scheme.static:
+        raise ValueError(f"the scheme {name} needs calibration data; dynamic8 and int4 need none")
+    if not has_data and (min_snr, min_agreement) != (None, None):
+        raise ValueError("a least signal to noise or agreement needs calibration data to be measured on")
+    return scheme, Targets(min_snr, min_agreement, WIDER_TYPES[widen_to])
 
 
-def _equalized(observed: Observed, dtype: np.dtype) -> Observed:
-    """Which hard-swishes spoil a model shows only once the rest of it is equalized."""
-    equalized = equalize(observed, dtype)
-    swishes = worth_splitting(equalized)
-    return equalize(split_swishes(observed, swishes), dtype) if swishes else equalized
+def _entered_at(module: Module, at: int) -> Module:
+    """The module with this graph as its main one. Graphs that others call keep their numbers."""
+    if not at:
+        return module
+    signatures = {key: replace(each, graph=0) for key, each in module.signatures.items() if each.graph == at}
+    # Metadata is about the main graph, and is kept only if it can be about this one.
+    named_alike = [x.name for x in module.graphs[at].inputs] == [x.name for x in module.main.inputs]
+    graphs = module.graphs[at], *module.graphs[1:]
+    return replace(module, graphs=graphs, signatures=signatures) if named_alike else Module(graphs, signatures)
 
 
-@dataclass(frozen=True)
-class _Attempt:
-    observed: Observed
-    recipe: Recipe
-    converted: Converted
-    judge: Judge
-    accuracy: Accuracy
+def _without_data(module: Module, at: int, scheme: Scheme) -> Graph:
+    """The float graph whose weights are to be rounded. An open length is stored as 1, where it may make no sense."""
+    graph = module.graphs[at]
+    try:
+        return prepare(_entered_at(module, at), [x.shape for x in graph.inputs], replace(scheme, activations=FLOAT32))
+    except ValueError:
+        if not any(-1 in (x.signature or ()) for x in graph.inputs):
+            raise
+        return widen_constants(graph)
 
 
-@dataclass(frozen=True)
-class _Job:
-    module: Module
-    calibration: Calibration
-    progress: Progress
-
-    def plain(self, observed: Observed, recipe: Recipe) -> _Attempt:
-        return self.judged(observed, recipe, convert(observed.graph, recipe))
-
-    def fitted(self, observed: Observed, recipe: Recipe) -> _Attempt:
-        converted = convert_fitted(self.module, observed.graph, recipe, self.calibration, self.progress)
-        return self.judged(observed, recipe, converted)
-
-    def judged(self, observed: Observed, recipe: Recipe, converted: Converted) -> _Attempt:
-        judge = Judge(self.module, converted.graph, observed.results)
-        accuracy = judge.accuracy(self.calibration.held_out or self.calibration.sample)
-        return _Attempt(observed, recipe, converted, judge, accuracy)
-
-    def noise(self, attempt: _Attempt) -> dict[Node, float]:
-        """Taken without the fitting, whose corrections for earlier layers would pass for a layer's own errors."""
-        self.progress("Measuring layers", 0, None)
-        sample = spread_over([example.inputs for example in self.calibration.sample], _NOISE_INPUTS)
-        return layer_noise(self.module, attempt.observed, convert(attempt.observed.graph, attempt.recipe), sample)
-
-    def widened(self, start: _Attempt, noise: Mapping[Node, float], dtype: np.dtype, min_snr: float) -> _Attempt:
-        order = widening_order(start.observed.graph, noise)
-
-        def attempt(count: int) -> _Attempt:
-            wider = dict.fromkeys(order[:count], dtype)
-            return self.fitted(start.observed, replace(start.recipe, wider=wider))
-
-        best = fewest(len(order), attempt, lambda result: result.accuracy.snr >= min_snr)
-        if best.accuracy.snr < min_snr:
-            hints = ["Ask for less"]
-            hints += ["widen to float32"] if dtype == INT16 else []
-            hints += [] if start.recipe.float_io else ["keep the inputs and outputs in float"]
-            raise ValueError(
-                f"{min_snr:g} dB is out of reach: with every layer in {dtype}, the model has "
-                f"{best.accuracy.snr:.1f} dB. {', or '.join(hints)}"
-            )
-        return best
+def _called(module: Module) -> set[int]:
+    """The branches and loop bodies."""
+    nodes = (node for graph in module.graphs for node in graph.nodes if isinstance(node.op, ops.ControlFlow))
+    return {at for node in nodes for at in node.op.subgraphs()}

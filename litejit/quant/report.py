@@ -1,24 +1,33 @@
-"""What quantizing did to a model's accuracy, and which layers did it."""
+"""What quantizing did to a model's accuracy, size and speed, and which layers did it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from litejit.graph import Node
+from litejit.ops.dtypes import FLOAT32
 from litejit.quant.convert import Converted
-from litejit.quant.measure import Accuracy, decibels
-from litejit.quant.rules import reals
+from litejit.quant.costs import Cost
+from litejit.quant.measure import Accuracy
+from litejit.quant.rules import hybrid_weights, reals
+from litejit.quant.schemes import Scheme
+from litejit.tasks.measures import decibels
+
+Table = Sequence[tuple[str, ...]]  # a row of headings, then the rows
+
+_EXCELLENT, _GOOD, _FAIR = 30, 20, 12  # the least signal to noise of each verdict, in dB
 
 
 @dataclass(frozen=True)
 class LayerNoise:
-    index: int  # among the operators of the quantized file
+    index: int  # among the operators of the quantized graph
     operator: str
     name: str  # of its result
-    dtype: str
-    snr: float | None  # of the results, were this the only 8-bit layer; None if it has no integer form
-    share: float  # of the noise of all layers, were they all 8-bit
+    dtype: str  # of its result, or of its weights where only they are integers
+    snr: float | None  # of the results, were this the only quantized layer; None if it has no integer form or no data
+    share: float  # of the noise of all layers, were they all quantized
 
     @property
     def eight_bit(self) -> bool:
@@ -26,34 +35,21 @@ class LayerNoise:
 
 
 @dataclass(frozen=True)
-class Report:
+class GraphReport:
+    """Of one signature. The accuracies are None if it had no calibration data."""
+
     inputs: int  # in the calibration data
     held_out: Accuracy | None  # on inputs that took no part in calibration; None if there were too few to spare any
-    fitted: Accuracy  # on the inputs that the layers were fitted to
-    baseline: Accuracy  # of plain min/max quantization, on the same inputs as `accuracy`
+    fitted: Accuracy | None  # on the inputs that the layers were fitted to
+    baseline: Accuracy | None  # of min/max ranges and nearest rounding, on the same inputs as `accuracy`
     layers: list[LayerNoise]  # the noisiest first
-    float_graphs: int  # the file's other graphs, which are left as they are
 
     @property
-    def accuracy(self) -> Accuracy:
+    def accuracy(self) -> Accuracy | None:
         return self.held_out or self.fitted
 
-    def accuracy_table(self) -> Sequence[tuple[str, ...]]:
-        """A row of headings, then the rows."""
-        judged = "held-out" if self.held_out else "calibration"
-        measured = {
-            "quantized, on held-out inputs": self.held_out,
-            "quantized, on calibration inputs": self.fitted,
-            f"plain min/max, on {judged} inputs": self.baseline,
-        }
-        return [("", "inputs", "signal to noise", "top-1 agreement")] + [
-            (title, str(x.inputs), f"{x.snr:.1f} dB", "-" if x.agreement is None else f"{x.agreement:.0%}")
-            for title, x in measured.items()
-            if x
-        ]
-
-    def layer_table(self) -> Sequence[tuple[str, ...]]:
-        """A row of headings, then one for each of `layers`."""
+    def layer_table(self) -> Table:
+        """One row for each of `layers`."""
         return [("node", "operator", "result", "type", "alone", "share")] + [
             (
                 str(x.index),
@@ -65,32 +61,100 @@ class Report:
             for x in self.layers
         ]
 
+
+@dataclass(frozen=True)
+class Report(GraphReport):
+    """Of a file. The inherited fields are those of its first signature that had data."""
+
+    scheme: Scheme
+    before: Cost
+    after: Cost
+    preprocessing: str | None  # how photos became inputs, if the data were photos
+    signature: str  # the key of that first signature
+    others: Mapping[str, GraphReport]  # the rest, by key
+    float_graphs: int  # the branches and loop bodies that are left as they are
+
+    @property
+    def signatures(self) -> Mapping[str, GraphReport]:
+        return {self.signature: self, **self.others}
+
+    def verdict(self) -> str:
+        """On the worst of the signatures."""
+        measured = [each.accuracy.snr for each in self.signatures.values() if each.accuracy]
+        if not measured:
+            return "Not measured: give calibration data to learn the accuracy, and to round the weights better."
+        noise = f"the error in the results is {100 * 10 ** (-min(measured) / 20):.3g}% of their size"
+        if min(measured) >= _EXCELLENT:
+            return f"Excellent: {noise}, which should not show."
+        if min(measured) >= _GOOD:
+            return f"Good: {noise}, so only close calls should change."
+        if min(measured) >= _FAIR:
+            advice = f"Check it with `litejit evaluate`, or try {self.scheme.fallback}."
+            return f"Fair: {noise}, so some answers will change. {advice}"
+        return f"Poor: {noise}, so many answers will change. Try {self.scheme.fallback}."
+
+    def cost_table(self) -> Table:
+        return [("", "size", "latency")] + [
+            (title, _megabytes(x.size), "-" if x.latency is None else f"{1e3 * x.latency:.3g} ms")
+            for title, x in (("float", self.before), (self.scheme.name, self.after))
+        ]
+
+    def accuracy_table(self) -> Table:
+        """It has no rows if nothing was measured, and top-1 agreement only for a classifier."""
+        measured: dict[str, Accuracy] = {}
+        for key, each in self.signatures.items():
+            plain = "plain min/max" if self.scheme.static else "nearest rounding"
+            titled = {
+                "quantized, on held-out inputs": each.held_out,
+                "quantized, on calibration inputs": each.fitted,
+                f"{plain}, on {'held-out' if each.held_out else 'calibration'} inputs": each.baseline,
+            }
+            measured |= {f"{key}: {title}" if self.others else title: x for title, x in titled.items() if x}
+        rows = [("", "inputs", "signal to noise", "top-1 agreement")] + [
+            (title, str(x.inputs), f"{x.snr:.1f} dB", "-" if x.agreement is None else f"{x.agreement:.0%}")
+            for title, x in measured.items()
+        ]
+        return rows if any(x.agreement is not None for x in measured.values()) else [row[:-1] for row in rows]
+
     def notes(self) -> list[str]:
-        wide = [layer for layer in self.layers if not layer.eight_bit]
-        formless = sorted({layer.operator for layer in wide if layer.snr is None})
-        notes = [f"{len(self.layers) - len(wide)} of {len(self.layers)} layers are 8-bit."]
-        if formless:
-            notes.append(f"Left in float for want of an integer form: {', '.join(formless)}.")
+        notes = [self.preprocessing] if self.preprocessing else []
+        for key, each in self.signatures.items():
+            notes += [f"{key}: {note}" if self.others else note for note in self._notes(each)]
         if self.float_graphs:
-            notes.append(f"Only the main graph is quantized; the file has {self.float_graphs} more, left as they were.")
-        if not self.held_out:
-            notes.append(f"With only {self.inputs} inputs none was held out, so these figures flatter the model.")
+            notes.append(f"The {self.float_graphs} graphs of its branches and loops are left in float.")
         return notes
 
+    def _notes(self, graph: GraphReport) -> Iterator[str]:
+        if not (self.scheme.static and graph.inputs):
+            counts = Counter(layer.dtype for layer in graph.layers)
+            yield f"Layers by their weights: {', '.join(f'{n} {name}' for name, n in counts.most_common()) or 'none'}."
+            if self.scheme.static:
+                yield "It had no calibration data of its own, so its activations stay float."
+        else:
+            dtype = self.scheme.activations
+            count = sum(layer.dtype == dtype.name for layer in graph.layers)
+            yield f"{count} of {len(graph.layers)} layers are {8 * dtype.itemsize}-bit."
+            if formless := sorted({x.operator for x in graph.layers if x.snr is None and x.dtype == "float32"}):
+                yield f"Left in float for want of an integer form: {', '.join(formless)}."
+        if graph.inputs and not graph.held_out:
+            yield f"With only {graph.inputs} inputs none was held out, so these figures flatter the model."
 
-def rank_layers(converted: Converted, noise: Mapping[Node, float]) -> list[LayerNoise]:
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:.2f} MB" if size >= 1e6 else f"{size / 1e3:.2f} kB"
+
+
+def rank_layers(converted: Converted, noise: Mapping[Node, float], weights_only: bool) -> list[LayerNoise]:
+    """Where only weights are quantized, the nodes that have none are left out."""
     positions = {node: position for position, node in enumerate(converted.graph.nodes)}
-    total = sum(noise.values()) or 1
-    layers = [
-        LayerNoise(
-            positions[new],
-            old.op.name,
-            results[0].name,
-            str(new.outputs[old.outputs.index(results[0])].dtype),
-            decibels(noise[old]) if old in noise else None,
-            noise.get(old, 0) / total,
-        )
-        for old, new in converted.nodes.items()
-        if (results := reals(old.outputs))
-    ]
+    total, layers = sum(noise.values()) or 1, []
+    for old, new in converted.nodes.items():
+        weights = hybrid_weights(old) if weights_only else None
+        if (results := reals(old.outputs)) and (weights or not weights_only):
+            typed = new.input(old.inputs.index(weights)) if weights else new.outputs[old.outputs.index(results[0])]
+            snr, share = decibels(noise[old]) if old in noise else None, noise.get(old, 0) / total
+            dtype = "dynamic8" if typed.dtype == FLOAT32 and any(x and x.quantization for x in new.inputs[1:]) else None
+            layers.append(
+                LayerNoise(positions[new], old.op.name, results[0].name, dtype or typed.type_name, snr, share)
+            )
     return sorted(layers, key=lambda layer: -layer.share)

@@ -2,69 +2,91 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from litejit import ops
-from litejit.graph import Node, Tensor
+from litejit.graph import Tensor
 from litejit.ops.dtypes import FLOAT32
-from litejit.quant.layers import Layer, step_limits
+from litejit.quant.grids import Grid
+from litejit.quant.layers import Layer, Rounded
+from litejit.quant.running import real
 
 _PATCHES = 4096  # over the whole sample
 _VALUES = 2**22  # in all those patches
 _DEEPEST = 2048  # a longer patch would take a large matrix, and more data than there is
 _BLOCK = 64  # columns whose errors reach the others in one product
 _SPARSEST = 2  # weights in a row for each patch seen; beyond it, only the bias is fitted
+_FOCUS = 0.5  # the part of a fit that follows the importance of positions, such as a class token's
 _DAMPING = 0.05
 _RIDGE = 8  # how strongly the weights are held to the float ones, for each weight per patch seen
 
 
 def fit(
-    layer: Layer, x: Tensor, exact: Sequence[np.ndarray], stored: Sequence[np.ndarray], typical: bool = True
-) -> Node:
-    """The integer node whose sums on the `stored` values of `x` are closest to the float layer's on `exact`.
+    layer: Layer,
+    x: Tensor,
+    exact: Sequence[np.ndarray],
+    stored: Sequence[np.ndarray],
+    weights: Callable[[Layer], Grid] | Rounded,
+    importance: np.ndarray | None = None,
+    regress: bool = True,
+) -> Rounded:
+    """The layer whose sums on the `stored` values of `x` are closest to the float layer's on `exact`.
 
-    On inputs that are not `typical` only the rounding and the bias are fitted; regression would overfit them.
+    `weights` makes their grid, or else they are rounded already and only the bias is fitted. With `regress`, the
+    weights also make up for what they can predict of the error in their input.
     """
-    places = _places(layer, len(exact))
-    wanted, given = (
-        _patches(layer, exact, places),
-        ops.dequantize(_patches(layer, stored, places, x.quant.zero_point), x),
-    )
+    places, shares = _places(layer, len(exact), importance)
+    wanted, given = _patches(layer, exact, places), _patches(layer, stored, places, _zero(x))
+    given = real(given, x)
     groups, count, depth = given.shape
-    rows = layer.rows.reshape(groups, -1, depth)
-    wanted_means, given_means = (np.full((1, count), 1 / count, FLOAT32) @ patches for patches in (wanted, given))
-    if learnable := depth <= min(_DEEPEST, _SPARSEST * count):
-        centred = given - given_means
-        covariance = centred.swapaxes(1, 2) @ centred
-    if learnable and typical:
+    wanted_means, given_means = shares.T @ wanted, shares.T @ given
+
+    def columns(rows: np.ndarray) -> np.ndarray:
+        return rows.reshape(groups, -1, depth).swapaxes(1, 2)
+
+    def with_rows(rows: np.ndarray) -> Layer:
+        """And with the bias that keeps the mean of the sums."""
+        misses = wanted_means @ columns(layer.rows) - given_means @ columns(rows)
+        return replace(layer, rows=rows, bias=layer.bias + misses.ravel())
+
+    if isinstance(weights, Rounded) or depth > min(_DEEPEST, _SPARSEST * count):
+        rounded = weights if isinstance(weights, Rounded) else Rounded.nearest(layer, weights(layer))
+        return Rounded(with_rows(rounded.layer.rows), rounded.grid, with_rows(layer.rows))
+
+    centred, aim = given - given_means, layer.rows
+    weighted = (centred * shares).swapaxes(1, 2)
+    covariance = weighted @ centred
+    if regress:
         # Ridge regression: what the rounded inputs can predict of the error that they carry is taken off.
-        predictors = _damped(covariance, _RIDGE * depth / count + 1e-3)
-        correction = np.linalg.solve(predictors, centred.swapaxes(1, 2) @ ((wanted - given) @ rows.swapaxes(1, 2)))
-        layer = replace(layer, rows=layer.rows + correction.swapaxes(1, 2).reshape(layer.rows.shape))
-    quantization = layer.weight_quantization(x)
-    scales = np.broadcast_to(quantization.scales, len(layer.rows)).reshape(groups, -1, 1)
-    steps = layer.rows.reshape(rows.shape) / scales
-    if learnable:
-        steps = _round_with_feedback(
-            steps, _damped(covariance, _DAMPING + depth / count), step_limits(x.dtype, quantization)
-        )
-    rounded = np.rint(steps) * scales
-    misses = wanted_means @ rows.swapaxes(1, 2) - given_means @ rounded.swapaxes(1, 2)
-    return replace(layer, rows=rounded.reshape(layer.rows.shape), bias=layer.bias + misses.ravel()).integer_node(
-        x, quantization
-    )
+        predictors = _damped(covariance, _RIDGE * depth * np.square(shares).sum() + 1e-3)
+        correction = np.linalg.solve(predictors, weighted @ ((wanted - given) @ columns(aim)))
+        aim = aim + correction.swapaxes(1, 2).reshape(aim.shape)
+    grid = weights(replace(layer, rows=aim))
+    scales, covariance = columns(np.broadcast_to(grid.scales, aim.shape)), _damped(covariance, _DAMPING + depth / count)
+    rows = _round_with_feedback(columns(aim), scales, covariance, grid.limits).swapaxes(1, 2).reshape(aim.shape)
+    return Rounded(with_rows(rows), grid, with_rows(aim))
 
 
-def _places(layer: Layer, inputs: int) -> list[np.ndarray]:
-    """For each input, the output positions at which the layer is fitted."""
+def _zero(x: Tensor) -> int:
+    return x.quant.zero_point if x.quantization else 0
+
+
+def _places(layer: Layer, inputs: int, importance: np.ndarray | None) -> tuple[list[np.ndarray], np.ndarray]:
+    """For each input, the output positions at which the layer is fitted; and as a column, how much each counts."""
     rng = np.random.default_rng(0)
     positions = layer.node.output.size // len(layer.rows)
     groups = len(layer.grouped(layer.rows))
     patches = min(_PATCHES, _VALUES // (groups * layer.rows.shape[1]))
-    return [rng.choice(positions, min(positions, max(1, patches // inputs)), replace=False) for _ in range(inputs)]
+    count = min(positions, max(1, patches // inputs))
+    odds = np.full(positions, (1 - _FOCUS) / positions) + (0 if importance is None else _FOCUS * importance)
+    odds /= odds.sum()
+    places = [rng.choice(positions, count, replace=False, p=odds) for _ in range(inputs)]
+    # A position that is nearly always drawn counts by its odds, and the others have had theirs in the draw.
+    shares = np.maximum(odds, (count < positions) / count)[np.concatenate(places), None]
+    return places, (shares / shares.sum()).astype(FLOAT32)
 
 
 def _patches(layer: Layer, sample: Sequence[np.ndarray], places: list[np.ndarray], zero: int = 0) -> np.ndarray:
@@ -96,21 +118,24 @@ def _damped(covariance: np.ndarray, share: float) -> np.ndarray:
     return covariance + extra[:, :, None] * np.eye(covariance.shape[1], dtype=FLOAT32)
 
 
-def _round_with_feedback(steps: np.ndarray, covariance: np.ndarray, limits: tuple[int, int]) -> np.ndarray:
+def _round_with_feedback(
+    weights: np.ndarray, scales: np.ndarray, covariance: np.ndarray, limits: tuple[int, int]
+) -> np.ndarray:
     """Round one column at a time, letting those still free make up for the errors of those already fixed.
 
     With covariance = L L^T, the error of the sums is |E L|^2 for the weights' errors E. L is lower triangular, so,
     going from the last column to the first, column j can cancel all that the later ones put into entry j of E L.
+    The weights and their scales are given by group, column and row.
     """
     order = np.einsum("gii->i", covariance).argsort()  # the inputs of most variance come first, while most are free
     factor = np.linalg.cholesky(covariance[:, order][:, :, order])
     feedback = (factor / np.einsum("gii->gi", factor)[:, None, :]).swapaxes(1, 2).astype(FLOAT32, order="C")
-    ideal = steps.swapaxes(1, 2)[:, order].astype(FLOAT32, order="C")
+    ideal, scales = (values[:, order].astype(FLOAT32, order="C") for values in (weights, scales))
     errors = np.zeros_like(ideal)
     for stop in range(len(order), 0, -_BLOCK):
         start = max(0, stop - _BLOCK)
         targets = ideal[:, start:stop] + feedback[:, start:stop, stop:] @ errors[:, stop:]
         for j in reversed(range(start, stop)):
             target = targets[:, j - start] + (feedback[:, j, None, j:stop] @ errors[:, j:stop])[:, 0]
-            errors[:, j] = ideal[:, j] - np.rint(target).clip(*limits)
-    return np.rint(ideal - errors)[:, order.argsort()].swapaxes(1, 2)
+            errors[:, j] = ideal[:, j] - np.rint(target / scales[:, j]).clip(*limits) * scales[:, j]
+    return (ideal - errors)[:, order.argsort()]

@@ -11,7 +11,8 @@ from litejit import ops
 from litejit.api.model import Model, load
 from litejit.format.writer import place_tensors
 from litejit.graph import Graph, Module, Node, Tensor
-from litejit.quant.prepare import substitute
+from litejit.ops.dtypes import FLOAT32
+from litejit.quant.editing import substitute
 
 Values = dict[Tensor, np.ndarray]
 
@@ -27,6 +28,11 @@ def compile_nodes(module: Module, nodes: Iterable[Node], inputs: Iterable[Tensor
 def stored(values: np.ndarray, tensor: Tensor) -> np.ndarray:
     """Values of the float graph as `tensor` holds them."""
     return np.asarray(ops.quantize(values, tensor)) if tensor.quantization and values.dtype.kind == "f" else values
+
+
+def real(values: np.ndarray, tensor: Tensor) -> np.ndarray:
+    """The reverse of `stored`."""
+    return ops.dequantize(values, tensor) if tensor.quantization else values
 
 
 class Tracer:
@@ -53,9 +59,27 @@ class Walk:
         pending, self._done = nodes[self._done :], len(nodes)
         inputs = list(dict.fromkeys(x for node in pending for x in node.operands if x in self._sample[0]))
         outputs = [y for node in pending for y in node.outputs if self._needed(y)]
-        run = compile_nodes(self._module, pending, inputs, outputs).run if outputs else lambda _: []
-        for values in self._sample:
-            values.update(zip(outputs, run([values[x] for x in inputs]), strict=True))
+        forms = [form for form in (pending, _rounding_once(pending)) if form and outputs]
+        models = [compile_nodes(self._module, form, inputs, outputs) for form in forms]
+        for at, values in enumerate(self._sample):
+            if models:
+                values.update(zip(outputs, models[at % len(models)].run([values[x] for x in inputs]), strict=True))
             for spent in [x for x in values if not self._needed(x)]:
                 del values[spent]
         return [values[tensor] for values in self._sample]
+
+
+def _rounding_once(nodes: Sequence[Node]) -> list[Node]:
+    """The nodes as XNNPACK runs them, or none if that is as the reference does.
+
+    The reference rounds a MEAN twice, which over a small map adds an eighth of a step or so to every channel. A layer
+    that is fitted to one of the two loses several dB on the other, so half of a sample goes each way.
+    """
+    found = []
+    for node in nodes:
+        if isinstance(node.op, ops.Mean) and node.output.quantization:
+            x, y = (replace(tensor, dtype=FLOAT32, quantization=None) for tensor in (node.input(), node.output))
+            found += [Node(ops.Dequantize(), node.inputs[:1], (x,)), Node(node.op, (x, node.input(1)), (y,))]
+            node = Node(ops.Quantize(), (y,), node.outputs)
+        found.append(node)
+    return found if len(found) > len(nodes) else []

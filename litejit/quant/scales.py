@@ -7,11 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from litejit.graph import Quantization
-from litejit.ops.dtypes import INT8, INT16, UINT8
+from litejit.ops.dtypes import INT16
 
-SCHEMES = {"qs8": INT8, "qu8": UINT8}
-
-_SMALLEST_SCALE = 1e-12  # the product of two scales stays a normal float32
+SMALLEST_SCALE = 1e-12  # the product of two scales stays a normal float32
 
 
 class Range(NamedTuple):
@@ -30,23 +28,11 @@ def covering(span: Range, dtype: np.dtype, least_scale: float = 0) -> Quantizati
     low, high = min(span.low, 0), max(span.high, 0)
     if low == high:
         high = 1
-    limits, least_scale = np.iinfo(dtype), max(least_scale, _SMALLEST_SCALE)
+    limits, least_scale = np.iinfo(dtype), max(least_scale, SMALLEST_SCALE)
     if dtype == INT16:
         return Quantization.of(max(max(-low, high) / limits.max, least_scale))
     scale = max((high - low) / 255, least_scale)
     return Quantization.of(scale, limits.min + round(-low / scale))
-
-
-def for_weights(rows: np.ndarray, dtype: np.dtype, least_scales: np.ndarray, axis: int | None) -> Quantization:
-    """The quantization of weights with one row per output channel: symmetric unless uint8, per row given an axis."""
-    if dtype == UINT8:
-        return covering(Range.of(rows), dtype, least_scales.max())
-    scales = np.abs(rows).max(axis=1) / 127
-    if axis is None:
-        return Quantization.of(max(scales.max() or 1, least_scales.max(), _SMALLEST_SCALE))
-    # A row of zeros takes any scale, so it takes one that is like the others.
-    scales = np.where(scales > 0, scales, scales.max() or 1)
-    return Quantization.of(np.maximum(scales, np.maximum(least_scales, _SMALLEST_SCALE)), 0, axis)
 
 
 def same(a: Quantization, b: Quantization) -> bool:

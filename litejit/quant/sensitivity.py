@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -16,25 +17,35 @@ from litejit.quant.layers import Layer
 from litejit.quant.rules import reals
 from litejit.quant.running import Values
 
+Curve = Callable[[np.ndarray], np.ndarray]
+
 _FEW_POSITIONS = 300
 
 
 def sensitivities(
     graph: Graph, results: Sequence[Tensor], runs: Iterable[Values], seen: Mapping[Tensor, Distribution]
-) -> dict[Tensor, np.ndarray]:
-    """Independent errors of variance v in channel c add `v * sensitivity[c]` to the results' ratio of noise to signal.
+) -> tuple[dict[Tensor, np.ndarray], dict[Tensor, np.ndarray]]:
+    """The sensitivity of each tensor's channels, and the importance of each position in a dense layer's result.
 
-    Each of `runs` holds all the tensors for one input.
+    Independent errors of variance v in channel c add `v * sensitivity[c]` to the results' ratio of noise to signal.
+    Importances add up to 1 at most. Each of `runs` holds all the tensors for one input.
     """
     rng = np.random.default_rng(0)
     found = {tensor: np.zeros(channels(tensor)) for tensor in reals((*graph.inputs, *graph.producers))}
+    widths = {node.output: node.output.shape[-1] for node in graph.nodes if isinstance(node.op, ops.FullyConnected)}
+    importance = {tensor: np.zeros(tensor.size // width) for tensor, width in widths.items()}
     count = 0
     for values in runs:
-        count += len(results)
+        count += 1
         for tensor, gradient in gradients(graph, results, values, rng):
             rows = gradient.reshape(-1, channels(tensor))
             found[tensor] += np.einsum("pc,pc->c", rows, rows, dtype=float)
-    return {tensor: _evened(found[tensor] / count, tensor, x) for tensor, x in seen.items()}
+            if tensor in widths:
+                rows = gradient.reshape(-1, widths[tensor])
+                power = np.einsum("pc,pc->p", rows, rows, dtype=float)
+                importance[tensor] += power / (power.sum() or 1)
+    by_channel = {tensor: _evened(found[tensor] / count / len(results), tensor, x) for tensor, x in seen.items()}
+    return by_channel, {tensor: shares / count for tensor, shares in importance.items()}
 
 
 def gradients(
@@ -47,23 +58,22 @@ def gradients(
             gradient = np.asarray(pending.pop(y))
             yield y, gradient
             with np.errstate(all="ignore"):
-                for x, share in _backward(node, _through_activation(node, gradient, values[y]), values):
+                for x, share in _backward(node, y, _through_activation(node, gradient, values[y]), values):
                     if x in values and x.dtype == FLOAT32 and x.size and np.isfinite(share).all():
                         share = _resampled(np.asarray(share), x.shape)
                         pending[x] = pending[x] + share if x in pending else share
     yield from pending.items()
 
 
-def slope(node: Node, x: np.ndarray) -> np.ndarray:
-    """The derivative of a unary operator."""
+def slope(function: Curve, x: np.ndarray) -> np.ndarray:
     step = 0.002 * np.abs(x) + 1e-3
-    return (curve(node, x + step) - curve(node, x - step)) / (2 * step)
+    return (curve(function, x + step) - curve(function, x - step)) / (2 * step)
 
 
-def curve(node: Node, x: np.ndarray) -> np.ndarray:
-    """The function of a unary operator, at any values."""
+def curve(function: Curve, x: np.ndarray) -> np.ndarray:
+    """The function at any values, with finite results."""
     with np.errstate(all="ignore"):
-        return np.nan_to_num(node.op.real(x.astype(FLOAT32, copy=False)), copy=False)
+        return np.nan_to_num(function(x.astype(FLOAT32, copy=False)), copy=False)
 
 
 def _evened(sensitivity: np.ndarray, tensor: Tensor, x: Distribution) -> np.ndarray:
@@ -82,25 +92,47 @@ def _through_activation(node: Node, gradient: np.ndarray, y: np.ndarray) -> np.n
     return gradient * ((y > low) & (y < high))
 
 
-def _backward(node: Node, gradient: np.ndarray, values: Values) -> Iterator[tuple[Tensor, np.ndarray]]:
-    """The gradient of each operand. For an operator with no rule here it is the result's, which is a guess."""
+def _backward(node: Node, y: Tensor, gradient: np.ndarray, values: Values) -> Iterator[tuple[Tensor, np.ndarray]]:
+    """The gradient of each operand, from that of `y`. For an operator with no rule here it is the same, a guess."""
+    operands: list[Any] = [*(x and values.get(x, x.data) for x in node.inputs), None, None]
+    op, (a, b, *_) = node.op, operands
+    shares: Sequence[np.ndarray] = [gradient] * len(node.inputs)
     if Layer.fits(node):
-        layer = Layer.of(node)
-        yield layer.source, _through_layer(layer, gradient)
-    elif isinstance(node.op, ops.Unary) and node.input() in values:
-        yield node.input(), gradient * slope(node, values[node.input()])
-    elif isinstance(node.op, ops.Mul):
-        for x, other in (node.input(0), node.input(1)), (node.input(1), node.input(0)):
-            yield x, gradient * values.get(other, other.data)
-    elif isinstance(node.op, ops.Sub):
-        yield from ((node.input(0), gradient), (node.input(1), -gradient))
-    elif isinstance(node.op, ops.Bordered | ops.Transpose | ops.Joining | ops.Slicing):
-        yield from _traced_back(node, gradient, values)
-    elif isinstance(node.op, ops.Reduction) and node.input(1).constant:
-        axes, shape = node.op.axes(node), node.input().shape
-        yield node.input(), gradient.reshape([1 if axis in axes else size for axis, size in enumerate(shape)])
-    else:
-        yield from ((x, gradient) for x in node.operands)
+        yield Layer.of(node).source, _through_layer(Layer.of(node), gradient)
+        return
+    if isinstance(op, ops.Transpose):
+        shares = [gradient.transpose(np.argsort(b % len(b)))]
+    elif isinstance(op, ops.Bordered | ops.Joining | ops.Slicing | ops.Splitting | ops.Permuting):
+        yield from _traced_back(node, y, gradient, values)
+        return
+    elif isinstance(op, ops.Rsqrt):
+        shares = [gradient * values[y] ** 3 / -2]
+    elif isinstance(op, ops.Unary):
+        shares = [gradient * slope(op.real, a)]
+    elif isinstance(op, ops.Mul):
+        shares = [gradient * b, gradient * a]
+    elif isinstance(op, ops.Div):
+        shares = [gradient / b, -gradient * values[y] / b]
+    elif isinstance(op, ops.SelectV2) and op.condition_shape(node) == a.shape:
+        shares = [gradient, gradient * a, gradient * ~a]
+    elif isinstance(op, ops.Sub):
+        shares = [gradient, -gradient]
+    elif isinstance(op, ops.SquaredDifference):
+        shares = [2 * gradient * (a - b), 2 * gradient * (b - a)]
+    elif isinstance(op, ops.Softmax):
+        shares = [op.beta * values[y] * (gradient - (gradient * values[y]).sum(axis=-1, keepdims=True))]
+    elif isinstance(op, ops.BatchMatmul):
+        to_a, to_b = gradient @ _swapped(b, not op.adj_y), _swapped(a, not op.adj_x) @ gradient
+        shares = [_swapped(to_a, op.adj_x), _swapped(to_b, op.adj_y)]
+    elif isinstance(op, ops.Reduction) and node.input(1).constant:
+        axes = op.axes(node)
+        spread = gradient.reshape([1 if axis in axes else size for axis, size in enumerate(a.shape)])
+        shares = [np.broadcast_to(spread, a.shape) if type(op) is ops.Sum else spread]
+    yield from ((x, share) for x, share in zip(node.inputs, shares, strict=False) if x)
+
+
+def _swapped(matrices: np.ndarray, swap: bool) -> np.ndarray:
+    return matrices.swapaxes(-1, -2) if swap else matrices
 
 
 def _through_layer(layer: Layer, gradient: np.ndarray) -> np.ndarray:
@@ -123,7 +155,7 @@ def _through_layer(layer: Layer, gradient: np.ndarray) -> np.ndarray:
     return result
 
 
-def _traced_back(node: Node, gradient: np.ndarray, values: Values) -> Iterator[tuple[Tensor, np.ndarray]]:
+def _traced_back(node: Node, y: Tensor, gradient: np.ndarray, values: Values) -> Iterator[tuple[Tensor, np.ndarray]]:
     """Run an operator that only moves values on their numbers instead, to see where each of its results came from."""
     operands = list(dict.fromkeys(reals(node.inputs)))
     ends = np.cumsum([1] + [x.size for x in operands])  # 0 stands for padding
@@ -133,9 +165,10 @@ def _traced_back(node: Node, gradient: np.ndarray, values: Values) -> Iterator[t
     numbered = replace(
         node,
         inputs=tuple(replace(x, dtype=numbers[x].dtype) if x in numbers else x for x in node.inputs),
-        outputs=(replace(node.output, dtype=np.dtype(np.int32)),),
+        outputs=tuple(replace(each, dtype=np.dtype(np.int32)) for each in node.outputs),
     )
-    [origins] = ops.evaluate(numbered, [x and numbers.get(x, values.get(x, x.data)) for x in node.inputs])
+    arrays = [x and numbers.get(x, values.get(x, x.data)) for x in node.inputs]
+    origins = ops.evaluate(numbered, arrays)[node.outputs.index(y)]
     sums = np.bincount(origins.ravel(), gradient.ravel(), ends[-1]).astype(FLOAT32)
     yield from ((x, sums[numbers[x]]) for x in operands)
 

@@ -14,6 +14,7 @@ from litejit import cli, models
 from litejit.format import read
 from tests.models import checkpoints
 from tests.quant import networks
+from tests.runtime import graphs
 
 CLASSIFY = f"classify --model {checkpoints.NAME}_fp32 --weights . --labels labels.txt"
 
@@ -43,7 +44,33 @@ def test_quantize_writes_a_model_and_a_report():
     assert (x.dtype, x.quant.scale, x.quant.zero_point) == (np.uint8, pytest.approx(1 / 255), 0)
     assert "Wrote out.tflite (" in said and " kB)." in said
     for text in said, Path("r.html").read_text():
-        assert "top-1 agreement" in text and "CONV_2D" in text and "2 of 2 layers are 8-bit" in text
+        assert "top-1 agreement" not in text and "CONV_2D" in text and "2 of 2 layers are 8-bit" in text
+        assert "(pixel - 0) / 255" in text and "latency" in text and "Excellent" in text
+    assert "as the model records" in says("run out.tflite photos/00.png")
+
+
+def test_quantize_needs_data_only_for_activations():
+    assert "Not measured" in says("quantize float.tflite --scheme dynamic8 -o out.tflite")
+    assert "needs calibration data" in says("quantize float.tflite -o out.tflite", status=1)
+    assert "--mean 127.5 --std 127.5" in says("quantize float.tflite --calibration photos -o out.tflite", status=1)
+
+
+def test_quantize_fails_and_writes_nothing_if_a_target_is_out_of_reach():
+    np.save("x.npy", networks.inputs(12))
+    assert "out of reach" in says("quantize float.tflite --calibration x.npy --min-snr 90 -o out.tflite", status=1)
+    assert "classifiers" in says(
+        "quantize float.tflite --calibration x.npy --min-agreement 95% -o out.tflite", status=1
+    )
+    assert not Path("out.tflite").exists()
+
+
+def test_quantize_takes_data_for_each_signature():
+    Path("two.tflite").write_bytes(graphs.calculator())
+    np.savez("a=b.npz", x=networks.inputs(1).reshape(-1, 4), y=networks.inputs(1, 2).reshape(-1, 4))
+    for data in "a=b.npz", "subtract=a=b.npz --calibration multiply=a=b.npz":
+        said = says(f"quantize two.tflite --calibration {data} -o out.tflite")
+        assert "subtract: quantized, on held-out" in said and "multiply: quantized, on held-out" in said
+    assert "multiply" in says("quantize two.tflite --calibration divide=a=b.npz -o out.tflite", status=1)
 
 
 @pytest.mark.parametrize(

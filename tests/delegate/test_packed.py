@@ -9,7 +9,7 @@ import litejit
 from litejit import ops
 from litejit.format import Builder, read, write
 from litejit.graph import Module, Quantization
-from litejit.quant.prepare import substitute
+from litejit.quant.editing import substitute
 from tests.cases import CASES
 from tests.delegate import harness
 from tests.reference import Reference

@@ -35,7 +35,7 @@ def test_v1_maps_onto_pytorchs_arithmetic(weights, tmp_path):
 
 def test_quantized_model_is_made_once(weights, tmp_path, monkeypatch):
     first, _ = models.build_pretrained(f"{checkpoints.NAME}_qu8", tmp_path)
-    monkeypatch.delattr(building, "quantize_calibrated")
+    monkeypatch.delattr(building, "quantize_graphs")
     assert models.build_pretrained(f"{checkpoints.NAME}_qu8", tmp_path)[0] == first
     assert litejit.load(first, reference=True).inputs[0].dtype == np.uint8
 

@@ -6,7 +6,7 @@ from litejit import ops
 from litejit.format import Builder, read, write
 from litejit.graph import Module, Signature, Tensor
 from litejit.quant.measure import compare
-from litejit.quant.running import stored
+from litejit.quant.running import real, stored
 from tests.reference import Reference
 
 SHAPE = (1, 12, 12, 3)
@@ -78,6 +78,13 @@ def uneven_swish():
     return net.file(net.conv(net.depthwise(x, undo=10 * UNEVEN), 4))
 
 
+def uneven_silu():
+    net = Network()
+    x = net.conv(net.x, 8, gains=10 * UNEVEN)
+    x = net.apply(ops.Mul(), x, net.apply(ops.Logistic(), x))
+    return net.file(net.conv(net.depthwise(x, undo=10 * UNEVEN), 4))
+
+
 def branches():
     """Shared scales, fixed scales, a tensor that is both an output and read, and groups."""
     net = Network()
@@ -127,7 +134,7 @@ def results(content, x):
     module = read(content)
     run = Reference(module)
     columns = zip(*(run(stored(row[None], module.main.inputs[0])) for row in x), strict=True)
-    return [ops.dequantize(np.stack(column), y) for column, y in zip(columns, module.main.outputs, strict=True)]
+    return list(map(real, map(np.stack, columns), module.main.outputs))
 
 
 def snr(source, quantized):

@@ -84,10 +84,22 @@ def test_scales_follow_the_specification(name):
 
 
 @pytest.mark.parametrize("scheme", ["qs8", "qu8"])
-@pytest.mark.parametrize("name", ["uneven_relu", "uneven_excite", "uneven_swish"])
+@pytest.mark.parametrize("name", ["uneven_relu", "uneven_excite", "uneven_swish", "uneven_silu"])
 def test_uneven_channels_do_far_better_than_min_max(name, scheme):
     report = quantized(name, scheme).report
     assert report.held_out.snr > report.baseline.snr + 10
+
+
+def test_only_a_harmful_swish_is_opened():
+    assert "HARD_SWISH" in operators(quantized("classifier"))
+    assert "HARD_SWISH" not in operators(quantized("uneven_swish"))
+
+
+def test_the_order_of_the_data_changes_nothing():
+    x = inputs(100)  # more than are kept
+    assert (
+        litejit.quantize(networks.uneven_relu(), x).content == litejit.quantize(networks.uneven_relu(), x[::-1]).content
+    )
 
 
 def test_report_agrees_with_a_measurement():
@@ -174,7 +186,8 @@ def test_dense_layers_that_keep_their_rank_have_weights_that_every_runtime_reads
     result = litejit.quantize(source, inputs(), float_io=True, **options)
     assert options.get("widen_to", "int8") in {layer.dtype for layer in result.report.layers}
     layers = [node for node in read(result.content).main.nodes if isinstance(node.op, ops.FullyConnected)]
-    assert [node.input(1).quant.per_channel for node in layers] == [False, False]
+    assert [node.input(1).quant.per_channel for node in layers] == [True, True]
+    assert [len(node.output.shape) for node in layers] == [2, 2]
     assert snr(source, result.content) > 30
     assert_runs_in_peers(result.content)
 
@@ -221,6 +234,9 @@ REFUSALS = {
     "already quantized": (graphs.classifier, {}, "already quantized"),
     "unknown scheme": (networks.batch_norm, {"scheme": "qs4"}, "scheme must be one of qs8, qu8"),
     "int16 beside uint8": (networks.batch_norm, {"scheme": "qu8", "widen_to": "int16"}, "int8 only"),
+    "agreement of no classifier": (networks.batch_norm, {"min_agreement": 0.9}, "is for classifiers"),
+    "agreement in percent": (networks.classifier, {"min_agreement": 95}, "from 0 to 1"),
+    "no weights": (lambda: graphs.chain(networks.SHAPE, (ops.Relu(),)), {"scheme": "int4"}, "no dense, convolution"),
     "target is NaN": (networks.batch_norm, {"min_snr": float("nan")}, "number of dB"),
     "NaN results": (lambda: graphs.chain(networks.SHAPE, (ops.Log(),)), {}, "outputs are not finite"),
 }

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose
 from litejit import ops
 from litejit.format import read, write
 from litejit.graph import Quantization, Tensor
+from litejit.media.progress import quietly
 from litejit.ops.dtypes import FLOAT32, INT8, UINT8
-from litejit.quant import Accuracy, LayerNoise, Report, page
-from litejit.quant.calibrate import calibrate, quietly
+from litejit.quant.calibrate import calibrate
 from litejit.quant.chains import find_chains
 from litejit.quant.data import Stream
 from litejit.quant.equalize import equalize
@@ -20,8 +20,9 @@ from litejit.quant.layers import Layer
 from litejit.quant.ranges import choose_ranges
 from litejit.quant.rounding import fit
 from litejit.quant.running import Tracer
+from litejit.quant.schemes import SCHEMES
 from litejit.quant.sensitivity import gradients
-from litejit.quant.swish import split_swishes, worth_splitting
+from litejit.quant.swish import open_swishes, swishes
 from litejit.quant.widening import fewest
 from tests.quant import networks
 from tests.quant.networks import RELU, Network, inputs
@@ -29,7 +30,7 @@ from tests.quant.networks import RELU, Network, inputs
 
 def observe(content):
     module = read(content)
-    return calibrate(module, Stream(module, inputs(12)), quietly).observed
+    return calibrate(module, Stream(module, inputs(12)), SCHEMES["qs8"], quietly).observed
 
 
 def test_histogram_keeps_moments_while_its_bins_slide():
@@ -56,19 +57,13 @@ def test_gradient_matches_a_finite_difference(name):
 
 @pytest.mark.parametrize("dtype", [INT8, UINT8], ids=str)
 @pytest.mark.parametrize(
-    "name", ["classifier", "uneven_relu", "uneven_excite", "uneven_swish", "branches", "enlarging"]
+    "name", ["classifier", "uneven_relu", "uneven_excite", "uneven_swish", "uneven_silu", "branches", "enlarging"]
 )
 def test_equalizing_and_opening_keep_the_function(name, dtype):
     source = getattr(networks, name)()
     observed = observe(source)
-    swishes = [node for node in observed.graph.nodes if isinstance(node.op, ops.HardSwish)]
-    for start in observed, split_swishes(observed, swishes):
+    for start in observed, open_swishes(observed, [layer.output for layer in swishes(observed)]):
         assert networks.snr(source, write(replace(equalize(start, dtype).graph, tensors=()))) > 90
-
-
-@pytest.mark.parametrize(("name", "count"), [("uneven_swish", 1), ("classifier", 0)])
-def test_only_a_harmful_hard_swish_is_opened(name, count):
-    assert len(worth_splitting(equalize(observe(getattr(networks, name)()), INT8))) == count
 
 
 BETWEEN = {
@@ -114,19 +109,32 @@ def test_fitting_beats_nearest_rounding_on_new_inputs():
             found - ops.evaluate(layer.node, [exact[-1], *(t.value for t in layer.node.inputs[1:])])[0]
         ).mean()
 
-    assert error(fit(layer, x, exact[:-1], stored[:-1])) < 0.3 * error(
-        layer.integer_node(x, layer.weight_quantization(x))
-    )
+    fitted = fit(layer, x, exact[:-1], stored[:-1], lambda each: each.grid(x))
+    assert error(fitted.layer.integer_node(x, fitted.grid)) < 0.3 * error(layer.integer_node(x, layer.grid(x)))
+
+
+def test_fitting_follows_the_positions_that_matter():
+    """One token in 16 decides the result, and its values have a mean of their own."""
+    net = Network()
+    layer = Layer.of(net.graph(net.dense(net.input((16, 64)), 8)).nodes[0])
+    x, sample = layer.source, net.draw(40, 16, 64)
+    sample[:, 0] = 3 * net.draw(64) + 0.1 * sample[:, 0]
+    sample[:, 1:] *= 3
+
+    def error(importance):
+        found = fit(layer, x, sample[8:], sample[8:], lambda each: each.grid(x, 4, False), importance).layer
+        return np.square(sample[:8, 0] @ (found.rows - layer.rows).T + found.bias - layer.bias).mean()
+
+    assert error(np.eye(16)[0]) < 0.5 * error(None)
+
+
+def test_a_product_with_a_number_rounds_nothing_again():
+    observed = observe(networks.uneven_excite())
+    [gate] = [node for node in observed.graph.nodes if isinstance(node.op, ops.Mul) and len(node.operands) == 1]
+    ranges = choose_ranges(observed)
+    assert ranges[gate.output].high == pytest.approx(ranges[gate.operands[0]].high / 6)
 
 
 @pytest.mark.parametrize(("needed", "expected"), [(1, 1), (2, 2), (7, 7), (20, 20), (21, 20)])
 def test_fewest(needed, expected):
     assert fewest(20, lambda count: count, lambda count: count >= needed) == expected
-
-
-def test_page_is_self_contained_and_keeps_names_as_text():
-    accuracy = Accuracy(4, 21.5, 0.75)
-    layers = [LayerNoise(1, "ADD", "<script>", "int8", 25.0, 1.0), LayerNoise(0, "SIN", "y", "float32", None, 0)]
-    html = page(Report(24, accuracy, accuracy, accuracy, layers, 0), "<b>")
-    assert not any(text in html for text in ("<script", "<b>", "src=", "href="))
-    assert "<td>21.5 dB</td><td>75%</td>" in html and html.count("<rect") == 2

@@ -10,7 +10,8 @@ from litejit.format import Builder, write
 from litejit.graph import Tensor
 from litejit.quant.convert import Recipe, convert
 from litejit.quant.half import halve_weights
-from litejit.quant.scales import SCHEMES, Range
+from litejit.quant.scales import Range
+from litejit.quant.schemes import SCHEMES
 
 NONE, RELU, RELU6 = ops.Activation.NONE, ops.Activation.RELU, ops.Activation.RELU6
 
@@ -64,7 +65,7 @@ class Layers(Builder):
             for node in graph.nodes:
                 rectified = getattr(node.op, "fused_activation_function", NONE) != NONE or node.op.name == "RELU"
                 ranges |= dict.fromkeys(node.outputs, Range(0 if rectified else -3.5, 4))
-            graph = convert(graph, Recipe(SCHEMES[kind], ranges)).graph
+            graph = convert(graph, Recipe(SCHEMES[kind].activations, ranges)).graph
         return write(graph)
 
     def _convolve(self, cls, x, shape, channels, stride=1, dilation=1, activation=NONE, bias=True) -> Tensor:
