@@ -12,11 +12,21 @@ CHANNELS = 96
 RANGES = {"relu": (0, 0, 255), "relu6": (20, 20, 201), "both signs": (120, 0, 255), "negative only": (255, 0, 255)}
 
 
+def fma(x, slope, addend):
+    """A float64 holds the product exactly. The sum is rounded to odd, so that rounding it again is as good as once."""
+    product, addend = x.astype(np.float64) * float(slope), float(addend)
+    total = product + addend
+    part = total - product
+    lost = (product - (total - part)) + (addend - part)
+    even = total.view(np.int64) % 2 == 0
+    return np.where(even & (lost != 0), np.nextafter(total, np.copysign(np.inf, lost)), total).astype(np.float32)
+
+
 def run(found, channel, sums):
-    """What the kernels compute. A float64 holds each product exactly, and the sum to far more than 24 bits."""
+    """What the kernels compute."""
     x = (sums + found.start[channel]).astype(np.int32).view(np.float32)
     for slope, addend in found.fmas[::-1, :, channel]:
-        x = (x.astype(np.float64) * float(slope) + float(addend)).astype(np.float32)
+        x = fma(x, slope, addend)
     assert (x < 0).all()
     return x.view(np.int32).astype(np.int16)
 
@@ -36,6 +46,19 @@ def test_fmas_equal_the_rescale_on_every_sum(exponent, zero, low, high):
             sums = np.arange(-reach, reach + 1) + centre[channel]
             expected = rescale(sums, *(part[channel] for part in multiplier)) + zero
             np.testing.assert_array_equal(run(found, channel, sums).clip(low, high), expected.clip(low, high))
+
+
+def test_nearly_all_channels_take_two_fmas_and_are_right_at_every_step():
+    """A few of so many channels need each round of the search."""
+    reals, reach = 2 ** np.random.default_rng(0).uniform(-12, -8, 3000), np.full(3000, 600_000)
+    multiplier = split(reals)
+    found = requantize_fma.prove(multiplier, -reach, reach, 120, 0, 255)
+    assert found.count.all()
+    assert (found.count > 2).mean() < 0.005
+    for channel, real in enumerate(reals):
+        sums = np.add.outer(np.rint((np.arange(-121, 137) + 0.5) / real).astype(np.int64), np.arange(-3, 4)).ravel()
+        expected = rescale(sums, *(part[channel] for part in multiplier)) + 120
+        assert (run(found, channel, sums).clip(0, 255) == expected.clip(0, 255)).all()
 
 
 @pytest.mark.parametrize(

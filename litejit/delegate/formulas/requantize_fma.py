@@ -42,7 +42,7 @@ gap between z and z + 1 if the channel has levels on both sides of z, and otherw
 first FMA is then found by (2).
 
 **Three FMAs.** The short gap must be about 2^-n of a level, which holds P close to 2^n. Where no such P gives a good s,
-a first FMA computes x' = g * x + (1 - g) * C = C + g * (x - C) exactly, for a gain g of 3, 5 or 7, and the slope s / g
+a first FMA computes x' = g * x + (1 - g) * C = C + g * (x - C) exactly, for a small odd gain g, and the slope s / g
 rounds differently again.
 
 The last FMA is negated. That keeps the low 16 bits and makes the high 16 negative, as `Isa.narrow` wants.
@@ -52,6 +52,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -65,8 +66,13 @@ _MARGIN = 2.0**-28  # covers float64's rounding in (2)
 _LONGEST_PERIOD = 13  # as a power of two: all 255 levels must fit between two short gaps
 _LARGE = 0x7E000000  # the bits of a float that is still far from infinite
 _NEVER = 2**40  # a threshold that no accumulator reaches
-# Rounds of the search: a gain, and the changes to the period that are tried at once.
-_ROUNDS = ((1, [0]), (1, [-1, 1]), (1, [*range(-7, -1), *range(2, 8)]), *((gain, range(-6, 7)) for gain in (3, 5, 7)))
+# A change to the period with a nudge of the slope, the likeliest first; and the rounds, as a gain and some of those.
+_CHANGES = np.array(sorted(product(range(-31, 32), range(-3, 4)), key=lambda pair: abs(pair[0]) + 2 * abs(pair[1])))
+_ROUNDS = (
+    *((1, _CHANGES[start:stop]) for start, stop in pairwise((0, 1, 3, 16, 64, len(_CHANGES)))),
+    *((gain, _CHANGES[:24]) for gain in (3, 5, 7, 11)),
+)
+_MOST_TRIED = 4096  # in a round, over all its channels
 _BATCH = 512  # channels at a time, which keeps the tables of thresholds in cache
 
 _Fma = tuple[np.ndarray, np.ndarray]  # slopes and addends
@@ -163,9 +169,11 @@ class _Search:
             good, start, addend = self._fit(which, slope, lambda levels: levels + CENTRE)
             self._keep(which, good, start, [(-slope, -addend)])
         for gain, changes in _ROUNDS:
-            if not (which := np.flatnonzero(self.count == 0)).size:
+            if not (which := np.flatnonzero((self.count == 0) & (gain * self.reach < 1 << 22))).size:
                 break
-            self._try_period(np.tile(which, len(changes)), np.repeat(changes, len(which)), gain)
+            changes = changes[: _MOST_TRIED // len(which)]
+            change, nudge = changes.repeat(len(which), 0).T
+            self._try_period(np.tile(which, len(changes)), change, nudge, gain)
 
     def _keep(self, which: np.ndarray, good: np.ndarray, start: np.ndarray, fmas: list[_Fma]) -> None:
         """Record each channel's first good candidate."""
@@ -174,18 +182,20 @@ class _Search:
         self.start[channels], self.count[channels] = start[chosen], len(fmas)
         self.fmas[: len(fmas), :, channels] = np.array(fmas)[..., chosen]
 
-    def _try_period(self, which: np.ndarray, change: np.ndarray, gain: int) -> None:
+    def _try_period(self, which: np.ndarray, change: np.ndarray, nudge: np.ndarray, gain: int) -> None:
         """Two FMAs, or three if there is a gain. `change` varies P, or s where P is too short to vary."""
         crosses, bits = self.crosses_zero[which], self.right_shift[which]
         short = bits < 7
-        period = (1 << bits.clip(1, np.where(crosses, 20, _LONGEST_PERIOD))) + np.where(short, 0, 2 * change)
-        slope = nudged(self.slope[which] * period / gain, np.where(short, change, 0))
+        period = (1 << bits.clip(1, np.where(crosses, 20, _LONGEST_PERIOD))) + np.where(short, 0, change)
+        slope = nudged(self.slope[which] * period / gain, nudge + short * change)
 
         r = (1 / period * (1 + 3 * 2.0**-23)).astype(np.float32)
         r = (r.view(np.int32) | 1).view(np.float32).astype(np.float64)  # an odd mantissa meets no ties
         drift = period - 1 / r
         # The short gap nearest to w = C, by its number; a half stands for the middle between two of them.
-        gap = np.rint(CENTRE * drift / period - 0.5 * ~crosses) + 0.5 * ~crosses
+        # With an odd P, they all lie half of that distance further on.
+        half = 0.5 * (crosses == (period % 2 == 1))
+        gap = np.rint(CENTRE * drift / period - half) + half
         k = np.floor(gap / drift + 0.5) - np.where(crosses, self.zero, self.middle[which])
 
         def wanted(levels: np.ndarray) -> np.ndarray:
