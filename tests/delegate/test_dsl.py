@@ -55,6 +55,17 @@ def test_nan_survives_a_clamp(isa):
     assert_array_equal(result, [np.nan, 0, 3, 6])
 
 
+@pytest.mark.every_isa
+def test_a_choice_between_compared_floats_keeps_its_meaning_for_nan(isa):
+    def write(k, first, second):
+        a, b = first.load(f32, 4), second.load(f32, 4)
+        first.store((a > b).select(a, b))
+        second.store((a < b).select(a, b))
+
+    results = snippets.run(isa, write, np.float32([np.nan, 1, 2, 5]), np.float32([0, np.nan, 3, 4]))
+    assert_array_equal(results, [[0, np.nan, 3, 5], [0, np.nan, 2, 4]])
+
+
 @pytest.mark.parametrize("type", [u8, f32])
 @pytest.mark.parametrize("known", [True, False], ids=["constant", "at run time"])
 def test_partial_accesses_touch_nothing_past_their_count(isa, type, known):

@@ -66,6 +66,7 @@ class Function:
         self.masks = masks  # whether the target can mask loads and stores by the byte
         self.extreme: Callable[[Vec, Vec, bool], Vec] = select_extreme  # behind `maximum` and `minimum` of floats
         self.bound: Callable[[Vec, Vec, bool], Vec] = select_extreme  # and where the second is known not to be NaN
+        self.blend: Callable[[Vec, Vec, Vec], Vec] | None = None  # behind `select` on vectors of floats
         self.parameters = [Ptr(self, f"%p{index}") for index in range(parameters)]
         self.declarations: dict[str, str] = {}
         self._slots: list[str] = []

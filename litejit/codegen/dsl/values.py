@@ -111,6 +111,8 @@ class Vec:
 
     def select(self, yes: Vec, no: Vec | float) -> Vec:
         """`yes` where this boolean holds, else `no`."""
+        if self.k.blend and self.lanes and yes.type.floating:
+            return self.k.blend(self, yes, yes.like(no))
         return self.k.value(yes.type, yes.lanes, f"select {self}, {yes}, {yes.like(no)}")
 
     def any(self) -> Vec:

@@ -67,6 +67,8 @@ class Isa:
     extreme: Callable[[Vec, Vec, bool], Vec] = select_extreme
     # A quicker one for a second float that is not NaN. Of two zeros, it may give either.
     bound: Callable[[Vec, Vec, bool], Vec] | None = None
+    # `Vec.select` on vectors of floats, where LLVM's own is wrong.
+    blend: Callable[[Vec, Vec, Vec], Vec] | None = None
     # f32 to the nearest bf16.
     to_bfloat: Callable[[Vec], Vec] = portable.to_bfloat
     # One step of a spin-wait.
@@ -113,7 +115,7 @@ class Isa:
 
     def function(self, name: str, parameters: int = 1) -> Function:
         k = Function(name, parameters, self.masks)
-        k.extreme, k.bound = self.extreme, self.bound or self.extreme
+        k.extreme, k.bound, k.blend = self.extreme, self.bound or self.extreme, self.blend
         return k
 
     def machine(self, triple: str | None = None) -> Machine:

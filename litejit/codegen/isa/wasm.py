@@ -14,7 +14,24 @@ from operator import or_
 
 import numpy as np
 
-from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, boolean, concat, f32, f64, i8, i16, i32, i64, u8, u16
+from litejit.codegen.dsl import (
+    Function,
+    Ptr,
+    Type,
+    Var,
+    Vec,
+    boolean,
+    concat,
+    f32,
+    f64,
+    i8,
+    i16,
+    i32,
+    i64,
+    type_of,
+    u8,
+    u16,
+)
 from litejit.codegen.dsl.values import select_extreme
 from litejit.codegen.isa import portable, x86
 from litejit.codegen.isa.base import Isa
@@ -71,13 +88,22 @@ def _fma_in_doubles(x: Vec, slope: Vec | float, addend: Vec | float) -> Vec:
     return _wasm("shuffle", u8, *halves, *(x.k.constant(i32, at) for at in (*range(8), *range(16, 24)))).view(f32)
 
 
+def _by_registers(name: str, *operands: Vec) -> Vec:
+    """An instruction on vectors of one type and any length."""
+    type, length = operands[0].type, len(operands[0])
+    name, lanes = f"{name}.{type.mangle(16 // type.size)}", 16 // type.size
+    parts = [_wasm(name, type, *(x.part(at, lanes) for x in operands)) for at in range(0, length, lanes)]
+    return concat(parts).part(0, length)
+
+
+def _blend(condition: Vec, yes: Vec, no: Vec) -> Vec:
+    """With relaxed SIMD, LLVM turns a comparison and a choice of its operands into an instruction that may lose NaN."""
+    bits = type_of(f"i{yes.type.size}")
+    return _by_registers("bitselect", yes.view(bits), no.view(bits), -condition.to(bits)).view(yes.type)
+
+
 def _extreme(a: Vec, b: Vec, larger: bool) -> Vec:
-    """With relaxed SIMD, LLVM would turn a comparison and a choice into an instruction that may lose NaN."""
-    if a.lanes is None:
-        return select_extreme(a, b, larger)
-    name, lanes = "pmax" if larger else "pmin", 16 // a.type.size
-    pairs = ((a.part(at, lanes), b.part(at, lanes)) for at in range(0, len(a), lanes))
-    return concat([_wasm(f"{name}.{a.type.mangle(lanes)}", a.type, *pair) for pair in pairs]).part(0, len(a))
+    return _by_registers("pmax" if larger else "pmin", a, b) if a.lanes else select_extreme(a, b, larger)
 
 
 def _narrow(vectors: Sequence[Vec]) -> tuple[Vec, list[int]]:
@@ -143,6 +169,7 @@ _RELAXED = replace(
     float_dot=Dot(f32, f32, f32, 1, portable.multiply_add, temporaries=_KEPT),
     whole_fma=_relaxed_madd,
     extreme=_extreme,
+    blend=_blend,
     lookup=_swizzled_lookup,
 )
 AVX2 = replace(
