@@ -18,7 +18,7 @@ import numpy as np
 from harness import arguments, layers, measure, report, sequences
 
 import litejit
-from litejit.delegate.cpu import compiler
+from litejit.delegate.cpu import compiler, objects
 
 # Each model, and the range of its lengths.
 MODELS = {
@@ -54,7 +54,7 @@ def totals(name: str, api: str, calls: int, threads: int, clock_name: str) -> Co
     for run in runtimes.values():
         run(samples)
     with (
-        mock.patch.object(compiler, "generate", wraps=compiler.generate) as kernels,
+        mock.patch.object(objects, "generate", wraps=objects.generate) as kernels,
         mock.patch.object(compiler, "compile_graph", wraps=compiler.compile_graph) as plans,
     ):
         for call, length in enumerate(np.random.default_rng(0).choice(lengths, calls, replace=False), 1):

@@ -72,6 +72,14 @@ class Executable(Protocol):
     def allocate(self, runner: Runner | None = None) -> Frame: ...
 
 
+class DiskCache(Protocol):
+    """Where a back end may keep code for other models and processes. Any entry may go at any time."""
+
+    def load(self, key: str) -> Any: ...
+
+    def store(self, key: str, value: Any) -> None: ...
+
+
 class Backend(Protocol):
     """One way to run the nodes of one model. Its `repr` has all the settings that its executables depend on."""
 

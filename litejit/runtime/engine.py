@@ -170,7 +170,7 @@ _open: weakref.WeakValueDictionary[tuple[object, ...], Engine] = weakref.WeakVal
 def open_engine(file: ModelFile, options: Options) -> Engine:
     """The process's one engine for these bytes and options."""
     settings = options.device, options.isa, options.threads, options.precision, file.weights
-    backend = None if options.reference else open_backend(*settings)
+    backend = None if options.reference else open_backend(*settings, cache if options.cache else None)
     key = file.digest, options, backend
     engine = _open.get(key) or Engine(file, options, backend)
     return _open.setdefault(key, engine) if engine.shareable else engine

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import litejit
 from litejit import ops
-from litejit.delegate.cpu import compiler
+from litejit.delegate.cpu import objects
 from litejit.format import Builder, read, write
 from litejit.graph import Quantization
 from litejit.passes import buckets
@@ -120,7 +120,7 @@ def test_a_hundred_lengths_take_one_bucket_and_no_more_code(compiles, monkeypatc
     model = litejit.load(graph_of([*ANY_TYPE["attention"], *ANY_TYPE["a pooled head"]]))
     for length in 100, 130:
         model(samples(length))
-    monkeypatch.setattr(compiler, "generate", None)
+    monkeypatch.setattr(objects, "generate", None)
     for length in range(131, 231):
         model(samples(length))
     assert len(compiles) == 2

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import litejit
 from litejit import ops
+from litejit.delegate.cpu import objects
 from litejit.runtime import cache
 from tests.runtime import graphs
 from tests.runtime.graphs import inputs_for
@@ -26,7 +27,13 @@ def test_instances_share_code_and_weights(compiles, allocated):
     assert len(compiles) == 1
 
 
-def test_known_shapes_compile_nothing_and_passing_ones_are_forgotten(compiles):
+@pytest.fixture
+def only_plans(monkeypatch):
+    """Which kernels are stored depends on those that earlier tests left in memory."""
+    monkeypatch.setattr(objects._StoredObjects, "_store", lambda *_: None)
+
+
+def test_known_shapes_compile_nothing_and_passing_ones_are_forgotten(compiles, only_plans):
     model = litejit.load(graphs.audio())
     for length in [*range(10, 20)] * 2:
         model.plan_for([samples(length).shape])
@@ -64,7 +71,7 @@ def test_a_stored_plan_compiles_nothing_and_gives_the_same(make, compiles):
     assert_array_equal(warm, cold)
 
 
-def test_each_target_has_its_own_entry_and_cache_false_has_none(compiles):
+def test_each_target_has_its_own_entry_and_cache_false_has_none(compiles, only_plans):
     litejit.load(graphs.classifier(), cache=False)
     assert not cache.entries()
     litejit.load(graphs.classifier(), isa="portable")

@@ -17,7 +17,7 @@ from litejit.codegen import isa
 from litejit.codegen.dsl import Function, Ptr
 from litejit.codegen.dsl.machine import Constant
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu import compiler, driver, lowering
+from litejit.delegate.cpu import compiler, driver, lowering, objects
 from litejit.delegate.cpu.schedule import Schedule
 from litejit.delegate.cpu.steps import Step
 from litejit.format import read
@@ -63,7 +63,7 @@ def run_litejit(content: bytes, core: str) -> Profile:
         raise ValueError(f"only a model that is compiled whole can be counted; {left[0]}")
     (part,) = compiler.split(graph)
     steps, schedule = compiler.plan(part, target, 1, "float32")
-    kernels = [compiler.generate(kernel, target) for kernel in schedule.kernels]
+    kernels = [objects.generate(kernel, target) for kernel in schedule.kernels]
     words, markers = _marked(schedule, kernels)
     tables = [Constant("schedule", words.tobytes()), Constant("weights", schedule.weights.segments[0].tobytes())]
     model = Constant("model", [item.name for item in (*tables, *markers)])

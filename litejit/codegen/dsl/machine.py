@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 
@@ -82,11 +83,30 @@ class Machine:
 
     def object(self, functions: Sequence[Function], private: Sequence[Function | Constant] = ()) -> bytes:
         """An object file that defines `functions` for others, and `private` for their use only."""
-        with self._module(functions, private) as (target, module):
+        with LLVM_LOCK, self._module(functions, private) as (target, module):
             return target.emit_object(module)
 
+    def objects(self, groups: Sequence[Sequence[Function]]) -> list[bytes]:
+        """An object file for each group, all compiled at once, with a thread each."""
+        if len(groups) < 2:
+            return [self.object(group) for group in groups]
+        codes: dict[int, bytes] = {}
+
+        def work(number: int) -> None:
+            with suppress(Exception), self._module(groups[number], ()) as (target, module):  # `object` raises it again
+                codes[number] = _emit_unlocked(target, module)
+
+        with LLVM_LOCK, ExitStack() as joins:  # held for all the threads
+            _initialize()
+            for number in range(1, len(groups)):
+                with suppress(RuntimeError):  # the system may have no thread to give
+                    (thread := threading.Thread(target=work, args=(number,), name="litejit-compile")).start()
+                    joins.callback(thread.join)
+            work(0)
+        return [codes.get(number) or self.object(group) for number, group in enumerate(groups)]
+
     def assembly(self, functions: Sequence[Function]) -> str:
-        with self._module(functions, ()) as (target, module):
+        with LLVM_LOCK, self._module(functions, ()) as (target, module):
             return target.emit_assembly(module)
 
     @contextmanager
@@ -97,14 +117,13 @@ class Machine:
         parts = [part.text("dso_local", self._export(part.name)) for part in functions]
         parts += [part.text("internal") for part in private]
         bodies = [part for part in (*functions, *private) if isinstance(part, Function)]
-        parts += {line: None for function in bodies for line in function.declarations.values()}
+        parts += [line for function in bodies for line in function.declarations.values()]
         # LLVM would spill a 64-byte register across two cache lines rather than align the stack for it.
         parts.append(f"attributes #0 = {{ {_ATTRIBUTES} {'alignstack=64' * ('avx512f' in self.features)} }}")
         with (
-            LLVM_LOCK,
             llvm.create_context() as context,
             self._target() as target,
-            llvm.parse_assembly("\n".join(parts), context) as module,
+            llvm.parse_assembly("\n".join(dict.fromkeys(parts)), context) as module,  # kernels may be equal too
         ):
             _prepare(module, target)
             yield target, module
@@ -142,6 +161,17 @@ def _prepare(module: llvm.ModuleRef, target: llvm.TargetMachine) -> None:
         passes.add_sroa_pass()
         with llvm.create_pass_builder(target, options) as builder:
             passes.run(module, builder)
+
+
+def _emit_unlocked(target: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
+    """`emit_object`, outside llvmlite's one lock. LLVM needs none where a thread has its own context and target."""
+    lib = llvm.ffi.lib
+    with llvm.ffi.OutputString() as error:
+        if not (buffer := lib.LLVMPY_TargetMachineEmitToMemory._cfn(target, module, 1, error)):
+            raise RuntimeError(str(error))
+    code = ctypes.string_at(lib.LLVMPY_GetBufferStart(buffer), lib.LLVMPY_GetBufferSize(buffer))
+    lib.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
 
 
 class Library:

@@ -8,7 +8,7 @@ from functools import cache
 from typing import ClassVar
 
 from litejit.codegen import isa as isas
-from litejit.delegate.backend import Executable
+from litejit.delegate.backend import DiskCache, Executable
 from litejit.delegate.cpu.executable import CpuExecutable
 from litejit.delegate.cpu.weights import WeightStore
 from litejit.graph import Graph, Node
@@ -20,6 +20,7 @@ class CpuBackend:
     threads: int
     precision: str
     store: WeightStore = field(repr=False, compare=False)
+    cache: DiskCache | None = field(default=None, repr=False, compare=False)
 
     is_cpu: ClassVar[bool] = True
     call_on_device: ClassVar[None] = None
@@ -42,8 +43,8 @@ class CpuBackend:
     def compile(self, partition: Graph) -> CpuExecutable:
         from litejit.delegate.cpu import compiler
 
-        isa = isas.select(self.isa)
-        return CpuExecutable(compiler.compile_graph(partition, isa, self.threads, self.precision, self.store))
+        settings = isas.select(self.isa), self.threads, self.precision, self.store, self.cache
+        return CpuExecutable(compiler.compile_graph(partition, *settings))
 
     def assembly(self, partition: Graph) -> dict[str, str]:
         from litejit.delegate.cpu import compiler

@@ -2,36 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import xxhash
 
-from litejit.codegen.dsl import Function
 from litejit.codegen.isa import Isa
 from litejit.delegate import partition as partitioning
-from litejit.delegate.backend import StepInfo
+from litejit.delegate.backend import DiskCache, StepInfo
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu import driver
 from litejit.delegate.cpu.blocks import Block, Glue, inline
 from litejit.delegate.cpu.chains import CLIPPED_ROUNDS
 from litejit.delegate.cpu.lowering import lower, refusal
+from litejit.delegate.cpu.objects import compile_kernels, generate
 from litejit.delegate.cpu.program import Program
 from litejit.delegate.cpu.schedule import Schedule
-from litejit.delegate.cpu.steps import Kernel, Step
+from litejit.delegate.cpu.steps import Step
 from litejit.delegate.cpu.weights import WeightStore
 from litejit.graph import Graph, is_8_bit
-from litejit.graph.lru import Lru
 from litejit.passes.hoisting import hoist_from_loops
 from litejit.passes.matching import Fusion
 from litejit.passes.rewrite import rewrite
 
-KEPT_KERNELS = 2000
-KERNELS_PER_OBJECT = 100  # bounds LLVM's memory, which holds a whole object's functions at once
-
-# The symbol and the object file of the kernels used most recently, by ISA and kernel; None stands for the driver.
-_compiled: Lru[tuple[str, bytes]] = Lru(KEPT_KERNELS)
+_HEAP_BYTES = 4 << 20
 
 
 def split(graph: Graph) -> list[Graph]:
@@ -39,10 +32,15 @@ def split(graph: Graph) -> list[Graph]:
 
 
 def compile_graph(
-    partition: Graph, isa: Isa, threads: int = 1, precision: str = "float32", store: WeightStore | None = None
+    partition: Graph,
+    isa: Isa,
+    threads: int = 1,
+    precision: str = "float32",
+    store: WeightStore | None = None,
+    cache: DiskCache | None = None,
 ) -> Program:
     _, schedule = plan(partition, isa, threads, precision, store)
-    (_, driver_object), *kernels = _compile([None, *schedule.kernels], isa)
+    (_, driver_object), *kernels = compile_kernels(schedule.kernels, isa, threads, cache)
     symbols = [symbol for symbol, _ in kernels]
     objects = {id(code): code for code in (driver_object, *(code for _, code in kernels))}
     return Program(
@@ -80,6 +78,9 @@ def plan(
             f'precision="half" needs bfloat16 (x86) or float16 (Arm) arithmetic, which {isa} on this CPU lacks; '
             'use precision="float32"'
         )
+    # Once it has freed a block this large, glibc keeps the pages of smaller ones, such as the tables of the proofs.
+    # Until then it gives them back after each layer, and faulting them in again takes longer than using them.
+    np.empty(_HEAP_BYTES, np.uint8)
     with np.errstate(all="ignore"):  # odd constants overflow as they do in the reference, silently
         blocks = inline(partition, lambda graph: rewrite(hoist_from_loops(graph, refusal), refusal))
         graph = replace(partition, nodes=tuple(node for block in blocks for node in block.nodes))
@@ -88,24 +89,6 @@ def plan(
             block.steps = lower(block.nodes, context)
     schedule = Schedule(blocks, context, store)
     return list(schedule.steps), schedule
-
-
-def generate(kernel: Kernel, isa: Isa) -> Function:
-    k = isa.function(f"{type(kernel).__name__.lower()}_{xxhash.xxh3_64_hexdigest(repr(kernel).encode())}")
-    kernel.emit(k, isa)
-    return k
-
-
-def _compile(kernels: Sequence[Kernel | None], isa: Isa) -> list[tuple[str, bytes]]:
-    found = {kernel: entry for kernel in kernels if (entry := _compiled.get((isa, kernel)))}
-    if None not in found:
-        found[None] = driver.RUN, isa.machine().object(driver.functions(isa))
-    missing = [kernel for kernel in kernels if kernel is not None and kernel not in found]
-    for start in range(0, len(missing), KERNELS_PER_OBJECT):
-        functions = {kernel: generate(kernel, isa) for kernel in missing[start : start + KERNELS_PER_OBJECT]}
-        code = isa.machine().object(list(functions.values()))
-        found.update({kernel: (function.name, code) for kernel, function in functions.items()})
-    return [_compiled.put((isa, kernel), found[kernel]) for kernel in kernels]
 
 
 def _saved(step: Step, schedule: Schedule) -> float:

@@ -58,8 +58,9 @@ class CpuExecutable:
         return CpuExecutable, (self.program,)
 
     def _find(self, symbol: str) -> int:
-        for library in self._libraries:
+        for place, library in enumerate(self._libraries):
             if address := library.address(symbol):
+                self._libraries.insert(0, self._libraries.pop(place))  # the next symbol is likely to be there too
                 return address
         raise RuntimeError(f"the compiled code lacks {symbol}")
 

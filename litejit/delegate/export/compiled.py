@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from litejit.codegen.dsl import Function
 from litejit.codegen.dsl.machine import Constant, pointer_size
-from litejit.delegate.cpu import compiler, driver
+from litejit.delegate.cpu import compiler, driver, objects
 from litejit.delegate.cpu.lowering import refusal
 from litejit.delegate.export.entry import Entry
 from litejit.delegate.export.targets import Target
@@ -31,7 +31,7 @@ def compile_object(graph: Graph, name: str, target: Target, threads: int, precis
     part, isa = _whole(graph), target.isa
     ends = Graph((), _batched(graph.inputs, rows), _batched(graph.outputs, rows))
     _, schedule = compiler.plan(part, isa, threads, precision)
-    kernels = [compiler.generate(kernel, isa) for kernel in schedule.kernels]
+    kernels = [objects.generate(kernel, isa) for kernel in schedule.kernels]
     tables = [
         Constant("litejit_schedule", schedule.words.tobytes()),
         Constant("litejit_weights", schedule.weights.segments[0].tobytes()),

@@ -5,7 +5,7 @@ import pytest
 
 from litejit import ops
 from litejit.codegen import isa as isas
-from litejit.delegate.cpu import compiler
+from litejit.delegate.cpu import compiler, objects
 from litejit.format import Builder
 from litejit.graph import Quantization
 from tests import cases
@@ -192,4 +192,4 @@ def test_other_lengths_share_a_kernel_on_any_x86(kind, name):
     graphs = (harness.specialize(Model(queries=n, keys=n, **kind).build()) for n in (9, 300))
     first, second = (next(iter(compiler.plan(g, isas.ISAS[name], 1, "float32")[1].kernels)) for g in graphs)
     assert first == second
-    assert isas.ISAS[name].machine().object([compiler.generate(first, isas.ISAS[name])])
+    assert isas.ISAS[name].machine().object([objects.generate(first, isas.ISAS[name])])
