@@ -1,5 +1,8 @@
 """Time seeded models that nobody tuned to, and rank them by the ratio to the faster peer, the worst first.
 
+Half of them are single operators, of every kind and type, and the rest are blocks of networks and loops. Each is first
+compared with its reference through every interface, on 1 to 16 threads. The exit status is 1 if any differs.
+
 A model's number and the seed name it for good: --number runs it again, and --save keeps its file.
 """
 
@@ -9,9 +12,12 @@ from collections import defaultdict
 from pathlib import Path
 
 import click
-from harness import arguments, measure, report, untuned
 from rich.console import Console
 from rich.progress import track
+
+sys.path.insert(0, str(Path(__file__).parents[1]))  # the operators' cases are those of the tests
+
+from tools.harness import arguments, checking, measure, report, untuned
 
 _FLOOR = 0.9
 _NEGLIGIBLE = 5e-6  # seconds
@@ -35,27 +41,31 @@ def by_kind(results: dict[int, measure.Comparison]) -> None:
 
 @click.command(help=__doc__)
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
-@click.option("--count", type=click.IntRange(min=1), default=200, show_default=True)
+@click.option("--count", type=click.IntRange(min=1), default=300, show_default=True)
 @click.option(
     "--kind", "kinds", type=click.Choice(list(untuned.KINDS)), multiple=True, help="Only models of this kind."
 )
 @click.option("--number", "numbers", type=click.IntRange(min=0), multiple=True, help="Only this model.")
 @click.option("--save", type=click.Path(file_okay=False, path_type=Path), help="A folder to write the models to.")
+@click.option("--check/--no-check", default=True, help="Whether to compare each with its reference.")
 @arguments.setup
-def main(seed, count, kinds, numbers, save, setup):
+def main(seed, count, kinds, numbers, save, check, setup):
     chosen = [number for number in numbers or range(count) if not kinds or untuned.kind_of(number) in kinds]
-    results = {}
+    results, faults = {}, []
     # Without its own thread to refresh it, the bar takes nothing from the timings.
     for number in track(chosen, "Timing", auto_refresh=False, transient=True, console=Console(stderr=True)):
-        name, content = untuned.model(seed, number)
+        name, content, inputs = untuned.model(seed, number)
         if save:
             save.mkdir(parents=True, exist_ok=True)
             (save / f"sweep_{seed}_{number}.tflite").write_bytes(content)
-        results[number] = measure.compare(name, content, setup)
+        faults += [f"{name}, {fault}" for fault in checking.faults(content, inputs)] if check else []
+        results[number] = measure.compare(name, content, setup, inputs)
     ranked = report.table(sorted(results.values(), key=lambda result: result.ratio or 0), setup)
     by_kind(results)
     report.summary(ranked, setup)
-    sys.exit(report.exit_status(ranked))
+    for fault in faults:
+        print(f"- Wrong: {report.text(fault)}")
+    sys.exit(bool(faults) or report.exit_status(ranked))
 
 
 if __name__ == "__main__":

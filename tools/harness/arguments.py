@@ -7,7 +7,7 @@ import click
 
 from litejit import models
 
-from .measure import Setup
+from .measure import APIS, Setup
 
 threads = click.option("--threads", type=click.IntRange(min=1), default=1, show_default=True)
 quick = click.option("--quick", is_flag=True, help="Fewer and shorter runs: to see that it works, not to quote.")
@@ -18,7 +18,7 @@ def setup(command):
 
     @threads
     @click.option("--batch", type=click.IntRange(min=1), help="Replace the first size of every input.")
-    @click.option("--api", type=click.Choice(["load", "Interpreter"], case_sensitive=False), default="load")
+    @click.option("--api", type=click.Choice(APIS, case_sensitive=False), default="load")
     @click.option("--precision", type=click.Choice(["float32", "half"]), default="float32")
     @click.option("--reference", is_flag=True, help="Time litejit's NumPy reference too.")
     @click.option("--device", default="cpu", help="With cuda, the inputs are on the GPU and the peer is PyTorch.")
@@ -28,6 +28,8 @@ def setup(command):
     def with_setup(threads, batch, api, precision, reference, device, compile, quick, **rest):
         if api != "load" and precision != "float32":
             raise click.UsageError("--precision half needs --api load")
+        if api == "CompiledModel" and device != "cpu":
+            raise click.UsageError("--api CompiledModel runs on the CPU")
         return command(setup=Setup(threads, batch, api, precision, quick, reference, device, compile), **rest)
 
     return with_setup

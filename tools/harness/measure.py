@@ -4,6 +4,7 @@ All run in one process, in alternating short bursts with a pause between, so tha
 meets another's spinning threads. A call is timed from setting the inputs to having the outputs. Figures are medians.
 """
 
+import math
 import os
 import statistics
 import sys
@@ -24,6 +25,7 @@ from litejit.media.samples import random_input
 Call = Callable[[], object]
 
 OURS = "litejit"
+APIS = ("load", "Interpreter", "CompiledModel")
 # Ratios are to the faster of these: on the CPU the first two, both at float32, and on a GPU the others.
 RIVALS = ("LiteRT", "OpenVINO", "PyTorch eager", "PyTorch compiled")
 
@@ -90,6 +92,8 @@ def litejit_call(content: bytes, inputs: list[np.ndarray], setup: Setup) -> Call
     if setup.api == "Interpreter":
         interpreter = litejit.Interpreter(model_content=content, num_threads=setup.threads, device=setup.device)
         return interpreter_call(interpreter, inputs)
+    if setup.api == "CompiledModel":
+        return compiled_model_call(content, inputs, setup.threads)
     if setup.device == "cpu":
         return numpy_call(content, inputs, setup)
     from . import pytorch
@@ -116,6 +120,25 @@ def pytorch_call(content: bytes, inputs: list[np.ndarray], setup: Setup, compile
 
     half = setup.precision == "half" or _has(content, "float16", "int8", "uint8")
     return pytorch.replayed(content, inputs, setup.device, half, compiled)
+
+
+def compiled_model_call(content: bytes, inputs: list[np.ndarray], threads: int) -> Call:
+    """write, run_by_index and read."""
+    options = litejit.Options(cpu_options=litejit.CpuOptions(num_threads=threads))
+    model = litejit.CompiledModel.from_buffer(content, options=options)
+    for position, array in enumerate(inputs):
+        model.resize_input_tensor(position, array.shape, strict=False)
+    sources, targets = model.create_input_buffers(0), model.create_output_buffers(0)
+    details = [target.get_tensor_details() for target in targets]
+    forms = [(math.prod(one["shape"]), np.dtype(one["dtype"])) for one in details]
+
+    def call() -> list[np.ndarray]:
+        for source, array in zip(sources, inputs, strict=True):
+            source.write(array)
+        model.run_by_index(0, sources, targets)
+        return [target.read(*form) for target, form in zip(targets, forms, strict=True)]
+
+    return call
 
 
 def reference_call(content: bytes, inputs: list[np.ndarray], _: Setup) -> Call:
@@ -226,9 +249,9 @@ class Comparison:
         return self.rival / self.times[OURS] if self.rival and OURS in self.times else None
 
 
-def compare(name: str, content: bytes, setup: Setup) -> Comparison:
+def compare(name: str, content: bytes, setup: Setup, inputs: list[np.ndarray] | None = None) -> Comparison:
     try:
-        inputs = random_inputs(content, setup.batch)
+        inputs = random_inputs(content, setup.batch) if inputs is None or setup.batch else inputs
     except ValueError as error:
         return Comparison(name, {}, {OURS: str(error)})
     calls, failures = {}, {}

@@ -1,13 +1,11 @@
 """Seeded models with an open length, made of the operators that converters write for them."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from harness.layers import RELU, Layers
 from litejit import ops
-from litejit.format import write
-from litejit.graph import Graph, Node, Quantization, Tensor
+from litejit.graph import Tensor
+
+from .layers import RELU, Layers
 
 WINDOW, HOP, SUBFRAME, FOURIER, MELS = 400, 160, 80, 512, 64
 WIDTH, HEADS, DEPTH, WORDS, POSITIONS = 256, 4, 4, 2000, 512
@@ -34,22 +32,25 @@ class Sequences(Layers):
         variance = self.apply(ops.Mean(keep_dims=True), self.apply(ops.SquaredDifference(), x, mean), np.int32([2]))
         factor = self.apply(ops.Rsqrt(), self.apply(ops.Add(), variance, np.float32(1e-6)))
         normal = self.apply(ops.Mul(), self.apply(ops.Sub(), x, mean), factor)
-        scaled = self.apply(ops.Mul(), normal, 1 + self.noise(WIDTH, spread=0.1))
-        return self.apply(ops.Add(), scaled, self.noise(WIDTH, spread=0.1))
+        scaled = self.apply(ops.Mul(), normal, 1 + self.noise(x.shape[-1], spread=0.1))
+        return self.apply(ops.Add(), scaled, self.noise(x.shape[-1], spread=0.1))
 
-    def attention(self, x: Tensor, bias: Tensor) -> Tensor:
+    def attention(self, x: Tensor, bias: Tensor | None, count: int) -> Tensor:
+        width = x.shape[-1]
+
         def heads(y: Tensor) -> Tensor:
-            sizes = self.vector(self.size(y, 0), self.size(y, 1), HEADS, WIDTH // HEADS)
-            split = self.apply(ops.Reshape(), y, sizes, shape=(*y.shape[:2], HEADS, WIDTH // HEADS))
+            sizes = self.vector(self.size(y, 0), self.size(y, 1), count, width // count)
+            split = self.apply(ops.Reshape(), y, sizes, shape=(*y.shape[:2], count, width // count))
             return self.transpose(split, 0, 2, 1, 3)
 
-        queries, keys, values = (heads(self.project(x, WIDTH)) for _ in range(3))
+        queries, keys, values = (heads(self.project(x, width)) for _ in range(3))
         scores = self.apply(ops.BatchMatmul(adj_y=True), queries, keys)
-        scores = self.apply(ops.Add(), self.apply(ops.Mul(), scores, np.float32((WIDTH // HEADS) ** -0.5)), bias)
+        scores = self.apply(ops.Mul(), scores, np.float32((width // count) ** -0.5))
+        scores = self.apply(ops.Add(), scores, bias) if bias else scores
         mixed = self.apply(ops.BatchMatmul(), self.apply(ops.Softmax(beta=1.0), scores), values)
         joined = self.transpose(mixed, 0, 2, 1, 3)
-        sizes = self.vector(self.size(joined, 0), -1, WIDTH)
-        return self.project(self.apply(ops.Reshape(), joined, sizes, shape=x.shape), WIDTH)
+        sizes = self.vector(self.size(joined, 0), -1, width)
+        return self.project(self.apply(ops.Reshape(), joined, sizes, shape=x.shape), width)
 
 
 def pooled_head(kind: str, length: int = 1000) -> bytes:
@@ -115,29 +116,20 @@ def _convolved_power(net: Sequences, samples: Tensor) -> Tensor:
 
 
 def transformer(kind: str, length: int = 64) -> bytes:
-    """A BERT-like encoder from ids and a mask to a vector for each token. `kind` is fp32 or dynamic8."""
     net = Sequences()
+    return net.file(encoder(net, length, WIDTH, HEADS, DEPTH), kind)
+
+
+def encoder(net: Sequences, length: int, width: int, heads: int, depth: int) -> Tensor:
+    """Like BERT, from ids and a mask to a vector for each token."""
     ids, mask = (net.input((1, length), np.int32, name=name, signature=(1, -1)) for name in ("ids", "mask"))
     bounds = np.int32([0, 0]), net.vector(net.size(ids, 1), 0), np.int32([1, 1])
-    positions = net.apply(ops.StridedSlice(end_mask=2), net.noise(POSITIONS, WIDTH), *bounds, shape=(length, WIDTH))
-    x = net.layer_norm(net.apply(ops.Add(), net.apply(ops.Gather(), net.noise(WORDS, WIDTH), ids), positions))
+    positions = net.apply(ops.StridedSlice(end_mask=2), net.noise(POSITIONS, width), *bounds, shape=(length, width))
+    x = net.layer_norm(net.apply(ops.Add(), net.apply(ops.Gather(), net.noise(WORDS, width), ids), positions))
     ignored = net.apply(ops.Sub(), np.float32(1), net.apply(ops.Cast(), net.reshape(mask, 1, 1, 1, -1), dtype="f4"))
     bias = net.apply(ops.Mul(), ignored, np.float32(-10000))
-    for _ in range(DEPTH):
-        x = net.layer_norm(net.apply(ops.Add(), x, net.attention(x, bias)))
-        hidden = net.apply(ops.Gelu(), net.project(x, 4 * WIDTH))
-        x = net.layer_norm(net.apply(ops.Add(), x, net.project(hidden, WIDTH)))
-    return net.file(x) if kind == "fp32" else write(_dynamic_range(net.graph(x)))
-
-
-def _dynamic_range(graph: Graph) -> Graph:
-    def quantized(node: Node) -> Node:
-        if not isinstance(node.op, ops.FullyConnected):
-            return node
-        x, weights, bias = node.inputs
-        scales = np.abs(weights.value).max(1) / 127
-        stored = np.round(weights.value / scales[:, None]).astype(np.int8)
-        weights = replace(weights, dtype=stored.dtype, data=stored, quantization=Quantization.of(scales))
-        return replace(node, op=replace(node.op, asymmetric_quantize_inputs=True), inputs=(x, weights, bias))
-
-    return replace(graph, nodes=tuple(map(quantized, graph.nodes)), tensors=())
+    for _ in range(depth):
+        x = net.layer_norm(net.apply(ops.Add(), x, net.attention(x, bias, heads)))
+        hidden = net.apply(ops.Gelu(), net.project(x, 4 * width))
+        x = net.layer_norm(net.apply(ops.Add(), x, net.project(hidden, width)))
+    return x
