@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -22,6 +23,12 @@ from litejit.delegate.cpu.steps import Call, Locator
 # A block of channels takes this many pixels in a row, so that its weights and rows of inputs stay in the first-level
 # cache, and so do the lines of output that the next blocks complete. Tuned on a Zen 5.
 SWEPT_PIXELS = 200
+SETS_SIZE = 4096  # bytes after which addresses meet the same set of that cache
+WAYS = 8  # of a set
+
+
+def _swept_pixels(stride: int) -> int:
+    return min(SWEPT_PIXELS, WAYS * SETS_SIZE // math.gcd(stride, SETS_SIZE))
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,7 @@ class DepthwiseStep(LayerStep):
             dilation=vertical.dilation,
             table=self.packed.table,
             epilogue=self.epilogue.describe(self.packed),
-            sweep=max(1, SWEPT_PIXELS // (tile.height * layer.width)),
+            sweep=max(1, _swept_pixels(target.pixel_size) // (tile.height * layer.width)),
         )
         self.columns, self.weight_size = self.packed.blocks, self.packed.size
         self.least_rows = max(tile.height, self.least_rows)
