@@ -38,7 +38,7 @@ from litejit.graph import Node
 from litejit.ops.fixed_point import Multiplier
 
 _BYTES = np.arange(256, dtype=np.int32)
-_FRACTIONS = 16  # how many of the closest ratios p / q are tried
+_FRACTIONS = 64  # how many of the closest ratios p / q are tried
 _NUDGES = (0, 1, -1, 256)  # of the slope, in its last place; the steepest sends exact ties away from zero
 _NEAR = 2.0**-9  # in output levels: only pairs this close to a tie bound u
 
@@ -158,11 +158,11 @@ def prove_sum(node: Node[ops.Binary]) -> Proof | None:
 def _candidates(gains: np.ndarray) -> Iterator[tuple[list[int], float]]:
     """Weights and slopes whose products are close to the gains, the most likely first."""
     larger = np.abs(gains).max()
-    most = int(np.clip(larger * 2**14, 4 * _FRACTIONS, 2**15 - 1))  # so that 255 levels span less than 2^22
+    most = int(np.clip(larger * 2**14, _FRACTIONS, 2**15 - 1))  # so that 255 levels span less than 2^22
     denominators = np.arange(most // 2, most + 1)
     numerators = denominators * (np.abs(gains).min() / larger)
     errors = np.abs(numerators - np.rint(numerators))
-    closest = np.argpartition(errors, _FRACTIONS)[:_FRACTIONS]
+    closest = np.argpartition(errors, min(_FRACTIONS, len(errors) - 1))[:_FRACTIONS]
     for denominator in denominators[closest[errors[closest].argsort()]]:
         weights = np.rint(gains * (denominator / larger)).astype(int).tolist()
         for slope in requantize_fma.nudged(np.full(len(_NUDGES), larger / denominator), np.array(_NUDGES)):
