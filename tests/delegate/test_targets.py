@@ -9,6 +9,8 @@ from llvmlite.binding import get_triple_parts
 
 import litejit
 from litejit.codegen.dsl.machine import architecture
+from litejit.codegen.isa import ISAS
+from litejit.delegate.export.cpu_check import cpu_check
 from litejit.delegate.export.targets import SYSTEMS, choose_target
 from tests.runtime import graphs
 
@@ -53,3 +55,12 @@ def test_x18_is_used_only_where_the_system_does_not_reserve_it(name, tmp_path):
     exported = litejit.export(graphs.classifier(), tmp_path / "model", target=name)
     assembly = subprocess.check_output([objdump, "--disassemble", exported.object], text=True)
     assert bool(re.search(r"\b[xw]18\b", assembly)) == (name == "aarch64-linux-gnu")
+
+
+@pytest.mark.parametrize("name", [name for name in SYSTEMS if name != "wasm32"])
+def test_a_header_can_ask_about_every_feature(name):
+    target = choose_target(name, None)
+    for isa in (isa for isa in ISAS.values() if isa.architecture == architecture(name)):
+        whole = isa.using(frozenset(isa.options))
+        body = cpu_check(target._replace(isa=whole)).body
+        assert body.count("&&") >= len(whole.needs - {"neon", "f16c"}) - 1
