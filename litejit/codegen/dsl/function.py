@@ -24,7 +24,7 @@ class Var:
 
     def __init__(self, initial: Vec) -> None:
         self._first, self.lanes = initial, len(initial)
-        self._slot = ""
+        self._slot, self._known, self._joins = "", initial, initial.k.joins
         self._loops = tuple(initial.k.loops)  # in each turn of these it starts afresh
         self._stores: dict[int, tuple[Gap, Vec]] = {}  # not yet written: the last of each block
         self.value = initial
