@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from heapq import nsmallest
 from itertools import count
 from typing import Generic, TypeVar
 
@@ -24,6 +25,7 @@ class Lru(Generic[Value]):
     def put(self, key: Hashable, value: Value) -> Value:
         self._entries[key] = next(self._clock), value
         if len(self._entries) > self._capacity:
-            entries = self._entries.copy()
-            self._entries.pop(min(entries, key=lambda other: entries[other][0]), None)
+            # A large one drops several, so that it need not look through all of them at each `put`.
+            for old, _ in nsmallest(1 + self._capacity // 64, self._entries.copy().items(), lambda item: item[1][0]):
+                self._entries.pop(old, None)
         return value
