@@ -100,8 +100,8 @@ class Depthwise(Kernel):
             if unrolled:
                 self._add_rows(isa, source, block.weights, sums, self.taps)
             else:
-                with k.loop(self.taps) as tap:
-                    first, weights = source + tap * (self.dilation * self._row), block.weights + tap * self._step_size
+                walks = (block.weights, self._step_size), (source, self.dilation * self._row)
+                with k.cursors(self.taps, *walks) as (weights, first):
                     self._add_rows(isa, first, weights, sums, 1)
             if self.table.has_extras:
                 with block.extra_steps(self.taps, self._step_size) as (row, weights):
