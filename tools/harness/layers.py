@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from litejit import ops
 from litejit.format import Builder, write
-from litejit.graph import Node, Quantization, Tensor
+from litejit.graph import Tensor
 from litejit.quant.convert import Recipe, convert
 from litejit.quant.half import halve_weights
 from litejit.quant.scales import Range
@@ -57,12 +56,13 @@ class Layers(Builder):
         return self.apply(ops.Mean(keep_dims=keep_dims), x, np.int32([1, 2]))
 
     def file(self, outputs: Tensor | Sequence[Tensor], kind: str = "fp32") -> bytes:
-        """The model as a .tflite file of the type fp32, fp16, qs8, qu8, 16x8, dynamic8 or dynamic4."""
+        """The model as a .tflite file of the type fp32, fp16, or one of the quantizer's schemes."""
         graph = self.graph(outputs)
         if kind == "fp16":
             graph = halve_weights(graph)
-        elif kind.startswith("dynamic"):
-            graph = replace(graph, nodes=tuple(_dynamic_range(node, int(kind[-1])) for node in graph.nodes), tensors=())
+        elif kind != "fp32" and not SCHEMES[kind].static:
+            bits = SCHEMES[kind].weight_bits
+            graph = convert(graph, Recipe(np.dtype(np.float32), weight_bits=bits, portable=False)).graph
         elif kind != "fp32":
             ranges = {tensor: Range(-2.5, 3) for tensor in graph.inputs}
             for node in graph.nodes:
@@ -89,17 +89,6 @@ class Layers(Builder):
         y = self.apply(op, x, self.noise(*shape, spread=depth**-0.5), self.noise(channels, spread=0.1 * bias))
         self.macs += y.size * depth
         return y
-
-
-def _dynamic_range(node: Node, bits: int) -> Node:
-    if not isinstance(node.op, ops.FullyConnected | ops.Conv2D):
-        return node
-    x, weights, bias = node.inputs
-    scales = np.abs(weights.value).max(tuple(range(1, len(weights.shape))), keepdims=True) / (2 ** (bits - 1) - 1)
-    stored, quantization = np.round(weights.value / scales).astype(np.int8), Quantization.of(scales.ravel())
-    weights = replace(weights, dtype=stored.dtype, data=stored, quantization=quantization, bits=bits % 8 or None)
-    op = replace(node.op, asymmetric_quantize_inputs=True) if isinstance(node.op, ops.FullyConnected) else node.op
-    return replace(node, op=op, inputs=(x, weights, bias))
 
 
 def audio_model(kind: str, length: int = 1000) -> bytes:

@@ -198,13 +198,13 @@ def _operator(net: Draw, turn: int) -> Model:
     return Model(name, write(graph), inputs)
 
 
-_FLOATS = "fp32", "fp32", "dynamic8", "dynamic4"
+_FLOATS = "fp32", "fp32", "dynamic8", "int4"
 _ANY = "fp32", "fp32", "fp32", "qs8", "qs8", "qs8", "qu8", "16x8", "fp16", "dynamic8"
 _TYPES = {
     **dict.fromkeys((odd_channels, prime_image, strip, large_image, large_batch, large_kernel, dilated), _ANY),
     **dict.fromkeys((audio, tiny, pooling, gated, residual, hourglass), _ANY),
     grouped: ("fp32", "qs8"),
-    fully_connected: (*_ANY, "dynamic4", "dynamic4"),
+    fully_connected: (*_ANY, "int4", "int4"),
     transformer_block: (*_FLOATS, "qs8", "qs8", "16x8"),
     text_encoder: _FLOATS,
     decoder_block: _FLOATS,
