@@ -26,9 +26,13 @@ class FakeQuant(Unary):
         require(self.min < self.max, f"its range from {self.min} to {self.max} is empty")
         return super().shapes(node)
 
-    def real(self, x: np.ndarray) -> np.ndarray:
+    def grid(self) -> tuple[np.float32, np.float32, np.float32]:
+        """The least value, the greatest, and the step."""
         first, last = np.float32(self.narrow_range), np.float32(2**self.num_bits - 1)
         step = (np.float32(self.max) - np.float32(self.min)) / (last - first)
         zero = round_away(np.clip(first - np.float32(self.min) / step, first, last))
-        low, high = (first - zero) * step, (last - zero) * step
+        return (first - zero) * step, (last - zero) * step, step
+
+    def real(self, x: np.ndarray) -> np.ndarray:
+        low, high, step = self.grid()
         return round_away((np.fmin(np.fmax(x, low), high) - low) * (np.float32(1) / step)) * step + low

@@ -27,6 +27,10 @@ from litejit.ops.dtypes import BOOL, FLOAT32, FLOATS, INDICES, INT8, INT32, INT6
 from litejit.ops.reshaping import Movement
 
 
+def _limits(dtype: np.dtype) -> np.finfo | np.iinfo:
+    return np.finfo(dtype) if dtype in FLOATS else np.iinfo(dtype)
+
+
 def _flat_places(coordinates: np.ndarray, shape: Shape) -> np.ndarray:
     """For each row of coordinates, its place among the elements of `shape`."""
     places = np.zeros(len(coordinates), INT64)
@@ -101,7 +105,7 @@ class Segmented(Movement):
     def segments(self, node: Node) -> int:
         raise NotImplementedError
 
-    def start(self, limits: np.finfo | np.iinfo) -> float | np.number:
+    def start(self, dtype: np.dtype) -> float | np.number:
         """What a segment without values gives."""
         return self.function.identity
 
@@ -113,7 +117,7 @@ class Segmented(Movement):
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x, ids, dtype = arrays[0], arrays[1], node.output.dtype
-        y = np.full(node.output.shape, self.start(np.finfo(dtype) if dtype in FLOATS else np.iinfo(dtype)), x.dtype)
+        y = np.full(node.output.shape, self.start(dtype), x.dtype)
         used = ids >= 0
         check_indices(ids[used], len(y))
         self.function.at(y, ids[used], x[used])
@@ -156,16 +160,16 @@ class UnsortedSegmentProd(UnsortedSegmentSum):
 class UnsortedSegmentMax(UnsortedSegmentSum):
     function = np.fmax
 
-    def start(self, limits: np.finfo | np.iinfo) -> float | np.number:
-        return limits.min
+    def start(self, dtype: np.dtype) -> float | np.number:
+        return _limits(dtype).min
 
 
 @operator("UNSORTED_SEGMENT_MIN")
 class UnsortedSegmentMin(UnsortedSegmentSum):
     function = np.fmin
 
-    def start(self, limits: np.finfo | np.iinfo) -> float | np.number:
-        return limits.max
+    def start(self, dtype: np.dtype) -> float | np.number:
+        return _limits(dtype).max
 
 
 class Combiner(IntEnum):

@@ -68,5 +68,5 @@ def recipes():
 
 
 def not_compiled():
-    families = "spectrogram", "mfcc", "kv_cache", "hadamard", "numeric_verify"
+    families = "spectrogram", "mfcc", "kv_cache", "numeric_verify"
     return [f"{family}/*" for family in families]

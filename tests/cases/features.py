@@ -66,4 +66,4 @@ def recipes():
 
 
 def not_compiled():
-    yield from {f"{name.split('/')[0]}/*" for name, *_ in recipes()}
+    return "skip_gram/*", "lsh_projection/*"

@@ -154,4 +154,5 @@ def recipes():
 
 
 def not_compiled():
-    yield from {f"{name.split('/')[0]}/*" for name, *_ in recipes() if not name.startswith("non_max")}
+    yield from ("where/*", "unique/*", "segment_sum/*", "hashtable_lookup/*", "embedding_lookup_sparse/*")
+    yield "bucketize/float64/*"

@@ -115,8 +115,7 @@ def recipes():
 
 
 def not_compiled():
-    """The delegate meets these only as `passes.stablehlo` rewrites them."""
-    return "stablehlo_*", "dilate/*", "reduce_window/*"
+    return "stablehlo_gather/*", "stablehlo_rng/*", "reduce_window/*"
 
 
 def combining(op, dtype):

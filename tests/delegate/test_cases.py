@@ -10,7 +10,7 @@ from tests.delegate import harness
 # The delegate must claim every case but these.
 MAY_BE_LEFT = select(
     *("*/complex64/*", "mean/int32/*", "pow/int32/*"),
-    *("atan2/*", "floor_*/float*", "cumsum/float16/*", "one_hot/*", "reduce_prod/int8/*", "reduce_prod/int16/*"),
+    *("cumsum/float16/*", "reduce_prod/int8/*", "reduce_prod/int16/*"),
     *("dequantize/int8/per channel", "rfft2d/*/cut image", "select/*/rows"),
     *gather("not_compiled"),
 )

@@ -353,7 +353,7 @@ def test_refusals_name_their_cause_and_write_nothing(options, message):
 
 def test_unclaimed_nodes_are_listed():
     builder = Builder()
-    x = builder.input((4,), np.complex64)
-    graph = builder.graph([builder.apply(op, x, dtype=np.float32) for op in (ops.Real(), ops.Imag())])
+    x = builder.input((4,), np.complex128)
+    graph = builder.graph([builder.apply(op, x, dtype=np.float64) for op in (ops.Real(), ops.Imag())])
     with pytest.raises(ValueError, match=r"only Python can run:\n  node 0 \(REAL\): .*\n  node 1 \(IMAG\): "):
         litejit.export(graph, "model")

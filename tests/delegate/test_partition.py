@@ -7,7 +7,7 @@ from tests.delegate import harness
 
 
 def unclaimed(builder, x):
-    return builder.apply(ops.Atan2(), x, x)
+    return builder.apply(ops.AddN(), *[x] * 7)
 
 
 def names(parts):
@@ -20,7 +20,7 @@ def test_independent_branches_merge_around_unclaimed_nodes():
     branches = [builder.apply(ops.Relu(), unclaimed(builder, builder.apply(ops.Abs(), x))) for _ in range(2)]
     parts = compiler.split(harness.specialize(builder.graph(builder.apply(ops.Add(), *branches))))
     assert names(parts) == [[0, 3], [1, 4], [2, 5, 6]]
-    assert lowering.refusal(parts[1].nodes[0]) == "ATAN2 has no kernel"
+    assert lowering.refusal(parts[1].nodes[0]) == "it has more than 6 inputs"
     assert [(len(part.inputs), len(part.outputs)) for part in (parts[0], parts[2])] == [(1, 2), (2, 1)]
 
 

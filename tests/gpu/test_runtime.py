@@ -29,7 +29,7 @@ def small(seed=0):
 @cache
 def mixed():
     net = Network((1, 4, 8), "float32").dense(8)
-    return write(net.apply(ops.L2Normalization()).dense(8).apply(ops.Atan2(), net.x).graph())
+    return write(net.apply(ops.L2Normalization()).dense(8).apply(ops.AddN(), *[net.x] * 6).graph())
 
 
 def images(rows):
@@ -133,7 +133,7 @@ def test_what_the_gpu_leaves_runs_on_the_cpu_and_inspect_says_why(tmp_path):
     x = np.random.default_rng(0).standard_normal((2, 4, 8), np.float32)
     np.testing.assert_allclose(litejit.load(path, device="cuda")(x), on_cpu(mixed(), x), atol=1e-4)
     listing = command("inspect", path, "--device", "cuda")
-    assert "CPU, as L2_NORMALIZATION has no kernel" in listing and "reference: ATAN2 has no kernel" in listing
+    assert "CPU, as L2_NORMALIZATION has no kernel" in listing and "reference: it has more than 6" in listing
     assert "3, for cuda:0 (" in listing
     assert "mma.sync" in command("inspect", path, "--device", "cuda", "--step", 0)
 

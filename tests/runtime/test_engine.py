@@ -48,7 +48,10 @@ MODELS = {
     "native": graphs.classifier,
     "stateful": graphs.accumulator,
     "reference nodes between partitions": lambda: graphs.chain(
-        (1, 4), (ops.Add(), np.float32([1])), (ops.Atan2(), np.float32([[1, 2, 3, 4]])), (ops.Mul(), np.float32([2]))
+        (1, 4),
+        (ops.Add(), np.float32([1])),
+        (ops.AddN(), *np.ones((6, 1, 4), np.float32)),
+        (ops.Mul(), np.float32([2])),
     ),
 }
 

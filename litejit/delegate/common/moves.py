@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, product
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from litejit.delegate.common.views import Move, View
 from litejit.graph import Node, Operation, Tensor
 from litejit.graph.sizes import ceil_div, round_up
 from litejit.ops.padding import Borders, MirrorMode
+from litejit.ops.stablehlo import padding as spreading
 from litejit.passes.regions import Refusal
 
 Describe = Callable[[Node], Iterable[Move]]
@@ -47,6 +49,35 @@ def _scalar(value: float, like: Tensor) -> View:
 def _copy(node: Node) -> Iterator[Move]:
     for output in node.outputs:
         yield Move(View.of(node.input(), output.shape), View.of(output))
+
+
+@_moves(ops.Bitcast, refusal=lambda node: "its bytes must become 0 or 1" if node.output.dtype == bool else None)
+def _bitcast(node: Node) -> Iterator[Move]:
+    yield Move(replace(View.of(node.output), tensor=node.input()), View.of(node.output))
+
+
+@_moves(ops.Real, ops.Imag)
+def _part(node: Node) -> Iterator[Move]:
+    offset = node.output.dtype.itemsize * isinstance(node.op, ops.Imag)
+    yield Move(replace(View.of(node.input()), offset=offset), View.of(node.output))
+
+
+@_moves(ops.MatrixDiag, ops.MatrixSetDiag)
+def _diagonal(node: Node) -> Iterator[Move]:
+    whole, diagonals = View.of(node.output), View.of(node.input(len(node.inputs) - 1))
+    yield Move(_scalar(0, node.output) if isinstance(node.op, ops.MatrixDiag) else View.of(node.input()), whole)
+    yield Move(diagonals, View(node.output, diagonals.shape, (*whole.strides[:-2], sum(whole.strides[-2:]))))
+
+
+@_moves(spreading.Pad, spreading.Dilate)
+def _spread(node: Node[spreading.Spreading]) -> Iterator[Move]:
+    x, y = View.of(node.input()), View.of(node.output)
+    pairs = [axis.slices(count) for axis, count in zip(node.op.axes(node), x.shape, strict=True)]
+    kept, places = (
+        [range(view.shape[at])[pair[side]] for at, pair in enumerate(pairs)] for side, view in enumerate((x, y))
+    )
+    yield Move(View.of(node.input(len(node.inputs) - 1), ()), y)
+    yield Move(x.take(kept), y.take(places))
 
 
 @_moves(ops.AssignVariable)

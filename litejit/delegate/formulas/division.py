@@ -37,9 +37,8 @@ class Divide(Formula):
 
 
 def applies(node: Node) -> bool:
-    if isinstance(node.op, ops.Div):
-        return node.output.dtype.kind != "f" and not node.op.is_quantized(node)
-    return isinstance(node.op, OPERATORS)
+    divides = not node.op.is_quantized(node) if isinstance(node.op, ops.Div) else isinstance(node.op, OPERATORS)
+    return divides and node.output.dtype.kind != "f"
 
 
 def refusal(node: Node) -> str | None:

@@ -16,10 +16,12 @@ from litejit.delegate.formulas import conversions, division, quantized, real, ta
 from litejit.delegate.formulas.expression import Expression, ExpressionBuilder, Value, is_scalar
 from litejit.graph import Node, Tensor, is_8_bit
 
-OPERATORS = (*real.OPERATORS, *conversions.OPERATORS, *division.OPERATORS)
+OPERATORS = (*real.OPERATORS, *conversions.OPERATORS)
 MOST_INPUTS = 6
 
-_DTYPES = tuple(map(np.dtype, ("float32", "float16", "uint8", "int8", "int16", "int32", "int64", "bool")))
+_MOST_BOUNDARIES = 1024  # past which NumPy's bisection is quicker than comparing with each
+_COMMON = tuple(map(np.dtype, ("float32", "float16", "uint8", "int8", "int16", "int32", "int64", "bool")))
+DTYPES = (*_COMMON, *map(np.dtype, ("uint16", "uint32", "uint64", "float64")))
 _ONLY_ORDER = (ops.Maximum, ops.Minimum, ops.Comparison)  # so it does not matter that bytes are held as u8
 
 
@@ -37,8 +39,10 @@ def refusal(node: Node) -> str | None:
     if len(node.inputs) > MOST_INPUTS:
         return f"it has more than {MOST_INPUTS} inputs"
     for tensor in filter(None, (*node.inputs, node.output)):
-        if tensor.dtype not in _DTYPES:
+        if tensor.dtype not in (DTYPES if isinstance(node.op, real.ON_STORED) else _COMMON):
             return f"it works on {tensor.type_name}"
+    if isinstance(node.op, ops.Bucketize) and len(node.op.boundaries) > _MOST_BOUNDARIES:
+        return f"it has more than {_MOST_BOUNDARIES} boundaries"
     if isinstance(node.op, ops.Select) and node.input().size not in (1, node.output.size):
         return "its condition chooses whole rows"
     source = node.input()
@@ -52,7 +56,7 @@ def refusal(node: Node) -> str | None:
         return conversions.refusal(node)
     if quantized.applies(node):
         return quantized.refusal(node)
-    if is_8_bit(source) and not isinstance(node.op, _ONLY_ORDER):
+    if is_8_bit(source) and not isinstance(node.op, (*_ONLY_ORDER, *real.ON_STORED)):
         return f"it works on plain {source.dtype}"
     return f"it works on {source.dtype}" if isinstance(node.op, ops.Pow) and source.dtype.kind != "f" else None
 

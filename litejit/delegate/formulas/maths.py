@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from litejit.codegen.dsl import Var, Vec, f32, f64, fma, i32, maximum, minimum, u32
+from litejit.codegen.dsl import Var, Vec, f32, f64, fma, i32, i64, maximum, minimum, u32
 
 Real = Callable[[float], float]
 
@@ -183,6 +183,37 @@ def _far_angle(x: Vec, phase: float) -> Vec:
         turns = turns + (part - rint(part))
     turns = turns - rint(turns)
     return ((abs(turns) > 0.25).select(turns.like(0.5).apply("copysign", turns) - turns, turns) * math.tau).to(f32)
+
+
+def _arctangent_slope(square: float) -> float:
+    return math.atan(math.sqrt(square)) / math.sqrt(square)
+
+
+def atan2(y: Vec, x: Vec) -> Vec:
+    steep = abs(y) > abs(x)
+    ratio = steep.select(abs(x), abs(y)) / steep.select(abs(y), abs(x))
+    ratio = abs(x).equals(abs(y)).select(x.differs(0).to(f32), ratio)  # two zeros, or two infinities
+    angle = ratio * _approximate(_arctangent_slope, ratio * ratio, 0, 1, 8)
+    angle = steep.select(math.pi / 2 - angle, angle)
+    return (x.view(i32) < 0).select(math.pi - angle, angle).apply("copysign", y)
+
+
+def floor_divide(a: Vec, b: Vec) -> Vec:
+    return floor(a.to(f64) / b.to(f64)).to(f32)
+
+
+def floor_remainder(a: Vec, b: Vec) -> Vec:
+    """With the sign of b. Each turn takes off up to 26 bits of the quotient, whose product with b is exact in f64."""
+    rest, divisor = Var(abs(a).to(f64)), abs(b).to(f64)
+    with a.k.forever() as leave_if:
+        left = rest.value
+        leave_if(~(left >= divisor).any())
+        gap = maximum(((left.view(i64) - divisor.view(i64)) >> 52) - 24, 0)
+        multiple = (divisor.view(i64) + (gap << 52)).view(f64)
+        rest.value = (left >= divisor).select(left - floor(left / multiple) * multiple, left)
+    remainder = rest.value.to(f32).apply("copysign", a)
+    moves = remainder.differs(0) & ((a.view(i32) ^ b.view(i32)) < 0)
+    return (moves | b.differs(b)).select(remainder + b, remainder).apply("copysign", b)
 
 
 def clamp(x: Vec, low: float, high: float) -> Vec:

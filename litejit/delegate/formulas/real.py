@@ -7,12 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+import numpy as np
+
 from litejit import ops
-from litejit.codegen.dsl import Ptr, Type, Vec, boolean, f32, fma, maximum, minimum, type_of, u8
+from litejit.codegen.dsl import Ptr, Type, Var, Vec, boolean, f32, fma, i32, maximum, minimum, type_of, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.formulas import maths
-from litejit.delegate.formulas.expression import ExpressionBuilder, Formula, Value, is_scalar
+from litejit.delegate.formulas.expression import ExpressionBuilder, Formula, Value, Words, is_scalar
 from litejit.graph import Node, Operation, Tensor, is_8_bit
+from litejit.ops.stablehlo import elementwise as stablehlo
 
 
 def _hard_swish(x: Vec) -> Vec:
@@ -27,6 +30,14 @@ def _sign(x: Vec) -> Vec:
 def _squared_difference(a: Vec, b: Vec) -> Vec:
     difference = a - b
     return difference * difference
+
+
+def _shift_left(a: Vec, b: Vec) -> Vec:
+    return (b & -a.type.bits).equals(0).select(a << (b & a.type.bits - 1), 0)
+
+
+def _keeping_nan(extreme: Callable[[Vec, Vec], Vec]) -> Callable[[Vec, Vec], Vec]:
+    return lambda a, b: b.differs(b).select(b, extreme(a, b))
 
 
 def _select(condition: Vec, yes: Vec, no: Vec) -> Vec:
@@ -55,6 +66,9 @@ FUNCTIONS: dict[type[Operation], tuple[Callable[..., Vec], int]] = {
     ops.Minimum: (lambda a, b: minimum(b, a), 1),
     ops.Prelu: (lambda a, b: (a < 0).select(a * b, a), 2),
     ops.Pow: (maths.power, 60),
+    ops.Atan2: (maths.atan2, 40),
+    ops.FloorDiv: (maths.floor_divide, 60),
+    ops.FloorMod: (maths.floor_remainder, 90),
     ops.Neg: (operator.neg, 1),
     ops.Abs: (abs, 1),
     ops.Sign: (_sign, 4),
@@ -80,9 +94,16 @@ FUNCTIONS: dict[type[Operation], tuple[Callable[..., Vec], int]] = {
     ops.LogicalOr: (lambda a, b: (a | b).differs(0), 3),
     ops.Select: (_select, 2),
     ops.SelectV2: (_select, 2),
+    stablehlo.Add: (operator.add, 1),
+    stablehlo.Multiply: (operator.mul, 1),
+    stablehlo.Maximum: (_keeping_nan(maximum), 2),
+    stablehlo.Minimum: (_keeping_nan(minimum), 2),
+    stablehlo.And: (operator.and_, 1),
+    stablehlo.ShiftLeft: (_shift_left, 4),
     **{kind: (compare, 2) for kind, compare in COMPARISONS.items()},
 }
-OPERATORS = (*FUNCTIONS, *CLAMPS, ops.LeakyRelu)
+OPERATORS = (*FUNCTIONS, *CLAMPS, ops.LeakyRelu, ops.FakeQuant, ops.Bucketize)
+ON_STORED = (ops.BitwiseXor, ops.RightShift, stablehlo.Pairwise)  # they take any integer or float64 just as it is
 
 
 @dataclass(frozen=True)
@@ -112,6 +133,35 @@ class Leaky(Formula):
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         (x,) = values
         return (x > 0).select(x, x * constants.load(f32))
+
+
+@dataclass(frozen=True)
+class Snap(Formula):
+    """FAKE_QUANT."""
+
+    cost = 10
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        low, high, step, inverse = (Words(constants, len(values[0]))(at, f32) for at in range(4))
+        return maths.round_away((minimum(maximum(low, values[0]), high) - low) * inverse).to(f32) * step + low
+
+
+@dataclass(frozen=True)
+class Reached(Formula):
+    """How many of `count` boundaries a value is not below."""
+
+    count: int
+
+    @property
+    def cost(self) -> float:
+        return 2 * self.count
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        x, k = values[0].to(f32), constants.k
+        reached = Var(k.constant(i32, self.count, x.lanes))
+        with k.loop(self.count) as at:
+            reached.value -= (x < (constants + 4 * at).load(f32)).to(i32)
+        return reached.value
 
 
 @dataclass(frozen=True)
@@ -152,11 +202,21 @@ def build(builder: ExpressionBuilder, node: Node) -> Value:
         square = builder.add(Plain(ops.Square), f32, [x])
         return square if exponent == 2 else builder.add(Plain(ops.Mul), f32, [square, x])
 
+    if isinstance(op, ON_STORED):
+        own = f32 if node.output.dtype == np.float16 else type_of(node.output.dtype)
+        kind = ops.LogicalOr if isinstance(op, stablehlo.Add) and node.output.dtype == bool else type(op)
+        return builder.add(Plain(kind), own, [builder.read(node.input(at), own) for at in range(2)])
+
     values = [builder.read(tensor, working_type(tensor)) for tensor in filter(None, node.inputs)]
     if isinstance(op, CLAMPS):
         return builder.add(Clamp(*op.bounds(node)), result, values)
     if isinstance(op, ops.LeakyRelu):
         return builder.add(Leaky(), result, values, f32.dtype.type(op.alpha).tobytes())
+    if isinstance(op, ops.FakeQuant):
+        low, high, step = op.grid()
+        return builder.add(Snap(), result, values, np.array([low, high, step, 1 / step], np.float32).tobytes())
+    if isinstance(op, ops.Bucketize):
+        return builder.add(Reached(len(op.boundaries)), result, values, np.array(op.boundaries, np.float32).tobytes())
     if isinstance(op, ops.Gelu) and builder.coarse:
         return builder.add(CoarseGelu(op.approximate), result, values)
     if isinstance(op, ops.Logistic) and builder.coarse:

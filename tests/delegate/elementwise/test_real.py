@@ -45,7 +45,16 @@ def test_binary_treats_nan_and_infinities_as_the_reference_does(op, isa):
     builder = Builder()
     dtype = "bool" if type(op) in real.COMPARISONS else "float32"
     graph = builder.graph(builder.apply(op, builder.input(a.shape), builder.input(b.shape), dtype=dtype))
-    _assert_close(graph, isa, [a, b], rtol=2e-5 if isinstance(op, ops.Pow) else 0, atol=1e-37)
+    _assert_close(graph, isa, [a, b], rtol={ops.Pow: 2e-5, ops.Atan2: 4e-7}.get(type(op), 0), atol=1e-37)
+
+
+@pytest.mark.two_isas
+@pytest.mark.parametrize(("op", "rtol"), [(ops.FloorMod(), 0), (ops.FloorDiv(), 0), (ops.Atan2(), 4e-7)], ids=repr)
+def test_quotients_of_any_size_are_accurate(op, rtol, isa):
+    random, builder = np.random.default_rng(0), Builder()
+    a, b = np.float32(random.standard_normal((2, 4000)) * 10.0 ** random.choice([-12, -3, 0, 0, 1, 14], (2, 4000)))
+    graph = builder.graph(builder.apply(op, builder.input(a.shape), builder.input(b.shape)))
+    _assert_close(graph, isa, [a, b], rtol=rtol, atol=0)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "int32", "int64", "bool", "float16"])

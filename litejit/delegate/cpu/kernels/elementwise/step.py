@@ -15,7 +15,7 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Locator, Step
 from litejit.delegate.formulas import division
 from litejit.delegate.formulas.expression import ByteFormula, is_scalar
-from litejit.delegate.formulas.fusion import MOST_INPUTS, OPERATORS, fuse, refusal
+from litejit.delegate.formulas.fusion import DTYPES, MOST_INPUTS, OPERATORS, fuse, refusal
 from litejit.graph import Node, Shape, Tensor
 from litejit.graph.sizes import ceil_div
 
@@ -109,7 +109,7 @@ def _refusal(node: Node) -> str | None:
     return division.refusal(node) if division.may_fail(node) else refusal(node)
 
 
-@lowers(*OPERATORS, refusal=_refusal, absorbs=_absorbs)
+@lowers(*OPERATORS, refusal=_refusal, absorbs=_absorbs, dtypes=DTYPES)
 def lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     checks = [DivisorStep(nodes[0], context)] if division.may_fail(nodes[0]) else []
     return [*checks, ElementwiseStep(nodes, context)]

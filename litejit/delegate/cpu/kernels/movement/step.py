@@ -29,7 +29,8 @@ class _Part(NamedTuple):
 
 
 def change_between(source: Tensor, target: Tensor, context: Context) -> Change:
-    return Change.FLIP if is_8_bit(source) and context.stored(source) is not context.stored(target) else Change.NONE
+    before, after = (is_8_bit(x) and shift(x, context.stored(x)) != 0 for x in (source, target))
+    return Change.NONE if before == after else Change.FLIP
 
 
 class MoveStep(Step):
