@@ -9,7 +9,7 @@ from typing import Any
 import click
 from rich.console import RenderableType
 
-from litejit.cli.common import FILE, console, model_source, photo_options, shortened, table, wrote
+from litejit.cli.common import FILE, console, device_option, model_source, photo_options, shortened, table, wrote
 from litejit.cli.progress import progress_bar
 from litejit.format.files import HTML, TFLITE, check_outputs, write_atomically
 from litejit.media.text import printable
@@ -39,6 +39,7 @@ def _share(_context: click.Context, _parameter: click.Parameter, text: str | Non
 @click.option("--min-snr", type=float, metavar="DB", help="Widen the fewest layers that reach this signal to noise.")
 @click.option("--min-agreement", callback=_share, metavar="SHARE", help="Or this top-1 agreement: 0.95 or 95%.")
 @click.option("--widen-to", type=click.Choice(list(WIDER_TYPES)), default="float32", show_default=True)
+@device_option
 @click.option("--report", "report_file", type=FILE, help="Also write the report as an HTML page.")
 @click.option("--top", type=click.IntRange(0), default=10, show_default=True, help="How many layers to print.")
 def command(

@@ -29,7 +29,7 @@ def cost(content: ModelLike, signature: str | None, inputs: Inputs | None) -> Co
     else:
         size = len(write(content) if isinstance(content, Graph | Module) else content)  # type: ignore[arg-type]
     try:
-        model = load(content, signature=signature, cache=False)
+        model = load(content, device="cpu", signature=signature, cache=False)
         arrays = list(map(stored, inputs or [np.zeros(x.shape, x.dtype) for x in model.inputs], model.inputs))
         return Cost(size, latency(model, arrays))
     except ValueError:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from litejit import ops
+from litejit.delegate.devices import default_device
 from litejit.format import write
 from litejit.format.files import write_atomically
 from litejit.graph import Graph, Module
@@ -57,6 +58,7 @@ def quantize(
     min_snr: float | None = None,
     min_agreement: float | None = None,
     widen_to: str = "float32",
+    device: str | None = None,
     progress: Progress = quietly,
 ) -> Quantized:
     """Turn a float32 or float16 model into one with integer weights.
@@ -71,6 +73,7 @@ def quantize(
         min_snr: keep as few layers out of 8 bits as reach this signal to noise, in dB.
         min_agreement: the same for the share of inputs, from 0 to 1, on which a classifier keeps its top class.
         widen_to: "float32" or "int16", for those layers.
+        device: where the models run meanwhile, as for `load`. The report's times are always the CPU's.
         progress: called with the stage, how much of it is done, and its total or None.
     """
     chosen, targets = _options(scheme, min_snr, min_agreement, widen_to, calibration is not None)
@@ -81,8 +84,9 @@ def quantize(
     if any(value is not None for value in photo_options.values()) and not any(map(is_folder, data.values())):
         raise ValueError("mean, std, resize and crop apply to a folder of photos; arrays are the model's own inputs")
     streams = {at: Stream(_entered_at(module, at), each, **photo_options) for at, each in sorted(data.items())}
-    calibrations = {at: calibrate(_entered_at(module, at), each, chosen, progress) for at, each in streams.items()}
-    quantized, reports = quantize_graphs(module, calibrations, chosen, progress, float_io, targets)
+    with default_device(device):
+        calibrations = {at: calibrate(_entered_at(module, at), each, chosen, progress) for at, each in streams.items()}
+        quantized, reports = quantize_graphs(module, calibrations, chosen, progress, float_io, targets)
 
     first = next(iter(reports))
     if 0 in streams and streams[0].preprocessing:

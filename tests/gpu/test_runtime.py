@@ -114,6 +114,13 @@ def test_the_interpreter_and_the_environment(monkeypatch):
     assert_array_equal(interpreter.get_tensor(y["index"]), on_cpu(small(), images(1)))
 
 
+def test_quantizing_runs_on_the_device(stand_in):
+    content = write(Network((1, 8), "float32").dense(4).graph())
+    stand_in.calls.clear()
+    quantized = litejit.quantize(content, np.random.default_rng(0).standard_normal((3, 8), np.float32), device="cuda")
+    assert stand_in.calls["kernels"] and litejit.load(quantized.content).inputs[0].dtype == np.int8
+
+
 def test_pickles_and_the_disk_cache_need_no_compiler(monkeypatch):
     saved = pickle.dumps(litejit.load(small(22), device="cuda"))
     monkeypatch.delattr(compiler, "compile_graph")
