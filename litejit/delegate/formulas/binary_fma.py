@@ -23,11 +23,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Ptr, Vec, f32, i16, i32, u8
+from litejit.codegen.dsl import Ptr, Vec, f32, i16, i32, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.formulas import requantize_fma
 from litejit.delegate.formulas.expression import ByteFormula, Words
@@ -43,9 +44,10 @@ _NUDGES = (0, 1, -1, 256)  # of the slope, in its last place; the steepest sends
 _NEAR = 2.0**-9  # in output levels: only pairs this close to a tie bound u
 
 
-def narrow_sources(k: Function, isa: Isa) -> list[list[int]]:
+@cache
+def narrow_sources(isa: Isa) -> list[list[int]]:
     """For each of the four vectors that `narrow` takes, the bytes that its lanes become."""
-    _, order = isa.narrow([k.constant(i32, 0, isa.lanes)] * 4)
+    _, order = isa.narrow([isa.function("scrap").constant(i32, 0, isa.lanes)] * 4)
     return np.argsort(order).reshape(4, -1).tolist()
 
 
@@ -66,7 +68,8 @@ def _quarters(x: Vec) -> list[Vec]:
 def _finish(isa: Isa, words: Words, sums: Sequence[Vec], count: int) -> Vec:
     results = [total.view(f32) for total in sums]
     for number in range(count):
-        results = [isa.whole_fma(x, words(1 + 2 * number, f32), words(2 + 2 * number, f32)) for x in results]
+        slope, addend = words(1 + 2 * number, f32), words(2 + 2 * number, f32)
+        results = [isa.whole_fma(x, slope, addend) for x in results]
     return isa.narrow([x.view(i32) for x in results])[0]
 
 
@@ -77,19 +80,20 @@ class Sum(ByteFormula):
     cost = 17
 
     def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        (a, b), words, sources, sums = values, Words(constants, isa.lanes), narrow_sources(constants.k, isa), []
+        (a, b), words, sources, sums = values, Words(constants, isa.lanes), narrow_sources(isa), []
         if _by_lane(isa):
             dot, (p, q) = isa.int16_dot.accumulate, ((constants + at).broadcast(i16, 2 * isa.lanes) for at in (12, 14))
             for number, (x, y) in enumerate(zip(_quarters(a.to(i16)), _quarters(b.to(i16)), strict=True)):
                 part = number % 2 * isa.lanes, isa.lanes
                 sums.append(dot(dot(words(0, i32), x, p.part(*part)), y, q.part(*part)))
             return _finish(isa, words, sums, 1)
+        start, weights = words(0, i32), words(3, i32).view(i16)
         for quarters in sources[:2], sources[2:]:
             half = sorted(quarters[0] + quarters[1])
             pairs = a.shuffle([index for byte in half for index in (byte, len(a) + byte)], b)
             for quarter in quarters:
                 widened = _widen(pairs, [2 * half.index(byte) + side for byte in quarter for side in (0, 1)])
-                sums.append(isa.pair_dot(words(0, i32), widened, words(3, i32).view(i16)))
+                sums.append(isa.pair_dot(start, widened, weights))
         return _finish(isa, words, sums, 1)
 
 
@@ -104,7 +108,7 @@ class Product(ByteFormula):
         return 19 + 4 * self.fmas
 
     def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        words, sources, sums = Words(constants, isa.lanes), narrow_sources(constants.k, isa), []
+        words, sources, sums = Words(constants, isa.lanes), narrow_sources(isa), []
         if _by_lane(isa):
             zeros = ((constants + at).broadcast(u8, isa.vector_size) for at in (20, 24))
             factors = (_quarters(x.to(i16) - zero.to(i16)) for x, zero in zip(values, zeros, strict=True))

@@ -47,7 +47,7 @@ class SquaredDifference(ByteFormula):
             negated = fma(d * words(6, f32), d, words(7, f32))
             return minimum(negated.view(i32), negated.like(-CENTRE - 255).view(i32))
 
-        return isa.narrow([result(picks) for picks in narrow_sources(constants.k, isa)])[0]
+        return isa.narrow([result(picks) for picks in narrow_sources(isa)])[0]
 
 
 def prove(node: Node[ops.Binary]) -> Proof | None:

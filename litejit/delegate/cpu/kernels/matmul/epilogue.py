@@ -151,7 +151,8 @@ class EpilogueWriter:
             tensors = zip(epilogue.operands, self._operands, strict=True)
             operands = [scatter.load(at + offset, type) for type, at in tensors if isinstance(type, Type) and at]
             values = restore(self._apply(constants, [scatter.arrange(self._clamp(values)), *operands]), epilogue.result)
-            values = scatter.pad(values, self._constant(Constant.PADDING, epilogue.result))
+            if scatter.has_padding:
+                values = scatter.pad(values, self._constant(Constant.PADDING, epilogue.result))
             scatter.store(base, values.to(layout.type))
 
     def _apply(self, constants: Ptr, values: list[Vec]) -> Vec:

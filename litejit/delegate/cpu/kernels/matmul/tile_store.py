@@ -50,6 +50,7 @@ class Scatter:
         self._size, self._in_words = len(order), in_words
         self._positions = [position for _, position, _ in elements]
         self._padding = [padding for _, _, padding in elements]
+        self.has_padding = any(self._padding)
         self._runs = []  # (offset, first element, count)
         for shift, run in groupby(range(len(elements)), key=lambda index: elements[index][0] - index):
             indices = list(run)
@@ -61,8 +62,6 @@ class Scatter:
         return values.shuffle(self._positions + spare)
 
     def pad(self, values: Vec, padding: Vec) -> Vec:
-        if not any(self._padding):
-            return values
         mask = self._padding + [False] * (self._size - len(self._padding))
         return values.k.vector(boolean, mask).select(padding, values)
 
