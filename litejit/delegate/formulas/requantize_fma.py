@@ -65,7 +65,6 @@ RESULT_BITS = int(np.float32(-CENTRE).view(np.int32))  # a result + this = the b
 _MARGIN = 2.0**-28  # covers float64's rounding in (2)
 _LONGEST_PERIOD = 13  # as a power of two: all 255 levels must fit between two short gaps
 _LARGE = 0x7E000000  # the bits of a float that is still far from infinite
-_NEVER = 2**40  # a threshold that no accumulator reaches
 # A change to the period with a nudge of the slope, the likeliest first; and the rounds, as a gain and some of those.
 _CHANGES = np.array(sorted(product(range(-31, 32), range(-3, 4)), key=lambda pair: abs(pair[0]) + 2 * abs(pair[1])))
 _ROUNDS = (
@@ -166,7 +165,7 @@ class _Search:
             if not (which := np.flatnonzero((self.count == 0) & ~self.crosses_zero)).size:
                 break
             slope = nudged(self.slope[which], nudge)
-            good, start, addend = self._fit(which, slope, lambda levels: levels + CENTRE)
+            good, start, addend = self._fit(which, slope, lambda levels: levels)
             self._keep(which, good, start, [(-slope, -addend)])
         for gain, changes in _ROUNDS:
             if not (which := np.flatnonzero((self.count == 0) & (gain * self.reach < 1 << 22))).size:
@@ -201,7 +200,7 @@ class _Search:
         def wanted(levels: np.ndarray) -> np.ndarray:
             steps = levels + (k - 0.5)  # the rest is done in place, as fresh pages cost more than the arithmetic
             np.floor(np.divide(steps, r, out=steps), out=steps)
-            return np.add(steps, 1, out=steps).clip(2.0**23, 2.0**24, out=steps)
+            return np.add(steps, 1 - CENTRE, out=steps)
 
         good, start, addend = self._fit(which, slope, wanted, gain)
         first = [(np.full_like(slope, gain), np.full_like(slope, (1 - gain) * CENTRE))] if gain > 1 else []
@@ -210,25 +209,24 @@ class _Search:
     def _fit(
         self, which: np.ndarray, slope: np.ndarray, wanted: Callable[[np.ndarray], np.ndarray], gain: int = 1
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Solve (2) for L = `wanted`: whether there is a solution, the start C + d - o, and the addend b.
+        """Solve (2) for L - C = `wanted`: whether there is a solution, the start C + d - o, and the addend b.
 
-        L and u are counted from the middle level's L, so that float64 has bits to spare for their fractions.
+        u is counted from the middle level's L, so that float64 has bits to spare for its fraction.
         """
         middle, rise, base = wanted(self.middle[which]), slope * gain, CENTRE * slope
         gaps = self.at.take(which, 1)
-        gaps *= rise
-        np.subtract(wanted(self.levels) - (middle + 0.5), gaps, out=gaps)
-        bottom, top = wanted(self.ends[:, which]) - (middle + 0.5) - self.at_ends[:, which] * rise
-        lower = np.maximum(np.fmax.reduce(gaps), bottom) + _MARGIN
-        upper = np.minimum(np.fmin.reduce(gaps) + rise, top) - _MARGIN
+        np.subtract(wanted(self.levels), np.multiply(gaps, rise, out=gaps), out=gaps)
+        bottom, top = wanted(self.ends[:, which]) - self.at_ends[:, which] * rise
+        lower = np.maximum(np.fmax.reduce(gaps), bottom) - (middle + 0.5) + _MARGIN
+        upper = np.minimum(np.fmin.reduce(gaps) + rise, top) - (middle + 0.5) - _MARGIN
         aim = (lower + upper) / 2
         d = shift_onto(aim - base, rise, (upper - lower) / 2)
         whole = np.rint(aim - base - d * rise)
-        u, addend = base + d * rise + whole, whole + middle
+        u, addend = base + d * rise + whole, whole + middle + CENTRE
         good = (lower < u) & (u < upper) & (addend == addend.astype(np.float32))
         # Wherever (2) was checked, both x and w must be among the floats that are the integers.
         good &= gain * (np.abs(d) + self.reach[which]) < 1 << 22
-        good &= np.abs(middle + u - CENTRE) + rise * self.reach[which] < (1 << 22) - 1
+        good &= np.abs(middle + u) + rise * self.reach[which] < (1 << 22) - 1
         return good, CENTRE + d - self.origin[which], addend
 
 
