@@ -11,7 +11,18 @@ from tests.gpu import harness
 from tests.gpu.device import EVERYTHING
 
 FAMILIES = (
-    *("conv", "depthwise", "fully_connected", "batch_matmul", "max_pool", "average_pool", "mean", "sum", "reduce_max"),
+    *(
+        "conv",
+        "depthwise",
+        "transpose_conv",
+        "fully_connected",
+        "batch_matmul",
+        "max_pool",
+        "average_pool",
+        "mean",
+        "sum",
+        "reduce_max",
+    ),
     *("arg_max", "softmax", "resize_bilinear", "resize_nearest_neighbor", "add", "mul", "hard_swish", "logistic"),
     *("concatenation", "transpose", "pad", "strided_slice"),
 )

@@ -23,7 +23,11 @@ def refusal(node: Node) -> str | None:
         return reason
     # Only these kernels can read one copy of their data for all rows.
     repeats = type(node.op) in MOVERS or isinstance(node.op, ops.Elementwise)
-    return None if node.operands and (repeats or not node.input().constant) else "its input is a constant"
+    return (
+        None
+        if node.operands and (repeats or not node.input(node.op.data_input).constant)
+        else "its input is a constant"
+    )
 
 
 def lower(context: Context, sizes: Sequence[int]) -> list[Step]:

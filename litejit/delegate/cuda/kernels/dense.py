@@ -1,4 +1,4 @@
-"""CONV_2D, FULLY_CONNECTED and BATCH_MATMUL as calls of `Gemm`."""
+"""CONV_2D, the transposed convolutions, FULLY_CONNECTED and BATCH_MATMUL as calls of `Gemm`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import f16, f32, type_of
+from litejit.codegen.dsl import Type, f16, f32, type_of
 from litejit.codegen.isa.ptx import MatrixUnit
 from litejit.delegate.common.broadcast import strides
 from litejit.delegate.common.buffers import constant
@@ -20,17 +20,20 @@ from litejit.delegate.cuda.kernels.epilogue import Epilogue, absorbs
 from litejit.delegate.cuda.kernels.gemm import Gemm, Matrices
 from litejit.delegate.cuda.kernels.indexing import ROWS, Walk, walk
 from litejit.delegate.cuda.kernels.output_stage import OutputStage, zero_of
-from litejit.delegate.cuda.kernels.patches import Patches
+from litejit.delegate.cuda.kernels.patches import Patches, TransposedPatches
 from litejit.delegate.cuda.kernels.product import TILE_CHANNELS, Pack, Product
 from litejit.delegate.cuda.steps import Argument, Call, Context, Step, lowers
 from litejit.graph import Node, Tensor
 from litejit.graph.limits import MAX_TENSOR_BYTES
 from litejit.graph.sizes import ceil_div, round_up
+from litejit.ops.convolution import Transposed
 from litejit.ops.dtypes import FLOAT32, UINT8
 from litejit.passes.padded import PaddedConv2D
 
 _STEP = 64  # bytes of the depth; a shallow layer takes half as many if that spares it padding
 _SHALLOW = 3 * _STEP
+_TRANSPOSED = ops.TransposeConv, ops.Convolution2DTransposeBias
+_MOST_PHASES = 16  # of a transposed convolution, each of which multiplies all of the weights
 
 
 class Dense(NamedTuple):
@@ -54,11 +57,13 @@ def _shape(node: Node) -> tuple[int, int, int]:
 def _refusal(node: Node) -> str | None:
     if reason := output_stage.refusal(node):
         return reason
-    x, weights, (matrices, channels, depth) = node.input(), node.input(1), _shape(node)
+    x, weights, (matrices, channels, depth) = node.input(node.op.data_input), node.input(1), _shape(node)
     if weights.dtype != x.dtype and not weights.constant:
         return f"its weights are {weights.type_name}, and known only at run time"
     if matrices * round_up(channels, 32) * round_up(depth * x.dtype.itemsize, _STEP) > MAX_TENSOR_BYTES:
         return "its packed weights would pass the limit for a tensor"
+    if isinstance(node.op, Transposed) and node.op.stride_h * node.op.stride_w > _MOST_PHASES:
+        return "most of its products would be with padding"
     if isinstance(node.op, ops.Conv2D):
         columns = node.op.windows(node)[1]
         if (columns.extent + columns.size) * x.shape[3] > MAX_TENSOR_BYTES:
@@ -91,7 +96,7 @@ def _product(unit: MatrixUnit, channels: int, depth: int, chunk: int) -> Product
 
 def plan(nodes: Sequence[Node], context: Context, chunk: int = 0) -> Dense:
     """With a `chunk`, the depth is padded to a multiple of it, and taken in short steps."""
-    node, op, x, weights = nodes[0], nodes[0].op, nodes[0].input(), nodes[0].input(1)
+    node, op, x, weights = nodes[0], nodes[0].op, nodes[0].input(nodes[0].op.data_input), nodes[0].input(1)
     (matrices, channels, depth), is_matmul = _shape(node), isinstance(op, ops.BatchMatmul)
     transposed, layer_groups = is_matmul and not op.adj_y, 1 if is_matmul else matrices
     values, zero = centred(weights) if weights.constant else (None, zero_of(weights))
@@ -116,9 +121,7 @@ def plan(nodes: Sequence[Node], context: Context, chunk: int = 0) -> Dense:
     else:
         packed = constant(product.pack(values, zero))
 
-    windows = op.windows(node) if isinstance(op, ops.Conv2D) else ()
-    pixel = (x.shape[3], weights.shape[3]) if windows else (depth, depth)
-    patches = Patches.of(context.stored(x), *pixel, windows)
+    patches = _patches(node, context.stored(x), depth)
     if is_matmul and op.adj_x:
         view = View.of(x).transpose([*range(len(x.shape) - 2), -1, -2])
         x = Tensor("transposed", x.dtype, view.shape)
@@ -135,6 +138,14 @@ def plan(nodes: Sequence[Node], context: Context, chunk: int = 0) -> Dense:
     return Dense(kernel, x, [packed, constants, *arguments], before)
 
 
+def _patches(node: Node, type: Type, depth: int) -> Patches:
+    if isinstance(node.op, ops.Conv2D):
+        return Patches.of(type, node.input().shape[3], node.input(1).shape[3], node.op.windows(node))
+    if isinstance(node.op, Transposed):
+        return TransposedPatches(type, node.input(1).shape[3], node.input(1).shape[3], *node.op.windows(node))
+    return Patches(type, depth, depth)
+
+
 def _batch_walk(operand: Tensor, batch: Sequence[int], unit: int) -> Walk:
     """From the number of a product to `unit` times that of the operand's matrix."""
     own = (1,) * (len(batch) + 2 - len(operand.shape)) + operand.shape[:-2]
@@ -143,10 +154,13 @@ def _batch_walk(operand: Tensor, batch: Sequence[int], unit: int) -> Walk:
 
 
 def macs(node: Node) -> int:
-    return node.output.size * _shape(node)[2]
+    x, weights = node.input(node.op.data_input), node.input(1)
+    return (
+        x.size // x.shape[3] * weights.size if isinstance(node.op, Transposed) else node.output.size * _shape(node)[2]
+    )
 
 
-@lowers(ops.Conv2D, PaddedConv2D, ops.FullyConnected, ops.BatchMatmul, refusal=_refusal, absorbs=absorbs)
+@lowers(ops.Conv2D, PaddedConv2D, ops.FullyConnected, ops.BatchMatmul, *_TRANSPOSED, refusal=_refusal, absorbs=absorbs)
 def _lower(nodes: Sequence[Node], context: Context) -> Step:
     layer = plan(nodes, context)
 

@@ -22,6 +22,7 @@ from litejit.delegate.common.buffers import Address, constant
 from litejit.delegate.formulas import maths
 from litejit.delegate.formulas.rescale import rescale
 from litejit.graph import Node, Tensor
+from litejit.ops.convolution import Transposed
 from litejit.ops.dtypes import BYTES, FLOAT32, FLOATS
 from litejit.ops.weighted import Product
 
@@ -31,7 +32,7 @@ _ZERO, _LOW, _HIGH, _WEIGHTS_ZERO, _ARRAYS = range(16, 33, 4)
 
 def refusal(node: Node[Product]) -> str | None:
     """What holds for every layer."""
-    x, weights, bias = node.input(), node.input(1), node.op.bias(node)
+    x, weights, bias = node.input(node.op.data_input), node.input(1), node.op.bias(node)
     if x.dtype not in (FLOAT32, *BYTES):
         return f"it works on {x.type_name}"
     if node.output.dtype != x.dtype or len(node.outputs) > 1:
@@ -40,7 +41,8 @@ def refusal(node: Node[Product]) -> str | None:
         return "it has dynamic-range or blockwise weights"
     if bias and not bias.constant:
         return "its bias is known only at run time"
-    if x.dtype in FLOATS and isinstance(node.op, ops.Convolution) and any(w.padded for w in node.op.windows(node)):
+    padded = isinstance(node.op, ops.Convolution) and any(window.padded for window in node.op.windows(node))
+    if x.dtype in FLOATS and (padded or isinstance(node.op, Transposed)):
         finite = weights.constant and np.isfinite(weights.value).all()
         return None if finite else "its padding would meet weights that may not be finite"
     return None
@@ -67,7 +69,7 @@ class OutputStage:
 
         `weight_sums` are those of each channel's weights less their zero point, as far as they are known.
         """
-        op, x, y, channels = node.op, node.input(), node.output, node.op.channels(node)
+        op, x, y, channels = node.op, node.input(node.op.data_input), node.output, node.op.channels(node)
 
         def spread(values: np.ndarray, dtype: type) -> bytes:
             values = np.broadcast_to(values, channels).reshape(groups, -1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -65,27 +65,51 @@ class Patches:
         self, k: Thread, product: Product, image: Ptr, padding: Ptr, corners: Sequence[Corner], step: int | Vec
     ) -> list[list[Ptr]]:
         """For each patch, the addresses of this lane's loads at one step."""
-        rows, columns, line = self.rows, self.columns, self.columns.size * self.channels
         last = step + 1 if isinstance(step, int) else product.steps
         ragged = last * 4 * product.lane_depth > self.depth
         result: list[list[Ptr]] = [[] for _ in corners]
         for start in range(0, product.lane_depth, self.lanes(product)):
             at = (k.lane % 4 + step * 4) * product.lane_depth + start
-            dy, dx = unravel(at, self.depth // rows.kernel) if rows.kernel > 1 else (at.like(0), at)
-            if self._run < self.depth // rows.kernel:
-                dx = dx // self._run * (columns.dilation * self.channels) + dx % self._run
-            dy *= rows.dilation
-            for places, corner in zip(result, corners, strict=True):
-                inside = all_of(
-                    [
-                        at < self.depth if ragged else None,
-                        corner.y + dy < rows.size if rows.padded else None,
-                        corner.x + dx < line if columns.padded else None,
-                    ]
+            for places, (offset, conditions) in zip(result, self._elements(corners, at), strict=True):
+                inside, place = (
+                    all_of([at < self.depth if ragged else None, *conditions]),
+                    image + offset * self.type.size,
                 )
-                place = image + (corner.offset + (dy * line + dx)) * self.type.size
                 places.append(place if inside is None else k.either(inside, place, padding))
         return result
 
+    def _elements(self, corners: Sequence[Corner], at: Vec) -> Iterator[tuple[Vec, list[Vec | None]]]:
+        """For each patch, where its element `at` lies, and what must hold for that to be in the image."""
+        rows, columns, line = self.rows, self.columns, self.columns.size * self.channels
+        dy, dx = unravel(at, self.depth // rows.kernel) if rows.kernel > 1 else (at.like(0), at)
+        if self._run < self.depth // rows.kernel:
+            dx = dx // self._run * (columns.dilation * self.channels) + dx % self._run
+        dy *= rows.dilation
+        for corner in corners:
+            down = corner.y + dy < rows.size if rows.padded else None
+            yield corner.offset + (dy * line + dx), [down, corner.x + dx < line if columns.padded else None]
+
     def load(self, product: Product, places: Sequence[Sequence[Ptr]]) -> list[Vec]:
         return [concat([place.load(self.type, self.lanes(product)) for place in patch]) for patch in places]
+
+
+@dataclass(frozen=True)
+class TransposedPatches(Patches):
+    """Its windows are the forward convolution's. A tap that falls between two pixels reads the padding."""
+
+    def lanes(self, product: Product) -> int:
+        return vector_lanes(self.type, product.lane_depth, self.channels)
+
+    def corner(self, patch: Vec) -> Corner:
+        """The image's first row, and the positions of the first tap, counted in pixels of the output."""
+        image, row, column = unravel(patch, self.rows.size, self.columns.size)
+        return Corner(image * self.rows.output, row + self.rows.before, column + self.columns.before)
+
+    def _elements(self, corners: Sequence[Corner], at: Vec) -> Iterator[tuple[Vec, list[Vec | None]]]:
+        rows, columns = self.rows, self.columns
+        i, j, channel = unravel(at, columns.kernel, self.channels)
+        for corner in corners:
+            (y, below), (x, beside) = unravel(corner.y - i, rows.stride), unravel(corner.x - j, columns.stride)
+            inside = (corner.y >= i) & (corner.x >= j) & (y < rows.output) & (x < columns.output)
+            offset = ((corner.offset + y) * columns.output + x) * self.channels + channel
+            yield offset, [inside, (below | beside).equals(0)]
