@@ -34,10 +34,14 @@ class Stage(NamedTuple):
 
 
 def _sanitizer(tool: str, *tests: str) -> tuple[str, ...]:
-    return "compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *_PYTEST, *tests
+    # The bindings ask the driver for functions that it may lack, which is no fault of a kernel.
+    quiet = ("--report-api-errors", "no") if tool == "memcheck" else ()
+    return "compute-sanitizer", "--tool", tool, *quiet, "--error-exitcode", "1", *_PYTEST, *tests
 
 
-TESTS = Stage("tests", 150, (*_PYTEST, "-n", "auto", "--maxprocesses", "8", "tests/gpu"), everything=True)
+TESTS = Stage(
+    "tests", 150, (*_PYTEST, "-n", "auto", "--maxprocesses", "8", "--dist", "worksteal", "tests/gpu"), everything=True
+)
 STAGES = (  # 470 seconds in all
     TESTS,
     Stage(
