@@ -16,7 +16,7 @@ from litejit.ops.dtypes import FLOAT32
 from litejit.quant.data import Inputs, Stream
 from litejit.quant.histogram import Histogram
 from litejit.quant.observed import Observed
-from litejit.quant.prepare import float_graph, prepare
+from litejit.quant.prepare import float_graph, prepare, sized_by_values
 from litejit.quant.rules import reals, whole_numbers
 from litejit.quant.running import Tracer, compile_nodes
 from litejit.quant.schemes import Scheme
@@ -57,12 +57,15 @@ def calibrate(
         raise ValueError("the calibration data is empty, or holds less than one batch")
     shapes = [x.shape for x in first]
     graph = prepare(module, shapes, scheme)
-    results = tuple(dict.fromkeys(result for output in graph.outputs for result in _results(graph, output)))
-    if not any(tensor.dtype == FLOAT32 and tensor.size for tensor in graph.producers):
-        raise ValueError("the model computes nothing in float, so there is nothing to quantize")
+    late = sized_by_values(module, shapes)  # these stay float
+    results = tuple(dict.fromkeys(result for output in graph.outputs for result in _results(graph, output, late)))
+    computed = [tensor for tensor in reals(graph.producers) if tensor.size and tensor.index not in late]
+    if not computed:
+        where = " before its shapes come to depend on values" if late else ""
+        raise ValueError(f"the model computes nothing in float{where}, so there is nothing to quantize")
     trace = Tracer(module, graph)
     traces = [trace, Tracer(twin, prepare(twin, shapes, scheme))] if twin else [trace]
-    histograms = {tensor: Histogram(tensor) for tensor in reals((*graph.inputs, *graph.producers)) if tensor.size}
+    histograms = {tensor: Histogram(tensor) for tensor in reals((*graph.inputs, *computed)) if tensor.size}
     room = max(2, _SAMPLE_BYTES // max(tensor.nbytes for tensor in histograms))
     most_held, most_sampled = min(room, _MOST_HELD), min(room, _MOST_SAMPLED)
     pool: dict[int, Inputs] = {}  # the inputs with the least hashes, which are an even draw; none is observed yet
@@ -128,13 +131,13 @@ def spread_over(items: list[Inputs], count: int) -> list[Inputs]:
     return [items[at * len(items) // count] for at in range(count)]
 
 
-def _results(graph: Graph, output: Tensor) -> Iterator[Tensor]:
+def _results(graph: Graph, output: Tensor, late: set[int]) -> Iterator[Tensor]:
     """The float tensors by which an output is judged."""
     pending, met = [output], {output}
     for tensor in pending:
         node = graph.producers.get(tensor)
         updates = node is not None and isinstance(node.op, ops.DynamicUpdateSlice) and not node.input(1).constant
-        if node and (tensor.dtype != FLOAT32 or node.op.decides or updates):
+        if node and (tensor.dtype != FLOAT32 or node.op.decides or updates or tensor.index in late):
             sources = [node.input(1)] if updates else node.operands  # the rest of a cache is only passed on
             pending += [x for x in sources if x not in met]
             met.update(sources)

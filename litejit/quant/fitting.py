@@ -32,7 +32,7 @@ class _Fitter:
     def __init__(
         self, module: Module, observed: Observed, sample: Sequence[Inputs], regress: bool, progress: Progress
     ) -> None:
-        graph, self._importance = observed.graph, observed.importance
+        graph, self._seen, self._importance = observed.graph, observed.seen, observed.importance
         self._module, self._graph, self._progress = module, graph, progress
         self._sample, self._regress = sample, regress
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
@@ -44,7 +44,7 @@ class _Fitter:
     def __call__(self, layer: Layer, x: Tensor, before: Graph, weights: Weights) -> Rounded:
         self._position = self._positions[layer.node]
         self._progress("Fitting layers", self._position + 1, len(self._positions))
-        if isinstance(layer.node.op, ops.Transposed) or x.constant:
+        if isinstance(layer.node.op, ops.Transposed) or layer.source not in self._seen:
             return nearest(layer, x, before, weights)
         self._rounded = self._rounded or self._walk(before.inputs)
         exact = self._exact.reach(layer.source, self._graph.nodes[: self._position])

@@ -32,7 +32,9 @@ def _layers(graph: GraphReport, where: str, dtype: str) -> Iterator[str]:
         yield element("h2", f"Where the noise comes from{where}")
         yield element("p", "Each layer's share of the noise in the results, in running order. Grey ones were widened.")
         yield f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Share of noise by layer">'
-        yield from _plot(graph.layers, {"float32"} if dtype == "int16" else {"float32", "int16"})
+        yield from _plot(
+            graph.layers, {"float32"} if dtype in ("int16", "float32") else {"float32", "int16", "dynamic8"}
+        )
         yield "</svg>"
     yield element("h2", f"Layers{where}, noisiest first" if graph.accuracy else f"Layers{where}")
     if graph.accuracy:

@@ -102,6 +102,12 @@ def float_graph(module: Module, input_shapes: Sequence[Shape]) -> Graph:
     return fold_into_producers(graph)
 
 
+def sized_by_values(module: Module, input_shapes: Sequence[Shape]) -> set[int]:
+    """The indices of the tensors that come after a node whose shape depends on values, such as a suppression."""
+    cut = specialize(module, 0, input_shapes).cut
+    return {y.index for y in (*cut.sizing.producers, *cut.rest.producers)} if cut else set()
+
+
 def _constant_bytes(graph: Graph) -> int:
     constants = {x for node in graph.nodes for x in node.inputs if x and x.constant}
     return sum({digest(x.value): x.nbytes for x in constants}.values())

@@ -17,12 +17,13 @@ from litejit.format import write
 from litejit.format.files import write_atomically
 from litejit.graph import Graph, Module
 from litejit.media.progress import Progress, quietly
-from litejit.ops.dtypes import FLOAT32, INT8, INT16
+from litejit.ops.dtypes import FLOAT16, FLOAT32, INT8, INT16
 from litejit.passes.composites import inline_composites
 from litejit.quant.calibrate import Calibration, calibrate
 from litejit.quant.convert import Recipe, convert
 from litejit.quant.costs import cost
 from litejit.quant.data import Data, Stream, by_graph, is_folder
+from litejit.quant.half import halve_weights
 from litejit.quant.layers import Layer, digest, embedding_table
 from litejit.quant.prepare import check_float, prepare, widen_constants
 from litejit.quant.report import GraphReport, Report, rank_layers
@@ -139,6 +140,10 @@ def quantize_graphs(
             converted = convert(source, replace(recipe, dtype=FLOAT32))
             reports |= {at: GraphReport(0, None, None, None, rank_layers(converted, {}, True))} if at in entries else {}
         graphs[at], recipe = converted.graph, replace(recipe, shared=converted.shared)
+        if any(x.dtype == FLOAT16 for x in module.graphs[at].tensors):  # what stays float must not double in size
+            graphs[at] = halve_weights(converted.graph, only_exact=True)
+            if at in reports:
+                reports[at] = reports[at].behind(len(graphs[at].nodes) - len(converted.graph.nodes))
     return replace(module, graphs=tuple(graphs)), reports
 
 

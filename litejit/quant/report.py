@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from litejit.graph import Node
 from litejit.ops.dtypes import FLOAT32
@@ -17,6 +17,7 @@ from litejit.tasks.measures import decibels
 
 Table = Sequence[tuple[str, ...]]  # a row of headings, then the rows
 
+_FEW = 8  # held-out inputs
 _EXCELLENT, _GOOD, _FAIR = 30, 20, 12  # the least signal to noise of each verdict, in dB
 
 
@@ -47,6 +48,10 @@ class GraphReport:
     @property
     def accuracy(self) -> Accuracy | None:
         return self.held_out or self.fitted
+
+    def behind(self, count: int) -> GraphReport:
+        """For the graph with so many more nodes at its start."""
+        return replace(self, layers=[replace(layer, index=layer.index + count) for layer in self.layers])
 
     def layer_table(self) -> Table:
         """One row for each of `layers`."""
@@ -134,10 +139,14 @@ class Report(GraphReport):
             dtype = self.scheme.activations
             count = sum(layer.dtype == dtype.name for layer in graph.layers)
             yield f"{count} of {len(graph.layers)} layers are {8 * dtype.itemsize}-bit."
+            if dynamic := sum(layer.dtype == "dynamic8" for layer in graph.layers):
+                yield f"Another {dynamic} have 8-bit weights and float activations."
             if formless := sorted({x.operator for x in graph.layers if x.snr is None and x.dtype == "float32"}):
                 yield f"Left in float for want of an integer form: {', '.join(formless)}."
         if graph.inputs and not graph.held_out:
             yield f"With only {graph.inputs} inputs none was held out, so these figures flatter the model."
+        elif graph.held_out and graph.held_out.inputs < _FEW:
+            yield f"Only {graph.held_out.inputs} of the {graph.inputs} inputs were held out, so the figures are rough."
 
 
 def _megabytes(size: int) -> str:

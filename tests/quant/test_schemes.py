@@ -8,6 +8,7 @@ import pytest
 import litejit
 from litejit import ops
 from litejit.format import read, write
+from litejit.quant.half import halve_weights
 from litejit.quant.measure import compare
 from litejit.quant.prepare import prepare
 from litejit.quant.running import real, stored
@@ -137,3 +138,25 @@ def test_a_cache_stays_float_and_only_its_new_rows_are_judged():
     graph = read(result.content).main
     assert [x.dtype for x in (*graph.inputs, *graph.outputs)] == [np.int8, np.float32, np.float32]
     assert 20 < result.report.held_out.snr < 60
+
+
+@pytest.mark.parametrize("scheme", ["qs8", "dynamic8"])
+def test_what_follows_a_shape_that_depends_on_values_stays_float(scheme):
+    net = networks.Network()
+    rows = net.apply(ops.Reshape(), net.conv(net.x, 4), np.int32([-1, 4]))
+    kept = net.apply(ops.Less(), net.apply(ops.Sum(), rows, np.int32([1])), np.float32([0]), dtype=bool)
+    places = net.apply(ops.Where(), kept, dtype=np.int64, shape=(1, 1))
+    source = net.file(net.dense(net.apply(ops.GatherNd(), rows, places), 3))
+    result = litejit.quantize(source, networks.inputs(12), scheme=scheme, float_io=True)
+    assert result.report.held_out.snr > 25 and weights(result.content)[0].dtype == np.int8
+    exact, found = (len(oracle.ask(oracle.DEFAULT, x, [[networks.inputs(1)]])[0][0]) for x in (source, result.content))
+    assert exact > 10 and abs(found - exact) < 4
+
+
+def test_float16_weights_that_stay_float_keep_their_size():
+    net = networks.Network()
+    source = write(halve_weights(net.graph(net.depthwise(net.conv(net.x, 64)))))
+    result = litejit.quantize(source, scheme="dynamic8")
+    nodes = read(result.content).main.nodes
+    assert [node.op.name for node in nodes] == ["DEQUANTIZE", "CONV_2D", "DEPTHWISE_CONV_2D"]
+    assert nodes[0].input().dtype == np.float16 and [layer.index for layer in result.report.layers] == [1]
