@@ -44,6 +44,7 @@ class Subgraph:
         self._arrays: dict[int, np.ndarray] = {}  # those and the outputs; empty until allocated
         self._large: dict[int, int] = {}  # the position of each input that is bound
         self._spares: dict[int, np.ndarray] = {}  # and the array that will replace it
+        self._replays = True  # false if there is no intermediate, so that a bound input may be written over
         self._caches: set[int] = set()  # the indices of outputs that are fed back, and of their inputs
         self._lent: dict[int, np.ndarray] = {}  # their arrays, if a `call` was the last to run
         self._recycler = Recycler()
@@ -248,6 +249,9 @@ class Subgraph:
         caches = find_caches(self.instance.engine.outline, self.index, workspace.in_place)
         large = sum(array.nbytes for index, array in self._inputs.items() if index in caches) >= COPY_LIMIT
         self._caches, self._lent = caches if large else set(), {}
+        self._replays = (
+            len(workspace.plan.shapes) > len(workspace.outputs) or workspace.small or bool(self._intermediates())
+        )
         for position, tensor in enumerate(self.declared.inputs):
             array = self._inputs[tensor.index]
             if array.nbytes >= COPY_LIMIT or tensor.index in self._caches:
@@ -276,7 +280,7 @@ class Subgraph:
 
     def _is_bound(self, index: int) -> bool:
         held = self.workspace.inputs[self._large[index]] if self.workspace and index in self._large else None
-        return held is not None and held is self._inputs[index]
+        return self._replays and held is not None and held is self._inputs[index]
 
     def _workspace(self, instance: Instance, kept: tuple[int, ...]) -> Workspace:
         shapes = [self.shapes[tensor.index] for tensor in self.declared.inputs]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, TypeVar, dataclass_transform
 
 import numpy as np
 
 from litejit.graph import Node, Operation, Shape, Tensor, limits
+from litejit.graph.memo import remember
 from litejit.ops.checks import check_type, check_unpacked, require
 from litejit.ops.dtypes import ANY, FLOAT32, SHORT_FLOATS, Types
 from litejit.ops.fitting import Fit
@@ -26,14 +26,19 @@ NUMPY_CALL = 2000  # what one turn of a Python loop over arrays adds to `Operato
 BAND = 2**15  # outputs that a large reference forms at a time, so that its temporaries stay in cache
 
 
-@contextmanager
-def blame(node: Node) -> Iterator[None]:
-    """Put the node's index and operator before the cause of any ValueError."""
-    try:
-        yield
-    except ValueError as error:
-        kind = limits.TooLarge if isinstance(error, limits.TooLarge) else ValueError
-        raise kind(f"{node}: {error}") from error
+class blame:
+    """A context that puts the node's index and operator before the cause of any ValueError."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, ValueError):
+            kind = limits.TooLarge if isinstance(error, limits.TooLarge) else ValueError
+            raise kind(f"{self._node}: {error}") from error
 
 
 def elements(tensors: Iterable[Tensor | None]) -> int:
@@ -248,8 +253,8 @@ def operator(name: str) -> Callable[[OperatorType], OperatorType]:
 
 def evaluate(node: Node, arrays: Arrays, runner: Runner | None = None) -> list[np.ndarray]:
     """Run a specialized node on its reference. The results are C-contiguous and share no memory with `arrays`."""
-    if node.op.late(node):
-        node = _settle(node, arrays)
+    if node.op.parameters and (late := node.op.late(node)):
+        node = _settle(node, {position: np.asarray(arrays[position]) for position in late})
     if node.op.pure and not node.op.sizes_itself and not any(y.size for y in node.outputs):
         return [np.empty(y.shape, y.dtype) for y in node.outputs]
     with blame(node), np.errstate(all="ignore"):
@@ -261,13 +266,19 @@ def evaluate(node: Node, arrays: Arrays, runner: Runner | None = None) -> list[n
     return outputs
 
 
-def _settle(node: Node, arrays: Arrays) -> Node:
-    """The node with the present values of its run-time parameters as constants, and the outputs that follow."""
-    inputs = list(node.inputs)
-    for position in node.op.late(node):
-        inputs[position] = replace(node.input(position), data=arrays[position], variable=False)
-    settled = replace(node, inputs=tuple(inputs))
-    return with_shapes(settled, node.op.infer(settled))
+def _settle(node: Node, values: dict[int, np.ndarray]) -> Node:
+    """The node with these values of its run-time parameters as constants, and the outputs that follow."""
+
+    def settle() -> Node:
+        inputs = list(node.inputs)
+        for position, value in values.items():
+            inputs[position] = replace(node.input(position), data=value.copy(), variable=False)
+        settled = replace(node, inputs=tuple(inputs))
+        return with_shapes(settled, node.op.infer(settled))
+
+    if all(x.dtype.kind == "i" and x.size <= 2 * limits.MAX_RANK for x in values.values()):  # sizes, which recur
+        return remember(node, tuple((x.shape, x.tobytes()) for x in values.values()), settle)
+    return settle()
 
 
 def with_shapes(node: Node, shapes: Sequence[Shape]) -> Node:

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from litejit.delegate import aligned
 from litejit.delegate.frames import Timings
@@ -78,8 +77,10 @@ class Instance:
             arrays = run_graph(cut.sizing, arrays + variables, self, lambda: times.append(time.perf_counter()))  # noqa: B023
             if timings is not None:
                 timings += ((*pair, 1) for pair in zip(before.plan.cut_steps, np.diff(times), strict=False))
-            on_disk = cut is before.plan.cut and before.request.history is not None
-            history = xxhash.xxh3_128_hexdigest(repr(before.request).encode()) if on_disk else None
+            if not cut.rest.nodes and cut.rest.inputs == cut.rest.outputs:
+                self.shapes[graph] |= {y.index: array.shape for y, array in zip(cut.rest.outputs, arrays, strict=True)}
+                return [array.copy() for array in arrays]
+            history = before.request.digest if cut is before.plan.cut and before.request.history is not None else None
             shapes = tuple(x.shape for x in arrays)
             before = self.inner_workspace(
                 Request(graph, shapes, None, 1, before.request.transient, cut, before.request.depth + 1, history)

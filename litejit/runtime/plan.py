@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
+
+import xxhash
 
 from litejit.delegate.backend import StepInfo
 from litejit.delegate.frames import Partition
@@ -29,6 +32,10 @@ class Request:
     def place(self) -> object:
         """Requests with the same one compete for room in memory and on the disk."""
         return self.graph, self.depth, self.transient, self.bucket is None
+
+    @cached_property
+    def digest(self) -> str:
+        return xxhash.xxh3_128_hexdigest(repr(self).encode())
 
     @property
     def lasting(self) -> bool:

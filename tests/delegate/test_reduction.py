@@ -106,10 +106,12 @@ def test_nan_and_infinities_in_an_extreme(op, axes, isa):
         harness.check(graph, isa, [x], expected, threads=1, tolerance=0)
 
 
-@pytest.mark.parametrize("count", [1, 6, 41])
+@pytest.mark.parametrize("count", [1, 6, 141])
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_top_values_come_in_order(dtype, count, isa):
-    values = unusual_floats((3, 41)) if dtype == "float32" else np.random.default_rng(0).integers(-5, 5, (3, 41), dtype)
+    values = (
+        unusual_floats((3, 141)) if dtype == "float32" else np.random.default_rng(0).integers(-5, 5, (3, 141), dtype)
+    )
     builder = Builder()
     x = builder.apply(ops.ReverseV2(), builder.input(values.shape, dtype, Quantization.of(1)), [0])
     outputs = builder.node(ops.TopkV2(), [x, count], [x, Tensor("", np.dtype(np.int32), ())])

@@ -1,12 +1,13 @@
-"""TOPK_V2, by a heap of the best keys so far with the worst of them at its root."""
+"""TOPK_V2, which keeps the best keys so far: a few in order in registers, and more in a heap."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Type, i64
+from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, boolean, i32, i64, maximum, minimum
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.heap import HIGHEST, LOWEST, Heap
@@ -16,32 +17,94 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
 from litejit.delegate.formulas.storage import restore
 from litejit.graph import Node, Tensor
+from litejit.graph.sizes import power_above
 from litejit.ops.dtypes import INT64
+
+_MOST_VECTORS = 8  # of keys that are kept in order in registers
+
+
+class _InHeap:
+    """The best keys so far, with the worst of them at the root."""
+
+    def __init__(self, memory: Ptr, size: Vec) -> None:
+        self._heap = Heap(memory, size)
+        with size.k.loop(size + 2) as entry:
+            self._heap.entry(entry).store((entry > size).select(entry.like(HIGHEST), LOWEST))
+
+    @property
+    def worst(self) -> Vec:
+        return self._heap.root
+
+    def offer(self, key: Vec) -> None:
+        with key.k.when(key > self.worst):
+            self._heap.replace(key)
+
+    def take(self, rank: Vec) -> Vec:
+        """Ranks are taken from the last to the first."""
+        key = self.worst
+        self._heap.replace(HIGHEST)
+        return key
+
+
+class _InOrder:
+    """The same in falling order in a vector, which takes a key in with no branch."""
+
+    def __init__(self, memory: Ptr, size: int, key: Type) -> None:
+        self._memory, self._size, lanes = memory, size, power_above(size)
+        self._keys = Var(memory.k.constant(key, key.limits[0], lanes))
+        self._top = memory.k.constant(key, key.limits[1], lanes)
+
+    @property
+    def worst(self) -> Vec:
+        return self._keys.value.lane(self._size - 1)
+
+    def offer(self, key: Vec) -> None:
+        keys = self._keys.value
+        better = keys.shuffle([len(keys), *range(len(keys) - 1)], self._top)
+        self._keys.value = maximum(keys, minimum(better, key))
+
+    def take(self, rank: Vec) -> Vec:
+        self._memory.store(self._keys.value)
+        return (self._memory + rank * self._top.type.size).load(self._top.type)
+
+
+@contextmanager
+def _each_lane(chosen: Vec) -> Iterator[Vec]:
+    """A loop over the numbers of the lanes in which this holds."""
+    k = chosen.k
+    left = Var(chosen.view(Type("mask", f"i{len(chosen)}", len(chosen), signed=False)).lane(0).to(i32))
+    with k.forever() as leave_if:
+        leave_if(left.value.equals(0))
+        yield k.intrinsic("llvm.cttz.i32", i32, None, left.value, k.constant(boolean, 1))
+        left.value &= left.value - 1
 
 
 @dataclass(frozen=True)
 class TopK(Kernel):
     keys: reducers.ArgExtreme
     target: Type
+    ordered: int  # how many keys to keep in a vector, or 0 for a heap
 
     def emit(self, k: Function, isa: Isa) -> None:
         source, values, indices, memory = (k.pointer() for _ in range(4))
         rows, count, size = k.integer(), k.integer(), k.integer()
-        keys, type = self.keys, self.keys.source
-        heap = Heap(memory, size)
+        keys, type, lanes = self.keys, self.keys.source, isa.lanes
         with k.loop(rows) as row:
             scores = source + row * count * type.size
-            with k.loop(size + 2) as entry:
-                heap.entry(entry).store((entry > size).select(entry.like(HIGHEST), LOWEST))
-            with k.loop(count) as index:
-                key = keys.load(isa, scores + index * type.size, 1, index).lane(0)
-                with k.when(key > heap.root):
-                    heap.replace(key)
+            best = _InOrder(memory, self.ordered, keys.key) if self.ordered else _InHeap(memory, size)
+            whole = count & -lanes
+            with k.loop(whole, step=lanes) as start:
+                found = keys.load(isa, scores + start * type.size, lanes, k.vector(i32, range(lanes)) + start.to(i32))
+                (spare := k.stack(lanes * keys.key.size)).store(found)
+                with _each_lane(found > best.worst) as lane:
+                    best.offer((spare + lane * keys.key.size).load(keys.key))
+            with k.loop(count, whole) as index:
+                best.offer(keys.load(isa, scores + index * type.size, 1, index).lane(0))
             with k.loop(size) as taken:
-                place, index = (row + 1) * size - 1 - taken, keys.index(heap.root)
+                rank = size - 1 - taken
+                place, index = row * size + rank, keys.index(best.take(rank)).to(i64)
                 (values + place * type.size).store(restore((scores + index * type.size).load(type), self.target))
                 (indices + place * keys.target.size).store(index.to(keys.target))
-                heap.replace(HIGHEST)
 
 
 class TopKStep(NodeStep):
@@ -49,11 +112,16 @@ class TopKStep(NodeStep):
         super().__init__(node)
         x, (values, indices) = node.input(), node.outputs
         keys = reducers.ArgExtreme(context.stored(x), context.stored(indices), True, i64, leading_nan_wins=False)
-        self._kernel, self._sizes = TopK(keys, context.stored(values)), (x.shape[-1], values.shape[-1])
+        self._sizes = count, size = x.shape[-1], values.shape[-1]
+        key = i32 if x.dtype.itemsize <= 2 and x.dtype.kind != "f" and count < 2**16 else i64
+        if power_above(size) * key.size <= _MOST_VECTORS * context.isa.vector_size:
+            self._kernel = TopK(replace(keys, key=key), context.stored(values), size)
+        else:
+            self._kernel = TopK(keys, context.stored(values), 0)
         self.rows = x.size // x.shape[-1]
-        self.scratch = (Tensor("heap", INT64, (values.shape[-1] + 2,)),)
+        self.scratch = (Tensor("heap", INT64, (2 * size + 2,)),)
         self.label = "top"
-        self.cycles = 4 * x.size + 200 * values.size
+        self.cycles = x.size + 100 * values.size
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         places = self.starts((self.node.input(), *self.outputs), rows, at)
