@@ -71,6 +71,8 @@ class Isa:
     blend: Callable[[Vec, Vec, Vec], Vec] | None = None
     # f32 to the nearest bf16.
     to_bfloat: Callable[[Vec], Vec] = portable.to_bfloat
+    # 2^x for any f32, from a function that gives it between 0 and 1, where instructions take the rest.
+    exp2: Callable[[Vec, Callable[[Vec], Vec]], Vec] | None = None
     # One step of a spin-wait.
     pause: Callable[[Function], None] = portable.pause
     # Inside it, floats round to nearest and denormals cost no time.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, bf16, f32, i8, i16, i32, i64, u8, u16
+from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, bf16, concat, f32, i8, i16, i32, i64, u8, u16
 from litejit.codegen.isa import portable
 from litejit.codegen.isa.base import Isa
 from litejit.codegen.isa.dot import Dot, Sums
@@ -155,6 +155,17 @@ def _vpermi2d_lookup(table: Ptr, indices: Vec, size: int) -> Vec:
     return indices.k.intrinsic("llvm.x86.avx512.vpermi2var.d.512", i32, 16, first, indices, second)
 
 
+def _vscalefps_exp2(x: Vec, of_fraction: Callable[[Vec], Vec]) -> Vec:
+    k, results = x.k, []
+    every_lane, floor, usual_rounding = k.constant(u16, 0xFFFF), k.constant(i32, 9), k.constant(i32, 4)
+    for start in range(0, len(x), 16):
+        part = x.part(start, 16)
+        rest = part, every_lane, usual_rounding
+        fraction = k.intrinsic("llvm.x86.avx512.mask.reduce.ps.512", f32, 16, part, floor, *rest)
+        results.append(k.intrinsic("llvm.x86.avx512.mask.scalef.ps.512", f32, 16, of_fraction(fraction), part, *rest))
+    return concat(results).part(0, len(x))
+
+
 def _pause(k: Function) -> None:
     k.procedure("llvm.x86.sse2.pause")
 
@@ -215,6 +226,7 @@ AVX512 = replace(
     nibble_dot=replace(_NIBBLE_DOT, cycles=1),
     int16_dot=replace(_WORD_DOT, cycles=1),
     lookup=_vpermi2w_lookup,
+    exp2=_vscalefps_exp2,
     lookup_words=_vpermi2d_lookup,
 )
 AVX512_VNNI = replace(

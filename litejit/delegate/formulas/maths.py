@@ -12,6 +12,7 @@ from functools import cache
 import numpy as np
 
 from litejit.codegen.dsl import Var, Vec, f32, f64, fma, i32, i64, maximum, minimum, u32
+from litejit.codegen.isa import Isa
 
 Real = Callable[[float], float]
 
@@ -88,8 +89,10 @@ def logistic(x: Vec) -> Vec:
     return 1 / (1 + exp(-x))
 
 
-def coarse_logistic(x: Vec) -> Vec:
+def coarse_logistic(isa: Isa, x: Vec) -> Vec:
     """Within 1e-4 of the result, in two thirds of the instructions."""
+    if isa.exp2:
+        return 1 / (1 + isa.exp2(x * (-1 / math.log(2)), lambda fraction: _approximate(_exp2, fraction, 0, 1, 3)))
     magic, x = 1.5 * 2**23 + 127, x.clamp(-87, 87)
     shifted = fma(x, -1 / math.log(2), magic)
     fraction = fma(x, -1 / math.log(2), magic - shifted)

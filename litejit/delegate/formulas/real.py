@@ -187,7 +187,7 @@ class CoarseLogistic(Formula):
     cost = 16
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        return maths.coarse_logistic(values[0])
+        return maths.coarse_logistic(isa, values[0])
 
 
 def working_type(tensor: Tensor) -> Type:

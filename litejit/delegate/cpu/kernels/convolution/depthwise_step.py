@@ -81,7 +81,7 @@ class DepthwiseStep(LayerStep):
             dilation=vertical.dilation,
             table=self.packed.table,
             epilogue=self.epilogue.describe(self.packed),
-            sweep=max(1, _swept_pixels(target.pixel_size) // (tile.height * layer.width)),
+            sweep=max(1, _swept_pixels(target.pixel_size) // (tile.height * vertical.stride * layer.width)),
         )
         self.columns, self.weight_size = self.packed.blocks, self.packed.size
         self.least_rows = max(tile.height, self.least_rows)
