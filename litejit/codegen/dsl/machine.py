@@ -182,7 +182,9 @@ class Library:
             _unload()
             target = Machine(host_triple())._target()
             # llvmlite's memory manager keeps an object's code and constants together, within reach of near addressing.
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target, use_lmm=True)
+            self._engine = llvm.create_mcjit_compiler(empty := llvm.parse_assembly(""), target, use_lmm=True)
+            self._engine.remove_module(empty)  # which it would compile, in more time than loading takes
+            empty.close()
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
         # The last reference may go in any thread, which should not have to wait for a compile: the next load frees it.
