@@ -110,6 +110,6 @@ class FloatOutputs(Outputs):
             inside = [image.holds(top + row + y * stride, left + column + x * stride) for y, x in pixels]
             with k.loop(depth) as channel:
                 weights = (block.weights + ((row * TAPS + column) * depth + channel) * (4 * lanes)).load(f32, lanes)
-                start = image.address(top + row, left + column, channel)
+                start = image.address(top + row, left + column, channel).opaque()  # halves LLVM's time
                 for (sum_,), (y, x), held in zip(sums, pixels, inside, strict=True):
                     sum_.value = fma(weights, image.load(start, y * stride, x * stride, None, held), sum_.value)

@@ -36,9 +36,10 @@ def exact_parts(transform: Transform, weights: Weights) -> int | None:
 
     def reach(parts: int) -> int:
         """The largest total, in any part of any channel, of its positive weights or of its negative ones."""
-        runs = (weights.sliced(range(at, at + depth // parts)) for at in range(0, weights.columns, depth // parts))
+        length = depth // parts if parts > 1 else weights.columns
+        runs = (weights.sliced(range(at, at + length)) for at in range(0, weights.columns, length))
         totals = [(run.sums(lambda values: np.maximum(values, 0)), run.sums()) for run in runs]
-        positive, total = np.reshape(totals, (TAPS**2, parts, 2, -1)).sum(0).swapaxes(0, 1)
+        positive, total = np.reshape(totals, (-1, parts, 2, weights.rows)).sum(0).swapaxes(0, 1)
         return int(np.maximum(positive, positive - total).max())
 
     def search() -> int | None:
