@@ -19,6 +19,7 @@ KEPT_KERNELS = 2000
 KERNELS_PER_OBJECT = 100  # bounds LLVM's memory, which holds a whole object's functions at once
 KERNELS_PER_THREAD = 6  # at least, since each thread makes an object, and each object adds to every warm start
 MOST_BORROWED = 3  # objects from the disk cache for each one that would be compiled, for the same reason
+LEAST_SHARE = 0.2  # of that one's kernels, which a borrowed object must have
 LEAST_STORED = 4  # kernels of an object that is worth a file
 INDEXED_OBJECTS = 256
 
@@ -85,7 +86,7 @@ class _StoredObjects:
         offers = {key: some for key, its in self._index().items() if (some := wanted.intersection(its))} if room else {}
         while room and offers:
             offer = offers.pop(key := max(offers, key=lambda key: len(offers[key])))
-            if code := self._load(key):
+            if len(offer) >= LEAST_SHARE * min(len(symbols), KERNELS_PER_OBJECT) and (code := self._load(key)):
                 found, room = found | dict.fromkeys(offer, code), room - 1
                 offers = {key: rest for key, some in offers.items() if (rest := some - offer)}
         return found
