@@ -114,14 +114,6 @@ class Thread(Function):
         """Wait for all but this thread's latest `pending` groups."""
         self.procedure("llvm.nvvm.cp.async.wait.group", self.index(pending))
 
-    def instruction(self, name: str, type: Type, *operands: Vec) -> Vec:
-        """One that LLVM has no intrinsic for, on scalars of 32 or 64 bits."""
-        types = type, *(operand.type for operand in operands)
-        places = ", ".join(f"${at}" for at in range(len(types)))
-        registers = ",".join({32: "r", 64: "l"}[each.bits] for each in types)
-        code = f'asm "{name} {places};", "={registers}"'
-        return self.value(type, None, f"call {type.llvm} {code}({', '.join(map(str, operands))}) nounwind memory(none)")
-
     def several(self, name: str, type: Type, count: int, *arguments: Vec) -> list[Vec]:
         """An intrinsic with `count` results."""
         spelling = f"{{{', '.join([type.llvm] * count)}}}"
@@ -133,6 +125,17 @@ class Thread(Function):
         bounds = f'"nvvm.maxntid"="{self.threads}" "nvvm.minctasm"="1"'
         head = f"define ptx_kernel void @{self.name}({', '.join(self._signature)}) #0 {bounds} {{"
         return "\n".join([head, *self._slots, *chain(*self._passages), "ret void", "}"])
+
+
+def instruction(name: str, type: Type, *operands: Vec) -> Vec:
+    """One that LLVM has no intrinsic for, on scalars of 32 or 64 bits."""
+    types = type, *(operand.type for operand in operands)
+    places = ", ".join(f"${at}" for at in range(len(types)))
+    registers = ",".join({32: "r", 64: "l"}[each.bits] for each in types)
+    code = f'asm "{name} {places};", "={registers}"'
+    return operands[0].k.value(
+        type, None, f"call {type.llvm} {code}({', '.join(map(str, operands))}) nounwind memory(none)"
+    )
 
 
 def lanes_of(vector: Vec) -> list[Vec]:

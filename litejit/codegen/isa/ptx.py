@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from typing import cast
 
 from litejit.codegen.dsl import Ptr, Type, Var, Vec, concat, f16, f32, i16, i32, i64, u8, u32
-from litejit.codegen.dsl.gpu import Thread, lanes_of, vector_of
+from litejit.codegen.dsl.gpu import Thread, instruction, lanes_of, vector_of
 from litejit.codegen.isa.base import Isa
 from litejit.codegen.isa.dot import Dot
 
 
 def multiply_wide(a: Vec, b: Vec) -> Vec:
     """From i32 lanes to i64. LLVM finds this instruction only where neither factor serves another block as well."""
-    k, pairs = cast(Thread, a.k), zip(lanes_of(a), lanes_of(b), strict=True)
-    return vector_of([k.instruction("mul.wide.s32", i64, *pair) for pair in pairs])
+    pairs = zip(lanes_of(a), lanes_of(b), strict=True)
+    return vector_of([instruction("mul.wide.s32", i64, *pair) for pair in pairs])
 
 
 def _high_multiply(a: Vec, b: Vec) -> Vec:
@@ -69,11 +69,11 @@ def saturate(values: Vec, type: Type) -> Vec:
     """i32 lanes as the nearest u8 or i8."""
     if len(values) % 4:
         return values.clamp(*type.limits).to(type)
-    k, name, lanes = cast(Thread, values.k), f"cvt.pack.sat.{_letter(type)}8.s32.b32", lanes_of(values)
+    name, lanes = f"cvt.pack.sat.{_letter(type)}8.s32.b32", lanes_of(values)
     words = []
     for a, b, c, d in zip(*[iter(lanes)] * 4, strict=True):
         # It shifts its third operand up by two bytes, and puts its second operand lowest.
-        words.append(k.instruction(name, u32, b, a, k.instruction(name, u32, d, c, k.index(0))))
+        words.append(instruction(name, u32, b, a, instruction(name, u32, d, c, a.like(0))))
     return vector_of(words).view(type)
 
 
