@@ -101,3 +101,8 @@ def test_an_error_in_another_thread_reaches_the_caller():
     broken.call("undeclared", broken.constant(i32, 0))
     with pytest.raises(RuntimeError, match="undeclared"):
         BEST.machine().objects([[returning(0)], [broken]])
+
+
+def test_a_model_compiled_on_two_threads_is_whole(load_afresh, monkeypatch):
+    monkeypatch.setattr(objects, "KERNELS_PER_THREAD", 2)
+    assert sorted(load_afresh(*UNARY, threads=2, cache=False)) == sorted(load_afresh(*UNARY, cache=False))

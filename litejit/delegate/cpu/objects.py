@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import accumulate, groupby
 from typing import Any
 
 import xxhash
@@ -58,9 +59,11 @@ def compile_kernels(
 
 
 def _deal(functions: Sequence[Function], threads: int) -> list[Sequence[Function]]:
-    """In runs, so that a model's code lies in the order of its use."""
-    count = len(functions) and max(1, min(threads, len(functions) // KERNELS_PER_THREAD))
-    return [functions[len(functions) * at // count : len(functions) * (at + 1) // count] for at in range(count)]
+    """In runs of about equal size, so that a model's code lies in the order of its use."""
+    count = max(1, min(threads, len(functions) // KERNELS_PER_THREAD))
+    *starts, total = accumulate((function.size for function in functions), initial=0)
+    runs = groupby(zip(starts, functions, strict=True), lambda pair: pair[0] * count // (total + 1))
+    return [[function for _, function in run] for _, run in runs]
 
 
 class _StoredObjects:
