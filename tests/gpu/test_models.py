@@ -7,6 +7,7 @@ from litejit import models
 from litejit.delegate.cuda.executable import CudaExecutable
 from litejit.format import read
 from litejit.media.samples import random_input
+from litejit.ops.tolerances import ROUNDED
 from tests import oracle
 from tests.cases.case import assert_matches
 from tests.gpu import harness
@@ -16,7 +17,7 @@ FAMILIES = ("v1", "v2", "v3_large", "v3_small")
 QUANTIZED = [*(f"mobilenets/mobilenet_{family}_qs8" for family in FAMILIES), "mobilenets/mobilenet_v1_qu8"]
 QUANTIZED += ["mobilenets/mobilenet_v2_qu8", "public/yolov8n_qs8", "modern/efficientnet_b0_qs8", "modern/deit_tiny_qs8"]
 FLOATS = [f"mobilenets/mobilenet_{family}_fp16" for family in FAMILIES]
-TOLERANCES = {"float32": 1e-3, "half": 1e-2}
+TOLERANCES = {"float32": 1e-3, "half": ROUNDED}  # merely rounding its layers' inputs moves MobileNet v1 by 1.1e-2
 
 
 def check(content, precision="float32", batches=(1,)):
