@@ -52,7 +52,7 @@ def needs_check(tensor: Tensor) -> bool:
 def _checked(array: np.ndarray, tensor: Tensor) -> np.ndarray:
     if tensor.bits and not np.array_equal(array, np.clip(array, *tensor.limits)):
         raise ValueError(f"input {tensor!r} was given values from {array.min()} to {array.max()}")
-    if tensor.dtype != STRING:
+    if tensor.dtype != STRING or (array.dtype == STRING and set(map(type, array.flat)) <= {bytes}):
         return array
     items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
     if wrong := [item for item in items if not isinstance(item, bytes)]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-_PHILOX_MULTIPLIERS = np.array([0xD2511F53, 0xCD9E8D57], np.uint64)
-_PHILOX_KEY_STEP = np.array([0x9E3779B9, 0xBB67AE85], np.uint32)
+PHILOX_ROUNDS = 10
+PHILOX_MULTIPLIERS = np.array([0xD2511F53, 0xCD9E8D57], np.uint64)
+PHILOX_KEY_STEP = np.array([0x9E3779B9, 0xBB67AE85], np.uint32)
 _THREEFRY_PARITY = np.uint32(0x1BD11BDA)
 _THREEFRY_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 
@@ -13,11 +14,11 @@ _THREEFRY_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 def philox(counters: np.ndarray, key: np.ndarray) -> np.ndarray:
     """Philox4x32-10: four words for each row of uint32[n, 4], given a key of uint32[2]."""
     words = np.array(counters, np.uint32)
-    for _ in range(10):
-        products = (words[:, ::2].astype(np.uint64) * _PHILOX_MULTIPLIERS)[:, ::-1]
+    for _ in range(PHILOX_ROUNDS):
+        products = (words[:, ::2].astype(np.uint64) * PHILOX_MULTIPLIERS)[:, ::-1]
         words[:, ::2] = (products >> np.uint64(32)).astype(np.uint32) ^ words[:, 1::2] ^ key
         words[:, 1::2] = products.astype(np.uint32)
-        key = key + _PHILOX_KEY_STEP
+        key = key + PHILOX_KEY_STEP
     return words
 
 

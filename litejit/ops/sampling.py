@@ -15,6 +15,7 @@ from litejit.ops.dtypes import FLOAT32, FLOAT64, INDICES, INT64, UINT32
 from litejit.ops.random_bits import philox
 
 BLOCK = 4  # the words that the generator gives for each value of its counter
+LEAST_UNIFORM = 1e-7  # that a logarithm is taken of
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,10 @@ class RandomStandardNormal(RandomUniform):
 
     def sample(self, node: Node, arrays: Arrays, words: np.ndarray) -> np.ndarray:
         first, second = super().sample(node, arrays, words).reshape(-1, 2).T
-        radius, angle = np.sqrt(-2 * np.log(np.maximum(first, np.float32(1e-7)))), np.float32(2 * np.pi) * second
+        radius, angle = (
+            np.sqrt(-2 * np.log(np.maximum(first, np.float32(LEAST_UNIFORM)))),
+            np.float32(2 * np.pi) * second,
+        )
         return np.stack([np.sin(angle) * radius, np.cos(angle) * radius], 1).ravel()
 
 

@@ -46,7 +46,7 @@ def recipes():
 
 
 def not_compiled():
-    yield from ("random_*", "multinomial/*")
+    yield "multinomial/*"
 
 
 def seeds():

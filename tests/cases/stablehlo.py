@@ -115,7 +115,7 @@ def recipes():
 
 
 def not_compiled():
-    return "stablehlo_gather/*", "stablehlo_rng/*", "reduce_window/*"
+    return "stablehlo_rng/*", "reduce_window/*"
 
 
 def combining(op, dtype):

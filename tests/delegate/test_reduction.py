@@ -106,11 +106,11 @@ def test_nan_and_infinities_in_an_extreme(op, axes, isa):
         harness.check(graph, isa, [x], expected, threads=1, tolerance=0)
 
 
-@pytest.mark.parametrize("count", [1, 6, 141])
+@pytest.mark.parametrize("count", [1, 6, 301])
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_top_values_come_in_order(dtype, count, isa):
     values = (
-        unusual_floats((3, 141)) if dtype == "float32" else np.random.default_rng(0).integers(-5, 5, (3, 141), dtype)
+        unusual_floats((3, 301)) if dtype == "float32" else np.random.default_rng(0).integers(-5, 5, (3, 301), dtype)
     )
     builder = Builder()
     x = builder.apply(ops.ReverseV2(), builder.input(values.shape, dtype, Quantization.of(1)), [0])

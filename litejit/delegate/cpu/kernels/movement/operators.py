@@ -12,6 +12,7 @@ from litejit.delegate.cpu.kernels.movement.step import ViewStep
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor
+from litejit.ops.dtypes import ANY, UINT16, UINT64
 
 
 def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
@@ -22,4 +23,4 @@ def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
 
 
 for _operator, _mover in MOVERS.items():
-    lowers(_operator, refusal=_mover.refusal)(_lower)
+    lowers(_operator, refusal=_mover.refusal, dtypes=(*ANY, UINT16, UINT64))(_lower)

@@ -1,4 +1,4 @@
-"""TOPK_V2, which keeps the best keys so far: a few in order in registers, and more in a heap."""
+"""TOPK_V2, which keeps the best keys so far: a few in order in vectors, and more in a heap."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from litejit.graph import Node, Tensor
 from litejit.graph.sizes import power_above
 from litejit.ops.dtypes import INT64
 
-_MOST_VECTORS = 8  # of keys that are kept in order in registers
+_MOST_VECTORS = 32  # of keys that are kept in order, past which a heap is quicker
 
 
 class _InHeap:
@@ -39,11 +39,11 @@ class _InHeap:
         with key.k.when(key > self.worst):
             self._heap.replace(key)
 
-    def take(self, rank: Vec) -> Vec:
-        """Ranks are taken from the last to the first."""
-        key = self.worst
-        self._heap.replace(HIGHEST)
-        return key
+    def ranked(self) -> Iterator[tuple[Vec, Vec]]:
+        """A loop over each key and its rank."""
+        with self._heap.size.k.loop(self._heap.size) as taken:
+            yield self.worst, self._heap.size - 1 - taken
+            self._heap.replace(HIGHEST)
 
 
 class _InOrder:
@@ -63,9 +63,10 @@ class _InOrder:
         better = keys.shuffle([len(keys), *range(len(keys) - 1)], self._top)
         self._keys.value = maximum(keys, minimum(better, key))
 
-    def take(self, rank: Vec) -> Vec:
+    def ranked(self) -> Iterator[tuple[Vec, Vec]]:
         self._memory.store(self._keys.value)
-        return (self._memory + rank * self._top.type.size).load(self._top.type)
+        with self._memory.k.loop(self._size) as rank:
+            yield (self._memory + rank * self._top.type.size).load(self._top.type), rank
 
 
 @contextmanager
@@ -100,9 +101,8 @@ class TopK(Kernel):
                     best.offer((spare + lane * keys.key.size).load(keys.key))
             with k.loop(count, whole) as index:
                 best.offer(keys.load(isa, scores + index * type.size, 1, index).lane(0))
-            with k.loop(size) as taken:
-                rank = size - 1 - taken
-                place, index = row * size + rank, keys.index(best.take(rank)).to(i64)
+            for key, rank in best.ranked():
+                place, index = row * size + rank, keys.index(key).to(i64)
                 (values + place * type.size).store(restore((scores + index * type.size).load(type), self.target))
                 (indices + place * keys.target.size).store(index.to(keys.target))
 
