@@ -1,6 +1,7 @@
 """Measure start-up time, memory and the cost of a call, beside LiteRT.
 
-MODEL is a .tflite file or a built-in name. Each start is a new process, first with an empty cache, then a warm one.
+MODEL is a .tflite file or a built-in name. Each start is a new process: with an empty cache, with a warm one, and with
+one that has only the kernels of another file of the same layers.
 """
 
 import click
@@ -10,11 +11,18 @@ import litejit
 
 
 def starts(content: bytes, threads: int, runs: int) -> None:
-    found = {"litejit, empty cache": [], "litejit, warm cache": [], "LiteRT": []}
+    cases = {
+        "litejit, empty cache": (process.LITEJIT, content),
+        "litejit, warm cache": (process.LITEJIT, content),
+        "litejit, another model's kernels": (process.LITEJIT, content + b"\0"),
+        "LiteRT": (process.LITERT, content),
+    }
+    found = {name: [] for name in cases}
     for _ in range(runs):
         with process.scratch_model(content) as path:
-            for results, module in zip(found.values(), (process.LITEJIT, process.LITEJIT, process.LITERT), strict=True):
-                results.append(process.first_result(module, path, threads))
+            for name, (module, file) in cases.items():
+                path.write_bytes(file)
+                found[name].append(process.first_result(module, path, threads))
     report.header("new process", "constructor to first result", "whole process", "peak memory")
     for name, results in found.items():
         start = process.median(results)
