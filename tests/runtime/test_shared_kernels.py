@@ -1,6 +1,4 @@
-"""Kernels that one model leaves in the disk cache for another, and kernels that several threads compile."""
-
-import threading
+"""Kernels that one model leaves in the disk cache for another."""
 
 import numpy as np
 import pytest
@@ -8,8 +6,7 @@ from numpy.testing import assert_array_equal
 
 import litejit
 from litejit import format, ops
-from litejit.codegen.dsl import Function, i32
-from litejit.codegen.dsl.machine import Library, Machine
+from litejit.codegen.dsl.machine import Machine
 from litejit.delegate.cpu import objects
 from litejit.graph.lru import Lru
 from litejit.runtime import cache
@@ -74,35 +71,3 @@ def test_a_model_borrows_only_a_few_objects(load_afresh, monkeypatch):
     for operator in UNARY[:5]:
         load_afresh(operator, operator)
     assert len(load_afresh(*UNARY[:5])) == 5 - objects.MOST_BORROWED
-
-
-def returning(number):
-    k = Function(f"returns_{number}")
-    k.leave(number)
-    return k
-
-
-@pytest.mark.parametrize("can_start", [True, False], ids=["threads", "no thread can be started"])
-def test_groups_are_compiled_at_once_to_the_same_objects(can_start, monkeypatch):
-    def refuse(_):
-        raise RuntimeError("can't start new thread")
-
-    if not can_start:
-        monkeypatch.setattr(threading.Thread, "start", refuse)
-    machine, groups = BEST.machine(), [[returning(3 * group + place) for place in range(3)] for group in range(4)]
-    codes = machine.objects(groups)
-    assert codes == [machine.object(group) for group in groups]
-    assert Library(codes[2]).address("returns_7")
-    assert not any(thread.name == "litejit-compile" for thread in threading.enumerate())
-
-
-def test_an_error_in_another_thread_reaches_the_caller():
-    broken = Function("broken")
-    broken.call("undeclared", broken.constant(i32, 0))
-    with pytest.raises(RuntimeError, match="undeclared"):
-        BEST.machine().objects([[returning(0)], [broken]])
-
-
-def test_a_model_compiled_on_two_threads_is_whole(load_afresh, monkeypatch):
-    monkeypatch.setattr(objects, "KERNELS_PER_THREAD", 2)
-    assert sorted(load_afresh(*UNARY, threads=2, cache=False)) == sorted(load_afresh(*UNARY, cache=False))

@@ -262,11 +262,6 @@ class Function:
         self._slots.append(f"{name} = alloca {spelling}")
         return name
 
-    @property
-    def size(self) -> int:
-        """In lines, to which the time that LLVM takes is about in proportion."""
-        return sum(map(len, self._passages))
-
     def text(self, linkage: str = "", attributes: str = "") -> str:
         parameters = ", ".join(map(str, self.parameters))
         head = f"define {linkage} i32 @{self.name}({parameters}) #0 {attributes} {{"

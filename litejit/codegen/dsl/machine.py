@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
@@ -86,25 +85,6 @@ class Machine:
         with LLVM_LOCK, self._module(functions, private) as (target, module):
             return target.emit_object(module)
 
-    def objects(self, groups: Sequence[Sequence[Function]]) -> list[bytes]:
-        """An object file for each group, all compiled at once, with a thread each."""
-        if len(groups) < 2:
-            return [self.object(group) for group in groups]
-        codes: dict[int, bytes] = {}
-
-        def work(number: int) -> None:
-            with suppress(Exception), self._module(groups[number], ()) as (target, module):  # `object` raises it again
-                codes[number] = _emit_unlocked(target, module)
-
-        with LLVM_LOCK, ExitStack() as joins:  # held for all the threads
-            _initialize()
-            for number in range(1, len(groups)):
-                with suppress(RuntimeError):  # the system may have no thread to give
-                    (thread := threading.Thread(target=work, args=(number,), name="litejit-compile")).start()
-                    joins.callback(thread.join)
-            work(0)
-        return [codes.get(number) or self.object(group) for number, group in enumerate(groups)]
-
     def assembly(self, functions: Sequence[Function]) -> str:
         with LLVM_LOCK, self._module(functions, ()) as (target, module):
             return target.emit_assembly(module)
@@ -161,17 +141,6 @@ def _prepare(module: llvm.ModuleRef, target: llvm.TargetMachine) -> None:
         passes.add_sroa_pass()
         with llvm.create_pass_builder(target, options) as builder:
             passes.run(module, builder)
-
-
-def _emit_unlocked(target: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
-    """`emit_object`, outside llvmlite's one lock. LLVM needs none where a thread has its own context and target."""
-    lib = llvm.ffi.lib
-    with llvm.ffi.OutputString() as error:
-        if not (buffer := lib.LLVMPY_TargetMachineEmitToMemory._cfn(target, module, 1, error)):
-            raise RuntimeError(str(error))
-    code = ctypes.string_at(lib.LLVMPY_GetBufferStart(buffer), lib.LLVMPY_GetBufferSize(buffer))
-    lib.LLVMPY_DisposeMemoryBuffer(buffer)
-    return code
 
 
 class Library:

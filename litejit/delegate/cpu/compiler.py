@@ -40,7 +40,7 @@ def compile_graph(
     cache: DiskCache | None = None,
 ) -> Program:
     _, schedule = plan(partition, isa, threads, precision, store)
-    (_, driver_object), *kernels = compile_kernels(schedule.kernels, isa, threads, cache)
+    (_, driver_object), *kernels = compile_kernels(schedule.kernels, isa, cache)
     symbols = [symbol for symbol, _ in kernels]
     objects = {id(code): code for code in (driver_object, *(code for _, code in kernels))}
     return Program(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from itertools import accumulate, groupby
 from typing import Any
 
 import xxhash
@@ -18,8 +17,7 @@ from litejit.graph.sizes import ceil_div
 
 KEPT_KERNELS = 2000
 KERNELS_PER_OBJECT = 100  # bounds LLVM's memory, which holds a whole object's functions at once
-KERNELS_PER_THREAD = 6  # at least, since each thread makes an object, and each object adds to every warm start
-MOST_BORROWED = 3  # objects from the disk cache for each one that would be compiled, for the same reason
+MOST_BORROWED = 3  # objects from the disk cache for each one that would be compiled: each slows every warm start
 LEAST_SHARE = 0.2  # of that one's kernels, which a borrowed object must have
 LEAST_STORED = 4  # kernels of an object that is worth a file
 INDEXED_OBJECTS = 256
@@ -36,34 +34,24 @@ def generate(kernel: Kernel, isa: Isa) -> Function:
     return k
 
 
-def compile_kernels(
-    kernels: Collection[Kernel], isa: Isa, threads: int, cache: DiskCache | None
-) -> list[tuple[str, bytes]]:
+def compile_kernels(kernels: Collection[Kernel], isa: Isa, cache: DiskCache | None) -> list[tuple[str, bytes]]:
     """The symbol and the object file of the driver, and then of each kernel."""
     found = {kernel: entry for kernel in (None, *kernels) if (entry := _compiled.get((isa, kernel)))}
     missing, stored = [kernel for kernel in kernels if kernel not in found], _StoredObjects(cache, isa)
     if None not in found:
         found[None] = driver.RUN, stored.driver()
     codes = dict(found.values())
-    for start in range(0, len(missing), size := KERNELS_PER_OBJECT * threads):
-        functions = {kernel: generate(kernel, isa) for kernel in missing[start : start + size]}
+    for start in range(0, len(missing), KERNELS_PER_OBJECT):
+        functions = {kernel: generate(kernel, isa) for kernel in missing[start : start + KERNELS_PER_OBJECT]}
         new = {function.name: function for function in functions.values() if function.name not in codes}
         codes |= stored.find(new.keys())
-        groups = _deal([function for name, function in new.items() if name not in codes], threads)
-        for group, code in zip(groups, isa.machine().objects(groups), strict=True):
+        if group := [function for name, function in new.items() if name not in codes]:
+            code = isa.machine().object(group)
             codes |= dict.fromkeys(symbols := [function.name for function in group], code)
             stored.add(symbols, code)
         found |= {kernel: (function.name, codes[function.name]) for kernel, function in functions.items()}
     stored.write_index()
     return [_compiled.put((isa, kernel), found[kernel]) for kernel in (None, *kernels)]
-
-
-def _deal(functions: Sequence[Function], threads: int) -> list[Sequence[Function]]:
-    """In runs of about equal size, so that a model's code lies in the order of its use."""
-    count = max(1, min(threads, len(functions) // KERNELS_PER_THREAD))
-    *starts, total = accumulate((function.size for function in functions), initial=0)
-    runs = groupby(zip(starts, functions, strict=True), lambda pair: pair[0] * count // (total + 1))
-    return [[function for _, function in run] for _, run in runs]
 
 
 class _StoredObjects:
