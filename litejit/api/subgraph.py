@@ -254,7 +254,7 @@ class Subgraph:
         )
         for position, tensor in enumerate(self.declared.inputs):
             array = self._inputs[tensor.index]
-            if array.nbytes >= COPY_LIMIT or tensor.index in self._caches:
+            if (array.nbytes >= COPY_LIMIT if self._replays else array.size > _SMALL) or tensor.index in self._caches:
                 self._large[tensor.index] = position
                 self._spares[tensor.index] = aligned.empty(array.shape, array.dtype)
             elif array.size <= _SMALL and tensor.index not in self._checked:

@@ -207,3 +207,16 @@ def test_preserved_tensors_include_those_inside_a_composite(allocated):
         interpreter.set_tensor(0, x)
         interpreter.invoke()
         assert_array_equal(interpreter.get_tensor(doubled.index, 1), -4 * x)
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_large_input_may_be_set_again_before_the_last_results_are_read(nodes):
+    x = np.arange(40_000, dtype=np.float32)
+    interpreter = litejit.Interpreter(model_content=graphs.chain(x.shape, *[(ops.Neg(),)] * nodes))
+    interpreter.allocate_tensors()
+    for turn in range(3):
+        interpreter.set_tensor(0, x + turn)
+        interpreter.invoke()
+        interpreter.tensor(0)()[...] = 7
+        assert_array_equal(interpreter.get_tensor(nodes), (x + turn) * (-1) ** nodes)
+    assert_array_equal(interpreter.get_tensor(1), -(x + 2))

@@ -121,11 +121,11 @@ class ByteLogSoftmax(Normalize):
 
     def prepare(self, rows: Rows, parameters: Ptr) -> ByRow:
         largest, (low, high) = rows.largest(), self.target.limits
-        total = rows.keep(_sum_of_powers(rows, parameters, largest))
+        logarithms = rows.keep(logarithm(_sum_of_powers(rows, parameters, largest).to(i64), ON_I64))
         rows.look_up(_by_distance(parameters + 4 * 256, 256, 4, largest), i32)
 
         def results(row: Row) -> Term:
-            offset = 2**21 - 1 - logarithm(total(row).to(i64), ON_I64)  # results are negative, so ties round down
+            offset = 2**21 - 1 - logarithms(row)  # results are negative, so ties round down
             return lambda index: maximum(((row.word(index).to(i64) + offset) >> 22).to(i32) + high, low)
 
         return results
