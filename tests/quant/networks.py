@@ -36,8 +36,9 @@ class Network(Builder):
         channels = x.shape[3] * multiplier
         return self.apply(op, x, np.float32(self.draw(1, 3, 3, channels) / 3 / undo), 0.3 * self.draw(channels))
 
-    def dense(self, x, channels):
-        return self.apply(ops.FullyConnected(), x, self.draw(channels, x.shape[-1]) / np.float32(x.shape[-1] ** 0.5))
+    def dense(self, x, channels, **options):
+        weights = self.draw(channels, x.shape[-1]) / np.float32(x.shape[-1] ** 0.5)
+        return self.apply(ops.FullyConnected(**options), x, weights)
 
     def mean(self, x, keep_dims=False):
         return self.apply(ops.Mean(keep_dims=keep_dims), x, np.int32([1, 2]))

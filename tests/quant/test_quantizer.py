@@ -192,6 +192,24 @@ def test_dense_layers_that_keep_their_rank_have_weights_that_every_runtime_reads
     assert_runs_in_peers(result.content)
 
 
+def test_min_agreement_widens_until_the_classes_agree():
+    net = networks.Network()
+    x = net.apply(ops.Abs(), net.conv(net.x, 8, gains=networks.UNEVEN**2))
+    x = net.apply(ops.Reshape(), net.conv(x, 2, undo=networks.UNEVEN**2), np.int32([1, 288]))
+    source = net.file(net.dense(x, 40))
+    report = litejit.quantize(source, inputs(60), min_agreement=1, float_io=True).report
+    assert report.baseline.agreement < 1 and report.held_out.agreement == 1
+    assert {layer.dtype for layer in report.layers} == {"int8", "float32"}
+
+
+def test_min_snr_keeps_the_noisiest_weights_in_float():
+    net = networks.Network()
+    source = net.file(net.conv(net.dense(net.conv(net.x, 32, networks.RELU, 3), 32, keep_num_dims=True), 4))
+    report = litejit.quantize(source, inputs(12), scheme="int4", min_snr=33).report
+    assert report.baseline.snr < 33 <= report.held_out.snr
+    assert [layer.dtype for layer in sorted(report.layers, key=lambda x: x.index)] == ["int8", "float32", "int8"]
+
+
 def test_min_snr_out_of_reach():
     with pytest.raises(ValueError, match=r"90 dB is out of reach.*inputs and outputs in float"):
         quantized("batch_norm", min_snr=90)

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from litejit import ops
-from litejit.format import read, write
-from litejit.graph import Quantization, Tensor
+from litejit.format import Builder, read, write
+from litejit.graph import Module, Quantization, Tensor
 from litejit.media.progress import quietly
 from litejit.ops.dtypes import FLOAT32, INT8, UINT8
 from litejit.quant.calibrate import calibrate
@@ -19,7 +19,7 @@ from litejit.quant.histogram import Histogram
 from litejit.quant.layers import Layer
 from litejit.quant.ranges import choose_ranges
 from litejit.quant.rounding import fit
-from litejit.quant.running import Tracer
+from litejit.quant.running import Tracer, Walk
 from litejit.quant.schemes import SCHEMES
 from litejit.quant.sensitivity import gradients
 from litejit.quant.swish import open_swishes, swishes
@@ -126,6 +126,16 @@ def test_fitting_follows_the_positions_that_matter():
         return np.square(sample[:8, 0] @ (found.rows - layer.rows).T + found.bias - layer.bias).mean()
 
     assert error(np.eye(16)[0]) < 0.5 * error(None)
+
+
+def test_a_sample_goes_through_a_mean_as_each_runtime_rounds_it():
+    """The sum is 0.4 of a step, which the reference rounds up to a half and then to 1."""
+    builder = Builder()
+    x = builder.input((1, 7, 7, 1), INT8, Quantization.of(1))
+    graph = builder.graph(y := builder.apply(ops.Mean(), x, np.int32([1, 2]), quantization=Quantization.of(10 / 49)))
+    values = (np.arange(49) < 4).astype(INT8).reshape(x.shape)
+    walk = Walk(Module((graph,)), [{x: values}, {x: values}], lambda _: True)
+    assert [each.item() for each in walk.reach(y, graph.nodes)] == [1, 0]
 
 
 def test_a_product_with_a_number_rounds_nothing_again():
