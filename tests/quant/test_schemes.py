@@ -79,6 +79,13 @@ def test_qs8_transformer_is_all_integer_and_runs_in_tflite_runtime(name):
     assert (oracle.run(content, *row)[0] == litejit.load(content)(*row)).all()
 
 
+@pytest.mark.parametrize(("scheme", "data"), [("qs8", inputs(12)), ("dynamic8", None)], ids=["qs8", "dynamic8"])
+def test_an_open_length_stays_open(scheme, data):
+    source = transformers.pre_norm(length=None)
+    content = litejit.quantize(source, data, scheme=scheme).content
+    assert snr_on_litert(source, content, inputs(4, seed=2, length=LENGTH + 3)) > 20
+
+
 def test_a_norm_that_is_not_one_is_left_alone():
     """It divides by the root of the mean of the fourth powers."""
     net = transformers.Transformer()

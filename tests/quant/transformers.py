@@ -14,7 +14,8 @@ class Transformer(Builder):
     def __init__(self, length=LENGTH):
         super().__init__()
         self.rng = np.random.default_rng(0)
-        self.tokens, self.kept = (self.input((1, length), np.int32, name=name) for name in ("tokens", "kept"))
+        shape, signature = (1, length or 1), None if length else (1, -1)
+        self.tokens, self.kept = (self.input(shape, np.int32, None, name, signature) for name in ("tokens", "kept"))
         self.table = self.draw(WORDS, WIDTH)
 
     def draw(self, *shape):
@@ -83,8 +84,9 @@ def _pre_norm(length, style, norm, tied=False):
     return net.graph(net.apply(ops.FullyConnected(keep_num_dims=True), x, net.table) if tied else net.dense(x, 6))
 
 
-def pre_norm(style="infinity", norm="layer_norm"):
-    return _file(serve=_pre_norm(LENGTH, style, norm))
+def pre_norm(style="infinity", norm="layer_norm", length=LENGTH):
+    """A `length` of None is open."""
+    return _file(serve=_pre_norm(length, style, norm))
 
 
 def post_norm():
