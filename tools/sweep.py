@@ -6,9 +6,12 @@ compared with its reference through every interface, on 1 to 16 threads. The exi
 A model's number and the seed name it for good: --number runs it again, and --save keeps its file.
 """
 
+import multiprocessing
 import statistics
 import sys
 from collections import defaultdict
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -39,6 +42,34 @@ def by_kind(results: dict[int, measure.Comparison]) -> None:
         report.row(kind, len(group), mean, least, sum(map(behind, group)))
 
 
+Outcome = tuple[measure.Comparison, list[str]]  # a model's times, and what was wrong with its results
+
+
+def run(seed: int, number: int, setup: measure.Setup, save: Path | None, check: bool) -> Outcome:
+    name, content, inputs = untuned.model(seed, number)
+    if save:
+        save.mkdir(parents=True, exist_ok=True)
+        (save / f"sweep_{seed}_{number}.tflite").write_bytes(content)
+    faults = [f"{name}, {fault}" for fault in checking.faults(content, inputs)] if check else []
+    result = measure.compare(name, content, setup, inputs)
+    return replace(result, failures=result.failures | dict.fromkeys(setup.without, "left out after a crash")), faults
+
+
+class Worker:
+    """A child process, since the peers crash on some of these files. They are then left out, one after the other."""
+
+    _pool: ProcessPoolExecutor | None = None
+
+    def run(self, seed: int, number: int, setup: measure.Setup, save: Path | None, check: bool) -> Outcome:
+        for without in (), ("OpenVINO",), ("OpenVINO", "LiteRT"):
+            self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+            try:
+                return self._pool.submit(run, seed, number, replace(setup, without=without), save, check).result()
+            except BrokenProcessPool:
+                self._pool = None
+        return measure.Comparison(f"{number} {untuned.kind_of(number)}", {}, {measure.OURS: "it crashed"}), []
+
+
 @click.command(help=__doc__)
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 @click.option("--count", type=click.IntRange(min=1), default=300, show_default=True)
@@ -51,15 +82,11 @@ def by_kind(results: dict[int, measure.Comparison]) -> None:
 @arguments.setup
 def main(seed, count, kinds, numbers, save, check, setup):
     chosen = [number for number in numbers or range(count) if not kinds or untuned.kind_of(number) in kinds]
-    results, faults = {}, []
+    results, faults, worker = {}, [], Worker()
     # Without its own thread to refresh it, the bar takes nothing from the timings.
     for number in track(chosen, "Timing", auto_refresh=False, transient=True, console=Console(stderr=True)):
-        name, content, inputs = untuned.model(seed, number)
-        if save:
-            save.mkdir(parents=True, exist_ok=True)
-            (save / f"sweep_{seed}_{number}.tflite").write_bytes(content)
-        faults += [f"{name}, {fault}" for fault in checking.faults(content, inputs)] if check else []
-        results[number] = measure.compare(name, content, setup, inputs)
+        results[number], found = worker.run(seed, number, setup, save, check)
+        faults += found
     ranked = report.table(sorted(results.values(), key=lambda result: result.ratio or 0), setup)
     by_kind(results)
     report.summary(ranked, setup)

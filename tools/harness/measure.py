@@ -51,6 +51,7 @@ class Setup:
     reference: bool = False
     device: str = "cpu"
     compile: bool = True  # time PyTorch with torch.compile too
+    without: tuple[str, ...] = ()  # peers to leave out
 
     @property
     def pace(self) -> Pace:
@@ -228,7 +229,7 @@ def others(setup: Setup) -> dict[str, Callable[[bytes, list[np.ndarray], Setup],
         chosen["OpenVINO bf16"] = partial(openvino_call, precision="bf16")
     if setup.reference:
         chosen["reference"] = reference_call
-    return chosen
+    return {name: prepare for name, prepare in chosen.items() if name not in setup.without}
 
 
 @dataclass(frozen=True)
