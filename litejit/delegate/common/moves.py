@@ -41,7 +41,7 @@ def _moves(*operators: type[ops.Operator], refusal: Refusal = lambda node: None)
     return register
 
 
-def _scalar(value: float, like: Tensor) -> View:
+def filler_of(value: float | np.number, like: Tensor) -> View:
     return View.of(Tensor("fill", like.dtype, (), data=np.array(value, like.dtype)))
 
 
@@ -65,7 +65,7 @@ def _part(node: Node) -> Iterator[Move]:
 @_moves(ops.MatrixDiag, ops.MatrixSetDiag)
 def _diagonal(node: Node) -> Iterator[Move]:
     whole, diagonals = View.of(node.output), View.of(node.input(len(node.inputs) - 1))
-    yield Move(_scalar(0, node.output) if isinstance(node.op, ops.MatrixDiag) else View.of(node.input()), whole)
+    yield Move(filler_of(0, node.output) if isinstance(node.op, ops.MatrixDiag) else View.of(node.input()), whole)
     yield Move(diagonals, View(node.output, diagonals.shape, (*whole.strides[:-2], sum(whole.strides[-2:]))))
 
 
@@ -153,7 +153,7 @@ def _join(node: Node) -> Iterator[Move]:
 @_moves(ops.Pad, ops.PadV2)
 def _pad(node: Node[ops.Pad]) -> Iterator[Move]:
     given, inside = node.optional(2), View.of(node.output)
-    filler = _scalar(node.op.fill(node), node.output) if given is None else View.of(given, ())
+    filler = filler_of(node.op.fill(node), node.output) if given is None else View.of(given, ())
     for axis, (before, after) in enumerate(node.op.paddings(node)):
         first, inside, last = _consecutive(inside, axis, [before, node.input().shape[axis], after])
         yield from (Move(filler, first), Move(filler, last))
@@ -207,7 +207,7 @@ def _block_runs(before: int, size: int, block: int) -> Iterator[tuple[int, range
 @_moves(ops.SpaceToBatchNd)
 def _space_to_batch(node: Node[ops.SpaceToBatchNd]) -> Iterator[Move]:
     if node.output.size > node.input().size:
-        yield Move(_scalar(node.op.fill(node), node.output), View.of(node.output))
+        yield Move(filler_of(node.op.fill(node), node.output), View.of(node.output))
     for plain, blocked in _blocks(node.input(), node.output, node.op.blocks(node), node.op.borders(node)):
         yield Move(plain, blocked)
 

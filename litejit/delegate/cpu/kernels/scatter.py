@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, i64, maximum, minimum, type_of, u64
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
+from litejit.delegate.common.moves import filler_of
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
@@ -108,16 +107,14 @@ class ScatterStep(NodeStep):
         yield Call(self._kernel, (*map(at, self._tensors), *self._sizes))
 
 
-def _scalar(value: object, like: Tensor) -> Tensor:
-    return Tensor("fill", like.dtype, (), data=np.array(value, like.dtype))
-
-
 @lowers(ops.ScatterNd, dtypes=_ACCUMULATED)
 def _lower_scatter(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     y, rank = node.output, node.input(0).shape[-1]
     combine = "fmax" if y.dtype == BOOL else "add"
-    form = Form(node.input(0), node.input(1), _scalar(0, y), y.shape[:rank], math.prod(y.shape[rank:]), combine)
+    form = Form(
+        node.input(0), node.input(1), filler_of(0, y).tensor, y.shape[:rank], math.prod(y.shape[rank:]), combine
+    )
     return [ScatterStep(node, form, context)]
 
 
@@ -130,7 +127,7 @@ def _lower_sparse(nodes: Sequence[Node], context: Context) -> list[Step]:
 @lowers(*(kind for kind in ops.OPERATORS.values() if issubclass(kind, Segmented)), dtypes=_ACCUMULATED)
 def _lower_segments(nodes: Sequence[Node[Segmented]], context: Context) -> list[Step]:
     (node,) = nodes
-    y, rest = node.output, _scalar(node.op.start(node.output.dtype), node.output)
+    y, rest = node.output, filler_of(node.op.start(node.output.dtype), node.output).tensor
     form = Form(node.input(1), node.input(0), rest, y.shape[:1], y.size // y.shape[0], node.op.function.__name__)
     return [ScatterStep(node, form._replace(skips="negative"), context)]
 
