@@ -46,6 +46,9 @@ _DRIFTED = {
     *product(["RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"], ["UINT8", "INT8", "INT16"]),
     *product(["TRANSPOSE_CONV", "ABS"], ["INT16"]),
     *product(["EQUAL", "LESS", "GREATER_EQUAL"], ["BOOL from INT16"]),
+    *product(["SCATTER_ND"], ["UINT8", "INT8"]),
+    ("LSTM", "UINT8"),
+    ("BATCH_MATMUL", "INT32"),  # it refuses zero points
     ("FULLY_CONNECTED", "per channel, of rank 3 or more"),
     ("CUSTOM", "UINT8"),  # the order of detections with equal scores
 }

@@ -26,7 +26,13 @@ BY_NODE = {
 }
 
 
+def require_oracle(content):
+    if not oracle.HAS_TFLITE_RUNTIME and (drifted := oracle.drift(content)):
+        pytest.skip(f"tflite-runtime is not installed, and LiteRT rounds {drifted} differently")
+
+
 def check(content, calls, whole=False):
+    require_oracle(content)
     tensors = agreement.telling_tensors(read(content).main)
     model = oracle.with_outputs(content, tensors)
     try:
@@ -44,6 +50,7 @@ def check(content, calls, whole=False):
 
 
 def check_by_node(content, inputs, bug):
+    require_oracle(content)
     outputs, fault, bugs = agreement.judge_nodes(
         content, lambda model, calls: list(map(litejit.load(model, threads=2).run, calls)), inputs
     )

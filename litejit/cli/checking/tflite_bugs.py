@@ -69,6 +69,10 @@ def known_bug(package: str, node: Node, values: Values, mismatch: Mismatch) -> s
             return "be wrong unless the keys have one head"
         case "EQUAL" | "LESS" | "GREATER_EQUAL" if not old and x.dtype == np.int16:
             return "look at the scales, as tflite_runtime 2.14 does not"
+        case "SCATTER_ND" if not old and y.quantization and y.quant.zero_point:
+            return "look at the zero point, as tflite_runtime 2.14 does not"
+        case "LSTM" if not old and x.dtype == np.uint8:
+            return "round differently from tflite_runtime 2.14"
         case "BATCH_MATMUL" if x.dtype == np.int16 and (node.op.adj_x or np.isin(ours, y.limits).all()):
             return "be wrong in int16 with adj_x, or where a sum passes 32 bits"
         case "SUM" if old and x.dtype == np.int8:
