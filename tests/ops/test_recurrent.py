@@ -7,9 +7,10 @@ import pytest
 
 from litejit import format, ops
 from litejit.graph import Graph, Module, Quantization
+from litejit.ops.tolerances import ROUNDED, is_hybrid
 from tests import oracle
 from tests.cases import CASES, select
-from tests.cases.case import Case, assert_matches
+from tests.cases.case import TOLERANCE, Case, assert_matches
 from tests.cases.recurrent import BIDIRECTIONAL, lstm
 from tests.reference import Reference
 
@@ -20,8 +21,10 @@ STATEFUL = select("lstm_step/*", "basic_lstm/*variables", "bidirectional_*", "rn
 def test_state_carries_over(case):
     calls = [[np.roll(x, shift) for x in case.inputs] for shift in range(7)]
     reference = Reference(case.module)
+    # A hybrid layer quantizes its own state, where a last bit of NumPy's tanh can move a value by a whole step.
+    tolerance = ROUNDED if is_hybrid(case.graph.nodes[0]) else TOLERANCE
     for inputs, expected in zip(calls, oracle.run_calls(case.model, calls), strict=True):
-        assert_matches(reference(*inputs), expected)
+        assert_matches(reference(*inputs), expected, tolerance)
 
 
 def with_inputs(case, changes):

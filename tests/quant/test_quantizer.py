@@ -1,6 +1,7 @@
 """Whole models through `litejit.quantize`."""
 
 import functools
+import gc
 import importlib
 import importlib.util
 import tracemalloc
@@ -237,6 +238,7 @@ def test_other_kinds_of_model(build, draw):
 
 def test_memory_does_not_grow_with_the_data():
     def peak(count):
+        gc.collect()
         tracemalloc.start()
         try:
             litejit.quantize(networks.batch_norm(), (inputs(1, seed) for seed in range(count)))
@@ -245,7 +247,7 @@ def test_memory_does_not_grow_with_the_data():
             tracemalloc.stop()
 
     quantized("batch_norm")  # so that neither run compiles
-    assert peak(600) < peak(100) + 0.25 * 500 * inputs(1).nbytes
+    assert peak(3100) < peak(100) + 0.25 * 3000 * inputs(1).nbytes
 
 
 REFUSALS = {
