@@ -94,7 +94,8 @@ def test_fused_network_equals_the_reference(shape, layers, _, dtype, isa):
 @pytest.mark.parametrize(("shape", "layers", "expected"), NETWORKS.values(), ids=NETWORKS)
 def test_neighbours_share_a_step(shape, layers, expected):
     steps = program(layers(Network(shape, "int8")).graph()).steps
-    assert [list(step.operators) for step in steps if step.kernel != "stage the input"] == expected
+    last_steps = {step.nodes[0]: step for step in steps if step.kernel != "stage the input"}  # Winograd's takes three
+    assert [list(step.operators) for step in last_steps.values()] == expected
 
 
 def test_weights_that_need_two_extra_steps(isa):
