@@ -120,12 +120,13 @@ def bound_frame(executable, arrays, arena=None):
 
 @functools.lru_cache(maxsize=16)
 def undefined_symbols(code):
-    """What an ELF object needs from elsewhere, besides the helpers that every compiler for 32-bit Arm links."""
+    """What an ELF object needs from elsewhere, besides Windows' stack probe and 32-bit Arm's arithmetic routines."""
     elf = ObjectFileRef.from_data(code)
     tables = {part.name(): part.data() for part in elf.sections() if part.name() in (b".symtab", b".strtab")}
     symbols = struct.iter_unpack("<I10xH" if code[4] == 1 else "<I2xH16x", tables.get(b".symtab", b""))
     names = [tables[b".strtab"][at:].partition(b"\0")[0].decode() for at, section in symbols if at and not section]
-    return [name for name in names if not re.fullmatch(r"__aeabi_(u?[il]div(mod)?|u?l2[fd]|[fd]2u?lz)", name)]
+    supplied = "__chkstk" if sys.platform == "win32" else "__aeabi_(u?[il]div(mod)?|u?l2[fd]|[fd]2u?lz)"
+    return [name for name in names if not re.fullmatch(supplied, name)]
 
 
 def guarded(array, at_end=True, writable=True):

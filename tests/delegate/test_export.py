@@ -111,8 +111,9 @@ def test_windows_exports_a_model_that_the_documented_caller_runs():
     [x] = harness.random_inputs(read(content))
     x.tofile("input")
     Path("main.c").write_text(DOCS_CALLER)
+    export = "export", "model.tflite", "--target", "x86_64-windows-gnu", "--threads", "2"
     for command in (
-        ["wine", os.environ["LITEJIT_WINDOWS_PYTHON"], "-m", "litejit", "export", "model.tflite", "--threads", "2"],
+        ["wine", os.environ["LITEJIT_WINDOWS_PYTHON"], "-m", "litejit", *export],
         ["x86_64-w64-mingw32-gcc", *STRICT, "main.c", "model.o", "-static", "-o", "main.exe"],
         ["wine", "main.exe", "input", "output"],
     ):
