@@ -4,17 +4,14 @@ The emulated process does one thing: it calls the function whose address and arg
 as loading code and setting guard pages, is done from here through its C library, on memory that both processes map.
 """
 
-import atexit
 import mmap
 import os
 import shutil
 import struct
 import subprocess
 import sys
-import tempfile
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
@@ -22,6 +19,7 @@ from litejit.codegen import isa as isas
 from litejit.codegen.dsl import Function, Ptr, i32, i64, u32, u64
 from litejit.codegen.dsl.machine import pointer_size
 from litejit.delegate.cpu.driver import Io, io_header
+from tests.delegate.scratch import scratch_folder
 
 # The oldest core that has each instruction set, so that a newer instruction is caught.
 CPUS = {
@@ -85,13 +83,6 @@ def execute(program, arrays, arena, at_end):
 
 
 @cache
-def _folder():
-    folder = tempfile.mkdtemp()
-    atexit.register(shutil.rmtree, folder)
-    return Path(folder)
-
-
-@cache
 def _server(isa_name):
     """The program. It answers requests until its input ends; one for address 0 calls `dlsym`."""
     k, machine = Function("main", 0), isas.named(isa_name).machine()
@@ -106,14 +97,14 @@ def _server(isa_name):
         arguments = ", ".join(str(given.equals(_TEXT).select(text, given).to(word)) for given in words)
         request.store(k.value(word, None, f"call {word.llvm} {target.base}({arguments})").to(i64))
         k.intrinsic("write", i32, None, k.constant(i32, 1), request, k.constant(word, 8))
-    (_folder() / "server.o").write_bytes(machine.object([k]))
-    subprocess.run([tool("gcc", isa_name), "server.o", "-o", isa_name], cwd=_folder(), check=True)
-    return _folder() / isa_name
+    (scratch_folder() / "server.o").write_bytes(machine.object([k]))
+    subprocess.run([tool("gcc", isa_name), "server.o", "-o", isa_name], cwd=scratch_folder(), check=True)
+    return scratch_folder() / isa_name
 
 
 @cache
 def _shared_library(code, isa_name):
-    stem = _folder() / str(_shared_library.cache_info().misses)
+    stem = scratch_folder() / str(_shared_library.cache_info().misses)
     stem.with_suffix(".o").write_bytes(code)
     subprocess.run([tool("ld", isa_name), "-shared", f"{stem}.o", "-o", f"{stem}.so"], check=True)
     return f"{stem}.so"
@@ -132,7 +123,11 @@ class _Process:
     def __init__(self, isa_name):
         self.memory, pipe = os.memfd_create("buffers"), subprocess.PIPE
         self.child = subprocess.Popen(
-            [*command(isa_name), _server(isa_name)], stdin=pipe, stdout=pipe, pass_fds=[self.memory], cwd=_folder()
+            [*command(isa_name), _server(isa_name)],
+            stdin=pipe,
+            stdout=pipe,
+            pass_fds=[self.memory],
+            cwd=scratch_folder(),
         )
         self.symbol = cache(lambda library, name: self.calls((0, library, name))[0])
         assert self.libc("dlopen", "libgcc_s.so.1", _RTLD_NOW | _RTLD_GLOBAL)  # the compiler's helpers

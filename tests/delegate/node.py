@@ -4,14 +4,11 @@ WebAssembly has no guard pages. In their place the buffers lie between stretches
 run and must stay as it is.
 """
 
-import atexit
 import json
 import shutil
 import subprocess
-import tempfile
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
@@ -20,6 +17,7 @@ from litejit.codegen.isa import wasm
 from litejit.delegate.cpu.driver import Io, io_header
 from litejit.delegate.export import wasm_binary
 from litejit.delegate.export.web import PAGE
+from tests.delegate.scratch import scratch_folder
 
 AVAILABLE = shutil.which("node") is not None
 MISSING = "WebAssembly needs Node"
@@ -83,7 +81,7 @@ def execute(program, arrays, arena, at_end):
     for buffer, offset in zip(buffers, offsets, strict=True):
         before[offset : offset + buffer.nbytes] = np.frombuffer(buffer.tobytes(), np.uint8)
 
-    image, child = _folder() / "memory", _process()
+    image, child = scratch_folder() / "memory", _process()
     before.tofile(image)
     request = {"files": list(map(_module, program.objects)), "symbols": program.symbols, "image": str(image)}
     print(
@@ -104,15 +102,8 @@ def execute(program, arrays, arena, at_end):
 
 
 @cache
-def _folder():
-    folder = tempfile.mkdtemp()
-    atexit.register(shutil.rmtree, folder)
-    return Path(folder)
-
-
-@cache
 def _module(code):
-    path = _folder() / f"{_module.cache_info().misses}.wasm"
+    path = scratch_folder() / f"{_module.cache_info().misses}.wasm"
     module, memory = wasm_binary.split(code)
     assert not memory
     path.write_bytes(module)

@@ -5,7 +5,6 @@ The rates are an A100's published ones, rounded. No constant here has been tuned
 
 from __future__ import annotations
 
-from litejit.codegen.dsl.gpu import WARP
 from litejit.graph.sizes import ceil_div
 
 MULTIPROCESSORS = 108
@@ -18,7 +17,6 @@ LATENCY = 400  # of a load that misses L1
 LAUNCH = 3000  # from the end of one kernel to the start of the next
 
 _SCHEDULERS = 4
-BUSY_THREADS = MULTIPROCESSORS * 4 * _SCHEDULERS * WARP  # enough for each scheduler to have other warps to run
 
 
 def duration(warps: int, cycles: float, waits: float) -> float:
