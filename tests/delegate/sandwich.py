@@ -27,7 +27,7 @@ def check(isa, op, shapes, dtype, *constants, outputs=1, output_type=None, value
         results = builder.node(op, [*operands, *map(np.int32, constants)], [pattern] * outputs)
         graph = builder.graph(results if reads else [_copy(builder, y) for y in results])
         with (
-            mock.patch.object(bands, "BAND_SIZE", 1),
+            mock.patch.object(bands, "BAND_SHARE", 0),
             mock.patch.object(chains, "SPILLED_BYTE", 100),
             mock.patch.object(step, "LEAST_ROW", 1 if dtype == "float32" else 64),
         ):

@@ -73,10 +73,10 @@ NETWORKS = {
 @pytest.fixture
 def eager(monkeypatch):
     """Have even these small networks use bands, threads and prefetching."""
-    monkeypatch.setattr(bands, "BAND_SIZE", 2048)
+    monkeypatch.setattr(bands, "BAND_SHARE", 1 / 512)
     monkeypatch.setattr(chains, "BARRIER", 0)
     monkeypatch.setattr(chains, "WAKING", -np.inf)
-    monkeypatch.setattr(prefetch, "WINDOW", 1024)
+    monkeypatch.setattr(prefetch, "WINDOW_SHARE", 1 / 1024)
 
 
 def program(graph, threads=1):

@@ -114,7 +114,7 @@ def graphs(draw, dtype):
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
-@given(data=st.data(), threads=st.integers(1, 3), band_size=st.sampled_from([256, 4096, bands.BAND_SIZE]))
-def test_delegate_equals_reference(isa, dtype, data, threads, band_size):
-    with mock.patch.object(bands, "BAND_SIZE", band_size):
+@given(data=st.data(), threads=st.integers(1, 3), band_share=st.sampled_from([2**-12, 2**-8, bands.BAND_SHARE]))
+def test_delegate_equals_reference(isa, dtype, data, threads, band_share):
+    with mock.patch.object(bands, "BAND_SHARE", band_share):
         harness.check(data.draw(graphs(dtype)), isa, threads=threads, tolerance=1e-4)

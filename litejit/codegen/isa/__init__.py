@@ -8,6 +8,7 @@ from functools import cache
 from litejit.codegen.dsl import machine
 from litejit.codegen.isa import arm, arm32, arm_host, wasm, x86
 from litejit.codegen.isa.base import Isa
+from litejit.codegen.isa.caches import host_caches
 from litejit.codegen.isa.dot import Dot, Sums
 
 __all__ = [
@@ -37,7 +38,7 @@ def host_features() -> frozenset[str]:
 
 def host_fingerprint() -> str:
     """All about this machine and LLVM that compiled code depends on."""
-    return " ".join([machine.host_triple(), machine.LLVM_VERSION, *sorted(host_features())])
+    return " ".join([machine.host_triple(), machine.LLVM_VERSION, str(host_caches()), *sorted(host_features())])
 
 
 def named(name: str) -> Isa:
@@ -60,7 +61,7 @@ def _lacking(isa: Isa) -> frozenset[str]:
 
 def runnable() -> list[Isa]:
     """The ISAs that this CPU has, slowest first."""
-    return [isa.using(host_features()) for isa in ISAS.values() if runs_here(isa)]
+    return [isa.using(host_features(), host_caches()) for isa in ISAS.values() if runs_here(isa)]
 
 
 def select(name: str | None = None) -> Isa:
@@ -73,4 +74,4 @@ def select(name: str | None = None) -> Isa:
             f"this CPU cannot run {name}: it lacks {', '.join(sorted(lacking))}; "
             f"it can run {', '.join(isa.name for isa in runnable())}"
         )
-    return named(name).using(host_features())
+    return named(name).using(host_features(), host_caches())

@@ -6,6 +6,8 @@ import ctypes
 import sys
 from typing import NamedTuple
 
+from litejit.codegen.isa.caches import sysctl
+
 
 class ArmFeature(NamedTuple):
     """How each system is asked about it."""
@@ -32,10 +34,7 @@ def arm_features() -> frozenset[str]:
 def _has(feature: ArmFeature) -> bool:
     if sys.platform == "win32":
         return bool(ctypes.windll.kernel32.IsProcessorFeaturePresent(feature.windows))
-    libc = ctypes.CDLL(None)
     if sys.platform == "darwin":
-        value, size = ctypes.c_int(0), ctypes.c_size_t(4)
-        libc.sysctlbyname(feature.apple.encode(), ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0))
-        return bool(value.value)
-    getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", libc))
+        return bool(sysctl(feature.apple))
+    getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
     return bool(getauxval(feature.linux_word) >> feature.linux_bit & 1)

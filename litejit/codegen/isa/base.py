@@ -13,6 +13,7 @@ from litejit.codegen.dsl import Function, Ptr, Type, Vec, bf16, f16, f32, i8, i1
 from litejit.codegen.dsl.machine import Machine, host_triple
 from litejit.codegen.dsl.values import select_extreme
 from litejit.codegen.isa import portable
+from litejit.codegen.isa.caches import DEFAULT_CACHES, Caches
 from litejit.codegen.isa.dot import Dot
 
 FLOAT_DOT = Dot(f32, f32, f32, 1, portable.multiply_add)
@@ -27,6 +28,7 @@ class Isa:
     # Further features that it uses where the CPU has them, each with the fields that it changes.
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
+    caches: Caches = DEFAULT_CACHES
     vector_size: int = 16  # bytes
     registers: int = 16
     masks: bool = False  # loads and stores can be masked by the byte
@@ -109,11 +111,12 @@ class Isa:
         return self.from_half(x) if x.type is f16 else self.to_half(x) if type is f16 else x.to(type)
 
     @cache  # noqa: B019 - compiled kernels are kept by the ISA's identity, so each variant must exist once
-    def using(self, features: frozenset[str]) -> Isa:
-        """This ISA with those of its options that are among the features."""
+    def using(self, features: frozenset[str], caches: Caches = DEFAULT_CACHES) -> Isa:
+        """This ISA with those of its options that are among the features, on a core with these caches."""
         chosen = [feature for feature in self.options if feature in features]
         changes = {name: value for feature in chosen for name, value in self.options[feature].items()}
-        return replace(self, needs=self.needs.union(chosen), **changes) if chosen else self
+        same = not chosen and caches == self.caches
+        return self if same else replace(self, needs=self.needs.union(chosen), caches=caches, **changes)
 
     def function(self, name: str, parameters: int = 1) -> Function:
         k = Function(name, parameters, self.masks)

@@ -15,7 +15,7 @@ from litejit.delegate.cpu.steps import Address, Buffer, Call, Kernel, Locator, S
 from litejit.graph import Tensor
 from litejit.graph.sizes import ceil_div, round_up, share
 
-BAND_SIZE = 320 * 1024  # bytes of all the tensors inside a chain; tuned on an Ice Lake Xeon
+BAND_SHARE = 5 / 16  # of the second-level cache, for all the tensors inside a chain
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class Tasks:
 
     def __init__(self, chain: Chain, context: Context, at: Locator) -> None:
         self._chain, self._home, self._outer = chain, context.home, at
+        self._band_size = max(1, int(BAND_SHARE * context.isa.caches.l2))
         self._bands = {context.home(step.outputs[0]): _Band(step) for step in chain.steps[:-1]}
         self._scratch = {tensor: Buffer(region=Region.SCRATCH) for step in chain.steps for tensor in step.scratch}
         self.calls = [list(self._task(number)) for number in range(chain.tasks)]
@@ -89,7 +90,7 @@ class Tasks:
         steps, total = self._chain.steps, self._chain.steps[-1].rows
         size = sum(tensor.nbytes for tensor in self._bands) * rows // total
         least = max(ceil_div(step.least_rows * total, step.rows) for step in steps)
-        return max(1, min(ceil_div(size, BAND_SIZE), rows // least))
+        return max(1, min(ceil_div(size, self._band_size), rows // least))
 
     def _band(self, rows: range, columns: range) -> Iterator[tuple[Step, Call]]:
         last = self._chain.steps[-1]

@@ -15,9 +15,9 @@ from litejit.delegate.cpu.driver import Region
 from litejit.delegate.cpu.steps import Address, Buffer, Call
 from litejit.graph.sizes import ceil_div
 
-CACHED = 1100 * 1024  # bytes of weights that stay in a core's second-level cache
-WINDOW = 256 * 1024  # how far ahead; further pushes a float layer's tensors out of that cache
-NEAR = 4 * 1024  # what a call asks for before a prefetch could arrive
+CACHED_SHARE = 1.075  # of the second-level cache: so many weights are mostly still there when they are read again
+WINDOW_SHARE = 1 / 4  # how far ahead; further pushes a float layer's tensors out of that cache
+NEAR = 4 * 1024  # bytes that a call asks for before a prefetch could arrive
 
 _WEIGHTS = Address(Buffer(region=Region.WEIGHTS))
 
@@ -44,10 +44,11 @@ class _Run:
     end: int  # a position
 
 
-def with_prefetching(calls: Sequence[Call], offsets: Mapping[Buffer, int]) -> Iterator[Call]:
+def with_prefetching(calls: Sequence[Call], offsets: Mapping[Buffer, int], l2: int) -> Iterator[Call]:
     """One thread's calls, with the two arguments that those with slots take. `offsets` places the constants."""
-    runs, reads = _runs(calls, offsets)
-    cached = not runs or runs[-1].end < CACHED  # from one run of the model to the next
+    capacity, window = int(CACHED_SHARE * l2), int(WINDOW_SHARE * l2)
+    runs, reads = _runs(calls, offsets, capacity)
+    cached = not runs or runs[-1].end < capacity  # from one run of the model to the next
     fetched, current = 0, 0
     for call, read in zip(calls, reads, strict=True):
         if not call.stream or not call.stream.slots:
@@ -59,7 +60,7 @@ def with_prefetching(calls: Sequence[Call], offsets: Mapping[Buffer, int]) -> It
             current += 1
         run = runs[current]
         fetched = max(fetched, run.position)
-        wanted = 0 if cached else max(0, min(read.stop + max(WINDOW, lead), run.end + lead) - fetched)
+        wanted = 0 if cached else max(0, min(read.stop + max(window, lead), run.end + lead) - fetched)
         pace = min(LINE * call.stream.lines, ceil_div(wanted, call.stream.slots))
         if not pace and call.stream.spare:
             address, size = call.stream.spare
@@ -70,7 +71,7 @@ def with_prefetching(calls: Sequence[Call], offsets: Mapping[Buffer, int]) -> It
         fetched += min(wanted, pace * call.stream.slots)
 
 
-def _runs(calls: Sequence[Call], offsets: Mapping[Buffer, int]) -> tuple[list[_Run], list[range]]:
+def _runs(calls: Sequence[Call], offsets: Mapping[Buffer, int], capacity: int) -> tuple[list[_Run], list[range]]:
     """All that the calls read from outside the cache, and each call's positions in it."""
     runs: list[_Run] = []
     reads, position = [], 0
@@ -79,7 +80,7 @@ def _runs(calls: Sequence[Call], offsets: Mapping[Buffer, int]) -> tuple[list[_R
         first = position
         if call.stream:
             offset = offsets[call.stream.weights.buffer] + call.stream.weights.offset
-            if position - last_read.get(offset, -CACHED) >= CACHED:
+            if position - last_read.get(offset, -capacity) >= capacity:
                 gap = offset - (runs[-1].offset + position - runs[-1].position) if runs else NEAR
                 if abs(gap) >= NEAR:
                     runs.append(_Run(offset, position, position))

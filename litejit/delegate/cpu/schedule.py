@@ -62,7 +62,7 @@ class Schedule:
 
         for some in phases.values():
             for thread in range(self.threads):
-                self._prefetch(some, thread)
+                self._prefetch(some, thread, context.isa.caches.l2)
         self.words = self._encode(phases)
         self.words[[Header.THREADS, Header.SCRATCH, Header.SCRATCH_SIZE]] = self.threads, scratch, scratch_size
 
@@ -97,12 +97,12 @@ class Schedule:
         )
         return bool(step.nestings) and sum(sizes) == step.outputs[0].nbytes
 
-    def _prefetch(self, phases: list[Phase], thread: int) -> None:
+    def _prefetch(self, phases: list[Phase], thread: int, l2: int) -> None:
         tasks = []
         for phase in phases:
             first, end = (driver.first_task(len(phase), number, self.threads) for number in (thread, thread + 1))
             tasks += phase[first:end]
-        calls = with_prefetching([call for task in tasks for _, call in task], self._positions)
+        calls = with_prefetching([call for task in tasks for _, call in task], self._positions, l2)
         for task in tasks:
             task[:] = [(step, next(calls)) for step, _ in task]
 

@@ -74,7 +74,7 @@ class Target(NamedTuple):
 
 
 def choose_target(triple: str | None, isa_name: str | None, precision: str = "float32") -> Target:
-    """With neither a triple nor an ISA, the code is the JIT's. Otherwise it runs on any CPU that has the ISA."""
+    """With neither a triple nor an ISA, the code needs all that the JIT's does. Otherwise it needs only the ISA."""
     name, version = _find_system(triple or host_triple())
     system = SYSTEMS[name]
     if triple or isa_name:
@@ -82,7 +82,7 @@ def choose_target(triple: str | None, isa_name: str | None, precision: str = "fl
         half = [feature for feature, fields in isa.options.items() if precision == "half" and "half_dot" in fields]
         isa = isa.using(system.features.union(half))
     else:
-        isa = isas.select()
+        isa = isas.named(isas.select().name).using(isas.host_features())
     architectures = architecture(name), *[""] * (pointer_size(name) == 8)
     fitting = [other.name for other in isas.ISAS.values() if other.architecture in architectures]
     if isa.name not in fitting:

@@ -55,7 +55,7 @@ def test_looped_calls_equal_the_reference(build, monkeypatch):
 
 
 def test_looped_chunks_of_rows_with_prefetching(isa, monkeypatch):
-    monkeypatch.setattr(step, "CHUNK_SIZE", 0)
+    monkeypatch.setattr(step, "CHUNK_SHARE", 0)
     harness.check(Network((2011, 40), "float32").dense(90).graph(), isa, threads=1)
 
 

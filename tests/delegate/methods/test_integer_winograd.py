@@ -66,7 +66,7 @@ def test_equals_the_oracle(always, isa, kind, layer):
 @pytest.mark.two_isas
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_fused_operators_in_bands_that_end_inside_rows(always, monkeypatch, isa, dtype):
-    monkeypatch.setattr(bands, "BAND_SIZE", 1)
+    monkeypatch.setattr(bands, "BAND_SHARE", 0)
     net = Network((2, 22, 28, 8), dtype)
     residual = net.conv(16).x
     graph = net.conv(16, (3, 3)).apply(ops.HardSwish()).apply(ops.Add(), residual).conv(4).graph()

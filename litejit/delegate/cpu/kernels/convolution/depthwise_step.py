@@ -20,15 +20,15 @@ from litejit.delegate.cpu.kernels.matmul.step import LayerStep
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.cpu.steps import Call, Locator
 
-# A block of channels takes this many pixels in a row, so that its weights and rows of inputs stay in the first-level
-# cache, and so do the lines of output that the next blocks complete. Tuned on a Zen 5.
-SWEPT_PIXELS = 200
+# A block of channels takes a pixel in a row for so many bytes of the first-level cache. Its weights and rows of inputs
+# then stay there, and so do the lines of output that the next blocks complete. Tuned on a Zen 5.
+SWEPT_PIXEL_SIZE = 245
 SETS_SIZE = 4096  # bytes after which addresses meet the same set of that cache
 WAYS = 8  # of a set
 
 
-def _swept_pixels(stride: int) -> int:
-    return min(SWEPT_PIXELS, WAYS * SETS_SIZE // math.gcd(stride, SETS_SIZE))
+def _swept_pixels(stride: int, l1: int) -> int:
+    return min(l1 // SWEPT_PIXEL_SIZE, WAYS * SETS_SIZE // math.gcd(stride, SETS_SIZE))
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,7 @@ class DepthwiseStep(LayerStep):
             dots=len(known),
         )
         self.packed = self.epilogue.fold(packing, _in_patterns(layer.weights, horizontal.kernel, known))
+        swept = _swept_pixels(target.pixel_size, context.isa.caches.l1)
         self._kernel = Depthwise(
             dot=dot,
             tile=tile,
@@ -81,7 +82,7 @@ class DepthwiseStep(LayerStep):
             dilation=vertical.dilation,
             table=self.packed.table,
             epilogue=self.epilogue.describe(self.packed),
-            sweep=max(1, _swept_pixels(target.pixel_size) // (tile.height * vertical.stride * layer.width)),
+            sweep=max(1, swept // (tile.height * vertical.stride * layer.width)),
         )
         self.columns, self.weight_size = self.packed.blocks, self.packed.size
         self.least_rows = max(tile.height, self.least_rows)

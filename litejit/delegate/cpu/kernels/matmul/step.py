@@ -27,17 +27,19 @@ from litejit.delegate.cpu.steps import Address, Call, Clip, Locator, Step
 from litejit.graph import Tensor
 from litejit.graph.sizes import ceil_div, power_below, share
 
-CHUNK_SIZE = 256 * 1024  # bytes of input and output that stay in cache while every block of channels passes over them
-CHUNK_PIXELS = 96  # but enough pixels to pay for reading the weights again
+# Shares of the second-level cache.
+CHUNK_SHARE = 1 / 4  # for the input and output that stay there while every block of channels passes over them
+STREAMED_SHARE = 1 / 2  # from which a layer's weights will not have arrived before it starts
+BLOCK_SHARE = 3 / 8  # for a block of a dense layer's weights; the one in use and the next must both stay there
+FAR_SHARE = 2  # from which a tensor is worth prefetching too
+WIDENED_SHARE = 1  # for a block that is widened once
+
+CHUNK_PIXELS = 96  # the fewest in a chunk, which pay for reading the weights again
 PREFETCHED = 8 * 1024  # bytes of weights from which a layer prefetches
 LEADING = 64 * 1024  # from which one that reads them only once prefetches them by itself
-STREAMED = 512 * 1024  # and from which they will not have arrived before it starts
-LARGEST_BLOCK = 384 * 1024  # bytes of a dense layer's weights; the block in use and the next must both stay in cache
-FAR = 2 * 1024 * 1024  # bytes from which a tensor is worth prefetching too
-LEAD = 16 * 1024  # and how far ahead, where it is passed over only once
+LEAD = 16 * 1024  # how far ahead a tensor is prefetched, where it is passed over only once
 # On Intel's cores, widening to floats takes a turn of a unit that multiplies. From this many tiles on, it is done once.
 WIDENING_TILES = 4
-LARGEST_WIDENED = 2**20  # bytes; a larger widened block would not stay in a core's cache
 
 
 class LayerStep(RowStep):
@@ -104,7 +106,7 @@ class GemmStep(LayerStep):
     def __init__(self, plan: LayerPlan, source: Rows, target: Rows, context: Context) -> None:
         super().__init__(plan, source, target, context)
         layer, dot, isa, layout, lanes = self.layer, plan.dot, context.isa, target.layout, context.isa.lanes
-        width, channels = layer.width, layer.group_channels
+        width, channels, self._l2 = layer.width, layer.group_channels, isa.caches.l2
         row_stride, pixel_stride = layer.strides(source)
         if width == 1:
             pixel_stride = row_stride
@@ -140,10 +142,10 @@ class GemmStep(LayerStep):
         )
         widened = packing.runs * packing.run_steps * dot.widened.step_size(packing.width)
         reused = self._flat and layer.height * width >= WIDENING_TILES * tile.pixels and tile.blocks == 1
-        if dot.widens and (dot.inputs.floating or dot.nibbles) and reused and widened <= LARGEST_WIDENED:
+        if dot.widens and (dot.inputs.floating or dot.nibbles) and reused and widened <= WIDENED_SHARE * self._l2:
             self._kernel = replace(self._kernel, widens_once=True)
             self.scratch = (Tensor("widened", np.dtype(np.uint8), (widened,)),)
-        if fetched >= STREAMED:
+        if fetched >= STREAMED_SHARE * self._l2:
             self._kernel = replace(self._kernel, prefetches=self._kernel.lines_to_keep_up(layer.pixels))
         if isinstance(packed.place, Tensor):
             self.inputs += (packed.place,)
@@ -154,8 +156,8 @@ class GemmStep(LayerStep):
             layer.groups * tile.cycles + layer.channels / lanes * (self.epilogue.cost - REQUANTIZING) / 2
         )
         self.label = f"{'x'.join(map(str, layer.window))} gemm, tile {tile.pixels}x{tile.blocks * packing.width}"
-        row_size = row_stride + target.row_size
-        self._chunk = max(CHUNK_SIZE // row_size, ceil_div(CHUNK_PIXELS, width)) if self.columns > 1 else self.rows
+        cached_rows = int(CHUNK_SHARE * self._l2) // (row_stride + target.row_size)
+        self._chunk = max(cached_rows, ceil_div(CHUNK_PIXELS, width)) if self.columns > 1 else self.rows
 
     def _tile(self, dot: Dot, steps: int, isa: Isa) -> tiling.GemmTile:
         """Its blocks decide the packed weights, so wherever those are shared, their width ignores the batch."""
@@ -170,7 +172,7 @@ class GemmStep(LayerStep):
             return best(length, block=best(tiling.typical_length(layer.image_rows, layer.width)).vectors)
         if layer.serves_any_rows:
             if (block := best(tiling.MANY_PIXELS).vectors) < vectors:
-                block = min(block, 2 * max(1, LARGEST_BLOCK // (2 * steps * dot.step_size(isa.lanes))))
+                block = min(block, 2 * max(1, int(BLOCK_SHARE * self._l2) // (2 * steps * dot.step_size(isa.lanes))))
             # Widening four vectors of nibbles covers the dot's latency, and one stream of them arrives sooner than two.
             joins = layer.groups == 1 and length <= FEW_PIXELS and not (dot.nibbles and block >= 4)
             return best(length, block=block, joins=joins)
@@ -210,7 +212,7 @@ class GemmStep(LayerStep):
         operands = self._operands(image, rows.start, columns, at)
         slots = len(columns) * ceil_div(pixels, kernel.pixels) * kernel.slots
         if stream := self.packed.stream(image % self.packed.matrices, columns, slots):
-            lead = self.packed.size // self.columns if self.packed.size >= STREAMED else 0
+            lead = self.packed.size // self.columns if self.packed.size >= STREAMED_SHARE * self._l2 else 0
             spare = self._coming(operands[0], output[0], len(rows))
             stream = stream._replace(lines=kernel.prefetches, spare=spare, lead=lead)
         unit, least = (1, kernel.pixels) if self._flat else (self.layer.width, 1)
@@ -224,7 +226,7 @@ class GemmStep(LayerStep):
         far = [
             (address, rows * stride)
             for side, address, stride in sides
-            if side.tensor.nbytes > FAR and address.buffer.region != Region.SCRATCH
+            if side.tensor.nbytes > FAR_SHARE * self._l2 and address.buffer.region != Region.SCRATCH
         ]
         if not far:
             return None

@@ -16,7 +16,6 @@ from litejit.graph.sizes import power_below, round_up
 
 LONG_RUN = 16  # bytes from which plain copies keep up with memory
 SHORT_AXIS = 8  # a woven tile takes such axes whole
-CACHED = 512 * 1024  # bytes up to which both sides of a transposition stay in a core's caches
 MOST_SHUFFLES = 64  # in a woven tile
 
 
@@ -64,7 +63,8 @@ def _squares(outer: Sequence[Axis], run: int, isa: Isa) -> Tiling | None:
     pair = [(across, lanes), (down, side)]
     overlap = math.prod(round_up(axis.count, width) / axis.count for axis, width in pair)
     cycles = overlap * (1 + side * side.bit_length() + lanes) / (side * lanes * run)
-    tile = Square(UNITS[run], side, lanes // side, run * math.prod(axis.count for axis in outer) > CACHED)
+    both_sides = 2 * run * math.prod(axis.count for axis in outer)
+    tile = Square(UNITS[run], side, lanes // side, prefetch=both_sides > isa.caches.l2)
     strides = [down.source, across.target]
     return _tiling(tile, [*((axis, 1) for axis in others), *pair], strides, cycles)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from litejit.codegen.isa import Dot, Isa
+from litejit.codegen.isa.caches import DEFAULT_CACHES
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.convolution.winograd.integers import exact_parts
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS, TILE, Strided, Transform, Unstrided
@@ -19,7 +20,7 @@ from litejit.ops import Window
 # The costs of floats are from an Ice Lake Xeon, and those of integers from a Zen 3 and a Zen 5.
 TRANSFORM_CYCLES = {False: 4.7, True: 3.0}  # for one vector at one place of a tile, either way; by `integer`
 SHORT_SUMS = {False: 1.2, True: 1.08}  # the products' cycles over those of their dots alone
-CACHED_WEIGHTS = 640 * 1024  # bytes that stay in a core's cache from band to band
+CACHED_SHARE = 5 / 8  # of the second-level cache, for weights that stay there from band to band
 CACHED_BYTE = 0.03  # cycles, which count where a layer has only a few tiles
 STREAMED_BYTE = 0.25  # cycles, for larger weights
 LARGEST_WEIGHTS = 2**25  # elements, after the transform
@@ -57,7 +58,8 @@ def choose(layer: ConvLayer, isa: Isa) -> Method | None:
 
 
 def _pays(layer: ConvLayer, method: Method, isa: Isa) -> bool:
-    """For floats the batch has no part in this, so that an image gives the same result in any batch."""
+    """Floats round differently either way, so for them neither the batch nor this CPU's caches have a part in it."""
+    l2 = (isa.caches if method.transform.integer else DEFAULT_CACHES).l2
     transform, dot, parts = method
     images, vectors = layer.batch if transform.integer else 1, ceil_div(layer.channels, isa.lanes)
     pairs, tiles = layer.depth * layer.channels, images * tile_count(layer.vertical) * tile_count(layer.horizontal)
@@ -67,7 +69,7 @@ def _pays(layer: ConvLayer, method: Method, isa: Isa) -> bool:
         size = count * pairs * dot.weights.size
         whole = dot.halves if isinstance(dot, HalvedDot) else vectors
         cycles = pixels * count * layer.depth / dot.depth * whole * dot.cycles
-        return max(cycles, size * (STREAMED_BYTE if size > CACHED_WEIGHTS else CACHED_BYTE))
+        return max(cycles, size * (STREAMED_BYTE if size > CACHED_SHARE * l2 else CACHED_BYTE))
 
     if transform.integer:  # requantizing is among the cycles of the transform
         usual = halved(integer_dot(layer, isa), layer, isa.lanes)

@@ -11,7 +11,7 @@ from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.driver import Region
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.convolution.winograd.choice import (
-    CACHED_WEIGHTS,
+    CACHED_SHARE,
     Method,
     tile_count,
     transform_cycles,
@@ -64,7 +64,7 @@ class _ProductsStep(GemmStep):
         )
         super().__init__(LayerPlan(products, (), halved(dot, products, context.isa.lanes)), source, target, context)
         self.macs, self.label, self.strip = layer.macs, f"Winograd, {self.label}", self._kernel.pixels
-        self.least_rows = FEW_TILES if self.weight_size <= CACHED_WEIGHTS else MANY_TILES
+        self.least_rows = FEW_TILES if self.weight_size <= CACHED_SHARE * context.isa.caches.l2 else MANY_TILES
         self.upcoming: Sequence[Tensor] = ()  # those that the transforms pass over, in step with the tiles
         self._lead = tile_count(layer.horizontal)
 
