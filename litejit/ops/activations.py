@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.ops.base import operator
 from litejit.ops.checks import require
 from litejit.ops.dtypes import BFLOAT16, BYTES, FLOATS, INT8, INT16, QUANTIZED, REALS
@@ -29,7 +29,7 @@ from litejit.ops.quantization import Bounds, centre, store
 from litejit.ops.unary import Unary
 
 
-@dataclass(frozen=True)
+@frozen
 class Rescaling(Unary):
     """A piecewise linear function, which goes through a fixed-point multiplier when quantized."""
 
@@ -39,7 +39,7 @@ class Rescaling(Unary):
         return split(node.input().quant.scale * np.float32(slope) / node.output.quant.scale)
 
 
-@dataclass(frozen=True)
+@frozen
 class Clamp(Rescaling):
     """The RELU family: y = x held to `range`."""
 
@@ -172,7 +172,7 @@ class Gelu(Unary):
         return np.float32(0.5) * x * erfc(x * np.float32(-math.sqrt(0.5)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Sigmoid(Unary):
     """LOGISTIC and TANH. For int16, both interpolate one table of the logistic function at steps of 1/24."""
 

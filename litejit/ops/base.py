@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Protocol, TypeVar, dataclass_transform
 
 import numpy as np
 
 from litejit.graph import Node, Operation, Shape, Tensor, limits
+from litejit.graph.frozen import frozen
 from litejit.graph.memo import remember
 from litejit.ops.checks import check_type, check_unpacked, require
 from litejit.ops.dtypes import ANY, FLOAT32, SHORT_FLOATS, Types
@@ -79,7 +79,7 @@ class Runner(Protocol):
         """
 
 
-@dataclass(frozen=True)
+@frozen
 class Operator(Operation):
     """What an operator means. A subclass has its options as fields, and defines `shapes` and `compute`.
 
@@ -196,7 +196,7 @@ class Operator(Operation):
         return max((self.versions.get(feature, 1) for feature in used), default=1)
 
 
-@dataclass(frozen=True)
+@frozen
 class OnePass(Operator):
     """Its reference takes time in proportion to the sizes of its tensors."""
 
@@ -204,7 +204,7 @@ class OnePass(Operator):
         return elements((*node.inputs, *node.outputs))
 
 
-@dataclass(frozen=True)
+@frozen
 class Elementwise(OnePass):
     """Each output element is a function of the input elements at its place. The inputs broadcast."""
 
@@ -218,7 +218,7 @@ class Elementwise(OnePass):
         return (self, {}) if self.axis_map(node) else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Unknown(Operator):
     """An operator that litejit lacks. `specialize` refuses all of a model's at once."""
 
@@ -244,8 +244,7 @@ def operator(name: str) -> Callable[[OperatorType], OperatorType]:
 
     def declare(cls: OperatorType) -> OperatorType:
         cls.name = name
-        # Making a dataclass is slow, and an operator with no options of its own can inherit all of it.
-        OPERATORS[name] = dataclass(frozen=True)(cls) if inspect.get_annotations(cls) else cls
+        OPERATORS[name] = frozen(cls)
         return cls
 
     return declare

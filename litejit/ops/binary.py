@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import reduce
 from typing import ClassVar
 
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.ops.base import ABOVE_RANK_4, MANY, NUMPY_CALL, Arrays, Elementwise, operator
 from litejit.ops.checks import broadcast, check_like_type, check_quantized, check_same_type, check_shape, require
 from litejit.ops.dtypes import (
@@ -50,7 +50,7 @@ from litejit.ops.transcendental import reciprocal
 Affine = tuple[np.ndarray, np.ndarray]  # the factor and the offset of x * factor + offset
 
 
-@dataclass(frozen=True)
+@frozen
 class Binary(Elementwise):
     """y = f(a, b) for each pair of elements. `compute` takes arrays of any shapes that broadcast."""
 
@@ -120,7 +120,7 @@ class Binary(Elementwise):
         return self.cost * super().work(node)
 
 
-@dataclass(frozen=True)
+@frozen
 class Arithmetic(Fused, Binary):
     """A binary operator with a fused activation."""
 
@@ -139,7 +139,7 @@ def _common_scale(scales: tuple[np.floating, ...]) -> tuple[Multiplier, Multipli
     return split(a / common), split(b / common), common
 
 
-@dataclass(frozen=True)
+@frozen
 class Additive(Arithmetic):
     """y = rescale(rescale(a << left_shift) +- rescale(b << left_shift)), by the three `multipliers` in that order."""
 
@@ -351,7 +351,7 @@ class Atan2(Binary):
     cost = 16
 
 
-@dataclass(frozen=True)
+@frozen
 class Flooring(Binary):
     """Division that rounds toward -infinity, or its remainder."""
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from litejit.graph import STRING, Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.ops.base import Arrays, AxisMap, Elementwise, operator
 from litejit.ops.binary import Binary
 from litejit.ops.checks import broadcast, check_same_type, check_shape, check_type
@@ -16,7 +16,7 @@ from litejit.ops.fixed_point import Multiplier, rescale, split
 from litejit.ops.quantization import centre
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison(Binary):
     """y = rescale(a << left_shift) compared with rescale(b << left_shift).
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from litejit.graph import Graph, Node, Shape, Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops.base import (
     MANY,
     Arrays,
@@ -30,7 +30,7 @@ def is_resource(tensor: Tensor | None) -> bool:
     return tensor is not None and tensor.variable and tensor.index < 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Declaration(Operator):
     """Says something about the module's variables; `specialize` takes it in and leaves no node."""
 
@@ -100,7 +100,7 @@ class AssignVariable(Operator):
         return node.input().size
 
 
-@dataclass(frozen=True)
+@frozen
 class ControlFlow(Operator):
     """Runs other graphs of the module. `specialize` appends the resource variables that those use to the inputs."""
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import product
 
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.ops.base import BAND, NUMPY_CALL, AxisMap, elements, operator, same_axes
 from litejit.ops.checks import check_filled, check_fit, check_rank, check_symmetric, integers, require
 from litejit.ops.dtypes import FLOAT32, FLOATS, INT8, INT16, QUANTIZED
@@ -21,7 +22,7 @@ def _taps(node: Node) -> int:
     return node.input(1).shape[1] * node.input(1).shape[2]
 
 
-@dataclass(frozen=True)
+@frozen
 class Convolution(Weighted):
     """A window slides over the image; padded positions add nothing."""
 
@@ -170,7 +171,7 @@ class DepthwiseConv2D(Convolution):
         return max(super().version(node), 2 if dilated else 1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Transposed(Weighted):
     """The transpose of a convolution: each input pixel adds a scaled kernel into the output."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from litejit.graph import STRING, Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.ops.base import (
     Arrays,
     AxisMap,
@@ -27,7 +27,7 @@ def _check_scalars(node: Node, *positions: int) -> None:
         check_same_type(node.output, tensor)
 
 
-@dataclass(frozen=True)
+@frozen
 class OfShape(Operator):
     """Reads its input's shape and not its values, so `specialize` folds it away."""
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.ops.base import MANY, OPERATORS, Arrays, Operator, Runner, Unknown
 from litejit.ops.checks import require
 
@@ -27,7 +28,7 @@ def register_operator(name: str, function: Function, shapes: ShapeFunction | Non
     _REGISTERED[name] = function, shapes
 
 
-@dataclass(frozen=True)
+@frozen
 class Custom(Unknown):
     """An operator that litejit lacks, with the functions that a user registered for it."""
 

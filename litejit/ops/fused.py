@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 from typing import ClassVar
 
 import numpy as np
 
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops.base import Operator
 from litejit.ops.dtypes import QUANTIZED, limits
 from litejit.ops.quantization import Bounds, quantize
@@ -49,7 +50,7 @@ def stored_bounds(real: Bounds, tensor: Tensor) -> Bounds:
     return int(max(real[0], low)), int(min(real[1], high))
 
 
-@dataclass(frozen=True)
+@frozen
 class Fused(Operator):
     """An operator with a fused activation."""
 

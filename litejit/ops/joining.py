@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
 
 from litejit.graph import Node, Quantization, Shape, Tensor, scale_of
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import with_size
 from litejit.ops.base import (
     MANY,
@@ -25,7 +26,7 @@ from litejit.ops.quantization import store_rounded
 from litejit.ops.reshaping import Movement
 
 
-@dataclass(frozen=True)
+@frozen
 class Joining(Movement):
     """Lays its inputs one after another along an axis of the output."""
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.ops.activations import Rescaling
 from litejit.ops.base import Arrays, Elementwise, operator
 from litejit.ops.checks import check_type
@@ -31,7 +31,7 @@ from litejit.ops.transcendental import inverse_sqrt
 from litejit.ops.unary import Unary
 
 
-@dataclass(frozen=True)
+@frozen
 class Ufunc(Unary):
     """A function that NumPy has as it is."""
 
@@ -160,7 +160,7 @@ class Rsqrt(Unary):
         return store(np.select([x > 0, x == 0], [y, INT32_MAX], INT32_MIN), node.output)
 
 
-@dataclass(frozen=True)
+@frozen
 class ComplexPart(Elementwise):
     """A real number from each complex one."""
 

@@ -6,11 +6,11 @@ They pass the place of each maximum within its window as a float: row * filter_w
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.ops.base import NUMPY_CALL, Arrays, AxisMap, Operator, Runner, operator
 from litejit.ops.checks import check_filled, check_indices, check_rank, check_same_type, check_shape, require
 from litejit.ops.dtypes import FLOAT32
@@ -19,7 +19,7 @@ from litejit.ops.pooling import MaxPool2D
 from litejit.ops.windows import Padding, Window
 
 
-@dataclass(frozen=True)
+@frozen
 class IndexedPool(Operator):
     types = (FLOAT32,)
     options_struct = ("padding", "stride_w", "stride_h", "filter_width", "filter_height", "fused_activation_function")

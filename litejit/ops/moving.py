@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import with_size
 from litejit.ops.base import Arrays
 from litejit.ops.checks import check_same_type, check_shape, check_type, require
@@ -18,7 +19,7 @@ from litejit.ops.reshaping import Movement
 from litejit.ops.slicing import Slice, Slicing, StridedSlice
 
 
-@dataclass(frozen=True)
+@frozen
 class Moving(Movement):
     """One of the file's slices, with the same inputs. Only the last of them is still a parameter."""
 
@@ -61,7 +62,7 @@ class MovingSlice(Moving):
         return {axis: axis for axis in range(len(node.input().shape))}
 
 
-@dataclass(frozen=True)
+@frozen
 class MovingStridedSlice(Moving):
     """A STRIDED_SLICE whose entries are each a constant, one index, or a window of a fixed length."""
 
@@ -76,7 +77,7 @@ class MovingStridedSlice(Moving):
         return dict(self.moves)
 
 
-@dataclass(frozen=True)
+@frozen
 class Splice(Movement):
     """concatenate(x[:i], item, x[i + removed:]) along an axis. Takes x, the item, and a vector with i at `axis`."""
 

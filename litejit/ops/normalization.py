@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from litejit.graph import Node, Quantization, Shape
+from litejit.graph.frozen import frozen
 from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks, lookup
 from litejit.ops.base import NUMPY_CALL, Arrays, AxisMap, OnePass, operator, same_axes
@@ -32,7 +32,7 @@ from litejit.ops.transcendental import exp_negative, inverse_sqrt, logarithm, re
 _NEGLIGIBLE = INT32_MIN  # its exponential is 0, and as a logarithm it is below the range of any output
 
 
-@dataclass(frozen=True)
+@frozen
 class Normalization(OnePass):
     """A quantized result has a scale and zero point that the operator fixes."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
 from litejit.graph import Node, Shape, Tensor, limits
+from litejit.graph.frozen import frozen
 from litejit.ops.base import (
     ABOVE_RANK_4,
     NUMPY_CALL,
@@ -56,7 +56,7 @@ def _zero(tensor: Tensor) -> int:
     return tensor.quant.zero_point
 
 
-@dataclass(frozen=True)
+@frozen
 class Bordered(Movement):
     """Input 1 holds the amounts to add before and after each axis."""
 
@@ -167,7 +167,7 @@ class MirrorPad(Bordered):
         return len(node.output.shape) * (super().work(node) + 16 * NUMPY_CALL)
 
 
-@dataclass(frozen=True)
+@frozen
 class Blocked(Movement):
     """Takes [batch, one or two spatial axes, channels], a block size for each spatial axis, and their borders."""
 

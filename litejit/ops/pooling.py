@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.ops.base import (
     NUMPY_CALL,
     Arrays,
@@ -22,7 +21,7 @@ from litejit.ops.fused import Fused, is_quantized
 from litejit.ops.windows import Padding, Window, reads_past_end, window_masks
 
 
-@dataclass(frozen=True)
+@frozen
 class Pool(Fused):
     """Works on the stored values inside the image, and never rescales."""
 

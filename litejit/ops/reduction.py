@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import ClassVar
 
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks
 from litejit.ops.base import (
@@ -55,7 +55,7 @@ from litejit.ops.quantization import centre, quantize, store
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduction(OnePass):
     """Reduces input 0 over the axes that input 1 lists."""
 
@@ -195,7 +195,7 @@ class ReduceProd(Reduction):
         return super().work(node) + self.is_quantized(node) * FIXED_POINT_WORK * rescales
 
 
-@dataclass(frozen=True)
+@frozen
 class Extreme(Reduction):
     """The least or greatest stored value. As in TFLite, a value replaces the result so far only if it beats it.
 
@@ -248,7 +248,7 @@ class ReduceAll(Reduction):
     function = np.logical_and
 
 
-@dataclass(frozen=True)
+@frozen
 class AlongAxis(OnePass):
     """Works along the one axis that input 1 names."""
 
@@ -265,7 +265,7 @@ class AlongAxis(OnePass):
         return 8 * super().work(node)
 
 
-@dataclass(frozen=True)
+@frozen
 class ArgExtreme(AlongAxis):
     """The index of the first least or greatest value."""
 

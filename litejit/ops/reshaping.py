@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from litejit.graph import STRING, Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.graph.limits import MAX_RANK
 from litejit.ops.base import (
     ABOVE_RANK_4,
@@ -24,7 +24,7 @@ from litejit.ops.dtypes import BOOL, BYTES, INT8, INT16, QUANTIZED, VALUES
 from litejit.ops.fitting import Fit, Masking, open_axes
 
 
-@dataclass(frozen=True)
+@frozen
 class Movement(OnePass):
     """Copies stored values from place to place, and never rescales."""
 
@@ -38,7 +38,7 @@ class Movement(OnePass):
         return [self.output_shape(node)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Reshaping(Movement):
     """The output has the same bytes as input 0."""
 
@@ -136,7 +136,7 @@ class Densify(Reshaping):
         return node.input().shape
 
 
-@dataclass(frozen=True)
+@frozen
 class Permuting(Movement):
     """The output is the input viewed in some shape, with the axes of that view reordered."""
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.ops.base import (
     BAND,
     NUMPY_CALL,
@@ -22,7 +22,7 @@ from litejit.ops.fixed_point import round_away, rounding_shift
 from litejit.ops.reshaping import Movement
 
 
-@dataclass(frozen=True)
+@frozen
 class Resize(Movement):
     """Takes an image and its new height and width."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from litejit.graph import Node, Shape, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div, round_up
 from litejit.ops.base import NUMPY_CALL, Arrays, Operator, Runner, elements, operator
 from litejit.ops.checks import check_outputs, check_rank, check_shape, check_type, integers, require
@@ -18,7 +18,7 @@ BLOCK = 4  # the words that the generator gives for each value of its counter
 LEAST_UNIFORM = 1e-7  # that a logarithm is taken of
 
 
-@dataclass(frozen=True)
+@frozen
 class Sampling(Operator):
     """`passes.variables` gives a seeded node one more input: a variable that counts the blocks used so far."""
 

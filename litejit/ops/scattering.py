@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import ClassVar
 
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.graph.limits import MAX_RANK
 from litejit.ops.base import Arrays, AxisMap, OnePass, operator
 from litejit.ops.checks import (
@@ -94,7 +94,7 @@ class SparseToDense(Movement):
         return y
 
 
-@dataclass(frozen=True)
+@frozen
 class Segmented(Movement):
     """Takes values, and for each index of their first axes the row of the output that it joins, or -1 for none."""
 

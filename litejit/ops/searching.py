@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from litejit.graph import STRING, Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.graph.limits import MAX_RANK
 from litejit.ops.base import Arrays, AxisMap, Elementwise, Operator, Runner, elements, operator, same_axes
 from litejit.ops.checks import check_outputs, check_rank, check_shape, check_type, require
@@ -21,7 +21,7 @@ def find(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return hits, places[hits]
 
 
-@dataclass(frozen=True)
+@frozen
 class Searching(Operator):
     """Sorts, or bisects what is sorted."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
 
 from litejit.graph import STRING, Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import with_size
 from litejit.ops.base import (
     ABOVE_RANK_4,
@@ -25,7 +25,7 @@ from litejit.ops.fitting import Fit, Masking
 from litejit.ops.reshaping import Movement
 
 
-@dataclass(frozen=True)
+@frozen
 class Slicing(Movement):
     """Takes evenly spaced indices from each axis."""
 
@@ -137,7 +137,7 @@ class StridedSlice(Slicing):
         return [*ranges, *map(range, rest)], (*shape, *rest)
 
 
-@dataclass(frozen=True)
+@frozen
 class Splitting(OnePass):
     """Cuts a tensor along one axis into consecutive parts, one for each output."""
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.ops import lookup
 from litejit.ops.base import Arrays, Elementwise
 from litejit.ops.checks import check_like_type, check_quantized
@@ -18,7 +18,7 @@ from litejit.ops.fused import is_quantized
 from litejit.ops.quantization import dequantize, store_rounded
 
 
-@dataclass(frozen=True)
+@frozen
 class Unary(Elementwise):
     """y = f(x) for each element. `compute` takes an array of any shape."""
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import product
 from typing import ClassVar
 
 import numpy as np
 
 from litejit.graph import Node, Shape, Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops.base import NUMPY_CALL, Arrays, AxisMap, operator, same_axes
 from litejit.ops.checks import check_filled, check_fit, check_rank, check_type, integers, require
 from litejit.ops.dtypes import FLOATS
@@ -18,7 +18,7 @@ from litejit.ops.fused import Fused
 from litejit.ops.windows import Padding, Window
 
 
-@dataclass(frozen=True)
+@frozen
 class Volumetric(Fused):
     """The weights are input 1, and start with the window's depth, height and width. The last input is a bias."""
 

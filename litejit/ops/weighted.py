@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from litejit.graph import Node, Shape, Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops import checks
 from litejit.ops.base import Arrays, Operator
 from litejit.ops.dtypes import FLOAT32, FLOAT64, FLOATS, INDICES, INT8, INT16, INT32, INT64, REALS, UINT8, Types
@@ -23,7 +23,7 @@ Finish = Callable[[np.ndarray, Any], np.ndarray]  # from some sums, and their in
 WEIGHTS_AT_ONCE = 2**20  # that the reference widens to floats, where it can take a few output channels at a time
 
 
-@dataclass(frozen=True)
+@frozen
 class Product(Operator):
     """Each output is a sum of products of the data input and input 1, the weights."""
 
@@ -110,7 +110,7 @@ def _rescale_unwrapped(sums: np.ndarray, mantissa: np.ndarray, exponent: np.ndar
     return np.where(sums == sums.astype(INT32), rescale(sums, mantissa, exponent), beyond)
 
 
-@dataclass(frozen=True)
+@frozen
 class Weighted(Product, Fused):
     """y = activation(rescale(sum of (x - zero point) * (w - zero point) + bias))."""
 

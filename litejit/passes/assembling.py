@@ -7,7 +7,7 @@ CONCATENATION of slices, a gated activation after a SPLIT, and rotary embedding 
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from litejit import ops
 from litejit.graph import Graph, Node, Shape, Tensor, scale_of
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_below
 from litejit.passes.activations import in_epilogues
 from litejit.passes.matching import Fusion, before_reshapes, is_reshape, sole_reader, substitute
@@ -47,7 +48,7 @@ class Piece(NamedTuple):
     nodes: tuple[Node, ...]  # elementwise; with none, the one source is copied
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class Assembly(Fusion):
     """If any piece has nodes, then in all of them the outermost loop spans the output, and the innermost is a run."""
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from litejit import ops
 from litejit.graph import Graph, Node, Shape, Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops.dtypes import FLOAT32, INT8
 from litejit.passes.masking import Counted, Mask
 from litejit.passes.matching import Fusion, is_reshape, sole_reader
@@ -36,7 +37,7 @@ class Access(NamedTuple):
     by_columns: bool = False  # as in a transposed cache: keys are neighbours, and `stride` is from channel to channel
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class Attention(Fusion):
     """weighing(softmax(adjustments(scoring(queries, keys), masks)), values), for each head.
 

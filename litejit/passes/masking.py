@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from litejit import ops
 from litejit.graph import Graph, Node, Shape, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.graph import Extent
 from litejit.graph.sizes import with_size
 from litejit.ops.checks import require
@@ -27,7 +28,7 @@ from litejit.passes.lengths import Lengths, Rounding, Rule, Solution
 _NO_FIT = Fit(())
 
 
-@dataclass(frozen=True)
+@frozen
 class Mask(ops.Operator):
     """y[i] = x[i - shift] along the axis where 0 <= i - shift < size, and `fill` elsewhere.
 
@@ -41,7 +42,7 @@ class Mask(ops.Operator):
     place: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Counted(ops.Operator):
     """`inner` on only the first so many of the values that it combines. The last input has `Fit.counted` at `place`."""
 

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from litejit import ops
 from litejit.graph import Graph, Node, Tensor, scale_of
+from litejit.graph.frozen import frozen
 from litejit.passes.regions import Refusal
 
 # A name stands for any tensor, the same one wherever it recurs. A tuple is a name, the class of the operator that makes
@@ -101,6 +102,6 @@ def substitute(graph: Graph, find: Finder, refusal: Refusal) -> Graph:
     return replace(graph, nodes=tuple(replace(n, absorbed=tuple(gone)) if gone else n for n, gone in reversed(kept)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Fusion(ops.Operator):
     """An operator that stands for a pattern. It is no node of the file, so profiles show those that it absorbed."""

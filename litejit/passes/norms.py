@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from litejit.graph import Graph, Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops import Add, Div, Maximum, Mean, Mul, Pow, Relu, Rsqrt, Sqrt, Square, SquaredDifference, Sub, Sum
 from litejit.ops.dtypes import FLOAT32
 from litejit.passes.matching import Fusion, Match, Pattern, matches, sole_reader, substitute
@@ -51,7 +51,7 @@ _WEIGHTED = [("weighted", Mul, _NORMAL, "gamma"), _LAYER_GAIN, _RMS_GAIN]
 PATTERN: Pattern = [_KERAS, ("y", Add, _WEIGHTED, "beta"), *_WEIGHTED, *_NORMAL]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class RowNorm(Fusion):
     """(x - mean) / sqrt(share * sum of (x - mean)^2 + epsilon) * gamma + beta, along the last axis of its output."""
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import fields
 
 from litejit import ops
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.ops import Window
 
 
-@dataclass(frozen=True)
+@frozen
 class _Padded(ops.Convolution):
     given: tuple[Window, ...] = ()  # the vertical and the horizontal window, in place of those that the options imply
 
@@ -18,12 +19,12 @@ class _Padded(ops.Convolution):
         return self.given[0], self.given[1]
 
 
-@dataclass(frozen=True)
+@frozen
 class PaddedConv2D(_Padded, ops.Conv2D):
     """CONV_2D with any padding."""
 
 
-@dataclass(frozen=True)
+@frozen
 class PaddedDepthwiseConv2D(_Padded, ops.DepthwiseConv2D):
     """DEPTHWISE_CONV_2D with any padding."""
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 
 from litejit import ops
 from litejit.graph import Graph, Node
+from litejit.graph.frozen import frozen
 from litejit.passes.matching import is_reshape
 from litejit.passes.strides import Factor, Irregular, only_stride, require, traces
 
 _MOST_LOOPS = 4  # over the matrices
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class PermutedMatmul(ops.BatchMatmul):
     """The elements of its second operand lie at `strides`, which are those of [..., channels, depth]."""
 

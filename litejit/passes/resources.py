@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from litejit.graph import RESOURCE, STRING, Graph, Module, Node, Shape, Tensor, limits
+from litejit.graph.frozen import frozen
 from litejit.ops.base import Arrays, OnePass, blame
 from litejit.ops.checks import require
 from litejit.ops.control import AssignVariable, ControlFlow, ReadVariable, While
@@ -74,7 +75,7 @@ def _making_handles(graph: Graph, makers: _Makers, gives_back: bool) -> Graph:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Serialize(OnePass):
     """A tensor as one string: its rank and sizes as int64, then its bytes."""
 
@@ -89,7 +90,7 @@ class Serialize(OnePass):
         return [np.array(np.array([x.ndim, *x.shape], np.int64).tobytes() + x.tobytes(), STRING)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Deserialize(OnePass):
     """The inverse of `Serialize`. A variable that has never been written gives zeros of the file's shape."""
 

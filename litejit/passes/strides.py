@@ -5,19 +5,20 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from litejit import ops
 from litejit.graph import Graph, Node, Shape, Tensor, scale_of
+from litejit.graph.frozen import frozen
 
 Factor = tuple[int, int]  # a count, and a stride in elements
 _LONGEST_TRACE = 16  # nodes
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     """Nested loops, outermost first, that visit elements in order. They fit any shape, so a reshape changes nothing."""
 
@@ -138,7 +139,7 @@ def is_scaling(node: Node) -> bool:
     return scalars and not x.variable and x.dtype == y.dtype and not (y.quantization and y.quant.per_channel)
 
 
-@dataclass(frozen=True)
+@frozen
 class Trace:
     """A tensor as the elements of `source` at `layout`, passed through `nodes`."""
 

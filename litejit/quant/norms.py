@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from litejit import ops
 from litejit.graph import Graph, Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops.dtypes import FLOAT32, INT32
 from litejit.quant.editing import Editor
 
@@ -18,7 +19,7 @@ _TOLERANCE = 1e-4
 _ALGEBRAIC = ops.Arithmetic | ops.SquaredDifference | ops.Square | ops.Pow | ops.Neg | ops.Sqrt | ops.Rsqrt
 
 
-@dataclass(frozen=True)
+@frozen
 class Norm(ops.Operator):
     """d / sqrt(mean(d * d) + epsilon) along the last axis, where d is the input, less its mean if `centres`.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache
 from typing import Any
 
@@ -15,12 +15,13 @@ from litejit.codegen.dsl.values import select_extreme
 from litejit.codegen.isa import portable
 from litejit.codegen.isa.caches import DEFAULT_CACHES, Caches
 from litejit.codegen.isa.dot import Dot
+from litejit.graph.frozen import frozen
 
 FLOAT_DOT = Dot(f32, f32, f32, 1, portable.multiply_add)
 _PAIRWISE_DOT = Dot(i16, i16, i32, 2, portable.pairwise_dot, cycles=0.7, temporaries=1)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Isa:
     name: str
     architecture: str = ""  # as in LLVM's triples; empty for any

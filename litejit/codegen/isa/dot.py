@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
 from litejit.codegen.dsl import Ptr, Type, Var, Vec, i8, i64, u8
+from litejit.graph.frozen import frozen
 
 Sums = Sequence[Sequence[Var]]  # by pixel, then by vector of channels
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class Dot:
     """A multiply-add that sums `depth` adjacent products into each lane of an accumulator.
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import cast
 
 from litejit.codegen.dsl import Ptr, Type, Var, Vec, concat, f16, f32, i16, i32, i64, u8, u32
 from litejit.codegen.dsl.gpu import Thread, instruction, lanes_of, vector_of
 from litejit.codegen.isa.base import Isa
 from litejit.codegen.isa.dot import Dot
+from litejit.graph.frozen import frozen
 
 
 def multiply_wide(a: Vec, b: Vec) -> Vec:
@@ -77,7 +77,7 @@ def saturate(values: Vec, type: Type) -> Vec:
     return vector_of(words).view(type)
 
 
-@dataclass(frozen=True)
+@frozen
 class MatrixUnit:
     """A warp's product of 16 rows of weights by 8 columns of inputs, which are 8 words deep.
 

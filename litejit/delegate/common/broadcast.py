@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from litejit.graph import Shape
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div
 
 Pattern = tuple[bool, ...]  # for each axis, whether a tensor varies along it
@@ -25,7 +25,7 @@ def positions(sizes: Sequence[int], pattern: Pattern) -> np.ndarray:
     return np.array(strides(sizes, pattern)) @ np.indices(sizes).reshape(len(sizes), -1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Broadcasting:
     """The output's axes, with neighbours merged wherever every input treats them alike, and each input's pattern."""
 

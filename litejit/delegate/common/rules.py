@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from litejit.delegate.common.grouping import Absorbs
 from litejit.graph import Node, Operation
+from litejit.graph.frozen import frozen
 from litejit.ops.dtypes import ANY, Types
 
 Refusal = Callable[[Node], str | None]
@@ -16,7 +16,7 @@ Lowered = TypeVar("Lowered")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule(Generic[Lowered]):
     lower: Callable[[Sequence[Node], Any], Lowered]  # takes the node, followed by those that it absorbed, and a context
     refusal: Refusal  # why this node has no kernel, or None if it has one

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from litejit.graph import Shape, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div
 
 
@@ -35,7 +36,7 @@ def _span(offset: int, loops: Iterable[tuple[int, int]], size: int) -> range:
     return range(offset + sum(min(r, 0) for r in reaches), offset + sum(max(r, 0) for r in reaches) + size)
 
 
-@dataclass(frozen=True)
+@frozen
 class View:
     """Some of a tensor's elements, as a NumPy array would describe them. Strides and the offset are in bytes."""
 

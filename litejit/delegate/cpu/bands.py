@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from litejit.codegen.dsl import Function, u8
 from litejit.codegen.isa import Isa
@@ -13,12 +12,13 @@ from litejit.delegate.cpu.chains import Chain, Demand
 from litejit.delegate.cpu.driver import Region
 from litejit.delegate.cpu.steps import Address, Buffer, Call, Kernel, Locator, Step
 from litejit.graph import Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div, round_up, share
 
 BAND_SHARE = 5 / 16  # of the second-level cache, for all the tensors inside a chain
 
 
-@dataclass(frozen=True)
+@frozen
 class Slide(Kernel):
     """Move the rows that the next band shares with the last one to the front of their buffer."""
 

@@ -10,6 +10,7 @@ from litejit.delegate.cpu.blocks import Block
 from litejit.delegate.cpu.driver import WAKING
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div
 
 # Costs in cycles, tuned on an Ice Lake Xeon.
@@ -24,7 +25,7 @@ LONGEST_TASK = 3_000_000  # longer ones are cut up in any case
 CLIPPED_ROUNDS = 4  # and so are those of which a true length may leave only the first with any work
 
 
-@dataclass(frozen=True)
+@frozen
 class Chain:
     """Steps of which only the last one's outputs are ever whole.
 

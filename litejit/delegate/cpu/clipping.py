@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from litejit.codegen.dsl import Function, i32, i64
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu import driver
 from litejit.delegate.cpu.steps import Address, Buffer, Call, Kernel
+from litejit.graph.frozen import frozen
 
 _OWN_ARGUMENTS = 7
 
 
-@dataclass(frozen=True)
+@frozen
 class Clipped(Kernel):
     """Calls another kernel, whose arguments follow its own, with a lower count or not at all. See `Clip`."""
 

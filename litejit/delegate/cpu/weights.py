@@ -7,7 +7,6 @@ Constants that an earlier program already has, which are recognized by their con
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
@@ -17,6 +16,7 @@ import xxhash
 
 from litejit.delegate import aligned
 from litejit.delegate.aligned import LINE
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import round_up
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _LEAST_SHARED = 1 << 10  # bytes; each program has its own copy of smaller const
 _LEAST_ALONE = 1 << 23  # a constant this large is a segment by itself, which spares a second copy while it is placed
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Place:
     segment: np.ndarray
     offset: int

@@ -22,7 +22,6 @@ and x0 its fraction. The proof is then by exhaustion: a candidate is kept only i
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -36,6 +35,7 @@ from litejit.delegate.formulas.fixed_point import bounds
 from litejit.delegate.formulas.storage import zero_point
 from litejit.delegate.formulas.tables import pair_table
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.ops.fixed_point import Multiplier
 
 _BYTES = np.arange(256, dtype=np.int32)
@@ -73,7 +73,7 @@ def _finish(isa: Isa, words: Words, sums: Sequence[Vec], count: int) -> Vec:
     return isa.narrow([x.view(i32) for x in results])[0]
 
 
-@dataclass(frozen=True)
+@frozen
 class Sum(ByteFormula):
     """Its constants are the start, the slope, the addend, and p and q."""
 
@@ -97,7 +97,7 @@ class Sum(ByteFormula):
         return _finish(isa, words, sums, 1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Product(ByteFormula):
     """Its constants are the start, two slopes with their addends, and each input's zero point twice over."""
 

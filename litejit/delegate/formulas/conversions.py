@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,11 +15,12 @@ from litejit.delegate.formulas.real import working_type
 from litejit.delegate.formulas.rescale import rescale
 from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 
 OPERATORS = (ops.Quantize, ops.Dequantize, ops.Cast)
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantize(Formula):
     type: Type
 
@@ -32,7 +32,7 @@ class Quantize(Formula):
         return (maths.round_away(steps) + words(3, i32)).to(self.type)
 
 
-@dataclass(frozen=True)
+@frozen
 class Requantize(Formula):
     """Between integer types of which one has more than 8 bits; between bytes it is a table."""
 
@@ -48,7 +48,7 @@ class Requantize(Formula):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Dequantize(Formula):
     cost = 4
 
@@ -57,7 +57,7 @@ class Dequantize(Formula):
         return (values[0].to(i32).to(f32) - words(0, f32)) * words(1, f32)
 
 
-@dataclass(frozen=True)
+@frozen
 class Cast(Formula):
     type: Type
     from_boolean: bool

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Vec, f64, i32, i64, type_of
@@ -11,11 +10,12 @@ from litejit.codegen.isa import Isa
 from litejit.delegate.formulas.expression import ExpressionBuilder, Formula, Value
 from litejit.delegate.formulas.real import activate
 from litejit.graph import Node, Operation
+from litejit.graph.frozen import frozen
 
 OPERATORS = (ops.FloorDiv, ops.FloorMod)
 
 
-@dataclass(frozen=True)
+@frozen
 class Divide(Formula):
     """A divisor of 0 counts as 1, for the sake of a partial vector's spare lanes."""
 

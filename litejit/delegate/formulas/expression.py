@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
 from litejit.delegate.formulas.storage import restore, shift
 from litejit.graph import Tensor, is_8_bit
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import round_up
 
 
@@ -52,7 +52,7 @@ class Words:
         return (self._constants + 4 * index).broadcast(type, self._lanes)
 
 
-@dataclass(frozen=True)
+@frozen
 class Scalar(Formula):
     """A constant, in as many lanes as its argument has."""
 
@@ -62,7 +62,7 @@ class Scalar(Formula):
         return constants.broadcast(self.type, len(values[0]))
 
 
-@dataclass(frozen=True)
+@frozen
 class Restore(Formula):
     """Converts between a tensor's storage types: u8 and i8, or f32 and a 16-bit float."""
 
@@ -72,7 +72,7 @@ class Restore(Formula):
         return restore(values[0], self.type) if self.type.size == 1 else isa.convert(values[0], self.type)
 
 
-@dataclass(frozen=True)
+@frozen
 class Instruction:
     """One use of a formula."""
 
@@ -81,7 +81,7 @@ class Instruction:
     offset: int  # of its constants
 
 
-@dataclass(frozen=True)
+@frozen
 class Expression:
     instructions: tuple[Instruction, ...]
     result: int  # a position

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,12 +14,13 @@ from litejit.delegate.formulas.real import COMPARISONS, FUNCTIONS
 from litejit.delegate.formulas.rescale import bit_length, reciprocal, rescale, rounding_shift
 from litejit.delegate.formulas.storage import shift, zero_point
 from litejit.graph import Node, Operation, is_8_bit
+from litejit.graph.frozen import frozen
 from litejit.ops.fixed_point import INT32_MAX, high_multiply
 
 _ZEROS, _LOW, _HIGH, _MULTIPLIERS = 0, 3, 4, 5  # where these are among the constants
 
 
-@dataclass(frozen=True)
+@frozen
 class FixedPoint(Formula):
     """On inputs of any integer types, in i32 lanes."""
 
@@ -70,7 +70,7 @@ def _divide(isa: Isa, a: Vec, b: Vec, mantissa: Vec, exponent: Vec) -> Vec:
     return b.equals(0).select(a.clamp(-1, 1) * INT32_MAX, y)
 
 
-@dataclass(frozen=True)
+@frozen
 class ByteFixedPoint(ByteFormula):
     """Loops over the quarters of a vector of bytes, which keeps this rare and long formula quick to compile."""
 

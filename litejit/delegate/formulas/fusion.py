@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from litejit.delegate.common.context import Context
 from litejit.delegate.formulas import conversions, division, quantized, real, tables
 from litejit.delegate.formulas.expression import Expression, ExpressionBuilder, Value, is_scalar
 from litejit.graph import Node, Tensor, is_8_bit
+from litejit.graph.frozen import frozen
 
 OPERATORS = (*real.OPERATORS, *conversions.OPERATORS)
 MOST_INPUTS = 6
@@ -25,7 +25,7 @@ DTYPES = (*_COMMON, *map(np.dtype, ("uint16", "uint32", "uint64", "float64")))
 _ONLY_ORDER = (ops.Maximum, ops.Minimum, ops.Comparison)  # so it does not matter that bytes are held as u8
 
 
-@dataclass(frozen=True)
+@frozen
 class FusedChain:
     expression: Expression
     constants: Address

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -15,11 +14,12 @@ from litejit.delegate.formulas import binary_fma, fixed_point, squared_differenc
 from litejit.delegate.formulas.expression import ByteFormula, ExpressionBuilder, Value, Words
 from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Node, is_8_bit
+from litejit.graph.frozen import frozen
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class BySign(ByteFormula):
     """The second value where the first has reached its zero point, and the third elsewhere."""
 

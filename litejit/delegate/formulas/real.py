@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -15,6 +14,7 @@ from litejit.codegen.isa import Isa
 from litejit.delegate.formulas import maths
 from litejit.delegate.formulas.expression import ExpressionBuilder, Formula, Value, Words, is_scalar
 from litejit.graph import Node, Operation, Tensor, is_8_bit
+from litejit.graph.frozen import frozen
 from litejit.ops.stablehlo import elementwise as stablehlo
 
 
@@ -106,7 +106,7 @@ OPERATORS = (*FUNCTIONS, *CLAMPS, ops.LeakyRelu, ops.FakeQuant, ops.Bucketize)
 ON_STORED = (ops.BitwiseXor, ops.RightShift, stablehlo.Pairwise)  # they take any integer or float64 just as it is
 
 
-@dataclass(frozen=True)
+@frozen
 class Plain(Formula):
     kind: type[Operation]
 
@@ -119,7 +119,7 @@ class Plain(Formula):
         return result.to(u8) if result.type is boolean else result
 
 
-@dataclass(frozen=True)
+@frozen
 class Clamp(Formula):
     low: float
     high: float
@@ -128,14 +128,14 @@ class Clamp(Formula):
         return maths.clamp(values[0], self.low, self.high)
 
 
-@dataclass(frozen=True)
+@frozen
 class Leaky(Formula):
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         (x,) = values
         return (x > 0).select(x, x * constants.load(f32))
 
 
-@dataclass(frozen=True)
+@frozen
 class Snap(Formula):
     """FAKE_QUANT."""
 
@@ -146,7 +146,7 @@ class Snap(Formula):
         return maths.round_away((minimum(maximum(low, values[0]), high) - low) * inverse).to(f32) * step + low
 
 
-@dataclass(frozen=True)
+@frozen
 class Reached(Formula):
     """How many of `count` boundaries a value is not below."""
 
@@ -164,7 +164,7 @@ class Reached(Formula):
         return reached.value
 
 
-@dataclass(frozen=True)
+@frozen
 class GeluByTanh(Formula):
     cost = 26
 
@@ -172,7 +172,7 @@ class GeluByTanh(Formula):
         return maths.gelu_by_tanh(values[0])
 
 
-@dataclass(frozen=True)
+@frozen
 class CoarseGelu(Formula):
     by_tanh: bool
 
@@ -182,7 +182,7 @@ class CoarseGelu(Formula):
         return maths.coarse_gelu(values[0], self.by_tanh)
 
 
-@dataclass(frozen=True)
+@frozen
 class CoarseLogistic(Formula):
     cost = 16
 

@@ -51,11 +51,11 @@ The last FMA is negated. That keeps the low 16 bits and makes the high 16 negati
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import pairwise, product
 
 import numpy as np
 
+from litejit.graph.frozen import frozen
 from litejit.ops.fixed_point import INT32_MAX, INT32_MIN, MAX_EXPONENT, Multiplier, rescale
 
 MOST_FMAS = 3
@@ -77,7 +77,7 @@ _BATCH = 512  # channels at a time, which keeps the tables of thresholds in cach
 _Fma = tuple[np.ndarray, np.ndarray]  # slopes and addends
 
 
-@dataclass(frozen=True)
+@frozen
 class FmaChain:
     """For each channel: read `start` + accumulator as a float, apply the FMAs, and take the low 16 bits."""
 

@@ -8,7 +8,6 @@ above a power of two, which sends ties away from zero. The result is round((d * 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,12 +20,13 @@ from litejit.delegate.formulas.requantize_fma import CENTRE, nudged
 from litejit.delegate.formulas.storage import zero_point
 from litejit.delegate.formulas.tables import pair_table
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.ops.fixed_point import rescale
 
 _NUDGES = np.array([0, 1, -1, 2, -2, 3, -3, 4, -4, 6, 8, 12, 16])  # of a slope, in its last place
 
 
-@dataclass(frozen=True)
+@frozen
 class SquaredDifference(ByteFormula):
     """Its constants are, for each input, 2^23 + its zero point and two slopes; and then -s and -C - z_y."""
 

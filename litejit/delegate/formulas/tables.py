@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -22,13 +21,14 @@ from litejit.delegate.formulas.expression import (
 )
 from litejit.delegate.formulas.storage import shift
 from litejit.graph import Node, Tensor, scale_of
+from litejit.graph.frozen import frozen
 from litejit.graph.memo import remember
 from litejit.ops.dtypes import INT16
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Table(ByteFormula):
     type: Type
 
@@ -38,7 +38,7 @@ class Table(ByteFormula):
         return isa.lookup(constants, values[0].view(u8)).view(self.type)
 
 
-@dataclass(frozen=True)
+@frozen
 class Bound(ByteFormula):
     """One side of a clamp. The bound fills a word, whose broadcast is a plain load."""
 
@@ -49,7 +49,7 @@ class Bound(ByteFormula):
         return (minimum if self.upper else maximum)(values[0], bound)
 
 
-@dataclass(frozen=True)
+@frozen
 class PairTable(ByteFormula):
     """A function of two bytes, one lane at a time."""
 
@@ -68,7 +68,7 @@ class PairTable(ByteFormula):
         return spare.load(u8, size)
 
 
-@dataclass(frozen=True)
+@frozen
 class Int16Table(Formula):
     """A function of one int16."""
 

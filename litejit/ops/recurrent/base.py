@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from litejit.graph import Node, Shape, Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops.activations import Logistic
 from litejit.ops.base import NUMPY_CALL, Arrays, Operator, Runner, elements
 from litejit.ops.checks import check_quantized, check_rank, check_shape, check_type, require
@@ -37,7 +37,7 @@ def check_float_types(weights: Iterable[Tensor | None], others: Iterable[Tensor 
         check_type(tensor, [FLOAT32])
 
 
-@dataclass(frozen=True)
+@frozen
 class Stateful(Operator):
     """A layer that starts from the state that the last call left. With float inputs, its weights may have 8 bits."""
 
@@ -75,7 +75,7 @@ class Stateful(Operator):
         return max(super().version(node), self.hybrid_version if self.hybrid(node) else 1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Recurrent(Stateful):
     """An LSTM or a plain RNN, which runs forward in time and perhaps also backward."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops.checks import check_quantized, check_rank, check_type, require
 from litejit.ops.dtypes import FLOAT64, INT8, INT16, INT32, INT64
 from litejit.ops.fixed_point import (
@@ -40,7 +40,7 @@ class GateMultipliers(NamedTuple):
     least_variance: int  # what the layer normalization takes for a variance under 1
 
 
-@dataclass(frozen=True)
+@frozen
 class IntegerCell:
     """The integer parameters of a node, and its step."""
 

@@ -5,12 +5,12 @@ It always has a layer normalization and a projection. It ignores peepholes and t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops.checks import check_quantized, require
 from litejit.ops.dtypes import FLOAT32, INT64
 from litejit.ops.fixed_point import rescale, round_away, rounding_shift, saturate, split
@@ -32,7 +32,7 @@ def _table(function: str, exponent: int) -> np.ndarray:
     return saturate((y * 2**15).astype(INT64), 16)
 
 
-@dataclass(frozen=True)
+@frozen
 class ByteCell:
     tensors: Parts
     intermediates: tuple[Tensor, ...]

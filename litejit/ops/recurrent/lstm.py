@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, ClassVar
 
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.ops.base import Arrays, Operator, Runner, operator
 from litejit.ops.dtypes import FLOAT32, INT8, UINT8, Types
 from litejit.ops.recurrent import basic
@@ -28,7 +28,7 @@ def _parts(x: Any, layer: Arrays, states: Arrays, norms: Arrays = _NONE, auxilia
     return Parts(x, gates, layer[15], layer[16], states[0], states[1])
 
 
-@dataclass(frozen=True)
+@frozen
 class ForwardLstm(Recurrent):
     """Takes the input, the 17 tensors of a layer, the output and cell states, and perhaps four gates' gains.
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.ops.base import MANY, Operator, operator
 from litejit.ops.dtypes import HANDLES, VALUES
 
 
-@dataclass(frozen=True)
+@frozen
 class Call(Operator):
     types = (*VALUES, *HANDLES)
     arity = (0, MANY)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.ops import binary, comparison
 from litejit.ops.base import Arrays, Elementwise, Operator, operator
 from litejit.ops.checks import check_same_type, check_shape
@@ -18,7 +18,7 @@ ORDERED: Types = (*INTEGERS, *FLOATS, FLOAT64, BOOL)
 _UNSCALED: Types = (FLOAT32, *INDICES)
 
 
-@dataclass(frozen=True)
+@frozen
 class Pairwise(Elementwise):
     types = ORDERED
     arity = (2, 2)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from litejit.graph import Node, Shape, Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops.base import Arrays, AxisMap, OnePass, operator
 from litejit.ops.checks import check_same_type, check_shape, check_type, require
 from litejit.ops.dtypes import FIXED_SIZE, INDICES
@@ -24,7 +25,7 @@ def _others(axes: Sequence[int], rank: int, option: str) -> list[int]:
     return others
 
 
-@dataclass(frozen=True)
+@frozen
 class _Windows:
     """A batch of windows into an operand, and the tensor that holds them: a gather's result or a scatter's updates."""
 
@@ -144,7 +145,7 @@ class Scatter(OnePass):
         return 16 * super().work(node) * (1 + len(node.input().shape))  # `ufunc.at` is slow
 
 
-@dataclass(frozen=True)
+@frozen
 class BoundScatter(Scatter):
     """The updates apply in their order. One that falls outside the operand is dropped."""
 

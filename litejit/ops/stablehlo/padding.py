@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div
 from litejit.ops.base import Arrays, AxisMap, OnePass, operator, same_axes
 from litejit.ops.checks import check_same_type, check_scalar, integers, require
@@ -49,7 +49,7 @@ def per_axis(values: Sequence[int], count: int, option: str) -> Sequence[int]:
     return values
 
 
-@dataclass(frozen=True)
+@frozen
 class Spreading(OnePass):
     """The last input is the value that fills the gaps."""
 

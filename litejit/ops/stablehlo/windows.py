@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from litejit.graph import Node, Shape, limits
+from litejit.graph.frozen import frozen
 from litejit.ops.base import Arrays, AxisMap, Operator, operator, same_axes
 from litejit.ops.checks import check_same_type, check_scalar, integers, require
 from litejit.ops.stablehlo.combining import Combiner
@@ -31,7 +32,7 @@ class Sweep(NamedTuple):
         return (self.taps - 1) * self.dilation + 1
 
 
-@dataclass(frozen=True)
+@frozen
 class WindowReduction(Operator):
     """Input 1 is the initial value of each fold, and also what the input is padded with."""
 
@@ -116,7 +117,7 @@ class StablehloReduceWindow(WindowReduction):
         return list(map(Sweep, *map(option, ("window_dimensions", "window_strides", "window_dilations")), spreads))
 
 
-@dataclass(frozen=True)
+@frozen
 class BoundReduceWindow(StablehloReduceWindow):
     body: Combiner = field(kw_only=True)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat
 from litejit.codegen.isa import Isa
@@ -18,13 +18,14 @@ from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
 from litejit.delegate.formulas import fusion
 from litejit.delegate.formulas.expression import ByteFormula, Expression
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div
 from litejit.passes.assembling import Assembly, Piece
 
 _SHORTEST_CALL = 2048  # elements
 
 
-@dataclass(frozen=True)
+@frozen
 class StridedLoop(Kernel):
     """Takes the constants, the sources and the target, and for each loop its count and the stride of each of those."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
@@ -28,6 +27,7 @@ from litejit.delegate.cpu.kernels.rules import RULES, lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas.storage import shift, zero_point
 from litejit.graph import Graph, Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.memo import remember
 from litejit.graph.sizes import ceil_div
 from litejit.ops.checks import require
@@ -40,7 +40,7 @@ from litejit.passes.regions import reorderable
 _PERIOD = 8  # bytes, after which a fill of any type repeats
 
 
-@dataclass(frozen=True)
+@frozen
 class MaskRows(Kernel):
     """Some rows of [outer, room, bytes], from a source of [outer, capacity, bytes].
 
@@ -106,7 +106,7 @@ def _lower_mask(nodes: Sequence[Node], context: Context) -> list[Step]:
     return [MaskStep(nodes[0], context)]
 
 
-@dataclass(frozen=True)
+@frozen
 class WithCount(Kernel):
     """Runs `kernel` with a count from memory, whose address follows the kernel's own arguments.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from litejit.codegen.dsl import Function, i64
 from litejit.codegen.isa import Isa
@@ -13,10 +12,11 @@ from litejit.delegate.cpu.kernels.movement.step import CopyStep
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.ops import control
 
 
-@dataclass(frozen=True)
+@frozen
 class Count(Kernel):
     def emit(self, k: Function, isa: Isa) -> None:
         counter, limit = k.pointer(), k.integer()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from itertools import chain
 
@@ -21,6 +20,7 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Node, Tensor, is_8_bit
+from litejit.graph.frozen import frozen
 from litejit.ops.dtypes import INT64
 
 MOST_CLASSES_PER_DETECTION = 16  # each takes a pass over all classes
@@ -31,7 +31,7 @@ _Parameter = IntEnum("_Parameter", "SCORE_THRESHOLD IOU_THRESHOLD BOX_SCALES", s
 _KEYS = reducers.ArgExtreme(f32, i64, True, i64, leading_nan_wins=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Greatest(reducers.Extreme):
     """A NaN among an anchor's scores rules it out."""
 
@@ -39,7 +39,7 @@ class _Greatest(reducers.Extreme):
         return b.differs(b).select(b, maximum(a, b))
 
 
-@dataclass(frozen=True)
+@frozen
 class Detect(Kernel):
     """One image."""
 

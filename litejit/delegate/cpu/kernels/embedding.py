@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from litejit.delegate.cpu.kernels.movement.gather import GatherStep
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.packed import PackedArray
 from litejit.graph.sizes import ceil_div
 from litejit.ops.dtypes import FLOAT32, QUANTIZED
@@ -25,7 +26,7 @@ from litejit.ops.hybrid import as_read
 _MOST_REPEATED = 2**22  # scales, where those of tiles are written out for each run
 
 
-@dataclass(frozen=True)
+@frozen
 class Embed(Kernel):
     """A row is some runs of `length` values, each with a scale and perhaps a zero point, which are floats."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -16,6 +15,7 @@ from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_below
 from litejit.ops.checks import integers
 from litejit.ops.dtypes import COMPLEX64, FLOAT32
@@ -23,7 +23,7 @@ from litejit.ops.dtypes import COMPLEX64, FLOAT32
 LONGEST = 2**16  # the table of twiddles grows a little faster than the length
 
 
-@dataclass(frozen=True)
+@frozen
 class Fourier(Kernel):
     """Pease's form, in which every stage is the same: butterflies between the two halves, whose results interleave.
 
@@ -107,7 +107,7 @@ def _lower_fourier(nodes: Sequence[Node], context: Context) -> list[Step]:
     return [FourierStep(nodes[0])]
 
 
-@dataclass(frozen=True)
+@frozen
 class Magnitude(Kernel):
     lanes: int
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from litejit.codegen.dsl import Function, f32
 from litejit.codegen.isa import Isa
@@ -13,6 +12,7 @@ from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.ops.quantizer_tools import HadamardRotation
 
 
@@ -20,7 +20,7 @@ def _spans(least: int, limit: int) -> list[int]:
     return [1 << bit for bit in range(least.bit_length() - 1, limit.bit_length() - 1)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Butterflies(Kernel):
     """Those within a vector are shuffles. Each wider span is a pass over the target."""
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from litejit.codegen.dsl import Ptr, Var, Vec, i64, minimum
+from litejit.graph.frozen import frozen
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Heap:
     """Entries count from 1, and the one after the last holds `HIGHEST`, so that no child is missing."""
 

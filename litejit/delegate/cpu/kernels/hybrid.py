@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 
@@ -15,6 +14,7 @@ from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.reduction.batches import reduce_each
 from litejit.delegate.cpu.steps import Kernel
 from litejit.delegate.formulas import maths
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_above
 
 DEEPEST = 2**31 // (255 * 128)  # products that a 32-bit sum holds
@@ -28,7 +28,7 @@ _ROUNDER = -1.5 * 2**23
 _EXTREMES = (u32, 2**31), (i32, 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class QuantizeRows(Kernel):
     """Also writes each row's scale, and the stored value that stands for zero, which in 16 bits is 0."""
 
@@ -71,7 +71,7 @@ class QuantizeRows(Kernel):
         QuantizeRun(self.source, self.target).run(isa, x, y, factors, length)
 
 
-@dataclass(frozen=True)
+@frozen
 class PieceExtremes(Kernel):
     """For `count` pieces of an image, two vectors of floats with the same range. The last piece overlaps another."""
 
@@ -86,7 +86,7 @@ class PieceExtremes(Kernel):
             )
 
 
-@dataclass(frozen=True)
+@frozen
 class ImageRanges(Kernel):
     """From the extremes of an image's pieces: its range as `QuantizeRows` writes it, and `QuantizeRun`'s factors."""
 
@@ -97,7 +97,7 @@ class ImageRanges(Kernel):
         _store_parameters(stored_range, factors, self.target, _row_parameters(isa, extremes, f32, length, True))
 
 
-@dataclass(frozen=True)
+@frozen
 class QuantizeRun(Kernel):
     """Values whose two factors are known: the inverse of the scale, and `_ROUNDER` with the zero point, negated."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,13 +15,14 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas import maths
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div
 from litejit.ops.dtypes import FLOAT32
 
 _BATCH = 2048  # values that are staged before any is read, so that no load waits for the stores that it straddles
 
 
-@dataclass(frozen=True)
+@frozen
 class LocalResponse(Kernel):
     """The squares of some pixels are staged with `reach` zeros between them, and each window is summed from there."""
 

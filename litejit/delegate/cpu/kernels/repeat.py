@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 
 from litejit.codegen.dsl import Function, i64
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.steps import Address, Call, Kernel
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div
 
 MOST_SEPARATE = 16  # calls; so few are quicker to plan than one more kernel is to compile
 
 
-@dataclass(frozen=True)
+@frozen
 class Repeated(Kernel):
     """Runs `kernel` in a loop.
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas.storage import restore
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_below
 from litejit.ops.dtypes import BOOL, FLOATS, NUMBERS, UINT8
 from litejit.ops.resize import Blend
@@ -29,7 +29,7 @@ Corners = Sequence[Vec]  # top left, bottom left, top right and bottom right
 Across = Callable[[Ptr], Vec]  # from the place of a column's weight to the result
 
 
-@dataclass(frozen=True)
+@frozen
 class Resize(Kernel):
     type: Type
     source: Type
@@ -63,7 +63,7 @@ class Resize(Kernel):
     def blend(self, isa: Isa, corners: Corners, row_weight: Ptr) -> Across: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class Nearest(Resize):
     def lanes(self, isa: Isa) -> int:
         return min(isa.vector_size // self.type.size, power_below(self.channels))
@@ -72,7 +72,7 @@ class Nearest(Resize):
         return lambda _: corners[0]
 
 
-@dataclass(frozen=True)
+@frozen
 class FloatBilinear(Resize):
     def blend(self, isa: Isa, corners: Corners, row_weight: Ptr) -> Across:
         def mix(a: Vec, b: Vec, weight: Ptr) -> Vec:
@@ -83,7 +83,7 @@ class FloatBilinear(Resize):
         return lambda weight: isa.convert(mix(left, right, weight), self.type)
 
 
-@dataclass(frozen=True)
+@frozen
 class UnsignedBilinear(Resize):
     """The reference's float32 operations in the reference's order, which decides how the result rounds."""
 
@@ -98,7 +98,7 @@ class UnsignedBilinear(Resize):
         return across
 
 
-@dataclass(frozen=True)
+@frozen
 class SignedBilinear(Resize):
     """Weights have ten fraction bits, and nothing is rounded before the end."""
 

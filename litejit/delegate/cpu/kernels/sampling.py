@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from litejit import ops
 from litejit.codegen.dsl import Function, Var, Vec, concat, f32, i32, i64, maximum, u32, u64
@@ -15,6 +14,7 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas import maths
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.ops.random_bits import PHILOX_KEY_STEP, PHILOX_MULTIPLIERS, PHILOX_ROUNDS
 from litejit.ops.sampling import BLOCK, LEAST_UNIFORM
 
@@ -39,7 +39,7 @@ def _box_muller(first: Vec, second: Vec) -> list[Vec]:
     return [maths.sine(second * math.tau, phase) * radius for phase in (0, 0.25)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Draw(Kernel):
     normal: bool
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from litejit import ops
@@ -18,6 +17,7 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
 from litejit.delegate.formulas.storage import restore
 from litejit.graph import Node, Shape, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_below
 from litejit.ops.dtypes import BOOL, FLOAT32, INDICES, NUMBERS, QUANTIZED
 from litejit.ops.scattering import Segmented
@@ -45,7 +45,7 @@ class Form(NamedTuple):
     inner: int = 0  # if not 0, the indices are [outer, inner], and each names a place in a column of its own
 
 
-@dataclass(frozen=True)
+@frozen
 class Scatter(Kernel):
     own: Type
     stored: tuple[Type, Type, Type, Type]  # of the indices, the values, the rest and the target

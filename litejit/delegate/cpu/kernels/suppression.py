@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas import maths
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops.dtypes import FLOAT32, INT32
 from litejit.ops.suppression import decay_rate
 
@@ -68,7 +68,7 @@ class _Queue:
             (self.memory + number * self.SIZE + 4 * at).store(word)
 
 
-@dataclass(frozen=True)
+@frozen
 class Suppress(Kernel):
     """The chosen boxes lie in four rows of `room` floats: their tops, lefts, bottoms and rights."""
 

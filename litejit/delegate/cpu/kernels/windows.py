@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from litejit.codegen.dsl import Function, Type, i64
 from litejit.codegen.isa import Isa
@@ -16,12 +15,13 @@ from litejit.delegate.cpu.kernels.movement.tiling import choose
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.ops.stablehlo.indexing import Gather
 
 _MOST_AXES = 6  # of the operand and of the output, so that the arguments fit in a call
 
 
-@dataclass(frozen=True)
+@frozen
 class Windows(Kernel):
     index: Type
     rank: int  # coordinates in each start

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from litejit.codegen.dsl import Ptr, Type, Var, Vec, f32, fma, maximum, minimum
 from litejit.codegen.isa import Isa, Sums
@@ -13,10 +12,11 @@ from litejit.delegate.cpu.kernels.attention.kernel import KEYS, QUERIES, VALUES,
 from litejit.delegate.cpu.kernels.attention.packed import PackedAttend
 from litejit.delegate.cpu.kernels.loops import tiles, vectors
 from litejit.delegate.formulas import maths
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div, power_below
 
 
-@dataclass(frozen=True)
+@frozen
 class FloatAttend(Attend):
     """Powers take the place of the scores. They are not divided by their sum, but the results are."""
 
@@ -64,7 +64,7 @@ class FloatAttend(Attend):
             (target + start * 4).store((sums + start * 4).load(f32, f.isa.lanes) * factor, count)
 
 
-@dataclass(frozen=True)
+@frozen
 class StreamingAttend(FloatAttend):
     """For the rows of a token or two, which share one reading of the keys and values, where they lie."""
 
@@ -139,7 +139,7 @@ class StreamingAttend(FloatAttend):
                     (f.results + channel * 4 + number * self.row_size(f.isa) + vector * 4 * lanes).store(sum_.value)
 
 
-@dataclass(frozen=True)
+@frozen
 class Float32Attend(PackedAttend, FloatAttend):
     chunk = 128
 

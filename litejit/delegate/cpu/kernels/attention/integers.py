@@ -10,7 +10,6 @@ in which the second term belongs to a key or a channel and the third to a row. I
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -27,6 +26,7 @@ from litejit.delegate.formulas.requantize_fma import MOST_FMAS, RESULT_BITS
 from litejit.delegate.formulas.rescale import rescale
 from litejit.delegate.formulas.storage import restore, zero_point
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.graph.memo import remember
 from litejit.ops.fixed_point import Multiplier
 
@@ -126,7 +126,7 @@ def _requantize(f: Frame, product: Ptr, sums: Sequence[Var]) -> list[Vec]:
     return [result.shuffle(np.argsort(order).tolist()) for result, order in narrowed]
 
 
-@dataclass(frozen=True)
+@frozen
 class Int8Attend(PackedAttend):
     method: RowSoftmax
     chunk = 512

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, f32, i32, i64, maximum, minimum
@@ -17,6 +16,7 @@ from litejit.delegate.cpu.kernels.elementwise import Expression
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.reduction.batches import BATCH, Combine, batches
 from litejit.delegate.cpu.steps import Kernel
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import round_up
 
 QUERIES, KEYS, VALUES = range(3)
@@ -122,7 +122,7 @@ class Frame:
             (target + start * type.size).store(self.load(operand, source, start, count, fill).to(type))
 
 
-@dataclass(frozen=True)
+@frozen
 class Attend(Kernel):
     operands: tuple[Operand, ...]
     adjustment: Expression | None  # of the scores and the masks

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from litejit.codegen.dsl import Ptr, Var, Vec, concat, i32, minimum
@@ -13,6 +12,7 @@ from litejit.codegen.isa import Dot, Isa, Sums
 from litejit.delegate.cpu.kernels.attention.kernel import KEYS, QUERIES, VALUES, Attend, Frame, Sizes
 from litejit.delegate.cpu.kernels.matmul.gemm import SMALL_TILE
 from litejit.delegate.cpu.kernels.reduction.batches import BATCH
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div, round_up
 
 KEY_VECTORS = 2  # of a tile of scores; a wider one would waste more on the last keys
@@ -41,7 +41,7 @@ def multiply(dot: Dot, inputs: Sequence[Ptr], weights: Ptr, steps: int | Vec, st
     return sums
 
 
-@dataclass(frozen=True)
+@frozen
 class PackedAttend(Attend):
     scoring: Dot
     weighing: Dot

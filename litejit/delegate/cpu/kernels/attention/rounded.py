@@ -7,7 +7,6 @@ under 2^31. No scale depends on another row, or on a key that a mask hides.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -18,13 +17,14 @@ from litejit.delegate.cpu.kernels.attention.kernel import KEYS, QUERIES, VALUES,
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.reduction.batches import Batch, batches
 from litejit.delegate.formulas.requantize_fma import CENTRE
+from litejit.graph.frozen import frozen
 from litejit.ops.fixed_point import INT32_MAX
 
 LENGTH, PEAK = 32700, 1023
 _GREATEST = int(np.finfo(np.float32).max.view(np.int32))
 
 
-@dataclass(frozen=True)
+@frozen
 class Int16Attend(Float32Attend):
     """The terms of the rows, the keys and the values are their steps."""
 

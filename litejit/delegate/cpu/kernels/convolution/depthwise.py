@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved
 from litejit.delegate.cpu.kernels.matmul.packed import Block, TableFormat
 from litejit.delegate.cpu.kernels.matmul.tile_store import cells
 from litejit.delegate.cpu.steps import Kernel
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import round_up
 from litejit.ops import Window
 
@@ -74,7 +74,7 @@ class DepthwiseTile(NamedTuple):
     unrolled: bool = False  # the rows of the window are written out, so that the tile's rows share their inputs
 
 
-@dataclass(frozen=True)
+@frozen
 class Depthwise(Kernel):
     """`count` rows of output, at least a tile's."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from litejit.delegate.cpu.kernels.matmul.rows import Rows
 from litejit.delegate.cpu.kernels.matmul.step import LayerStep
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.cpu.steps import Call, Locator
+from litejit.graph.frozen import frozen
 
 # A block of channels takes a pixel in a row for so many bytes of the first-level cache. Its weights and rows of inputs
 # then stay there, and so do the lines of output that the next blocks complete. Tuned on a Zen 5.
@@ -31,7 +32,7 @@ def _swept_pixels(stride: int, l1: int) -> int:
     return min(l1 // SWEPT_PIXEL_SIZE, WAYS * SETS_SIZE // math.gcd(stride, SETS_SIZE))
 
 
-@dataclass(frozen=True)
+@frozen
 class _PlanePacking(Packing):
     """Each block reads planes of its own, and a step is a whole row of the window."""
 

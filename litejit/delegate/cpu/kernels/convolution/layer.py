@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 from litejit import ops
@@ -15,6 +15,7 @@ from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Layer, Walk, o
 from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Rows
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.ops import Window
 
 
@@ -23,7 +24,7 @@ def single(size: int) -> Window:
     return Window(size, 1, 1, 1, 0, size)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class ConvLayer(Layer):
     """A row of its weights is [height, width, depth / groups]."""
 

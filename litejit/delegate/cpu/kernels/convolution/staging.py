@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f32, i32, minimum
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
@@ -11,6 +9,7 @@ from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain
 from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Rows, StagingStep
 from litejit.delegate.cpu.kernels.matmul.tile_store import fill, pad_plane
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import round_up
 from litejit.ops import Window
 
@@ -32,7 +31,7 @@ def pad_floats(node: Node, x: Tensor, vertical: Window, horizontal: Window, cont
     return StagingStep(node, x, vertical.size, PadRows(context.stored(x), layout), padded)
 
 
-@dataclass(frozen=True)
+@frozen
 class PadRows(ConvertRows):
     """To any layout. Its last argument is the address of the `Padding`."""
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise, product
 
 import numpy as np
@@ -27,6 +27,7 @@ from litejit.delegate.cpu.kernels.movement.step import MoveStep
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.limits import MAX_TENSOR_BYTES
 from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
@@ -36,7 +37,7 @@ FEW_CHANNELS = 16  # below this, phases share a convolution even if it then comp
 MOST_DILATED_PHASES = 27  # each is a convolution of its own
 
 
-@dataclass(frozen=True)
+@frozen
 class _Phases:
     """Neighbouring phases, and the values of q that are wanted of them."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 from litejit import ops
@@ -14,10 +14,11 @@ from litejit.delegate.cpu.kernels.matmul.rows import Rows
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.ops import Window
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class VolumeLayer(ConvLayer):
     """Its `batch` counts the frames of all the output's volumes."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from litejit.codegen.dsl import Function, Type
 from litejit.codegen.isa import Isa
@@ -11,9 +10,10 @@ from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, Step
 from litejit.delegate.formulas.storage import shift
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class FindZero(Kernel):
     type: Type
     zero: int  # as it is stored

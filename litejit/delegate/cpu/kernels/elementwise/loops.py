@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,11 +16,12 @@ from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.steps import Kernel
 from litejit.delegate.formulas.expression import Expression
 from litejit.graph import Shape
+from litejit.graph.frozen import frozen
 
 _LEAD = 2048  # bytes. A long float function fills the core's window, which then reaches no load far enough ahead.
 
 
-@dataclass(frozen=True)
+@frozen
 class Loop(Kernel):
     """Its arguments are the constants, the inputs, the output, and the size of each axis that it loops over."""
 
@@ -31,7 +31,7 @@ class Loop(Kernel):
     patterns: tuple[Pattern, ...]  # of the inputs
 
 
-@dataclass(frozen=True)
+@frozen
 class FlatLoop(Loop):
     """One axis of any length. It reads each element before it writes it, so the output may be an input."""
 
@@ -61,7 +61,7 @@ class FlatLoop(Loop):
             (output + start * self.types[-1].size).store(self.expression.apply(isa, constants, values), count)
 
 
-@dataclass(frozen=True)
+@frozen
 class BroadcastLoop(Loop):
     """Nested loops around a tile, inside which each input's repeats are shuffles known while compiling.
 

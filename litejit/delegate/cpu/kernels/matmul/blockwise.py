@@ -6,7 +6,6 @@ Each run is summed in integers, and the runs are scaled and added up as floats.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -25,9 +24,10 @@ from litejit.delegate.cpu.kernels.matmul.weights import PIECE, Weights, boxes
 from litejit.delegate.cpu.steps import Step
 from litejit.delegate.formulas import maths
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class DequantizeFloats(Dequantize):
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         sums, bias, totals, scale, zero = values

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 from typing import Any
@@ -27,6 +26,7 @@ from litejit.delegate.cpu.kernels.matmul.tile_store import Cell, Scatter
 from litejit.delegate.formulas.requantize_fma import RESULT_BITS
 from litejit.delegate.formulas.rescale import rescale
 from litejit.delegate.formulas.storage import restore
+from litejit.graph.frozen import frozen
 
 FLOAT = 0
 FMAS = 3  # the mask of their count
@@ -34,14 +34,14 @@ FIXED_POINT = 4  # the first vector's bit
 Constant = IntEnum("Constant", "LOW HIGH PADDING ZERO", start=0)  # 32 bits each, with narrower values repeated
 
 
-@dataclass(frozen=True)
+@frozen
 class PerPixel:
     """An operand with one float for all channels of a pixel, `stride` bytes from the next pixel's."""
 
     stride: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Epilogue:
     """What the code of an epilogue depends on."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from litejit.codegen.dsl import Function, Ptr, Var, Vec, f32, fma, minimum, u32
@@ -18,6 +18,7 @@ from litejit.delegate.cpu.kernels.matmul.packed import Block, Scales, TableForma
 from litejit.delegate.cpu.kernels.matmul.tile_store import cells, pad_plane
 from litejit.delegate.cpu.prefetch import Prefetcher
 from litejit.delegate.cpu.steps import Kernel
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div
 
 UNROLLED_STEPS = 3  # an innermost loop this short is written out
@@ -31,7 +32,7 @@ def only_half(pairs: Vec, half: int) -> Vec:
     return (pairs.view(u32) & 0xFFFF << 16 * half).view(pairs.type)
 
 
-@dataclass(frozen=True)
+@frozen
 class Gemm(Kernel):
     """y[pixel, channel] = epilogue(sum over the walk of x[pixel, step] * w[step, channel]), for `count` rows.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -17,6 +17,7 @@ from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.formulas import maths
 from litejit.delegate.formulas.expression import Formula
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.ops.quantization import Bounds
 
 MOST_BALANCED = 64  # weights of an output channel
@@ -27,7 +28,7 @@ def applies(layer: Layer, dot: Dot) -> bool:
     return not layer.is_8_bit and (layer.group_depth % 2 == 0 or dot.inputs is bf16)
 
 
-@dataclass(frozen=True)
+@frozen
 class AddHalves(Formula):
     """Each lane holds two float16 sums, of the even and of the odd plans."""
 

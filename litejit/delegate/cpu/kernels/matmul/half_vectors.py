@@ -9,17 +9,18 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from litejit.codegen.dsl import Ptr, Var, i64
 from litejit.codegen.isa import Dot, Sums
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div, round_up
 
 JOINING = 4  # instructions to add up the pairs of one vector, with some margin
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class HalvedDot(Dot):
     """A dot of twice the depth, for tiles that hold all of a layer's channels, which fill `halves` half vectors."""
 

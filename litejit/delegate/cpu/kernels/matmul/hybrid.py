@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from litejit.delegate.cpu.steps import Step
 from litejit.delegate.formulas import maths
 from litejit.delegate.formulas.expression import Formula
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.ops.quantization import Bounds
 
 
@@ -30,7 +31,7 @@ def refusal(layer: Layer) -> str | None:
     return "its sums could pass 32 bits" if run > DEEPEST else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Dequantize(Formula):
     """It rounds where the reference does, so the results are equal."""
 

@@ -7,7 +7,7 @@ is close enough to tell how often the second pass wrapped.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from litejit.delegate.formulas.expression import Formula
 from litejit.delegate.formulas.rescale import rescale
 from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops.fixed_point import factor_and_shift
 
 # Limits on the L1 norm of one channel's weights.
@@ -61,7 +62,7 @@ def _true_sums(wrapped: Vec, coarse: Vec) -> Vec:
     return (coarse.to(i64) << 8) + (wrapped - (coarse << 8)).to(i64)
 
 
-@dataclass(frozen=True)
+@frozen
 class Requantize(Formula):
     """`fixed_point.rescale`, for sums of 32 bits."""
 
@@ -72,7 +73,7 @@ class Requantize(Formula):
         return rescale(isa, sums, mantissa, exponent).clamp(low, high) + zero
 
 
-@dataclass(frozen=True)
+@frozen
 class RequantizeUnwrapped(Formula):
     """The two roundings of `fixed_point.rescale` on sums of up to 39 bits, for a multiplier below 1."""
 
@@ -88,7 +89,7 @@ class RequantizeUnwrapped(Formula):
         return ((product < 0).select(-magnitude, magnitude).clamp(low, high) + zero).to(i32)
 
 
-@dataclass(frozen=True)
+@frozen
 class RequantizeInt64(Formula):
     """`fixed_point.rescale_int64`, with the bias and the rounding in one 64-bit offset."""
 
@@ -102,7 +103,7 @@ class RequantizeInt64(Formula):
         return scaled.clamp(low.to(i64), high.to(i64)).to(i32) + zero
 
 
-@dataclass(frozen=True)
+@frozen
 class RequantizeInOneProduct(Formula):
     """`fixed_point.rescale_int64`, where the sums fit in 32 bits with their bias, and the multiplier in 31."""
 
@@ -120,13 +121,13 @@ def _takes_one_product(layer: Layer) -> bool:
     return bool((_norms(layer.weights) * 2.0**15 + np.abs(layer.biases(np.float64)) < 2**31).all())
 
 
-@dataclass(frozen=True)
+@frozen
 class _Unchanged(Formula):
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         return values[0]
 
 
-@dataclass(frozen=True)
+@frozen
 class HighBytes(Kernel):
     def emit(self, k: Function, isa: Isa) -> None:
         source, target, length, lanes = k.pointer(), k.pointer(), k.integer(), isa.vector_size // 2

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Padding, Rows,
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor, is_8_bit
+from litejit.graph.frozen import frozen
 from litejit.ops.fixed_point import Multiplier
 from litejit.ops.quantization import Bounds
 
@@ -30,7 +31,7 @@ def operands(node: Node, weights: Weights) -> dict[str, Any]:
     return {"node": node, **tensors, "bounds": op.bounds(node)}
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class Layer:
     """output[pixel, channel] = bounds(bias[channel] + the sum of the pixel's inputs times weights[channel]).
 

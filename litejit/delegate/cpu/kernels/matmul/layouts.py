@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from litejit.codegen.dsl import Type
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div
 
 
-@dataclass(frozen=True)
+@frozen
 class Plain:
     """Pixel after pixel, each with all its channels, as in a tensor. `left` and `right` are pixels of padding."""
 
@@ -40,7 +40,7 @@ class Plain:
         return np.where(lane < channels, starts[:, None] + lane, -1), starts
 
 
-@dataclass(frozen=True)
+@frozen
 class Interleaved:
     """For each vector of channels a whole padded row, called a plane, with `group` neighbouring pixels in each lane.
 

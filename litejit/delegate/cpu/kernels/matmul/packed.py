@@ -15,7 +15,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +24,7 @@ from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.steps import Address, Locator, Step, Stream
 from litejit.graph import Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import round_up
 
 # From the entry to the block's first step; the offsets of the block's inputs, in bytes, and of its outputs, in
@@ -60,7 +60,7 @@ class TableFormat(NamedTuple):
         return len(FIELDS) * self.field.size
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class PackedWeights:
     """One or more matrices: a constant, or a tensor that `steps` fill on each call."""
 

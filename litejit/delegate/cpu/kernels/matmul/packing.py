@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
 from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights, TableFormat, scales_size
 from litejit.delegate.cpu.kernels.matmul.weights import PIECE, Weights, boxes
 from litejit.delegate.cpu.steps import constant
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import round_up
 
 LARGEST_INT32_OFFSET = 2**31 - 1
@@ -35,7 +35,7 @@ class Parameters(NamedTuple):
     rows: np.ndarray  # [rows, blocks, channels], of 32 bits
 
 
-@dataclass(frozen=True)
+@frozen
 class Packing:
     """Blocks of `vectors` vectors of the channels of `target`, with a step for each round of `walk`.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from litejit.delegate.cpu.kernels.repeat import by_image
 from litejit.delegate.cpu.steps import Address, Call, Kernel, Locator, Step, constant
 from litejit.delegate.formulas.storage import restore, zero_point
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 
 # Each band takes time to plan, and one that has several images takes the most.
 MOST_BANDS = 512
@@ -45,7 +46,7 @@ class Padding:
         return at(self.tensors[0]) + 8 * image + 4 if self.tensors else self._constant
 
 
-@dataclass(frozen=True)
+@frozen
 class Rows:
     """A tensor as images of `height` rows each. An image's own rows start at `top`; those around hold `padding`."""
 
@@ -70,7 +71,7 @@ class Rows:
         return self.layout.channels * self.layout.type.size
 
 
-@dataclass(frozen=True)
+@frozen
 class FillRows(Kernel):
     """Whole rows of padding."""
 
@@ -83,7 +84,7 @@ class FillRows(Kernel):
             (target + start * self.type.size).store(padding, part)
 
 
-@dataclass(frozen=True)
+@frozen
 class ConvertRows(Kernel):
     """`count` rows, from a tensor's `type` to that of a plain `layout` with no padding at their ends."""
 

@@ -6,7 +6,7 @@ Each slice is a layer of its own, whose epilogue adds the sums of those before i
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from litejit.delegate.cpu.kernels.matmul.rows import Rows
 from litejit.delegate.cpu.kernels.matmul.step import GemmStep
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div, round_up
 from litejit.ops.fused import RANGES
 
@@ -38,7 +39,7 @@ def pays(layer: Layer) -> bool:
     return plain and layer.depth % 2 == 0 and layer.depth >= LEAST_DEPTH and layer.channels >= LEAST_CHANNELS
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class _Slice(Layer):
     skipped: int = 0  # inputs of each pixel that belong to earlier slices
 

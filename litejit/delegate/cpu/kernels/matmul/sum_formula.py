@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights
 from litejit.delegate.cpu.steps import Address, Locator
 from litejit.delegate.formulas.expression import Expression, Formula, Instruction
 from litejit.graph import Node, Quantization, Tensor
+from litejit.graph.frozen import frozen
 
 UNSCALED = Quantization.of(1)  # of temporary tensors that hold plain integers
 
@@ -41,7 +42,7 @@ class SumFormula(NamedTuple):
     input: FormulaInput | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class _Then(Formula):
     """A formula of the first `count` values, whose result is the head of an expression of the others."""
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby
 
 from litejit.codegen.dsl import Ptr, Type, Vec, boolean, concat, u32
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, RowLayout
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_above, round_up
 
 
-@dataclass(frozen=True)
+@frozen
 class Cell:
     """One vector of channels of one pixel."""
 

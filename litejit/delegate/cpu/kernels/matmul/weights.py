@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from itertools import product
 from typing import TypeVar
@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from litejit.graph import Shape, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.memo import remember
 from litejit.graph.packed import PackedArray
 
@@ -31,7 +32,7 @@ def boxes(shape: Shape, size: int) -> Iterator[tuple[range, ...]]:
         yield *(range(index, index + 1) for index in outer), part, *map(range, shape[axis + 1 :])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Weights:
     """A row for each output channel and a column for each input of its sum. Several matrices lie one below another.
 

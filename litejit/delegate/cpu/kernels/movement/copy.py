@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
@@ -17,6 +16,7 @@ from litejit.delegate.aligned import LINE
 from litejit.delegate.common.views import Axis
 from litejit.delegate.cpu.kernels.loops import Nest, tiles
 from litejit.delegate.cpu.steps import Kernel
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div, power_below
 
 UNITS = {type.size: type for type in (u8, u16, u32, u64)}
@@ -49,7 +49,7 @@ class Tile(ABC):
         """Take any arguments of its own, and give what moves one tile from a source to a target."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Copy(Kernel):
     widths: tuple[int, ...]  # how many items of each axis a tile spans
     tile: Tile
@@ -67,7 +67,7 @@ class Copy(Kernel):
             body(*places)
 
 
-@dataclass(frozen=True)
+@frozen
 class CopyIfApart(Kernel):
     """A copy between an input and an output, which the caller may have bound to one array."""
 
@@ -80,7 +80,7 @@ class CopyIfApart(Kernel):
         self.copy.move(k, isa, source, target)
 
 
-@dataclass(frozen=True)
+@frozen
 class Run(Tile):
     """Consecutive bytes, whose number is an argument: copied, or filled with one element of the source."""
 
@@ -115,7 +115,7 @@ class Run(Tile):
         return body
 
 
-@dataclass(frozen=True)
+@frozen
 class Square(Tile):
     """`blocks` squares that lie side by side in the source's rows, each transposed within its own part of a vector."""
 
@@ -152,7 +152,7 @@ class Square(Tile):
         return body
 
 
-@dataclass(frozen=True)
+@frozen
 class Weave(Tile):
     """Any small pattern, such as three planes into pixels: whole vectors are read, shuffled together and written."""
 

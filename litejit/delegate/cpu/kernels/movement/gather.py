@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from litejit import ops
 from litejit.codegen.dsl import Function, Type, i64, u64
@@ -15,9 +14,10 @@ from litejit.delegate.cpu.kernels.movement.step import change_between
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
 from litejit.graph import Node, Shape
+from litejit.graph.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Gather(Kernel):
     """target[batch, outer, pick] = source[batch, outer, *indices[batch, pick]], for a range of the target's runs."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
@@ -18,6 +17,7 @@ from litejit.delegate.cpu.kernels.movement.step import CopyStep, MoveStep
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, Step, constant
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops.moving import MovingSlice, MovingStridedSlice, Splice
 
 
@@ -29,7 +29,7 @@ class Outside(Enum):
     CLAMP = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class Shifted(Kernel):
     """A copy whose source, or else whose target, is moved along some axes.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 
@@ -21,6 +20,7 @@ from litejit.delegate.cpu.kernels.recurrent.products import Product
 from litejit.delegate.cpu.kernels.recurrent.sequence import Lstm, Normalizer
 from litejit.delegate.formulas import maths
 from litejit.delegate.formulas.rescale import ON_I64, rescale, rounding_shift
+from litejit.graph.frozen import frozen
 from litejit.ops.fused import RANGES
 from litejit.ops.recurrent.base import NORM_EPSILON
 from litejit.ops.recurrent.integer import GATE_INTEGER_BITS, GateMultipliers, IntegerCell, cell_tanh
@@ -47,7 +47,7 @@ def _sum(isa: Isa, values: Ptr, type: Type, count: int, term: Callable[[Vec], Ve
     return total.value.reduce(operator.add)
 
 
-@dataclass(frozen=True)
+@frozen
 class FloatLstm(Lstm):
     activation: ops.Activation
 
@@ -86,7 +86,7 @@ class FloatLstm(Lstm):
         return sums.clamp(-limit, limit)
 
 
-@dataclass(frozen=True)
+@frozen
 class HybridLstm(FloatLstm):
     """8-bit weights, for which each vector of inputs is quantized with a scale of its own."""
 
@@ -148,7 +148,7 @@ def _look_up(table: Ptr, x: Vec) -> Vec:
     return spare.load(i32, len(x))
 
 
-@dataclass(frozen=True)
+@frozen
 class IntegerLstm(Lstm):
     """`IntegerCell.step`, with the reference's logistic and tanh as tables."""
 

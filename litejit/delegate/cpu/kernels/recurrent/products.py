@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from litejit.delegate.cpu.kernels.hybrid import DEEPEST
 from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.formulas.storage import restore
 from litejit.graph import Tensor, is_8_bit
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div, power_below, round_up
 from litejit.ops.dtypes import INT8
 
@@ -33,7 +33,7 @@ def transfer(isa: Isa, source: Ptr, before: Type, target: Ptr, after: Type, coun
         (target + at * after.size).store(value.to(after))
 
 
-@dataclass(frozen=True)
+@frozen
 class Product:
     """`count` matrices times one vector of `depth` inputs, for a block of `lanes` rows of each."""
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -18,11 +17,12 @@ from litejit.codegen.isa import Dot, Isa
 from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.kernels.recurrent.products import Product, transfer
 from litejit.delegate.cpu.steps import Kernel
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div, round_up
 from litejit.ops.recurrent.parts import CELL, FORGET, INPUT, OUTPUT
 
 
-@dataclass(frozen=True)
+@frozen
 class Form:
     """The sizes and optional parts of one direction of a layer."""
 
@@ -73,7 +73,7 @@ class Places(NamedTuple):
 Normalizer = Callable[[Vec, Vec, Vec], Vec]  # from a block of a gate's sums, its gains and its biases
 
 
-@dataclass(frozen=True)
+@frozen
 class Lstm(Kernel):
     """Subclasses give the arithmetic, on 32-bit lanes; `parameters` points at whatever numbers they need."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas.storage import restore, zero_point
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div, round_up
 from litejit.ops.dtypes import FLOAT32, UINT8
 from litejit.ops.recurrent.base import real_weights
@@ -28,7 +28,7 @@ from litejit.ops.recurrent.base import real_weights
 STREAMS = 4  # vectors of filters whose sums are formed side by side, to cover the latency
 
 
-@dataclass(frozen=True)
+@frozen
 class Svdf(Kernel):
     """The integer form's parameters are the multipliers to the state and to the output, and the output's zero point."""
 

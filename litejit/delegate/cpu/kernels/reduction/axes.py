@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -22,11 +21,12 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Node, Shape, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div
 from litejit.ops.dtypes import FLOATS, INDICES, INT64, QUANTIZED
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduce(Kernel):
     """If the last axis is kept, each lane reduces a channel of its own. Otherwise vectors run along that axis."""
 

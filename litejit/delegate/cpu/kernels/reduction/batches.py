@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from litejit.codegen.dsl import Vec, i32, minimum
 from litejit.codegen.isa import Isa
+from litejit.graph.frozen import frozen
 
 BATCH = 32  # rows. The work on a statistic is one long chain, so it pays to have several vectors of it at once.
 
@@ -27,7 +27,7 @@ def reduce_each(vectors: Sequence[Vec], combine: Combine) -> Vec:
     return vectors[0]
 
 
-@dataclass(frozen=True)
+@frozen
 class Batch:
     """A statistic has `BATCH` lanes, of which those past `count` hold anything."""
 

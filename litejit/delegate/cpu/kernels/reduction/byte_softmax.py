@@ -8,7 +8,6 @@ then worked out once for each distance that can give more than zero, and looked 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from litejit.delegate.cpu.kernels.reduction.batches import Batch, Kept, batches
 from litejit.delegate.formulas.rescale import reciprocal
 from litejit.delegate.formulas.storage import restore
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.graph.memo import remember
 from litejit.graph.sizes import power_above
 from litejit.ops.fixed_point import rounding_shift
@@ -33,7 +33,7 @@ def _reach(nonzero: np.ndarray) -> int:
     return min(int(nonzero.sum()) + 1, 256)
 
 
-@dataclass(frozen=True)
+@frozen
 class RowSoftmax:
     sizes: tuple[int, ...]  # of the tables of the low, middle and high bytes of a power, and of the results
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from litejit import ops
 from litejit.codegen.dsl import Function, Type, Var
@@ -14,11 +13,12 @@ from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_below
 from litejit.ops.dtypes import FLOAT32, INDICES
 
 
-@dataclass(frozen=True)
+@frozen
 class RunningSum(Kernel):
     """Along the middle axis of [rows, count, inner]. Its addresses are of the first values, and a stride leads on."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,13 +14,14 @@ from litejit.delegate.cpu.kernels.reduction.pools import WindowArguments
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_below
 from litejit.ops.mediapipe import MaxPoolingWithArgmax2D, MaxUnpooling2D
 
 _MOST_TAPS = 2**24  # up to which a float holds each place
 
 
-@dataclass(frozen=True)
+@frozen
 class ArgmaxPool(Kernel):
     lanes: int
 
@@ -63,7 +63,7 @@ class ArgmaxPoolStep(NodeStep):
         yield Call(self._kernel, (*places, self._bounds, rows.start, rows.stop, *self._sizes))
 
 
-@dataclass(frozen=True)
+@frozen
 class Unpool(Kernel):
     """For windows that tile the image."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -17,13 +16,14 @@ from litejit.delegate.cpu.kernels.reduction import reducers
 from litejit.delegate.cpu.kernels.reduction.batches import BATCH, Batch, batches
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, constant
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_below
 from litejit.ops.dtypes import INT32
 
 _BATCH_VALUES = 2048  # which, with their results and their spare words, stay in the first-level cache
 
 
-@dataclass(frozen=True)
+@frozen
 class _Int64Sum(reducers.Sum):
     """Of terms up to 2^19."""
 
@@ -32,7 +32,7 @@ class _Int64Sum(reducers.Sum):
         return i64
 
 
-@dataclass(frozen=True)
+@frozen
 class Row:
     """One row of a batch."""
 
@@ -54,7 +54,7 @@ Term = Callable[[Vec], Vec]  # from an index in a row to the vector that starts 
 ByRow = Callable[[Row], Term]
 
 
-@dataclass(frozen=True)
+@frozen
 class Rows:
     """A batch of the input, as the code of a `Normalize` sees it. A statistic has a lane for each row."""
 
@@ -104,7 +104,7 @@ class Rows:
         return self.batch.reduce(by_lane, reducer.combine)
 
 
-@dataclass(frozen=True)
+@frozen
 class Normalize(Kernel):
     source: Type
     target: Type

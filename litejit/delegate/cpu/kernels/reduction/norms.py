@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,6 +24,7 @@ from litejit.delegate.formulas import maths
 from litejit.delegate.formulas.rescale import ON_I64, rescale
 from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.ops.dtypes import FLOATS
 from litejit.ops.transcendental import inverse_sqrt
 from litejit.passes.norms import RowNorm
@@ -38,7 +38,7 @@ def _sum_of_squares(rows: Rows, values: ByRow) -> Vec:
     return rows.total(squares)
 
 
-@dataclass(frozen=True)
+@frozen
 class FloatNorm(Normalize):
     """Of a `RowNorm`. Takes its share and its epsilon, and then any gamma and beta for each value."""
 
@@ -70,7 +70,7 @@ class FloatNorm(Normalize):
         return results
 
 
-@dataclass(frozen=True)
+@frozen
 class FloatL2(Normalize):
     cycles = 0.3
 
@@ -84,7 +84,7 @@ class FloatL2(Normalize):
         return results
 
 
-@dataclass(frozen=True)
+@frozen
 class ByteL2(Normalize):
     """Takes the stored zero point."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -22,6 +21,7 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Address, Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas.storage import shift
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops.pooling import L2Pool2D
 from litejit.ops.windows import Window
 
@@ -47,7 +47,7 @@ class WindowArguments:
         return first, minimum(start + self.kernel, self.size) - first
 
 
-@dataclass(frozen=True)
+@frozen
 class Pool(Kernel):
     reducer: Reducer
 
@@ -70,7 +70,7 @@ class Pool(Kernel):
         """Take any arguments of its own, and give what computes one row of the output."""
 
 
-@dataclass(frozen=True)
+@frozen
 class DirectPool(Pool):
     """A small window, unrolled."""
 
@@ -103,7 +103,7 @@ class DirectPool(Pool):
         return body
 
 
-@dataclass(frozen=True)
+@frozen
 class SeparablePool(Pool):
     """Reduces the window's rows into one padded row in a buffer, and then slides the window along that.
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import ClassVar
 
@@ -28,6 +27,7 @@ from litejit.codegen.dsl import (
 from litejit.codegen.isa import Isa
 from litejit.delegate.formulas.rescale import rescale
 from litejit.delegate.formulas.storage import restore
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div, power_below
 from litejit.ops.fixed_point import INT32_MAX
 
@@ -36,7 +36,7 @@ VECTORS = 4  # independent accumulators, which hide the latency of an addition
 SHORT = 32  # vectors, under which those cost more than they save
 
 
-@dataclass(frozen=True)
+@frozen
 class Reducer(ABC):
     """Values are combined in chunks as the type `partial`, and the chunks as `total`. `finish` gives the result."""
 
@@ -142,7 +142,7 @@ def is_short(count: int, lanes: int, any_order: bool) -> bool:
     return count < lanes * (SHORT if any_order else 2)
 
 
-@dataclass(frozen=True)
+@frozen
 class Product(Reducer):
     identity = 1
 
@@ -150,7 +150,7 @@ class Product(Reducer):
         return a * b
 
 
-@dataclass(frozen=True)
+@frozen
 class Sum(Reducer):
     identity = 0
 
@@ -168,7 +168,7 @@ class Sum(Reducer):
         return a + b
 
 
-@dataclass(frozen=True)
+@frozen
 class RescaledSum(Sum):
     """Takes what to add to the sum, a multiplier's mantissa and exponent, and the output's stored zero point."""
 
@@ -182,7 +182,7 @@ class RescaledSum(Sum):
         return results.part(0, len(total)).to(self.target)
 
 
-@dataclass(frozen=True)
+@frozen
 class Average(Sum):
     """Takes the least and greatest result, and what storage adds to the inputs and to the outputs."""
 
@@ -208,7 +208,7 @@ class Average(Sum):
         return ((mean + half).to(i32).clamp(low, high) + target_shift).to(self.target)
 
 
-@dataclass(frozen=True)
+@frozen
 class RootMeanSquare(Sum):
     """Of floats. Takes the least and greatest result."""
 
@@ -221,7 +221,7 @@ class RootMeanSquare(Sum):
         return isa.convert((total * inverse_count).apply("sqrt").clamp(*parameters), self.target)
 
 
-@dataclass(frozen=True)
+@frozen
 class Extreme(Reducer):
     """The greatest or least value, NaN aside. Takes the least and greatest result, as the source stores them."""
 
@@ -242,7 +242,7 @@ class Extreme(Reducer):
         return isa.convert(result, self.target) if result.type.floating else restore(result, self.target)
 
 
-@dataclass(frozen=True)
+@frozen
 class ArgExtreme(Reducer):
     """The index of the first greatest or least value.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,6 +25,7 @@ from litejit.delegate.cpu.steps import Step
 from litejit.delegate.formulas import maths
 from litejit.delegate.formulas.rescale import ON_I64, reciprocal
 from litejit.graph import Node, is_8_bit
+from litejit.graph.frozen import frozen
 from litejit.graph.memo import remember
 from litejit.graph.sizes import power_above
 from litejit.ops import fixed_point
@@ -38,7 +38,7 @@ from litejit.ops.transcendental import logarithm
 _LONG_ROW = 64  # values, from which an 8-bit softmax repays its tables; no ISA has a longer vector
 
 
-@dataclass(frozen=True)
+@frozen
 class FloatSoftmax(Normalize):
     """Takes beta."""
 
@@ -92,7 +92,7 @@ def _sum_of_powers(rows: Rows, table: Ptr, largest: Callable[[Row], Vec], reach:
     return rows.total(terms)
 
 
-@dataclass(frozen=True)
+@frozen
 class ByteSoftmax(Normalize):
     """Takes the 256 exponentials, from the greatest distance below the row's maximum to the least."""
 
@@ -113,7 +113,7 @@ class ByteSoftmax(Normalize):
         return results
 
 
-@dataclass(frozen=True)
+@frozen
 class ByteLogSoftmax(Normalize):
     """Takes the exponentials as `ByteSoftmax` does, and then their exponents."""
 
@@ -131,7 +131,7 @@ class ByteLogSoftmax(Normalize):
         return results
 
 
-@dataclass(frozen=True)
+@frozen
 class LongByteSoftmax(Normalize):
     """Takes the parameters of its `RowSoftmax`. The stride must hold a vector, but the count need not."""
 
@@ -144,7 +144,7 @@ class LongByteSoftmax(Normalize):
         self.method.emit(isa, parameters, (source, stride, self.source), (target, stride, self.target), rows, count)
 
 
-@dataclass(frozen=True)
+@frozen
 class Int16Softmax(Normalize):
     """Takes the samples of 1 / (1 + x), and then the power for each of the 65,536 distances, from the greatest."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, boolean, i32, i64, maximum, minimum
@@ -17,6 +17,7 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
 from litejit.delegate.formulas.storage import restore
 from litejit.graph import Node, Tensor
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_above
 from litejit.ops.dtypes import INT64
 
@@ -80,7 +81,7 @@ def _each_lane(chosen: Vec) -> Iterator[Vec]:
         left.value &= left.value - 1
 
 
-@dataclass(frozen=True)
+@frozen
 class TopK(Kernel):
     keys: reducers.ArgExtreme
     target: Type

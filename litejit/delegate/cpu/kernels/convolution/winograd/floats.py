@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import islice, product
 
@@ -15,6 +14,7 @@ from litejit.delegate.cpu.kernels.convolution.winograd.kernels import Image, Out
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS
 from litejit.delegate.cpu.kernels.matmul.packed import Block
 from litejit.graph import Node
+from litejit.graph.frozen import frozen
 from litejit.ops.fused import Fused
 
 # An output's error is about 3e-7 of the root of the sum of its tile's squared products, and seldom ten times that. On
@@ -49,7 +49,7 @@ def _least_of_largest(vectors: Sequence[Vec]) -> Vec:
     return reduce(minimum, vectors).reduce(minimum)
 
 
-@dataclass(frozen=True)
+@frozen
 class FloatOutputs(Outputs):
     """The transforms mix a patch's values, so each output's error is in proportion to the products of the whole tile,
     even those of inputs that its window misses. A tile is therefore summed again, directly from the input and

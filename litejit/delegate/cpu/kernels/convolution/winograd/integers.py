@@ -9,7 +9,6 @@ that while compiling. Where they do not allow it, the depth is cut into parts wh
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -20,6 +19,7 @@ from litejit.delegate.cpu.kernels.convolution.winograd.kernels import Image, Out
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS, Transform
 from litejit.delegate.cpu.kernels.matmul.packed import Block
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
+from litejit.graph.frozen import frozen
 
 MOST_PARTS = 4
 _INPUT_RANGE = 255  # the inputs lie in an interval of this length, which includes 0
@@ -52,7 +52,7 @@ def exact_parts(transform: Transform, weights: Weights) -> int | None:
     return weights.remember(("parts", transform), search)
 
 
-@dataclass(frozen=True)
+@frozen
 class IntegerOutputs(Outputs):
     parts: int
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from litejit.codegen.dsl import Function, Ptr, Var, Vec, f32, i16, i32, maximum, u64
@@ -21,6 +20,7 @@ from litejit.delegate.cpu.kernels.matmul.packed import Block, TableFormat
 from litejit.delegate.cpu.kernels.matmul.tile_store import cells
 from litejit.delegate.cpu.steps import Kernel
 from litejit.delegate.formulas.storage import restore
+from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_below
 
 
@@ -62,7 +62,7 @@ class Image:
         return restore(values, self._isa.byte).to(i16) if self._transform.integer else self._isa.convert(values, f32)
 
 
-@dataclass(frozen=True)
+@frozen
 class _TileKernel(Kernel):
     transform: Transform
     source: Plain  # a row of the input; `left` is the padding that the first patch has
@@ -79,7 +79,7 @@ class _TileKernel(Kernel):
             row.value, column.value = more.select(row.value, row.value + 1), more.select(column.value + 1, 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class Patches(_TileKernel):
     """Bᵀ patch B. Integers are at most 255 in magnitude, so theirs is at most 25,500, and takes 16 bits."""
 
@@ -109,7 +109,7 @@ class Patches(_TileKernel):
                 patch(tile, top, left, edge=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Outputs(_TileKernel):
     """Aᵀ products A, and the layer's epilogue, for tiles that are `height` pixels high. A block is one vector."""
 

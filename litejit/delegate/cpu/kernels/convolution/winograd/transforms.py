@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from litejit.codegen.dsl import Vec, fma
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
+from litejit.graph.frozen import frozen
 
 TILE, TAPS = 4, 3
 
@@ -19,7 +19,7 @@ def _times_plus(a: Vec, factor: int, b: Vec) -> Vec:
     return fma(a, factor, b) if a.type.floating else a * factor + b
 
 
-@dataclass(frozen=True)
+@frozen
 class Transform(ABC):
     """In integers G has no fractions, and the outputs come out `scale` times too large along each axis."""
 
@@ -82,7 +82,7 @@ class Transform(ABC):
         return weights.derived((self, parts), read, self.places * parts * channels, depth // parts)
 
 
-@dataclass(frozen=True)
+@frozen
 class Unstrided(Transform):
     """F(4, 3) at the points 0, ±1, ±2 and infinity: 6 products in place of 12.
 
@@ -109,7 +109,7 @@ class Unstrided(Transform):
         return [m[0] + even + far_even, _times_plus(far_odd, 2, odd), _times_plus(far_even, 4, even), last]
 
 
-@dataclass(frozen=True)
+@frozen
 class Strided(Transform):
     """For a stride of 2: 9 products in place of 12.
 
