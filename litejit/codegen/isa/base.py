@@ -28,6 +28,8 @@ class Isa:
     needs: frozenset[str] = frozenset()  # LLVM's names of the CPU features
     # Further features that it uses where the CPU has them, each with the fields that it changes.
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # The same for features that only tell the kind of core. The code does not need them.
+    tunings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     caches: Caches = DEFAULT_CACHES
     vector_size: int = 16  # bytes
@@ -44,6 +46,7 @@ class Isa:
     quick_dot: Dot | None = None  # a faster one for constant weights, which may have a `limit` or several `pixels`
     nibble_dot: Dot | None = None  # a faster one still for weights from -8 to 7, which may have `most_steps`
     int16_dot: Dot = _PAIRWISE_DOT  # for matrix products whose operands need all of 16 bits; its sums wrap
+    int15_dot: Dot | None = None  # a faster one for constant weights, where an input plus a weight fits in 16 bits
     float_dot: Dot = FLOAT_DOT
     half_dot: Dot | None = None  # on 16-bit floats, where the CPU has that arithmetic
 
@@ -113,10 +116,13 @@ class Isa:
 
     @cache  # noqa: B019 - compiled kernels are kept by the ISA's identity, so each variant must exist once
     def using(self, features: frozenset[str], caches: Caches = DEFAULT_CACHES) -> Isa:
-        """This ISA with those of its options that are among the features, on a core with these caches."""
+        """This ISA with those of its options and tunings that are among the features, on a core with these caches."""
         chosen = [feature for feature in self.options if feature in features]
         changes = {name: value for feature in chosen for name, value in self.options[feature].items()}
-        same = not chosen and caches == self.caches
+        changes |= {
+            name: value for mark in self.tunings.keys() & features for name, value in self.tunings[mark].items()
+        }
+        same = not chosen and not changes and caches == self.caches
         return self if same else replace(self, needs=self.needs.union(chosen), caches=caches, **changes)
 
     def function(self, name: str, parameters: int = 1) -> Function:

@@ -1,5 +1,7 @@
 """Winograd's method in integers, whose results equal the reference's for every input."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -100,6 +102,21 @@ def test_the_largest_sums_are_right_to_the_last_bit(always, isa, sign, total, de
     assert _parts(graph, isa) == parts
     (y,) = harness.run(graph, isa, [np.full((1, 6, 6, depth), 127, np.int8)])
     assert (y[0, 1:-1, 1:-1] == 5).all()
+
+
+@pytest.mark.parametrize(("total", "taken"), [(964, True), (-964, True), (965, False), (-965, False)])
+def test_the_inner_product_is_taken_only_while_an_input_plus_a_weight_fits_16_bits(always, total, taken):
+    """The second place of a tile gets the largest input, and 16 times the total of a window's weights."""
+    isa = replace(BEST, int15_dot=x86.AVX512_VNNI.tunings["clzero"]["int15_dot"])
+    isa = replace(isa, int15_dot=replace(isa.int15_dot, accumulate=isa.pair_dot))
+    window = np.int8((total + np.arange(9)) // 9).reshape(3, 3, 1)
+    graph = _layer((1, 8, 8, 22), np.broadcast_to(window, (48, 3, 3, 22)), (-128, 0), step=2**16)
+    signs = np.array([-1, -1, 1, 1] * 2)
+    (part,) = compiler.split(harness.specialize(graph))
+    dots = [getattr(kernel, "dot", None) for kernel in compiler.plan(part, isa, 1, "float32")[1].kernels]
+    assert (isa.int15_dot in dots) == taken
+    x = np.where(np.outer(signs, signs) > 0, 127, -128).astype(np.int8)
+    harness.check(graph, isa, [x.reshape(1, 8, 8, 1).repeat(22, 3)], threads=1)
 
 
 def test_weights_whose_transform_passes_16_bits_take_the_direct_method(always):

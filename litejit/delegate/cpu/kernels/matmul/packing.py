@@ -155,6 +155,11 @@ def fold(
         _scatter(packed, starts, dot.encode(part.steps, packing.lanes))
         if len(part.extras):
             _append_extras(packed, ends, packing, part)
+    if dot.surplus:
+        for start in frame.starts:
+            stored = packed[start : start + frame.steps_size].view(dot.weights.dtype)
+            origins = packed[start - 4 * packing.width : start].view(np.int32)  # the row from which the sums start
+            origins -= dot.surplus(stored.reshape(*shape[1:], packing.width, dot.depth))
     return PackedWeights(constant(packed), frame.format, frame.modes, len(inputs), frame.size // matrices, matrices)
 
 

@@ -18,16 +18,43 @@ from litejit.codegen.isa import Sums
 from litejit.delegate.cpu.kernels.convolution.winograd.kernels import Image, Outputs, Tile
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS, Transform
 from litejit.delegate.cpu.kernels.matmul.packed import Block
-from litejit.delegate.cpu.kernels.matmul.weights import Weights
+from litejit.delegate.cpu.kernels.matmul.weights import PIECE, Weights, boxes
 from litejit.graph.frozen import frozen
 
 MOST_PARTS = 4
 _INPUT_RANGE = 255  # the inputs lie in an interval of this length, which includes 0
+_LARGEST_PLACE = (
+    68 * _INPUT_RANGE
+)  # of Bᵀ patch B, at each of whose places the factors of one sign add up to at most 68
 _INVERSE_OF_9 = pow(9, -1, 2**32)
 
 
 def _shift(transform: Transform) -> int:
     return (transform.scale**2 // 9).bit_length() - 1
+
+
+def _reaches(transform: Transform, weights: Weights) -> np.ndarray:
+    """A bound on the magnitude of G w Gᵀ at each place."""
+
+    def largest() -> int:
+        return max(int(np.abs(values, dtype=np.int32).max()) for _, values in weights.pieces())
+
+    along_axis = np.abs(transform.factors).sum(1)
+    return weights.remember("largest", largest) * np.kron(along_axis, along_axis)
+
+
+def sums_fit_16_bits(transform: Transform, weights: Weights) -> bool:
+    """Whether any transformed input plus any transformed weight does. Only places that are in doubt are read."""
+    room, transformed = 2**15 - _LARGEST_PLACE, transform.weights(weights, 1)
+
+    def fits(place: int) -> bool:
+        for rows, span in boxes((weights.rows, transformed.columns), PIECE):
+            values = transformed.read(place * weights.rows + np.array(rows), slice(span.start, span.stop))
+            if values.min() <= -room or values.max() >= room:
+                return False
+        return True
+
+    return transformed.remember("fit", lambda: all(map(fits, np.flatnonzero(_reaches(transform, weights) >= room))))
 
 
 def exact_parts(transform: Transform, weights: Weights) -> int | None:
@@ -43,8 +70,7 @@ def exact_parts(transform: Transform, weights: Weights) -> int | None:
         return int(np.maximum(positive, positive - total).max())
 
     def search() -> int | None:
-        largest = max(int(np.abs(values, dtype=np.int32).max()) for _, values in weights.pieces())
-        if largest * int(np.abs(transform.factors).sum(1).max()) ** 2 >= 2**15:
+        if _reaches(transform, weights).max() >= 2**15:
             return None  # only uint8 weights that lie far from their zero point
         counts = (parts for parts in range(1, MOST_PARTS + 1) if depth % parts == 0)
         return next((parts for parts in counts if _INPUT_RANGE * reach(parts) < 2 ** (31 - _shift(transform))), None)

@@ -81,7 +81,7 @@ class _TileKernel(Kernel):
 
 @frozen
 class Patches(_TileKernel):
-    """Bᵀ patch B. Integers are at most 255 in magnitude, so theirs is at most 25,500, and takes 16 bits."""
+    """Bᵀ patch B, which for integers takes 16 bits."""
 
     def emit(self, k: Function, isa: Isa) -> None:
         walk, image = self._tiles(k.pointer(), k.integer(), k.integer()), Image(k, isa, self)
