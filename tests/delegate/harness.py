@@ -71,7 +71,8 @@ def claims(model):
 def run(model, isa, inputs, threads=1, precision="float32", state=None):
     """The outputs of one call. Pass the same dict as `state` to carry variables from call to call.
 
-    A kernel that reports a bad run-time index raises IndexError.
+    A kernel that reports a bad run-time index raises IndexError. The code also runs on inputs that are noise, and so
+    on indices and lengths far out of range, where it need only stay inside its buffers.
     """
     graph = specialize(model, inputs)
     parts = compiler.split(graph)
@@ -82,12 +83,13 @@ def run(model, isa, inputs, threads=1, precision="float32", state=None):
     for part in parts:
         for variable in (tensor for tensor in part.inputs if tensor.variable):
             values[variable] = state.get(variable, initial_value(variable))
-        # Threads would not pay on graphs as small as the tests', unless meeting and waking them is made free.
-        with mock.patch.multiple(chains, BARRIER=0, WAKING=0):
+        with eager_threads():
             program = compiler.compile_graph(part, isa, threads, precision)
         arrays = [values[t] for t in part.inputs]
         arrays += [_noise(t.nbytes).view(t.dtype).reshape(t.shape) for t in part.outputs]
         results, again = (execute(program, isa, arrays, at_end) for at_end in (True, False))
+        if runs_here(isa) and program.block_count == 1:  # on noise, a loop might run to its limit
+            _run_guarded(program, [_noise(x.nbytes).view(x.dtype) for x in arrays], at_end=True)
         for tensor, before, after, repeated in zip((*part.inputs, *part.outputs), arrays, results, again, strict=True):
             assert after.tobytes() == repeated.tobytes(), f"{tensor} depends on where it lies or on the arena's noise"
             if tensor in part.inputs and not tensor.variable:
@@ -96,24 +98,65 @@ def run(model, isa, inputs, threads=1, precision="float32", state=None):
     return [tensor.value if tensor.constant else (values | state)[tensor] for tensor in graph.outputs]
 
 
+def eager_threads():
+    """Threads would not pay on graphs as small as the tests', unless meeting and waking them is made free."""
+    return mock.patch.multiple(chains, BARRIER=0, WAKING=0)
+
+
 def execute(program, isa, arrays, at_end=True):
     """Copies of the arrays as one call leaves them."""
-    arena, in_node = np.roll(_noise(program.arena_size), at_end), isa.name in node.ISAS
+    in_node = isa.name in node.ISAS
     assert in_node or not any(map(undefined_symbols, program.objects)), "the code calls a library"  # Node checks that
     if runs_here(isa):
-        arrays = [guarded(array, at_end) for array in arrays]
-        segments = tuple(guarded(segment, at_end, writable=False) for segment in program.weights.segments)
-        program = dataclasses.replace(program, weights=program.weights._replace(segments=segments))
-        status = bound_frame(CpuExecutable(program), arrays, guarded(arena, at_end)).run()
+        status, arrays = _run_guarded(program, arrays, at_end)
     else:
-        status, arrays = (node if in_node else emulator).execute(program, arrays, arena, at_end)
+        status, arrays = (node if in_node else emulator).execute(program, arrays, _arena(program, at_end), at_end)
     if status:
         raise IndexError(f"step {status - 1} met a bad index")
     return arrays
 
 
-def bound_frame(executable, arrays, arena=None):
-    frame = executable.allocate() if arena is None else CpuFrame(executable, arena)
+def _run_guarded(program, arrays, at_end, rows=1):
+    arrays = [guarded(array, at_end) for array in arrays]
+    segments = tuple(guarded(segment, at_end, writable=False) for segment in program.weights.segments)
+    program = dataclasses.replace(program, weights=program.weights._replace(segments=segments))
+    frame = CpuFrame(CpuExecutable(program), guarded(_arena(program, at_end), at_end))
+    frame.bind(arrays, rows)
+    return frame.run(), arrays
+
+
+def _arena(program, at_end):
+    """It holds the threads' scratch too."""
+    return np.roll(_noise(program.arena_size), at_end)
+
+
+class GuardedFrame:
+    """Stands in for a `CpuFrame`, and runs on guarded copies of its arrays, with new noise in the arena each time."""
+
+    def __init__(self, executable, at_end):
+        self._program, self._at_end = executable.program, at_end
+
+    def bind(self, arrays, rows=1):
+        self._arrays, self._rows = list(arrays), rows
+
+    def unbind(self):
+        self._arrays = None
+
+    def run(self):
+        status, results = _run_guarded(self._program, self._arrays, self._at_end, self._rows)
+        for array, result in zip(self._arrays, results, strict=True):
+            if array.tobytes() != result.tobytes():
+                array[...] = result
+        return status
+
+
+def guarded_frames(at_end):
+    """A context in which the models that are loaded and called get `GuardedFrame`s."""
+    return mock.patch.object(CpuExecutable, "allocate", lambda executable, _: GuardedFrame(executable, at_end))
+
+
+def bound_frame(executable, arrays):
+    frame = executable.allocate()
     frame.bind(arrays)
     return frame
 

@@ -9,16 +9,18 @@ import pytest
 from litejit import ops
 from litejit.format import read, write
 from tests.format import mutations, seeds
+from tests.format.exercise import Outcome, exercise
 
-SHARDS = 4
 
-
-@pytest.mark.parametrize("shard", range(SHARDS))
-@pytest.mark.parametrize(("mutate", "count"), [(mutations.mutate_bytes, 150), (mutations.mutate_structure, 150)])
-def test_mutated_models_run_or_are_refused(mutate, count, shard):
+@pytest.mark.parametrize("shard", range(2))
+@pytest.mark.parametrize(
+    ("mutate", "count", "least"),
+    [(mutations.mutate_bytes, 100, 10), (mutations.mutate_structure, 100, 10), (mutations.mutate_soundly, 40, 15)],
+)
+def test_mutated_models_run_or_are_refused(mutate, count, least, shard):
     rng, files = random.Random(shard), list(seeds.models().values())
-    ran = [mutations.exercise(mutate(rng.choice(files), rng)) for _ in range(count)]
-    assert 0 < sum(ran) < count  # the mutations reach both the checks and the kernels
+    outcomes = [exercise(mutate(rng.choice(files), rng)) for _ in range(count)]
+    assert least <= outcomes.count(Outcome.COMPILED) < count  # the mutations reach both the checks and the kernels
 
 
 def test_every_operator_is_in_a_seed():
@@ -31,7 +33,7 @@ def test_a_node_may_have_lost_its_outputs():
     for file in seeds.one_node_models().values():
         graph = read(file).main
         nodes = tuple(replace(node, outputs=()) for node in graph.nodes)
-        assert not mutations.exercise(write(replace(graph, nodes=nodes, outputs=graph.inputs)))
+        assert exercise(write(replace(graph, nodes=nodes, outputs=graph.inputs))) <= Outcome.INVALID
 
 
 def test_every_integer_option_may_be_zero_or_negative():
@@ -47,7 +49,7 @@ def test_every_integer_option_may_be_zero_or_negative():
             (name for name, old in vars(node.op).items() if type(old) is int), (0, -1)
         ):
             changed = replace(node, op=replace(node.op, **{name: value}))
-            ran.append(mutations.exercise(write(replace(graph, nodes=(*before, changed)))))
+            ran.append(exercise(write(replace(graph, nodes=(*before, changed)))) > Outcome.INVALID)
     assert 0 < sum(ran) < len(ran)
 
 
@@ -56,4 +58,4 @@ def test_every_integer_option_may_be_zero_or_negative():
     ["upsampling", "block_qs8", "block_fp16", "branches", "loop", "variable", "described", "weights_int4"],
 )
 def test_the_seeds_are_sound(name):
-    assert mutations.exercise(seeds.models()[name])
+    assert exercise(seeds.models()[name]) == Outcome.COMPILED

@@ -1,0 +1,87 @@
+"""Seeds that reach the kernels, patterns and passes that no case of one small node does.
+
+tests/delegate/test_guards.py fails if a kernel is reached by no seed at all.
+"""
+
+import numpy as np
+
+from litejit import ops
+from litejit.format import Builder, write
+from litejit.graph import STRING, Quantization
+from tests.delegate.patterns.nets import Net
+from tests.runtime import sequences
+from tools.harness.layers import RELU, Layers
+
+
+def attention(dtype, queries=9, dynamic_range=False):
+    n, scale = Net(dtype), Quantization.of(2**-8, -128) if dtype == "int8" else None
+    scores = n.BatchMatmul(n.source(2, queries, 12), n.source(2, 19, 12), adj_y=True, scale=n.scale())
+    shares = n.Softmax(n.Add(scores, n.source(queries, 19)), beta=1.0, scale=scale)
+    y = n.BatchMatmul(shares, n.source(2, 19, 7), scale=n.scale())
+    if dynamic_range:
+        y = n.FullyConnected(y, n.constant(np.eye(7, dtype="int8"), Quantization.of(1)))
+    return write(n.graph(y))
+
+
+def layer_norm():
+    n, last = Net(), np.int32([-1])
+    centred = n.Sub(x := n.source(5, 21), n.Mean(x, last, keep_dims=True))
+    variance = n.Mean(n.Mul(centred, centred), last, keep_dims=True)
+    return write(n.graph(n.Mul(n.Mul(centred, n.Rsqrt(n.Add(variance, np.float32(1e-3)))), n.weights(21))))
+
+
+def rotary(dtype):
+    n = Net(dtype)
+    x, scale = n.Transpose(n.source(1, 7, 3, 32), [0, 2, 1, 3]), n.scale()
+    a, b, cos, sin = n.take(x, 3, 0, 16), n.take(x, 3, 16, 32), n.source(7, 16), n.source(7, 16)
+    parts = n.Sub(n.Mul(a, cos), n.Mul(b, sin), scale=scale), n.Add(n.Mul(b, cos), n.Mul(a, sin), scale=scale)
+    return write(n.graph(n.Concatenation(*parts, axis=3)))
+
+
+def long_softmax():
+    n = Net("int8")
+    return write(n.graph(n.Softmax(n.source(2, 333), beta=1.0, scale=Quantization.of(2**-8, -128))))
+
+
+def convolution(kind, shape, channels, kernel):
+    net = Layers()
+    return net.file(net.conv(net.input(shape), channels, kernel), kind)
+
+
+def banded():
+    """The expanded tensors pass through a thread's scratch, a few rows at a time."""
+    net = Layers()
+    return net.file(net.conv(net.depthwise(net.conv(net.input((1, 44, 30, 4)), 48, activation=RELU)), 4))
+
+
+def filtered_words():
+    """Compiled nodes before and after a shape that depends on values, which picks among strings."""
+    b = Builder()
+    x = b.input((6,))
+    places = b.apply(ops.Where(), b.apply(ops.Greater(), x, np.float32(0), dtype=bool), dtype="int64", shape=(1, 1))
+    kept, words = (b.apply(ops.GatherNd(), source, places, shape=(1,)) for source in (x, b.input((6,), STRING)))
+    return write(b.graph([b.apply(ops.Exp(), kept), b.apply(ops.Equal(), words, b.constant(["a"]), dtype=bool)]))
+
+
+def seeds():
+    yield "attention_float32", attention("float32")
+    yield "attention_int8", attention("int8")
+    yield "attention_of_one_token", attention("float32", queries=1)
+    yield "attention_in_16_bits", attention("float32", queries=30, dynamic_range=True)
+    yield "layer_norm", layer_norm()
+    yield "rotary_float32", rotary("float32")
+    yield "rotary_int8", rotary("int8")
+    yield "long_softmax", long_softmax()
+    yield "winograd_float32", convolution("fp32", (1, 13, 14, 32), 32, 3)
+    yield "winograd_int8", convolution("qs8", (1, 24, 23, 64), 64, 3)
+    yield "large_dynamic_range_image", convolution("dynamic8", (1, 70, 70, 8), 8, 3)
+    yield "many_images", convolution("qs8", (21, 4, 4, 3), 5, 3)
+    yield "banded", banded()
+    yield "filtered_words", filtered_words()
+    open_lengths = sequences.ANY_TYPE
+    yield (
+        "open_length_int8",
+        write(sequences.graph_of(open_lengths["strided"] + open_lengths["a pooled head"], np.int8)),
+    )
+    yield "open_length_attention", write(sequences.graph_of(open_lengths["attention"]))
+    yield "open_length_slices", write(sequences.graph_of(sequences.FLOAT_ONLY["slices from both ends"]))
