@@ -30,7 +30,7 @@ Number = TypeVar("Number", int, Vec)
 RUN, SERVE, _WORK = "litejit_run", "litejit_serve", "litejit_work"
 REGION_BITS = 20  # room for a region for each tensor that a file may have
 MAX_ARGUMENTS = 64
-MAX_THREADS = 64
+MAX_THREADS = LINE  # an arena starts on a cache line, which leaves the bits for a thread's number in its address
 WAKING = 30_000  # the least cycles that threads must save for a call to be worth offering to them
 
 Region = IntEnum("Region", "NUMBER WEIGHTS ARENA SCRATCH IO", start=0)  # IO + i is input or output i
@@ -63,21 +63,20 @@ class Io(IntEnum):
 
 END = PAUSED = -1
 
-# A worker's state is one of these, the address of a job that it is offered, or that address + 1 while it helps.
-# Only an exported pool retires its workers; the process's own last until it exits.
+# A worker's state is one of these; or a job's address plus the number that it is offered there; or
+# that address alone while it helps. Only an exported pool retires its workers.
 IDLE, ASLEEP, RETIRED = 0, 2, 4
 
-# The arena begins with the job. Words that threads write while it runs each have a cache line of their own.
-Job = IntEnum("Job", "MODEL IO POOL WORK ROW BLOCK STATUS JOINED", start=0)
-_DONE = LINE
-_CURSORS = 2 * LINE
+# The arena begins with the job. Then each thread has a `_cursor` and a `_tally`, in a cache line apiece.
+Job = IntEnum("Job", "MODEL IO POOL WORK ROW BLOCK STATUS", start=0)
 
+_SPINS_BEFORE_STEALING = 32  # under a microsecond, in which an owner that is awake begins its share
 _SPINS_BEFORE_SLEEP = 8000  # some hundreds of microseconds, enough to bridge calls in a loop
 _SPINS_BEFORE_YIELD = 1000
 
 
 def job_size(threads: int) -> int:
-    return _CURSORS + threads * LINE
+    return LINE + threads * 2 * LINE
 
 
 def io_header(rows: int) -> list[int]:
@@ -107,10 +106,13 @@ def kernel_address(arena: Ptr, number: Vec) -> Ptr:
     return link(link(arena, Job.MODEL), number + Model.KERNELS)
 
 
-def _spin_until(k: Function, isa: Isa, pool: Ptr, ready: Callable[[], Vec]) -> None:
+def _spin_until(
+    k: Function, isa: Isa, pool: Ptr, ready: Callable[[], Vec], meanwhile: Callable[[Vec], None] = lambda spins: None
+) -> None:
     spins = Var(k.index(0))
     with k.forever() as leave_if:
         leave_if(ready())
+        meanwhile(spins.value)
         isa.pause(k)
         spins.value += 1
         with k.when(spins.value > _SPINS_BEFORE_YIELD):  # whoever we wait for may need this core
@@ -164,29 +166,54 @@ class _Thread:
             (self.ticks + step * 8).fetch_add(self.k.intrinsic("llvm.readcyclecounter", i64, None) * sign)
 
 
+def _cursor(job: Ptr, thread: Vec) -> Ptr:
+    """The next task of a thread's own share. It only grows."""
+    return job + LINE + thread * (2 * LINE)
+
+
+def _tally(job: Ptr, thread: Vec) -> Ptr:
+    """How many of the block's tasks a thread has done. With one count for all, threads would queue for its line."""
+    return _cursor(job, thread) + LINE
+
+
 def _work(isa: Isa) -> Function:
     """work(job, number): take tasks, one's own share of each phase first, until the block is done."""
     k = Function(_WORK, 2)
     job, number = k.parameters[0], k.parameters[1].address
     thread, block = _Thread(k, job, number), link(job, Job.BLOCK)
     thread.go_to_row(word(job, Job.ROW))
-    first_phase = word(block, Block.FIRST_PHASE)
-    threads, begin = word(thread.schedule, Header.THREADS), Var(thread.first_task(first_phase))
+    threads, first_phase = word(thread.schedule, Header.THREADS), word(block, Block.FIRST_PHASE)
+    earlier, tally, patience = thread.first_task(first_phase), Var(k.index(0)), Var(k.index(_SPINS_BEFORE_STEALING))
     with isa.float_mode(k), k.loop(word(block, Block.END_PHASE), first_phase) as phase:
-        end = thread.first_task(phase + 1)
-        with k.loop(threads) as distance:
-            owner = (number + distance) % threads
-            first, stop = (begin.value + first_task(end - begin.value, n, threads) for n in (owner, owner + 1))
-            cursor = job + _CURSORS + owner * LINE  # the owner's next task; it only grows
+        begin, end = thread.first_task(phase), thread.first_task(phase + 1)
+
+        def all_done() -> Vec:
+            total = Var(earlier)
+            with k.loop(threads) as other:
+                total.value += _tally(job, other).acquire()
+            return total.value >= end
+
+        def take_share(owner: Vec) -> None:
+            first, stop = (begin + first_task(end - begin, n, threads) for n in (owner, owner + 1))
             with k.forever() as leave_if:
-                seen = cursor.acquire()
+                seen = _cursor(job, owner).acquire()
                 task = maximum(seen, first)
                 leave_if(task >= stop)
-                with k.when(cursor.exchange_if(seen, task + 1)):
+                with k.when(_cursor(job, owner).exchange_if(seen, task + 1)):
                     thread.run_calls(thread.first_call(task), thread.first_call(task + 1))
-                    (job + _DONE).fetch_add(1)
-        _spin_until(k, isa, link(job, Job.POOL), lambda: (job + _DONE).acquire() >= end)
-        begin.value = end
+                    tally.value += 1
+                    _tally(job, number).release(tally.value)
+
+        def steal_when_due(spins: Vec) -> None:
+            """A task's data is in its owner's cache, so wait before stealing, unless the last try found work."""
+            with k.when(spins.equals(patience.value)):
+                before = tally.value
+                with k.loop(threads, 1) as distance:
+                    take_share((number + distance) % threads)
+                patience.value = (tally.value > before).select(k.index(0), k.index(_SPINS_BEFORE_STEALING))
+
+        take_share(number)
+        _spin_until(k, isa, link(job, Job.POOL), all_done, steal_when_due)
     return k
 
 
@@ -194,8 +221,8 @@ def _share(k: Function, isa: Isa, thread: _Thread, row: Vec, block: Ptr) -> None
     """Run one row's block with the help of the pool."""
     job, threads = thread.job, word(thread.schedule, Header.THREADS)
     with k.loop(threads) as owner:
-        (job + _CURSORS + owner * LINE).store(k.index(0))
-    (job + _DONE).store(thread.first_task(word(block, Block.FIRST_PHASE)))
+        for counter in _cursor(job, owner), _tally(job, owner):
+            counter.store(k.index(0))
     (job + 8 * Job.ROW).store(row)
     (job + 8 * Job.BLOCK).store(block.address)
     with_workers(k, isa, job, threads, _WORK)
@@ -208,23 +235,27 @@ def begin_job(job: Ptr, model: Ptr, io: Ptr, pool: Ptr, work: str) -> None:
 
 
 def with_workers(k: Function, isa: Isa, job: Ptr, threads: Vec, work: str) -> None:
-    """Offer a job to free workers, work on it as thread 0, and see that all have let go of it."""
+    """Offer a job to free workers, work on it as thread 0, and see that all have let go of it.
+
+    They are numbered in the pool's order, so each gets the same tasks in every run, and finds their weights in cache.
+    """
     pool = link(job, Job.POOL)
-    (job + 8 * Job.JOINED).store(k.index(0))
-    workers, wanted = (pool + 8 * Pool.COUNT).acquire(), Var(threads - 1)
-    with k.loop(workers) as index, k.when(wanted.value > 0):
+    workers, number = (pool + 8 * Pool.COUNT).acquire(), Var(k.index(1))
+    with k.loop(workers) as index, k.when(number.value < threads):
         worker = link(pool, index + Pool.WORKERS)
         state = worker.acquire()
-        with k.when(state.equals(IDLE) | state.equals(ASLEEP)), k.when(worker.exchange_if(state, job.address)):
-            wanted.value -= 1
+        free = state.equals(IDLE) | state.equals(ASLEEP)
+        with k.when(free), k.when(worker.exchange_if(state, job.address + number.value)):
+            number.value += 1
             with k.when(state.equals(ASLEEP)):
                 k.call(link(pool, Pool.POST), link(worker, Worker.SIGNAL))
     k.call(work, job, Ptr.at(k.index(0)))
     with k.loop(workers) as index:
         worker = link(pool, index + Pool.WORKERS)
-        with k.when(worker.acquire().equals(job.address)):
-            worker.exchange_if(job.address, IDLE)
-        _spin_until(k, isa, pool, lambda: worker.acquire().differs(job.address + 1))
+        state = worker.acquire()
+        with k.when((state & -MAX_THREADS).equals(job.address) & state.differs(job.address)):
+            worker.exchange_if(state, IDLE)
+        _spin_until(k, isa, pool, lambda: worker.acquire().differs(job.address))
 
 
 def _run(isa: Isa) -> Function:
@@ -271,9 +302,9 @@ def _serve(isa: Isa) -> Function:
     with k.forever() as leave_if:
         state = worker.acquire()
         leave_if(state.equals(RETIRED))
-        with k.when(state.differs(IDLE)), k.when(worker.exchange_if(state, state + 1)):
-            job = Ptr.at(state)
-            k.call(link(job, Job.WORK), job, Ptr.at((job + 8 * Job.JOINED).fetch_add(1) + 1))
+        job = Ptr.at(state & -MAX_THREADS)
+        with k.when(state.differs(IDLE)), k.when(worker.exchange_if(state, job.address)):
+            k.call(link(job, Job.WORK), job, Ptr.at(state - job.address))
             worker.release(IDLE)
             spins.value = 0
         isa.pause(k)

@@ -11,6 +11,9 @@ from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu import driver
 from litejit.delegate.cpu.driver import Pool, Worker
 
+# Raise it when a worker's states or `driver.Job` change. Headers that cannot share a pool then clash.
+_PROTOCOL = 2
+
 
 class Threads(NamedTuple):
     """One system's threads, as C. Statements may use `worker`."""
@@ -72,8 +75,8 @@ WINDOWS = Threads(
 
 def pool(threads: Threads) -> str:
     return f"""\
-#ifndef LITEJIT_POOL
-#define LITEJIT_POOL
+#ifndef LITEJIT_POOL_{_PROTOCOL}
+#define LITEJIT_POOL_{_PROTOCOL}
 typedef struct {{
     int64_t words[{2 * LINE // 8}];
     int (*serve)(void *worker);
