@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import codecs
+import gc
 import io
 import sys
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import click
@@ -17,9 +19,9 @@ COMMANDS = {
     "inspect": "Show a model's inputs, outputs, partitions and code.",
     "benchmark": "Time a model, or all the built-in ones.",
     "verify": "Check each compiled node against the reference.",
-    "quantize": "Turn a float model into an 8-bit one.",
+    "quantize": "Turn a float model into one with integer weights.",
     "build": "Write a MobileNet as a .tflite file.",
-    "export": "Compile a model into an object file for C, phones and boards.",
+    "export": "Compile a model into an object file for C, or into WebAssembly.",
     "python": "Run a TFLite program on litejit, unchanged.",
     "cache": "Show or clear the cache of compiled models.",
 }
@@ -34,12 +36,24 @@ def _respell(error: UnicodeError) -> tuple[str, int]:
     return _IN_ASCII.get(character) or ascii(character)[1:-1], error.start + 1
 
 
+def _import_uncollected(name: str) -> ModuleType:
+    """What imports make lives until exit, and the garbage collector's passes over it are a fifth of a short command."""
+    if "numpy" in sys.modules:  # a host program has objects of its own, which must not be frozen
+        return import_module(name)
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+        return _import_uncollected(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -54,7 +68,7 @@ class _LazyGroup(click.Group):
         except (click.exceptions.Exit, click.Abort, BrokenPipeError):  # click's own, though of the types below
             raise
         except (ValueError, RuntimeError, OSError, MemoryError) as error:
-            from litejit.cli.common import printable
+            from litejit.media.text import printable
 
             raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
 

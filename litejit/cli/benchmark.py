@@ -15,16 +15,17 @@ from litejit.api.model import load
 from litejit.cli import benchmark_flags, timing
 from litejit.cli.benchmark_flags import switch
 from litejit.cli.checking.model import check
-from litejit.cli.common import console, engine_options, model_source, parse_shapes, printable
+from litejit.cli.common import FILE, engine_options, model_source, parse_shapes
 from litejit.cli.inspect import print_plan
+from litejit.cli.terminal import console
 from litejit.cli.timing import Schedule, Timing
 from litejit.codegen import isa
 from litejit.delegate.profile import Profile
 from litejit.format.files import CSV, JSON, RAW, FileType, check_outputs, write_atomically
 from litejit.graph import STRING
+from litejit.media.text import printable
 from litejit.runtime.file import open_file
 
-_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _REFERENCE_RUNS = 3
 # The forms of a profile; and the flags that write one, each with its form unless --op_profiling_output_mode gives it.
 _FORMS: dict[str, tuple[FileType, Callable[[Profile], str]]] = {
@@ -70,12 +71,12 @@ class _Result:
 @click.option("--input_layer_value_files", default="", metavar="NAME:FILE[,...]", help="Raw bytes, or .npy.")
 @switch("--enable_op_profiling", help="Print the time of each step.")
 @click.option("--op_profiling_output_mode", type=click.Choice(["stdout", "csv"]), default="stdout", help="Their form.")
-@click.option("--op_profiling_output_file", type=_FILE, help="Write the steps in that form.")
-@click.option("--profiling_output_csv_file", type=_FILE, help="Write the steps as CSV.")
-@click.option("--profiling_output_json_file", type=_FILE, help="Write the steps as JSON.")
-@click.option("--profiling_output_trace_file", type=_FILE, help="Write the steps as a trace for Perfetto.")
-@click.option("--result_json", type=_FILE, help="Write the results as JSON.")
-@click.option("--output_filepath", type=_FILE, help="Write the outputs' raw bytes, one after another.")
+@click.option("--op_profiling_output_file", type=FILE, help="Write the steps in that form.")
+@click.option("--profiling_output_csv_file", type=FILE, help="Write the steps as CSV.")
+@click.option("--profiling_output_json_file", type=FILE, help="Write the steps as JSON.")
+@click.option("--profiling_output_trace_file", type=FILE, help="Write the steps as a trace for Perfetto.")
+@click.option("--result_json", type=FILE, help="Write the results as JSON.")
+@click.option("--output_filepath", type=FILE, help="Write the outputs' raw bytes, one after another.")
 @switch("--print_preinvoke_state", help="Print what `litejit inspect` does, before the runs.")
 @switch("--print_postinvoke_state", help="The same, after them.")
 @switch("--report_peak_memory_footprint", help="Print the peak memory of a warm process.")

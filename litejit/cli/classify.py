@@ -32,12 +32,16 @@ def command(sources: tuple[Path, ...], top: int, output: Path | None, form: str,
     The first use of a model downloads its weights from the Hugging Face hub and quantizes it. A photo that cannot be
     read is reported and the others go on; the exit status is then 1.
     """
+    if options["name"].endswith(".tflite"):
+        raise click.BadParameter(
+            "give a built-in name; for a file, use `litejit run MODEL PHOTOS`", param_hint="--model"
+        )
     weights = checkpoint_files(options["weights"]) if options["weights"] else []
     results.check_suffix(output, [".csv", ".json", *results.PICTURES])
     results.check_output(output, [*sources, options["labels"], *weights])
     with progress_bar() as progress:
         classifier = Classifier(progress=progress, **options)
-    results.give_out(classifier.predictor(top), sources, output, form, _lines, explain=False)
+    results.run_files(classifier.predictor(top), sources, output, form, _lines, explain=False)
 
 
 def _lines(result: Result) -> Iterator[str]:

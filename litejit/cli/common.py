@@ -1,19 +1,17 @@
-"""What the commands share: naming a model, common options, and printing."""
+"""What the commands share: naming a model, common options, and one-line messages."""
 
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-from rich import filesize
-from rich.console import Console
-from rich.table import Column, Table
 
 from litejit.graph import Shape
-from litejit.media.text import printable as printable
+from litejit.media.text import file_size, printable
 from litejit.runtime.options import PRECISIONS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -66,7 +64,12 @@ def parse_shapes(_context: click.Context, _parameter: click.Parameter, text: str
         raise click.BadParameter(f"{text!r} is not like 1,224,224,3 or, for two inputs, 1,8:1,4") from None
 
 
-def parse_numbers(_context: click.Context, _parameter: click.Parameter, text: str | None) -> list[float] | None:
+shapes_option = click.option(
+    "--shapes", callback=parse_shapes, metavar="1,96,96,3[:...]", help="The inputs' shapes, if not the file's."
+)
+
+
+def _parse_numbers(_context: click.Context, _parameter: click.Parameter, text: str | None) -> list[float] | None:
     try:
         return None if text is None else [float(number) for number in text.split(",")]
     except ValueError:
@@ -78,37 +81,20 @@ def photo_options(function: Function) -> Function:
     for option in (
         click.option("--crop", type=float, metavar="SHARE", help="Keep this much of the shorter side, such as 0.875."),
         click.option("--resize", metavar="HOW", help="stretch, crop or letterbox; by default as the model says."),
-        click.option("--std", callback=parse_numbers, metavar="S[,S,S]", help="For pixels from 0 to 255."),
-        click.option("--mean", callback=parse_numbers, metavar="M[,M,M]", help="A photo becomes (pixel - mean) / std."),
+        click.option("--std", callback=_parse_numbers, metavar="S[,S,S]", help="For pixels from 0 to 255."),
+        click.option("--mean", callback=_parse_numbers, metavar="M[,M,M]", help="Inputs are (pixel - mean) / std."),
     ):
         function = option(function)
     return function
 
 
-def console(stderr: bool = False) -> Console:
-    """A console that prints strings as they are, with no markup, and does not wrap what goes to a file or pipe."""
-    result = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not result.is_terminal:
-        result.width = 1000
-    return result
-
-
-def table(*headings: str, figures: int = 0) -> Table:
-    """A table with no rules, whose last `figures` columns are aligned to the right."""
-    words = len(headings) - figures
-    columns = (
-        Column(text, justify="left" if at < words else "right", overflow="fold") for at, text in enumerate(headings)
-    )
-    return Table(*columns, box=None, pad_edge=False)
-
-
 def report_error(message: str) -> None:
     """For a file that is passed over."""
-    console(stderr=True).print(printable(f"Error: {message}"), soft_wrap=True)
+    print(printable(f"Error: {message}"), file=sys.stderr)  # a progress bar replaces sys.stderr, to print above itself
 
 
 def wrote(path: Path, content: bytes) -> str:
-    return f"Wrote {printable(str(path))} ({filesize.decimal(len(content), precision=2)})."
+    return f"Wrote {printable(str(path))} ({file_size(len(content))})."
 
 
 def shortened(name: str, length: int) -> str:

@@ -8,9 +8,11 @@ from typing import Any
 import click
 
 from litejit.cli import common
-from litejit.cli.common import FILE, console, model_source, printable, report_error, table
+from litejit.cli.common import FILE, model_source, report_error
 from litejit.cli.progress import progress_bar
+from litejit.cli.terminal import console, table
 from litejit.format.files import HTML, JSON, check_outputs, write_atomically
+from litejit.media.text import printable
 from litejit.tasks.evaluation import evaluate, short_names
 from litejit.tasks.scores import Evaluation
 
@@ -19,13 +21,13 @@ _FORMATS = {".json": (JSON, Evaluation.json), ".html": (HTML, Evaluation.html)}
 
 @click.command()
 @click.argument("names", metavar="MODEL...", nargs=-1, required=True)
-@click.option("--data", required=True, type=Path, help="A folder with one for each class, an .npz, or a CSV.")
+@click.option("--data", required=True, type=Path, help="A folder of class folders, an .npz, or a CSV.")
 @click.option("-o", "--output", "--report", "outputs", type=FILE, multiple=True, help="Also write .html or .json.")
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="Of what is printed.")
 @common.labels_option
-@click.option("--truth", metavar="NAME", help="The array or the column that holds it.")
+@click.option("--truth", metavar="NAME", help="The array or the column that holds the true classes.")
 @click.option("--ignore-truth", is_flag=True, help="Only compare the models.")
-@click.option("--offset", type=int, default=0, help="Added to a truth that is a number.")
+@click.option("--offset", type=int, default=0, help="Added to a true class that is a number.")
 @common.photo_options
 @common.rate_option
 @click.option("--threads", type=int, default=-1, help="How many examples run at once; every core by default.")
@@ -57,11 +59,6 @@ def command(names: tuple[str, ...], data: Path, outputs: tuple[Path, ...], form:
 
 def _print(evaluation: Evaluation) -> None:
     for rows in evaluation.tables():
-        shown = table(*map(printable, rows[0]), figures=len(rows[0]) - 1)
-        for column in shown.columns[1:]:  # a narrow terminal folds the names, and not the figures
-            column.no_wrap = True
-        for row in rows[1:]:
-            shown.add_row(*map(printable, row))
-        console().print(shown, "", sep="\n")
+        console().print(table(rows, figures=len(rows[0]) - 1), "", sep="\n")
     for sentence in evaluation.summary():
         click.echo(printable(sentence))

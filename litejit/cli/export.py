@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 from litejit.api.export import export
-from litejit.cli.common import model_source, parse_shapes, precision_option, printable, signature_option
+from litejit.cli.common import model_source, precision_option, shapes_option, signature_option
 from litejit.delegate.export.targets import SYSTEMS
 from litejit.graph import Shape
+from litejit.media.text import printable
 
 
 @click.command()
@@ -20,7 +21,7 @@ from litejit.graph import Shape
 @click.option("--isa", metavar="NAME", help="The instruction set; by default this CPU's, or a target's most common.")
 @click.option("--threads", type=int, default=1, help="How many threads to divide the work for; 1 by default.")
 @precision_option
-@click.option("--shapes", callback=parse_shapes, metavar="1,96,96,3[:...]", help="The inputs', if not the file's.")
+@shapes_option
 @signature_option
 @click.option("--name", help="The start of each C name; by default the output's.")
 def command(model: str, output: str | None, shapes: list[Shape], **options: Any) -> None:

@@ -9,17 +9,19 @@ from typing import Any
 import click
 
 from litejit.api.model import Model, load
-from litejit.cli.common import console, engine_options, model_source, parse_shapes, printable, table
+from litejit.cli.common import engine_options, model_source, shapes_option
 from litejit.cli.inputs import shapes_of
+from litejit.cli.terminal import console, table
 from litejit.delegate.backend import fused, ranges
 from litejit.graph import Shape, Tensor
-from litejit.media import notes
+from litejit.media import provenance
+from litejit.media.text import printable
 from litejit.runtime.plan import Plan, Request
 
 
 @click.command()
 @click.argument("name", metavar="MODEL")
-@click.option("--shapes", callback=parse_shapes, metavar="1,96,96,3[:...]", help="The inputs', if not the file's.")
+@shapes_option
 @click.option("--asm", is_flag=True, help="Print the assembly of every step instead.")
 @click.option("--step", type=click.IntRange(0), metavar="N", help="Print the assembly of this step only.")
 @engine_options
@@ -32,19 +34,19 @@ def command(name: str, shapes: list[Shape], asm: bool, step: int | None, **optio
         _print_assembly(model, plan, route.request, step)
     else:
         print_plan(model, shapes)
-        if isinstance(origin := notes.read(model.module).get("weights"), dict):
+        if isinstance(origin := provenance.read(model.module).get("weights"), dict):
             click.echo(printable("Weights: " + ", ".join(f"{key} {value}" for key, value in origin.items())))
 
 
 def print_plan(model: Model, shapes: Sequence[Shape]) -> None:
     plan, route = model.plan_for(shapes)
-    _print_ends(model, plan)
+    _print_inputs_and_outputs(model, plan)
     _print_steps(plan)
     _print_summary(model, plan, route.rows)
 
 
-def _print_ends(model: Model, plan: Plan) -> None:
-    ends = table("", "index", "name", "type", "shape", "quantization")
+def _print_inputs_and_outputs(model: Model, plan: Plan) -> None:
+    ends = [("", "index", "name", "type", "shape", "quantization")]
     outputs = plan.cut.rest.outputs if plan.cut else plan.outputs
     for end, names, tensors in ("input", model.input_names, plan.inputs), ("output", model.output_names, outputs):
         for name, tensor in zip(names, tensors, strict=True):
@@ -52,8 +54,8 @@ def _print_ends(model: Model, plan: Plan) -> None:
             shape = f"{list(tensor.shape)}{f' of {list(tensor.signature or ())}' if is_open else ''}"
             if end == "output" and plan.cut and tensor.index not in plan.shapes:
                 shape = "may depend on values"
-            ends.add_row(end, str(tensor.index), printable(name), tensor.type_name, shape, _quantization(tensor))
-    console().print(ends)
+            ends.append((end, str(tensor.index), name, tensor.type_name, shape, _quantization(tensor)))
+    console().print(table(ends))
 
 
 def _quantization(tensor: Tensor) -> str:
@@ -73,10 +75,10 @@ def _print_steps(plan: Plan) -> None:
         places += [str(partitions) if part.compiled else "-"] * len(part.executable.steps)
         partitions += part.compiled
     places += ["-"] * len(plan.cut_steps)
-    steps = table("step", "partition", "nodes", "operators", "kernel")
+    steps = [("step", "partition", "nodes", "operators", "kernel")]
     for number, (place, step) in enumerate(zip(places, plan.steps, strict=True)):
-        steps.add_row(str(number), place, ranges(step.nodes), printable(fused(step.operators)), printable(step.kernel))
-    console().print("", steps, "")
+        steps.append((str(number), place, ranges(step.nodes), fused(step.operators), step.kernel))
+    console().print("", table(steps), "")
 
 
 def _print_summary(model: Model, plan: Plan, rows: int) -> None:

@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import RenderableType
 
-from litejit.cli.common import FILE, console, device_option, model_source, photo_options, shortened, table, wrote
+from litejit.cli.common import FILE, device_option, model_source, photo_options, shortened, wrote
 from litejit.cli.progress import progress_bar
+from litejit.cli.terminal import console, table
 from litejit.format.files import HTML, TFLITE, check_outputs, write_atomically
 from litejit.media.text import printable
 from litejit.quant import Report, page, quantize
 from litejit.quant.quantizer import WIDER_TYPES
-from litejit.quant.report import Table
 from litejit.quant.schemes import SCHEMES
 
 _BAR = 10  # characters, for the noisiest layer
@@ -74,21 +73,12 @@ def _data(given: tuple[str, ...]) -> str | dict[str, str] | None:
 
 def _print_report(report: Report, top: int) -> None:
     accuracy = report.accuracy_table()
-    tables = [_table(report.cost_table(), 2), *([_table(accuracy, len(accuracy[0]) - 1)] if accuracy[1:] else [])]
+    tables = [table(report.cost_table(), 2), *([table(accuracy, len(accuracy[0]) - 1)] if accuracy[1:] else [])]
     if top and report.accuracy:
         headings, *rows = report.layer_table()
-        layers = table(*headings, figures=2)
-        layers.add_column()
-        for row, layer in zip(rows[:top], report.layers, strict=False):
-            length = round(_BAR * layer.share / (report.layers[0].share or 1))
-            layers.add_row(*(shortened(printable(cell), _LONGEST_CELL) for cell in row), "#" * length)
-        tables.append(layers)
+        bars = ("#" * round(_BAR * layer.share / (report.layers[0].share or 1)) for layer in report.layers)
+        cells = [[*(shortened(x, _LONGEST_CELL) for x in row), bar] for row, bar in zip(rows[:top], bars, strict=False)]
+        tables.append(layers := table([[*headings, ""], *cells], figures=3))
+        layers.columns[-1].justify = "left"
     spaced = [part for each in tables for part in (each, "")]
     console().print(*spaced, *map(printable, report.notes()), report.verdict(), sep="\n")
-
-
-def _table(rows: Table, figures: int) -> RenderableType:
-    result = table(*rows[0], figures=figures)
-    for row in rows[1:]:
-        result.add_row(*map(printable, row))
-    return result

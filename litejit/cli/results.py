@@ -1,4 +1,4 @@
-"""Running a predictor over files and giving out its results, for `run` and `classify`."""
+"""Running a predictor over files, and printing or saving its results, for `run` and `classify`."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ import click
 import numpy as np
 from PIL import Image
 
-from litejit.cli.common import printable, report_error
+from litejit.cli.common import report_error
 from litejit.cli.progress import progress_bar
 from litejit.format.files import CSV, JSON, NPY, NPZ, File, FileType, check_outputs, write_atomically
 from litejit.graph import STRING
-from litejit.media.progress import Progress, quietly
+from litejit.media.progress import Progress, no_progress
+from litejit.media.text import printable
 from litejit.tasks import records
 from litejit.tasks.predictor import Predictor
 from litejit.tasks.results import Result
@@ -25,6 +26,7 @@ PICTURES = {
     ".png": FileType("a PNG picture", rb"\x89PNG", ".png"),
     **{suffix: FileType("a JPEG picture", rb"\xff\xd8", suffix) for suffix in (".jpg", ".jpeg")},
 }
+_PICTURE_OPTIONS: dict[str, Any] = {"quality": 90, "compress_level": 1}  # for JPEG, and for a quick PNG
 
 _TYPES = {".csv": CSV, ".json": JSON, ".npy": NPY, ".npz": NPZ, **PICTURES}
 
@@ -43,7 +45,7 @@ def check_output(output: Path | None, inputs: Iterable[File | None]) -> None:
         check_outputs((output, _TYPES[output.suffix.lower()]), inputs=inputs)
 
 
-def give_out(
+def run_files(
     predictor: Predictor,
     sources: Sequence[Path],
     output: Path | None,
@@ -64,7 +66,7 @@ def give_out(
     kept: list[Any] = []
     failed = False
     with progress_bar() as bar:
-        for result in _explained(predictor, runs, quietly if printing else bar, explain):
+        for result in _explained(predictor, runs, no_progress if printing else bar, explain):
             if result.error is not None:
                 if output and not table:  # the arrays would no longer line up with the files
                     raise ValueError(result.error)
@@ -97,7 +99,7 @@ def _explained(predictor: Predictor, runs: Sequence[Any], progress: Progress, ex
 def _content(results: Sequence[Result], suffix: str) -> bytes:
     file = io.BytesIO()
     if suffix in PICTURES:
-        results[0].draw().save(file, Image.registered_extensions()[suffix], quality=90)
+        results[0].draw().save(file, Image.registered_extensions()[suffix], **_PICTURE_OPTIONS)
         return file.getvalue()
     arrays = [_stacked([result.outputs[name] for result in results]) for name in results[0].outputs]
     if suffix == ".npy":

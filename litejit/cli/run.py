@@ -9,12 +9,12 @@ from typing import Any
 
 import click
 import numpy as np
-from rich import filesize
 
 from litejit.api.model import Model
 from litejit.cli import results
-from litejit.cli.common import FILE, engine_options, labels_option, model_source, photo_options, printable, rate_option
+from litejit.cli.common import FILE, engine_options, labels_option, model_source, photo_options, rate_option
 from litejit.media import bundles
+from litejit.media.text import file_size, printable
 from litejit.tasks.decoding import TASKS, Choices
 from litejit.tasks.predictor import Predictor
 from litejit.tasks.results import Box, Finding, Result, Segment
@@ -47,14 +47,14 @@ def command(name: str, files: tuple[Path, ...], output: Path | None, form: str, 
         if not bundles.is_bundle(name):
             raise click.UsageError("Missing argument 'FILES...'.")
         for member, size in bundles.sizes(name).items():
-            click.echo(printable(f"{filesize.decimal(size):>9}  {name}:{member}"))
+            click.echo(printable(f"{file_size(size):>10}  {name}:{member}"))
         return
     results.check_suffix(output)
     results.check_output(output, [name, options["labels"]])
     predictor = Predictor(model_source(name), **options)
     if output and output.suffix.lower() == ".npy" and len(predictor.model.outputs) != 1:
         raise click.BadParameter("give an .npz file, or for a model with one output an .npy", param_hint="--output")
-    results.give_out(predictor, files, output, form, partial(_lines, predictor.model))
+    results.run_files(predictor, files, output, form, partial(_lines, predictor.model))
 
 
 def _lines(model: Model, result: Result) -> Iterator[str]:

@@ -10,15 +10,16 @@ import click
 from litejit.api.model import load
 from litejit.cli import inputs
 from litejit.cli.checking.model import check
-from litejit.cli.common import FILE, engine_options, model_source, parse_shapes, printable
+from litejit.cli.common import FILE, engine_options, model_source, shapes_option
 from litejit.graph import Shape
+from litejit.media.text import printable
 
 
 @click.command()
 @click.argument("name", metavar="MODEL")
 @click.argument("files", nargs=-1, type=FILE)
 @click.option("--tflite", is_flag=True, help="Judge the nodes by the reference kernels of an installed TFLite.")
-@click.option("--shapes", callback=parse_shapes, metavar="1,96,96,3[:...]", help="Of the random inputs.")
+@shapes_option
 @click.option("--seed", type=click.IntRange(0), default=0, help="Of the random inputs.")
 @engine_options
 def command(name: str, files: tuple[Path, ...], tflite: bool, shapes: list[Shape], seed: int, **options: Any) -> None:

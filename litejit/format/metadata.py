@@ -5,13 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from litejit.format.table import Source, Table
-from litejit.graph import Module
+from litejit.graph import Module, Tensor
 
 KEY = "TFLITE_METADATA"
 
 _LABEL_FILE_TYPES = (2, 3)  # TENSOR_AXIS_LABELS and TENSOR_VALUE_LABELS
 _NORMALIZATION = 1
 _AUDIO_PROPERTIES = 4
+
+
+def input_position(module: Module, tensor: Tensor) -> int | None:
+    """Metadata describes the main graph's inputs by position. An input of another graph is matched by its name."""
+    return next((at for at, x in enumerate(module.main.inputs) if x.name == tensor.name), None)
 
 
 def label_file(module: Module, output: int = 0) -> str | None:

@@ -13,7 +13,7 @@ from litejit.format.files import reason
 from litejit.media.folders import walk
 
 _PHOTO_FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"}
-UNREAD_FORMATS = {".heic": "HEIC", ".heif": "HEIF", ".jxl": "JPEG XL"}  # Pillow needs a plugin for these
+UNSUPPORTED_FORMATS = {".heic": "HEIC", ".heif": "HEIF", ".jxl": "JPEG XL"}  # Pillow needs a plugin for these
 
 
 def suffixes() -> set[str]:
@@ -22,7 +22,8 @@ def suffixes() -> set[str]:
 
 def find_images(folder: Path) -> list[Path]:
     """The pictures in a folder and those below it, by their suffixes and in order, hidden ones aside."""
-    if not (paths := list(map(Path, walk(folder, suffixes())))):
+    # With only HEIC photos, say, the error from reading the first one names the cause.
+    if not (paths := list(map(Path, list(walk(folder, suffixes())) or walk(folder, UNSUPPORTED_FORMATS)))):
         raise ValueError(f"there are no images in the folder {folder}")
     return paths
 
@@ -36,7 +37,7 @@ def read_image(file: str | os.PathLike[str] | BinaryIO) -> Image.Image:
             ImageOps.exif_transpose(stored, in_place=True)
             return _to_rgb(stored)
     except UnidentifiedImageError:
-        if encoding := UNREAD_FORMATS.get(Path(name).suffix.lower()):
+        if encoding := UNSUPPORTED_FORMATS.get(Path(name).suffix.lower()):
             raise ValueError(f"cannot read {name}: Pillow does not read {encoding}; save it as JPEG or PNG") from None
         raise ValueError(f"cannot read {name}: it is not an image in a format that Pillow knows") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:

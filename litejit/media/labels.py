@@ -13,7 +13,7 @@ from typing import Any
 from litejit.format import attachments, metadata
 from litejit.format.files import File, reason
 from litejit.graph import Module
-from litejit.media import notes, text, ultralytics
+from litejit.media import provenance, text, ultralytics
 
 Labels = File | Sequence[str]  # a file, or the names themselves
 
@@ -51,7 +51,7 @@ def packed(module: Module, output: int = 0) -> list[str] | None:
     """The labels that the model carries for one of its outputs, if any."""
     if export := ultralytics.export(module):
         return export.names
-    if output == 0 and isinstance(recorded := notes.read(module).get("labels"), list):
+    if output == 0 and isinstance(recorded := provenance.read(module).get("labels"), list):
         return list(map(str, recorded))
     name = metadata.label_file(module, output)
     contents = attachments.unpack(module.attachments).get(name) if name else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable, Sequence
 
-from litejit.media.text import printable
+from litejit.media.text import Table, printable
 
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
@@ -46,7 +46,7 @@ def element(tag: str, words: str) -> str:
     return f"<{tag}>{text(words)}</{tag}>"
 
 
-def table(rows: Sequence[Sequence[str]], figures: int = 0) -> str:
+def table(rows: Table, figures: int = 0) -> str:
     """The first row has the headings, and the last `figures` columns are aligned to the right."""
     kinds = [""] * (len(rows[0]) - figures) + [' class="figure"'] * figures
 

@@ -13,7 +13,7 @@ from PIL import Image
 from litejit import ops
 from litejit.format import metadata
 from litejit.graph import Module, Tensor, is_8_bit
-from litejit.media import notes, ultralytics
+from litejit.media import provenance, ultralytics
 from litejit.media.framing import Framing, Size
 from litejit.ops.tolerances import is_float
 
@@ -122,7 +122,7 @@ class Preprocessing:
     def recorded_in(self, module: Module) -> Module:
         """The module with this as its first input's preprocessing, so that it needs no options again."""
         framing = vars(self.framing) | {"resampling": self.framing.resampling.name.lower()}
-        return notes.add(module, photos={"mean": self.mean, "std": self.std, **framing})
+        return provenance.add(module, photos={"mean": self.mean, "std": self.std, **framing})
 
     @cached_property
     def _table(self) -> np.ndarray:
@@ -178,11 +178,9 @@ class _Stated(NamedTuple):
 
 
 def _stated(module: Module, tensor: Tensor) -> _Stated:
-    # Metadata is about the main graph. An input of another is known by its name.
-    position = next((at for at, x in enumerate(module.main.inputs) if x.name == tensor.name), None)
-    if position is None:
+    if (position := metadata.input_position(module, tensor)) is None:
         return _Stated()
-    if position == 0 and (recorded := notes.read(module).get("photos")):
+    if position == 0 and (recorded := provenance.read(module).get("photos")):
         try:
             framing = Framing(recorded["resize"], recorded["crop"], Image.Resampling[recorded["resampling"].upper()])
             return _Stated(_numbers(recorded["mean"]), _numbers(recorded["std"]), framing, "as the model records")

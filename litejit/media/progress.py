@@ -8,5 +8,5 @@ from collections.abc import Callable
 Progress = Callable[[str, int, int | None], None]
 
 
-def quietly(_stage: str, _done: int, _total: int | None) -> None:
+def no_progress(_stage: str, _done: int, _total: int | None) -> None:
     """The `Progress` that shows nothing."""

@@ -15,7 +15,7 @@ from litejit.graph import Module, Tensor
 from litejit.ops.tolerances import is_float
 
 SUFFIXES = frozenset({".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff"})
-UNREAD_FORMATS = {".m4a": "AAC", ".aac": "AAC", ".wma": "WMA", ".amr": "AMR"}
+UNSUPPORTED_FORMATS = {".m4a": "AAC", ".aac": "AAC", ".wma": "WMA", ".amr": "AMR"}
 
 _RATES = (100, 768_000)
 _BLOCK = 2**16  # frames read at a time
@@ -78,7 +78,7 @@ class Windowing:
 
 def for_input(module: Module, tensor: Tensor, rate: int | None = None) -> Windowing:
     """The windows for one of the main graph's inputs, at the rate given or else at that of its metadata."""
-    position = next((at for at, x in enumerate(module.main.inputs) if x.name == tensor.name), None)
+    position = metadata.input_position(module, tensor)
     stated, channels = (position is not None and metadata.audio(module, position)) or (None, 1)
     lengths = [size for size in tensor.shape if size not in (1, channels)]
     numeric = is_float(tensor.dtype) or tensor.quantization or tensor.dtype == np.int16

@@ -1,4 +1,4 @@
-"""Users' text: reading it from files, and showing it so that it stays text."""
+"""Text: reading it from users' files, showing it so that it stays text, and writing sizes and times."""
 
 from __future__ import annotations
 
@@ -6,9 +6,13 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import IO
+
+from rich import filesize
+
+Table = Sequence[Sequence[str]]  # the first row has the headings
 
 # Control characters, line separators, overrides of the writing direction, and the surrogates of undecodable names.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -19,6 +23,14 @@ _PEEK = 20  # lines
 def printable(text: str) -> str:
     """Text from a user's file, with anything that a terminal would obey written as an escape."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def file_size(size: int) -> str:
+    return filesize.decimal(size, precision=2)
+
+
+def duration(seconds: float) -> str:
+    return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:.2f} s"
 
 
 def cell(text: str) -> str:

@@ -9,9 +9,9 @@ import numpy as np
 from litejit.delegate.devices import default_device
 from litejit.format import read, write
 from litejit.graph import Graph, Module
-from litejit.media import notes
+from litejit.media import provenance
 from litejit.media.preprocessing import Preprocessing
-from litejit.media.progress import Progress, quietly
+from litejit.media.progress import Progress, no_progress
 from litejit.models.names import Variant, parse
 from litejit.models.pictures import dead_leaves
 from litejit.models.pretrained import Checkpoint, Folder, TimmPreprocessing, class_names
@@ -24,7 +24,7 @@ from litejit.quant.quantizer import quantize_graphs
 from litejit.quant.schemes import SCHEMES
 from litejit.runtime import cache
 
-_PICTURES, _TWIN_PICTURES = 24, 8
+_PICTURES, _RESCALING_PICTURES = 24, 8
 
 
 def build(name: str) -> bytes:
@@ -37,27 +37,33 @@ def build(name: str) -> bytes:
 
 
 def build_pretrained(
-    name: str, weights: Folder | None = None, progress: Progress = quietly
+    name: str, weights: Folder | None = None, progress: Progress = no_progress
 ) -> tuple[bytes, TimmPreprocessing]:
     """A model with timm's weights, from the hub or a folder, and what it expects of a photo.
 
     The file records that, and where the weights are from. With the hub's weights it also names the classes.
     """
     checkpoint = Checkpoint(parse(name), weights)
-    labels = None
+    content = build_from(checkpoint, progress)
     with suppress(RuntimeError):  # the weights may be on this machine while the names and the network are not
-        labels = None if weights else class_names()
-    return build_from(checkpoint, progress, labels), checkpoint.preprocessing
+        content = content if weights else write(provenance.add(read(content), labels=class_names()))
+    return content, checkpoint.preprocessing
 
 
-def build_from(checkpoint: Checkpoint, progress: Progress, labels: list[str] | None = None) -> bytes:
+def build_from(checkpoint: Checkpoint, progress: Progress) -> bytes:
+    """Quantizing takes seconds, so its result is kept in the disk cache."""
     variant = checkpoint.variant
-    if variant.type in SCHEMES:
-        module = read(_quantized(checkpoint, progress))
-    else:
-        module = _module(variant, checkpoint.graph(), "ImageNet")
+    if variant.type not in SCHEMES:
+        return _annotated(_module(variant, checkpoint.graph(), "ImageNet"), checkpoint)
+    key = f"{variant} {checkpoint.preprocessing} {checkpoint.origin}"
+    if not (content := cache.load(key)):
+        cache.store(key, content := _annotated(_quantized(checkpoint, progress), checkpoint))
+    return content
+
+
+def _annotated(module: Module, checkpoint: Checkpoint) -> bytes:
     module = checkpoint.preprocessing.for_input(module.main.inputs[0]).recorded_in(module)
-    return write(notes.add(module, weights=checkpoint.origin, **({"labels": labels} if labels else {})))
+    return write(provenance.add(module, weights=checkpoint.origin))
 
 
 def _module(variant: Variant, graph: Graph, weights: str) -> Module:
@@ -66,18 +72,13 @@ def _module(variant: Variant, graph: Graph, weights: str) -> Module:
 
 
 @default_device("cpu")  # so that a name stands for the same file with any LITEJIT_DEVICE
-def _quantized(checkpoint: Checkpoint, progress: Progress) -> bytes:
-    """Quantizing takes seconds, so the result is kept in the disk cache."""
+def _quantized(checkpoint: Checkpoint, progress: Progress) -> Module:
     variant, preprocessing = checkpoint.variant, checkpoint.preprocessing
-    key = f"{variant} {preprocessing} {checkpoint.origin['sha256']}"
-    if content := cache.load(key):
-        return content
     pictures = [preprocessing.normalized(np.asarray(picture)) for picture in dead_leaves(variant.size, _PICTURES)]
     module = read(write(_module(variant, checkpoint.graph(), "ImageNet")))
-    # Made-up pictures show no objects, so they stir the late layers less than photos do. The twin makes up for it.
-    twin = read(write(checkpoint.twin(np.stack(pictures[:_TWIN_PICTURES]))))
+    # Synthetic pictures show no objects, so the late layers' activations are smaller than on photos. The ranges
+    # therefore also cover a copy of the network that is rescaled to give ImageNet's statistics on these pictures.
+    rescaled = read(write(checkpoint.rescaled(np.stack(pictures[:_RESCALING_PICTURES]))))
     scheme = SCHEMES[variant.type]
-    calibration = calibrate(module, Stream(module, pictures), scheme, progress, twin)
-    content = write(quantize_graphs(module, {0: calibration}, scheme, progress)[0])
-    cache.store(key, content)
-    return content
+    calibration = calibrate(module, Stream(module, pictures), scheme, progress, rescaled)
+    return quantize_graphs(module, {0: calibration}, scheme, progress)[0]

@@ -8,7 +8,7 @@ from functools import partial
 from litejit.api.model import load
 from litejit.format.files import File
 from litejit.media import labels as label_files
-from litejit.media.progress import Progress, quietly
+from litejit.media.progress import Progress, no_progress
 from litejit.models.building import build_from
 from litejit.models.names import parse
 from litejit.models.network import CLASSES
@@ -40,7 +40,7 @@ class Classifier:
         labels: File | None = None,
         threads: int = 1,
         device: str | None = None,
-        progress: Progress = quietly,
+        progress: Progress = no_progress,
     ) -> None:
         given = None if labels is None else label_files.fit(label_files.read(labels, CLASSES), CLASSES)
         checkpoint = Checkpoint(parse(name), weights)

@@ -1,4 +1,4 @@
-"""Made-up pictures with the statistics of photos, to calibrate on when the user brings none."""
+"""Synthetic pictures with the statistics of photos, to calibrate on when the user brings none."""
 
 from __future__ import annotations
 

@@ -92,7 +92,7 @@ class Checkpoint:
             raise self._mismatch(f"{spare[0]} has no place in it")
         return graph
 
-    def twin(self, pictures: np.ndarray) -> Graph:
+    def rescaled(self, pictures: np.ndarray) -> Graph:
         """The graph, rescaled so that on these pictures its batch norms give the means and spreads of ImageNet."""
         slots: dict[str, Slot] = {}
 

@@ -29,7 +29,7 @@ _GRADIENTS = 8
 
 
 @dataclass(frozen=True)
-class Example:
+class Sample:
     inputs: Inputs
     results: list[np.ndarray]  # of the float model
 
@@ -38,16 +38,16 @@ class Example:
 class Calibration:
     observed: Observed
     count: int  # of all the inputs
-    sample: list[Example]  # drawn from those observed, for fitting the weights
-    held_out: list[Example]  # never observed, for judging the result
-    typical: bool  # false for made-up inputs, which need a twin
+    sample: list[Sample]  # drawn from those observed, for fitting the weights
+    held_out: list[Sample]  # never observed, for judging the result
+    synthetic: bool  # the inputs are not real data
     classifier: bool  # the one result is a score for each class
 
 
 def calibrate(
-    module: Module, stream: Stream, scheme: Scheme, progress: Progress, twin: Module | None = None
+    module: Module, stream: Stream, scheme: Scheme, progress: Progress, rescaled: Module | None = None
 ) -> Calibration:
-    """A `twin` is the same model with other weights. Its values count too, which widens ranges on made-up data.
+    """`rescaled` is the same model with other weights. Its values count too, which widens the ranges on synthetic data.
 
     Every random choice follows from the inputs' hashes, so the order of the data does not change the result.
     """
@@ -64,7 +64,7 @@ def calibrate(
         where = " before its shapes come to depend on values" if late else ""
         raise ValueError(f"the model computes nothing in float{where}, so there is nothing to quantize")
     trace = Tracer(module, graph)
-    traces = [trace, Tracer(twin, prepare(twin, shapes, scheme))] if twin else [trace]
+    traces = [trace, Tracer(rescaled, prepare(rescaled, shapes, scheme))] if rescaled else [trace]
     histograms = {tensor: Histogram(tensor) for tensor in reals((*graph.inputs, *computed)) if tensor.size}
     room = max(2, _SAMPLE_BYTES // max(tensor.nbytes for tensor in histograms))
     most_held, most_sampled = min(room, _MOST_HELD), min(room, _MOST_SAMPLED)
@@ -101,12 +101,14 @@ def calibrate(
     originals = {tensor.index: tensor for tensor in (*source.inputs, *source.producers)}
     exact = compile_nodes(module, source.nodes, source.inputs, [originals[tensor.index] for tensor in results])
 
-    def examples(chosen: list[Inputs]) -> list[Example]:
+    def with_results(chosen: list[Inputs]) -> list[Sample]:
         exact.reset()  # a model with state is judged from its start, on the same inputs in the same order
-        return [Example(inputs, list(exact.run(inputs))) for inputs in chosen]
+        return [Sample(inputs, list(exact.run(inputs))) for inputs in chosen]
 
     observed = Observed(graph, results, seen, *found)
-    return Calibration(observed, count, examples(sample), examples(held_out), not twin, _classifies(graph, results))
+    return Calibration(
+        observed, count, with_results(sample), with_results(held_out), rescaled is not None, _classifies(graph, results)
+    )
 
 
 def _classifies(graph: Graph, results: tuple[Tensor, ...]) -> bool:

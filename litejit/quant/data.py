@@ -38,6 +38,8 @@ class Stream:
             self.preprocessing = preprocessing.for_input(module, self._tensors[0], **photo_options)
             self._items, self.total = map(self.preprocessing, map(images.read_image, paths)), len(paths)
         elif isinstance(data, str | os.PathLike):
+            if not os.path.exists(data):
+                raise ValueError(f"the calibration data {os.fspath(data)} does not exist")
             self._items = self._file(Path(data))
         elif isinstance(data, Mapping):
             self._items = self._columns({name: (len(rows), rows) for name, rows in data.items()})
@@ -81,7 +83,7 @@ class Stream:
         return len(self._tensors) != 1 or (len(item) == 1 and (np.ndim(item[0]) > 0 or not self._tensors[0].shape))
 
     def _file(self, path: Path) -> Iterator[Any]:
-        if path.exists() and path.suffix.lower() not in arrays.SUFFIXES:
+        if path.suffix.lower() not in arrays.SUFFIXES:
             raise ValueError(f"calibration data is a folder of photos, an .npy or an .npz, and {path} is none of these")
         with arrays.open_stacks(path) as stacks:
             yield from self._columns(stacks)

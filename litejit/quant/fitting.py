@@ -12,7 +12,7 @@ from litejit.quant.data import Inputs
 from litejit.quant.layers import Layer, Rounded
 from litejit.quant.observed import Observed
 from litejit.quant.rounding import fit
-from litejit.quant.running import Walk, stored
+from litejit.quant.running import IncrementalRunner, stored
 
 
 def convert_fitted(
@@ -38,15 +38,15 @@ class _Fitter:
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         self._last_uses = {x.index: position for node, position in self._positions.items() for x in node.operands}
         self._position = 0
-        self._exact = self._walk(graph.inputs)
-        self._rounded: Walk | None = None
+        self._exact = self._runner(graph.inputs)
+        self._rounded: IncrementalRunner | None = None
 
     def __call__(self, layer: Layer, x: Tensor, before: Graph, weights: Weights) -> Rounded:
         self._position = self._positions[layer.node]
         self._progress("Fitting layers", self._position + 1, len(self._positions))
         if isinstance(layer.node.op, ops.Transposed) or layer.source not in self._seen:
             return nearest(layer, x, before, weights)
-        self._rounded = self._rounded or self._walk(before.inputs)
+        self._rounded = self._rounded or self._runner(before.inputs)
         exact = self._exact.reach(layer.source, self._graph.nodes[: self._position])
         return fit(
             layer,
@@ -58,6 +58,8 @@ class _Fitter:
             self._regress,
         )
 
-    def _walk(self, inputs: Sequence[Tensor]) -> Walk:
+    def _runner(self, inputs: Sequence[Tensor]) -> IncrementalRunner:
         sample = [{x: stored(value, x) for x, value in zip(inputs, each, strict=True)} for each in self._sample]
-        return Walk(self._module, sample, lambda tensor: self._last_uses.get(tensor.index, -1) >= self._position)
+        return IncrementalRunner(
+            self._module, sample, lambda tensor: self._last_uses.get(tensor.index, -1) >= self._position
+        )

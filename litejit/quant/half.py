@@ -9,6 +9,7 @@ import numpy as np
 from litejit import ops
 from litejit.graph import Graph, Node
 from litejit.ops.dtypes import FLOAT16
+from litejit.quant.editing import with_inputs, with_nodes
 from litejit.quant.rules import reals
 
 _LEAST_SIZE = 256  # fewer values do not repay a node
@@ -24,8 +25,7 @@ def halve_weights(graph: Graph, only_exact: bool = False) -> Graph:
         Node(ops.Dequantize(), (replace(tensor, dtype=FLOAT16, data=tensor.value.astype(FLOAT16)),), (result,))
         for tensor, result in widened.items()
     ]
-    nodes = [replace(node, inputs=tuple(x and widened.get(x, x) for x in node.inputs)) for node in graph.nodes]
-    return replace(graph, nodes=(*widening, *nodes), tensors=())
+    return with_nodes(graph, [*widening, *(with_inputs(node, widened) for node in graph.nodes)])
 
 
 def _fits(values: np.ndarray) -> bool:

@@ -120,7 +120,7 @@ class Rounded:
 
     layer: Layer
     grid: Grid
-    aim: Layer  # the float layer that it comes close to, which fitting moves to make up for earlier errors
+    target: Layer  # the float layer that it approximates, which fitting adjusts to make up for earlier errors
 
     @classmethod
     def nearest(cls, layer: Layer, grid: Grid) -> Rounded:

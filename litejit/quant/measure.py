@@ -11,7 +11,7 @@ import numpy as np
 from litejit import ops
 from litejit.graph import Graph, Module, Node, Tensor
 from litejit.ops.dtypes import BOOL, INDICES
-from litejit.quant.calibrate import Calibration, Example
+from litejit.quant.calibrate import Calibration, Sample
 from litejit.quant.convert import Converted
 from litejit.quant.data import Inputs
 from litejit.quant.observed import Observed
@@ -39,7 +39,7 @@ def compare(exact: Sequence[np.ndarray], found: Sequence[np.ndarray], classifier
     return Accuracy(len(exact[0]), decibels(float(np.mean(noise))), agreement)
 
 
-class Judge:
+class Evaluator:
     """Compiles an integer graph, to compare it with the float one."""
 
     def __init__(self, module: Module, graph: Graph, calibration: Calibration) -> None:
@@ -48,7 +48,7 @@ class Judge:
         self._inputs, self._results = graph.inputs, [forms[tensor.index] for tensor in results]
         self._model = compile_nodes(module, graph.nodes, graph.inputs, self._results)
 
-    def accuracy(self, examples: Sequence[Example]) -> Accuracy:
+    def accuracy(self, examples: Sequence[Sample]) -> Accuracy:
         self._model.reset()
         found = [self._model.run(list(map(stored, example.inputs, self._inputs))) for example in examples]
         return compare(
@@ -74,7 +74,7 @@ def layer_noise(
         return {}
     run, trace = compile_nodes(module, pairs.values(), operands, outputs).run, Tracer(module, observed.graph)
     noise: dict[Node, float] = defaultdict(float)
-    aims = {node: each.aim.float_node() for node, each in converted.rounded.items()}
+    targets = {node: each.target.float_node() for node, each in converted.rounded.items()}
     rng = np.random.default_rng(0)
     for values in map(trace, sample):
         given = {x: stored(values[source], x) for x, source in operands.items()}
@@ -83,8 +83,8 @@ def layer_noise(
             if (old := observed.graph.producers.get(tensor)) in pairs:
                 new, at = pairs[old], old.outputs.index(tensor)
                 rounded = {source: real(given[x], x) for x, source in _operands(new, old)}
-                aim = aims.get(old, old)
-                exact = ops.evaluate(aim, [x and rounded.get(x, x.data) for x in aim.inputs])[at]
+                target = targets.get(old, old)
+                exact = ops.evaluate(target, [x and rounded.get(x, x.data) for x in target.inputs])[at]
                 errors = gradient * (real(found[new.outputs[at]], new.outputs[at]) - exact)
                 noise[old] += float(np.square(errors, dtype=float).sum()) / len(sample) / len(observed.results)
     return {node: noise[node] for node in pairs}

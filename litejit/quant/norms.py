@@ -117,7 +117,7 @@ def _matches(graph: Graph, x: Tensor, root: Node) -> Iterator[_Match]:
         private = all(y not in graph.outputs and set(nodes).issuperset(graph.consumers[y]) for y in inner)
         if private and root in nodes and last.output.shape == x.shape:
             for norm in Norm(True, epsilon), Norm(False, epsilon):
-                if line := _line(norm.real(np.stack(probes)), np.stack([values[last.output] for values in runs])):
+                if line := _fit_affine(norm.real(np.stack(probes)), np.stack([values[last.output] for values in runs])):
                     yield _Match(nodes, x, norm, *line)
 
 
@@ -129,7 +129,7 @@ def _ancestors(nodes: list[Node], last: Node) -> list[Node]:
     return [node for node in nodes if node.output in needed]
 
 
-def _line(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+def _fit_affine(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """The slope and the offset of each channel, if y = slope * x + offset.
 
     They come from each probe's first row, so that signatures of other lengths find the very same, and share weights.

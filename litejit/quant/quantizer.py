@@ -16,7 +16,7 @@ from litejit.delegate.devices import default_device
 from litejit.format import write
 from litejit.format.files import write_atomically
 from litejit.graph import Graph, Module
-from litejit.media.progress import Progress, quietly
+from litejit.media.progress import Progress, no_progress
 from litejit.ops.dtypes import FLOAT16, FLOAT32, INT8, INT16
 from litejit.passes.composites import inline_composites
 from litejit.quant.calibrate import Calibration, calibrate
@@ -60,7 +60,7 @@ def quantize(
     min_agreement: float | None = None,
     widen_to: str = "float32",
     device: str | None = None,
-    progress: Progress = quietly,
+    progress: Progress = no_progress,
 ) -> Quantized:
     """Turn a float32 or float16 model into one with integer weights.
 
@@ -82,11 +82,11 @@ def quantize(
     check_float(module := open_file(source).module)
     module = inline_composites(module) if chosen.static else module
     data, photo_options = by_graph(module, calibration), {"mean": mean, "std": std, "resize": resize, "crop": crop}
+    streams = {at: Stream(_as_main(module, at), each, **photo_options) for at, each in sorted(data.items())}
     if any(value is not None for value in photo_options.values()) and not any(map(is_folder, data.values())):
         raise ValueError("mean, std, resize and crop apply to a folder of photos; arrays are the model's own inputs")
-    streams = {at: Stream(_entered_at(module, at), each, **photo_options) for at, each in sorted(data.items())}
     with default_device(device):
-        calibrations = {at: calibrate(_entered_at(module, at), each, chosen, progress) for at, each in streams.items()}
+        calibrations = {at: calibrate(_as_main(module, at), each, chosen, progress) for at, each in streams.items()}
         quantized, reports = quantize_graphs(module, calibrations, chosen, progress, float_io, targets)
 
     first = next(iter(reports))
@@ -133,7 +133,7 @@ def quantize_graphs(
     graphs, reports = list(module.graphs), {}
     for at, source in sources.items():
         if at in calibrations:
-            tuner = Tuner(_entered_at(module, at), calibrations[at], scheme, targets or Targets(), progress)
+            tuner = Tuner(_as_main(module, at), calibrations[at], scheme, targets or Targets(), progress)
             converted, reports[at] = tuner.run(recipe, pinned)
         else:
             progress("Rounding weights", at, len(graphs))
@@ -143,7 +143,7 @@ def quantize_graphs(
         if any(x.dtype == FLOAT16 for x in module.graphs[at].tensors):  # what stays float must not double in size
             graphs[at] = halve_weights(converted.graph, only_exact=True)
             if at in reports:
-                reports[at] = reports[at].behind(len(graphs[at].nodes) - len(converted.graph.nodes))
+                reports[at] = reports[at].shifted(len(graphs[at].nodes) - len(converted.graph.nodes))
     return replace(module, graphs=tuple(graphs)), reports
 
 
@@ -167,7 +167,7 @@ def _options(
     return scheme, Targets(min_snr, min_agreement, WIDER_TYPES[widen_to])
 
 
-def _entered_at(module: Module, at: int) -> Module:
+def _as_main(module: Module, at: int) -> Module:
     """The module with this graph as its main one. Graphs that others call keep their numbers."""
     if not at:
         return module
@@ -182,7 +182,7 @@ def _without_data(module: Module, at: int, scheme: Scheme) -> Graph:
     """The float graph whose weights are to be rounded. An open length is stored as 1, where it may make no sense."""
     graph = module.graphs[at]
     try:
-        return prepare(_entered_at(module, at), [x.shape for x in graph.inputs], replace(scheme, activations=FLOAT32))
+        return prepare(_as_main(module, at), [x.shape for x in graph.inputs], replace(scheme, activations=FLOAT32))
     except ValueError:
         if not any(-1 in (x.signature or ()) for x in graph.inputs):
             raise

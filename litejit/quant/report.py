@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from litejit.graph import Node
+from litejit.media.text import Table, duration, file_size
 from litejit.ops.dtypes import FLOAT32
 from litejit.quant.convert import Converted
 from litejit.quant.costs import Cost
@@ -14,8 +15,6 @@ from litejit.quant.measure import Accuracy
 from litejit.quant.rules import hybrid_weights, reals
 from litejit.quant.schemes import Scheme
 from litejit.tasks.measures import decibels
-
-Table = Sequence[tuple[str, ...]]  # a row of headings, then the rows
 
 _FEW = 8  # held-out inputs
 _EXCELLENT, _GOOD, _FAIR = 30, 20, 12  # the least signal to noise of each verdict, in dB
@@ -49,7 +48,7 @@ class GraphReport:
     def accuracy(self) -> Accuracy | None:
         return self.held_out or self.fitted
 
-    def behind(self, count: int) -> GraphReport:
+    def shifted(self, count: int) -> GraphReport:
         """For the graph with so many more nodes at its start."""
         return replace(self, layers=[replace(layer, index=layer.index + count) for layer in self.layers])
 
@@ -100,7 +99,7 @@ class Report(GraphReport):
 
     def cost_table(self) -> Table:
         return [("", "size", "latency")] + [
-            (title, _megabytes(x.size), "-" if x.latency is None else f"{1e3 * x.latency:.3g} ms")
+            (title, file_size(x.size), "-" if x.latency is None else duration(x.latency))
             for title, x in (("float", self.before), (self.scheme.name, self.after))
         ]
 
@@ -142,15 +141,11 @@ class Report(GraphReport):
             if dynamic := sum(layer.dtype == "dynamic8" for layer in graph.layers):
                 yield f"Another {dynamic} have 8-bit weights and float activations."
             if formless := sorted({x.operator for x in graph.layers if x.snr is None and x.dtype == "float32"}):
-                yield f"Left in float for want of an integer form: {', '.join(formless)}."
+                yield f"Left in float, having no integer form: {', '.join(formless)}."
         if graph.inputs and not graph.held_out:
-            yield f"With only {graph.inputs} inputs none was held out, so these figures flatter the model."
+            yield f"With only {graph.inputs} inputs none was held out, so these figures are too optimistic."
         elif graph.held_out and graph.held_out.inputs < _FEW:
             yield f"Only {graph.held_out.inputs} of the {graph.inputs} inputs were held out, so the figures are rough."
-
-
-def _megabytes(size: int) -> str:
-    return f"{size / 1e6:.2f} MB" if size >= 1e6 else f"{size / 1e3:.2f} kB"
 
 
 def rank_layers(converted: Converted, noise: Mapping[Node, float], weights_only: bool) -> list[LayerNoise]:

@@ -56,18 +56,21 @@ def fit(
         rounded = weights if isinstance(weights, Rounded) else Rounded.nearest(layer, weights(layer))
         return Rounded(with_rows(rounded.layer.rows), rounded.grid, with_rows(layer.rows))
 
-    centred, aim = given - given_means, layer.rows
+    centred, target = given - given_means, layer.rows
     weighted = (centred * shares).swapaxes(1, 2)
     covariance = weighted @ centred
     if regress:
         # Ridge regression: what the rounded inputs can predict of the error that they carry is taken off.
         predictors = _damped(covariance, _RIDGE * depth * np.square(shares).sum() + 1e-3)
-        correction = np.linalg.solve(predictors, weighted @ ((wanted - given) @ columns(aim)))
-        aim = aim + correction.swapaxes(1, 2).reshape(aim.shape)
-    grid = weights(replace(layer, rows=aim))
-    scales, covariance = columns(np.broadcast_to(grid.scales, aim.shape)), _damped(covariance, _DAMPING + depth / count)
-    rows = _round_with_feedback(columns(aim), scales, covariance, grid.limits).swapaxes(1, 2).reshape(aim.shape)
-    return Rounded(with_rows(rows), grid, with_rows(aim))
+        correction = np.linalg.solve(predictors, weighted @ ((wanted - given) @ columns(target)))
+        target = target + correction.swapaxes(1, 2).reshape(target.shape)
+    grid = weights(replace(layer, rows=target))
+    scales, covariance = (
+        columns(np.broadcast_to(grid.scales, target.shape)),
+        _damped(covariance, _DAMPING + depth / count),
+    )
+    rows = _round_with_feedback(columns(target), scales, covariance, grid.limits).swapaxes(1, 2).reshape(target.shape)
+    return Rounded(with_rows(rows), grid, with_rows(target))
 
 
 def _zero(x: Tensor) -> int:

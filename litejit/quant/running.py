@@ -31,7 +31,7 @@ def stored(values: np.ndarray, tensor: Tensor) -> np.ndarray:
 
 
 def real(values: np.ndarray, tensor: Tensor) -> np.ndarray:
-    """The reverse of `stored`."""
+    """The inverse of `stored`."""
     return ops.dequantize(values, tensor) if tensor.quantization else values
 
 
@@ -47,7 +47,7 @@ class Tracer:
         return dict(zip(self._tensors, [*inputs, *self.model.run(inputs)], strict=True))
 
 
-class Walk:
+class IncrementalRunner:
     """Takes a sample of inputs through a graph a few nodes at a time, while the rest is still being made."""
 
     def __init__(self, module: Module, sample: list[Values], needed: Callable[[Tensor], bool]) -> None:

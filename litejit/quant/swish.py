@@ -1,8 +1,8 @@
-"""Opening a hard-swish or a SiLU, so that its channels can be equalized.
+"""Decomposing a hard-swish or a SiLU into a gate and a product, so that its channels can be equalized.
 
 hard_swish(x) = (x / 6) * relu6(x + 3) and silu(x) = x * logistic(x). The first factor can take a gain for each channel,
 as the whole cannot, if a 1x1 depthwise layer undoes that gain on the way to the second. That layer takes time, so only
-the activations that spoil the model are opened.
+the activations that cause much of the noise are decomposed.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from litejit.quant.editing import Editor, private_producer
 from litejit.quant.layers import Layer
 from litejit.quant.observed import Observed
 
-_LEAST_SHARE = 0.03  # of all the noise, which opening must be able to remove
+_LEAST_SHARE = 0.03  # of all the noise, which decomposing must be able to remove
 _LEAST_NOISE = 1e-4  # 40 dB below the signal
 _LOGISTIC_REACH = 7  # beyond this, an 8-bit logistic is flat
 
@@ -51,19 +51,22 @@ def swishes(observed: Observed) -> dict[Node, Node]:
     return found
 
 
-def worth_opening(
-    inputs: list[Tensor], opened: Graph, before: Mapping[Tensor, float], after: Mapping[Tensor, float]
+def worth_decomposing(
+    inputs: list[Tensor], decomposed: Graph, before: Mapping[Tensor, float], after: Mapping[Tensor, float]
 ) -> list[Tensor]:
-    """Those of the activations' inputs whose opening removes enough noise, by that of each tensor with none and all."""
+    """Those of the activations' inputs whose decomposition removes enough noise.
+
+    `before` and `after` have each tensor's noise with none of the activations decomposed, and with all.
+    """
     least, chosen = max(_LEAST_SHARE * sum(after.values()), _LEAST_NOISE), []
-    for chain in find_chains(opened):
+    for chain in find_chains(decomposed):
         members = [x for x in inputs if x in chain.tensors]
         saving = sum(before[x] - after[x] for x in chain.tensors if x in before)
         chosen += members if saving > least * len(members) else []
     return chosen
 
 
-def open_swishes(observed: Observed, inputs: list[Tensor]) -> Observed:
+def decompose_swishes(observed: Observed, inputs: list[Tensor]) -> Observed:
     graph, seen, sensitivity = observed.graph, dict(observed.seen), dict(observed.sensitivity)
     chosen = {layer: last for layer, last in swishes(observed).items() if layer.output in inputs}
     replaced = {reader for layer in chosen for reader in graph.consumers[layer.output]}
@@ -75,13 +78,13 @@ def open_swishes(observed: Observed, inputs: list[Tensor]) -> Observed:
         layer, x, y = Layer.of(node), node.output, chosen[node].output
         if isinstance(chosen[node].op, ops.HardSwish):
             editor.nodes.append(replace(layer, rows=layer.rows / 6, bias=layer.bias / 6).float_node())
-            gate = _line(editor, x, 6, 3, ops.Activation.RELU6)
+            gate = _affine(editor, x, 6, 3, ops.Activation.RELU6)
             seen[gate] = seen[x].mapped(lambda values: np.clip(values + 3, 0, 6))
             seen[x] = seen[x].mapped(lambda values: np.maximum(values, -3) / 6)  # the gate is shut below -3
             sensitivity[gate], sensitivity[x] = sensitivity[y] * seen[x].power, 36 * sensitivity[x]
         else:
             editor.nodes.append(node)
-            copy, gate = _line(editor, x, 1, 0, ops.Activation.NONE), graph.consumers[x][0].output
+            copy, gate = _affine(editor, x, 1, 0, ops.Activation.NONE), graph.consumers[x][0].output
             editor.apply(ops.Logistic(), copy, result=gate)
             seen[copy] = seen[x].mapped(lambda values: np.clip(values, -_LOGISTIC_REACH, _LOGISTIC_REACH))
             seen[x] = seen[x].mapped(lambda values: np.maximum(values, -_LOGISTIC_REACH))
@@ -90,7 +93,7 @@ def open_swishes(observed: Observed, inputs: list[Tensor]) -> Observed:
     return replace(observed, graph=editor.finish(), seen=seen, sensitivity=sensitivity)
 
 
-def _line(editor: Editor, x: Tensor, weight: float, bias: float, activation: ops.Activation) -> Tensor:
+def _affine(editor: Editor, x: Tensor, weight: float, bias: float, activation: ops.Activation) -> Tensor:
     """activation(weight * x + bias), as a layer that can take gains."""
     constants = np.full((1, 1, 1, x.shape[3]), weight, float), np.full(x.shape[3:], bias, float)
     op = ops.DepthwiseConv2D(fused_activation_function=activation)

@@ -15,12 +15,12 @@ from litejit.quant.convert import Converted, Recipe, convert
 from litejit.quant.equalize import equalize
 from litejit.quant.fitting import convert_fitted
 from litejit.quant.layers import Digest
-from litejit.quant.measure import Accuracy, Judge, layer_noise
+from litejit.quant.measure import Accuracy, Evaluator, layer_noise
 from litejit.quant.observed import Observed
 from litejit.quant.ranges import choose_ranges, extremes, rounding_noise, wide_ranges, with_headroom
 from litejit.quant.report import GraphReport, rank_layers
 from litejit.quant.schemes import Scheme
-from litejit.quant.swish import open_swishes, swishes, worth_opening
+from litejit.quant.swish import decompose_swishes, swishes, worth_decomposing
 from litejit.quant.widening import fewest, mixed, widening_order
 
 _NOISE_INPUTS = 4
@@ -47,7 +47,7 @@ class _Attempt:
     observed: Observed
     recipe: Recipe
     converted: Converted
-    judge: Judge
+    evaluator: Evaluator
     accuracy: Accuracy
     regressed: bool = False
 
@@ -66,7 +66,7 @@ class Tuner:
         if self.targets.agreement is not None and not calibration.classifier:
             raise ValueError("top-1 agreement is for classifiers, and this model is not one; ask for a signal to noise")
         self.progress("Choosing ranges", 0, None)
-        plain = self._judged(seen, recipe := replace(start, ranges=extremes(seen)), convert(seen.graph, recipe))
+        plain = self._evaluated(seen, recipe := replace(start, ranges=extremes(seen)), convert(seen.graph, recipe))
         tuned = self._equalized(pinned)
         if self.scheme.static:
             recipe = replace(start, ranges=(with_headroom if start.dtype == INT16 else choose_ranges)(tuned))
@@ -81,14 +81,14 @@ class Tuner:
         report = GraphReport(
             inputs=calibration.count,
             held_out=best.accuracy if calibration.held_out else None,
-            fitted=best.judge.accuracy(calibration.sample),
+            fitted=best.evaluator.accuracy(calibration.sample),
             baseline=plain.accuracy,
             layers=rank_layers(best.converted, noise, not self.scheme.static),
         )
         return best.converted, report
 
     def _equalized(self, pinned: Container[Digest]) -> Observed:
-        """Which activations spoil a model shows only once the rest of it is equalized."""
+        """Which activations cause much noise shows only once the rest of it is equalized."""
         observed, dtype = self.calibration.observed, self.scheme.activations
         if dtype == INT16:
             return observed
@@ -96,9 +96,9 @@ class Tuner:
         candidates = [layer.output for layer in swishes(observed)] if self.scheme.static else []
         if not candidates:
             return equalized
-        opened = equalize(open_swishes(observed, candidates), dtype, pinned)
-        chosen = worth_opening(candidates, opened.graph, rounding_noise(equalized), rounding_noise(opened))
-        return equalize(open_swishes(observed, chosen), dtype, pinned) if chosen else equalized
+        decomposed = equalize(decompose_swishes(observed, candidates), dtype, pinned)
+        chosen = worth_decomposing(candidates, decomposed.graph, rounding_noise(equalized), rounding_noise(decomposed))
+        return equalize(decompose_swishes(observed, chosen), dtype, pinned) if chosen else equalized
 
     @staticmethod
     def _better(*attempts: _Attempt) -> _Attempt:
@@ -107,25 +107,25 @@ class Tuner:
     def _best_fit(self, observed: Observed, recipe: Recipe) -> _Attempt:
         """Regression counts all positions alike, so it can harm a model in which a few tokens decide the result.
 
-        It would overfit made-up inputs.
+        It would overfit synthetic inputs.
         """
-        choices = (True, False) if self.calibration.typical else (False,)
+        choices = (False,) if self.calibration.synthetic else (True, False)
         return self._better(*(self._fitted(observed, recipe, regress) for regress in choices))
 
     def _fitted(self, observed: Observed, recipe: Recipe, regress: bool) -> _Attempt:
         recipe = replace(recipe, ranges={**recipe.ranges, **wide_ranges(observed, recipe.wider)})
         sample = [example.inputs for example in self.calibration.sample]
         converted = convert_fitted(self.module, observed, recipe, sample, regress, self.progress)
-        return replace(self._judged(observed, recipe, converted), regressed=regress)
+        return replace(self._evaluated(observed, recipe, converted), regressed=regress)
 
     def _widened(self, start: _Attempt, nodes: list[Node]) -> _Attempt:
         wider = dict.fromkeys(nodes, self.targets.wider) | dict(start.recipe.wider)
         return self._fitted(start.observed, replace(start.recipe, wider=wider), start.regressed)
 
-    def _judged(self, observed: Observed, recipe: Recipe, converted: Converted) -> _Attempt:
-        judge = Judge(self.module, converted.graph, self.calibration)
-        accuracy = judge.accuracy(self.calibration.held_out or self.calibration.sample)
-        return _Attempt(observed, recipe, converted, judge, accuracy)
+    def _evaluated(self, observed: Observed, recipe: Recipe, converted: Converted) -> _Attempt:
+        evaluator = Evaluator(self.module, converted.graph, self.calibration)
+        accuracy = evaluator.accuracy(self.calibration.held_out or self.calibration.sample)
+        return _Attempt(observed, recipe, converted, evaluator, accuracy)
 
     def _noise(self, attempt: _Attempt) -> dict[Node, float]:
         """Of the layers as they were fitted. Nearest rounding can ruin one that the fitted bias puts right."""

@@ -13,8 +13,8 @@ from litejit.graph import Tensor
 from litejit.media import labels, ultralytics
 from litejit.media.framing import Size
 from litejit.ops.detection import DetectionPostProcess, overlaps
-from litejit.tasks import endings
-from litejit.tasks.decoding import Decoded, Decoder, Subject, View, label_of
+from litejit.tasks import postprocessing
+from litejit.tasks.decoding import Decoded, Decoder, Run, View, label_of
 from litejit.tasks.results import NO_CLASS, Box
 
 _SSD_SCORE, _YOLO_SCORE = 0.4, 0.25
@@ -23,16 +23,16 @@ _ANCHORS = 3  # in each cell
 _MOST_SHARE = 4  # coordinates beyond this are pixels, and not shares of the input
 
 
-def ssd(subject: Subject) -> Decoder | None:
-    outputs, choices = subject.outputs, subject.choices
-    nodes = [endings.last_node(subject.model, tensor) for tensor in outputs]
+def ssd(run: Run) -> Decoder | None:
+    outputs, choices = run.outputs, run.choices
+    nodes = [postprocessing.last_node(run.model, tensor) for tensor in outputs]
     node = next((node for node in nodes if node and isinstance(node.op, DetectionPostProcess)), None)
     indices = [tensor.index for tensor in outputs]
     if node is None or not all(tensor.index in indices for tensor in node.outputs):
         return None
     assert isinstance(node.op, DetectionPostProcess)
     positions = [indices.index(tensor.index) for tensor in node.outputs]
-    names = subject.labels(positions[1], node.op.num_classes)
+    names = run.labels(positions[1], node.op.num_classes)
     if 0 < len(names) != node.op.num_classes and names[0] and labels.is_background(names[0]):
         names = names[1:]  # the operator does not count the background
 
@@ -52,18 +52,18 @@ class _Form(Enum):
     BOXES = auto()  # YOLOv10's row for each box: its corners, score and class. Near copies still occur
 
 
-def yolo(subject: Subject) -> Decoder | None:
-    outputs, choices, size = subject.outputs, subject.choices, subject.size
-    export = ultralytics.export(subject.model.module)
+def yolo(run: Run) -> Decoder | None:
+    outputs, choices, size = run.outputs, run.choices, run.size
+    export = ultralytics.export(run.model.module)
     prototypes = next((at for at, y in enumerate(outputs) if len(y.shape) == 4), None)
-    weights = 0 if prototypes is None else outputs[prototypes].shape[1 if subject.planar else 3]
+    weights = 0 if prototypes is None else outputs[prototypes].shape[1 if run.planar else 3]
     if size is None or not (found := _find_head(outputs, size, export, weights)):
         return None
     head, form, count = found
-    names = labels.fit(subject.labels(head, count), count)
+    names = labels.fit(run.labels(head, count), count)
 
     def decode(values: Sequence[np.ndarray], view: View) -> Decoded:
-        rows = endings.real(values[head][0], outputs[head])
+        rows = postprocessing.real(values[head][0], outputs[head])
         rows = rows.T if form is _Form.CELLS else rows
         corners = rows[:, :4] / (size * 2 if rows[:, :4].max(initial=0) > _MOST_SHARE else 1)
         if form is _Form.BOXES:
@@ -72,13 +72,13 @@ def yolo(subject: Subject) -> Decoder | None:
             corners = np.hstack([corners[:, :2] - corners[:, 2:] / 2, corners[:, :2] + corners[:, 2:] / 2])
             by_class = rows[:, 4 : 4 + count] if form is _Form.CELLS else rows[:, 4:5] * rows[:, 5 : 5 + count]
             scores, classes = by_class.max(axis=1), by_class.argmax(axis=1)
-        kept = endings.best(scores, int((scores >= choices.least_score(_YOLO_SCORE)).sum()))
+        kept = postprocessing.best(scores, int((scores >= choices.least_score(_YOLO_SCORE)).sum()))
         kept = kept[_suppress(corners[kept], classes[kept], choices.iou, choices.top or _MOST_BOXES)]
         boxes = _boxes(names, classes[kept], scores[kept], corners[kept], view)
         if prototypes is None:
             return Decoded({head: boxes})
-        planes = endings.real(values[prototypes][0], outputs[prototypes])
-        planes = planes if subject.planar else planes.transpose(2, 0, 1)
+        planes = postprocessing.real(values[prototypes][0], outputs[prototypes])
+        planes = planes if run.planar else planes.transpose(2, 0, 1)
         return Decoded({head: boxes}, partial(_instances, boxes, rows[kept, -weights:], planes, view))
 
     note = None if export else f"The output is read as YOLO's boxes of {count} classes, going by its shape."
@@ -88,7 +88,7 @@ def yolo(subject: Subject) -> Decoder | None:
 def _find_head(
     outputs: Sequence[Tensor], size: Size, export: ultralytics.Export | None, weights: int
 ) -> tuple[int, _Form, int] | None:
-    """Its position, its form and the number of classes. Without metadata, only one form is telling enough."""
+    """Its position, its form and the number of classes. Without metadata, only one form is distinctive enough."""
     if export and export.task not in ("detect", "segment", "pose"):
         return None
     if (head := ultralytics.find_head(outputs, size)) is not None:
@@ -126,7 +126,7 @@ def _boxes(names: Sequence[str], classes: np.ndarray, scores: np.ndarray, corner
 
 
 def _instances(boxes: Sequence[Box], weights: np.ndarray, prototypes: np.ndarray, view: View) -> np.ndarray:
-    """An object is where its sum of the prototypes is positive, within its box. The surest lies on top."""
+    """An object is where its sum of the prototypes is positive, within its box. The highest score lies on top."""
     mask = np.full(view.size[::-1], NO_CLASS, np.int32)
     for box, mix in zip(boxes[::-1], weights[::-1], strict=True):
         inside = slice(round(box.top), round(box.bottom)), slice(round(box.left), round(box.right))

@@ -18,7 +18,8 @@ from litejit.format.files import File
 from litejit.graph import Tensor
 from litejit.media import bundles
 from litejit.media.preprocessing import UnknownNormalizationError, layout
-from litejit.tasks import endings
+from litejit.ops.tolerances import is_real
+from litejit.tasks import postprocessing
 from litejit.tasks.datasets import Example
 from litejit.tasks.feeding import PHOTO, SOUND, Feeder, UnreadableError, kind_of, read_photo
 
@@ -38,25 +39,32 @@ class Candidate:
         self, name: str, source: File | bytes, compared: bool, feeding: dict[str, Any], options: dict[str, Any]
     ) -> None:
         source = source if isinstance(source, bytes) else bundles.source(source)
-        self.name, self.model = name, load(source, **options)
+        try:
+            self.name, self.model = name, load(source, **options)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from error
         self.size = len(source) if isinstance(source, bytes) else os.path.getsize(source)
         self.feeder, outputs = Feeder(self.model, **feeding), self.model.outputs
-        self.head = next(iter(endings.score_outputs(self.model, outputs, len(outputs) == 1)), None)
+        self.head = next(iter(postprocessing.score_outputs(self.model, outputs, len(outputs) == 1)), None)
         # A lone logistic output is the chance of the second of two classes.
         self._binary = self.head is not None and outputs[self.head].shape[-1] == 1
-        if self.head is not None and self._binary and not endings.ends_in(self.model, outputs[self.head], ops.Logistic):
+        if (
+            self.head is not None
+            and self._binary
+            and not postprocessing.ends_in(self.model, outputs[self.head], ops.Logistic)
+        ):
             self.head = None
         self.classes = 0 if self.head is None else outputs[self.head].shape[-1] + self._binary
         # A softmax hides small errors, so models are compared on what goes into it.
-        last = endings.last_node(self.model, outputs[self.head]) if self.head is not None else None
+        last = postprocessing.last_node(self.model, outputs[self.head]) if self.head is not None else None
         self.softmax = last is not None and isinstance(last.op, ops.Softmax)
-        self._runner, self._signals = self.model, [at for at, tensor in enumerate(outputs) if endings.is_real(tensor)]
+        self._runner, self._signals = self.model, [at for at, tensor in enumerate(outputs) if is_real(tensor)]
         self._signals.sort(key=lambda at: (outputs[at].shape[1:], self.model.output_names[at]))
         if compared and last and self.softmax:
             self._runner = load(source, outputs=[*(y.index for y in outputs), last.input().index], **options)
             self._signals = [len(outputs) if at == self.head else at for at in self._signals]
         self._signals = self._signals if compared else []
-        self._turn = threading.Lock() if self.model.engine.stateful else nullcontext()
+        self._lock = threading.Lock() if self.model.engine.stateful else nullcontext()
 
     def answer(self, example: Example, shared: Shared, cores: threading.Semaphore) -> Answer:
         """A sound's scores are the mean over its windows. Every example starts from a fresh state."""
@@ -64,12 +72,12 @@ class Candidate:
             calls = self._calls(example, shared)
         except UnknownNormalizationError as error:
             raise ValueError(f"{self.name}: {error}") from None
-        with self._turn, cores:
+        with self._lock, cores:
             self._runner.reset()
             columns = list(zip(*map(self._runner.run, calls), strict=True))
 
         def values(at: int) -> np.ndarray:
-            return np.concatenate([endings.real(y, self._runner.outputs[at]).ravel() for y in columns[at]])
+            return np.concatenate([postprocessing.real(y, self._runner.outputs[at]).ravel() for y in columns[at]])
 
         scores = None
         if self.head is not None:

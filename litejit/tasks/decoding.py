@@ -38,8 +38,8 @@ class Choices:
         return default if self.min_score is None else self.min_score
 
 
-class Subject(NamedTuple):
-    """A model at the shapes of one run, whose outputs are to be made sense of."""
+class Run(NamedTuple):
+    """A model at the shapes of one run, whose outputs are to be decoded."""
 
     model: Model
     outputs: Sequence[Tensor]

@@ -17,9 +17,9 @@ from PIL import Image
 from litejit.delegate.cpu.system import usable_cores
 from litejit.format.files import File
 from litejit.media import labels as label_files
-from litejit.media import notes
+from litejit.media import provenance
 from litejit.media.preprocessing import stated_framing
-from litejit.media.progress import Progress, quietly
+from litejit.media.progress import Progress, no_progress
 from litejit.runtime.options import Options
 from litejit.tasks import measures
 from litejit.tasks.candidate import Answer, Candidate, Shared
@@ -27,7 +27,7 @@ from litejit.tasks.datasets import Example, open_dataset
 from litejit.tasks.decoding import label_of
 from litejit.tasks.feeding import PHOTO, UnreadableError, kind_of, read_photo
 from litejit.tasks.gallery import Case, thumbnail
-from litejit.tasks.parallel import attempts
+from litejit.tasks.parallel import parallel_map
 from litejit.tasks.results import Guess
 from litejit.tasks.scores import ClassScore, Evaluation, Score
 from litejit.tasks.tally import TOP, Highest, Tally
@@ -36,7 +36,7 @@ from litejit.tasks.truth import Truth, resolve
 Source = File | bytes
 
 _CASES = 20
-_HOPELESS = 100  # unreadable examples at the start, after which the rest are not tried
+_MOST_UNREADABLE = 100  # unreadable examples at the start, after which the rest are not tried
 
 
 def evaluate(
@@ -53,7 +53,7 @@ def evaluate(
     crop: float | None = None,
     rate: int | None = None,
     threads: int = -1,
-    progress: Progress = quietly,
+    progress: Progress = no_progress,
     on_unreadable: Callable[[str], None] = lambda _: None,
     **options: Any,
 ) -> Evaluation:
@@ -77,23 +77,23 @@ def evaluate(
     _frame_alike(candidates)
     dataset = open_dataset(data, candidates[0].model, truth)
     job = _Job(candidates, labels, set() if ignore_truth else dataset.truths, offset)
-    cores, unreadable, told = threading.Semaphore(threads), [], 0
+    cores, unreadable, reported = threading.Semaphore(threads), [], 0
 
     def answers(example: Example) -> tuple[list[Answer], Image.Image | None]:
         shared: Shared = {}
         return [candidate.answer(example, shared, cores) for candidate in candidates], shared.get(0)
 
-    for example, attempt in attempts(answers, dataset.examples(), 2 * threads, 4 * threads):
+    for example, future in parallel_map(answers, dataset.examples(), 2 * threads, 4 * threads):
         try:
-            job.add(example, *attempt.result())
+            job.add(example, *future.result())
         except UnreadableError as error:
             unreadable.append(str(error))
-            if not job.count and len(unreadable) >= min(_HOPELESS, dataset.length):
+            if not job.count and len(unreadable) >= min(_MOST_UNREADABLE, dataset.length):
                 raise ValueError(f"none of the first {len(unreadable)} examples can be used: {unreadable[0]}") from None
-        if job.count:  # until then the messages wait, so that a fault in every example is told once
-            for message in unreadable[told:]:
+        if job.count:  # until then the messages wait, so that a fault in every example is reported once
+            for message in unreadable[reported:]:
                 on_unreadable(message)
-            told = len(unreadable)
+            reported = len(unreadable)
         progress("Evaluating", job.count + len(unreadable), dataset.length)
     return job.evaluation(os.fspath(data), unreadable)
 
@@ -200,7 +200,7 @@ class _Job:
         found = [
             f"{x.name} has random weights, so its classes mean nothing."
             for x in self._candidates
-            if notes.is_seeded(x.model.module)
+            if provenance.is_seeded(x.model.module)
         ]
         found += [
             f"The outputs of {x.name} are not like the first model's, or not finite, so it has no signal to noise."

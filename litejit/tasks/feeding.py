@@ -29,7 +29,7 @@ class UnreadableError(ValueError):
 
 def kind_of(file: File) -> str:
     suffix = os.path.splitext(file)[1].lower()
-    if suffix in sound.SUFFIXES or suffix in sound.UNREAD_FORMATS:
+    if suffix in sound.SUFFIXES or suffix in sound.UNSUPPORTED_FORMATS:
         return SOUND
     return ARRAY if suffix in arrays.SUFFIXES else PHOTO
 
@@ -37,7 +37,7 @@ def kind_of(file: File) -> str:
 def suffixes_in(folder: File, model: Model) -> set[str]:
     """Of the files in a folder that are meant for the model: its photos or sounds, or else its arrays."""
     takes_photos = preprocessing.layout(model.inputs[0]) is not None
-    photos, sounds = {*images.suffixes(), *images.UNREAD_FORMATS}, {*sound.SUFFIXES, *sound.UNREAD_FORMATS}
+    photos, sounds = {*images.suffixes(), *images.UNSUPPORTED_FORMATS}, {*sound.SUFFIXES, *sound.UNSUPPORTED_FORMATS}
     for suffixes in photos if takes_photos else sounds, set(arrays.SUFFIXES), photos | sounds:
         if next(folders.walk(folder, suffixes), None):
             return suffixes
@@ -93,7 +93,7 @@ class Feeder:
             raise ValueError(f"a sound is for a model with one input, but this has {list(self.model.input_names)}")
         self._sound = self._sound or sound.for_input(self.model.module, self.model.inputs[0], self.rate)
         try:
-            if encoding := sound.UNREAD_FORMATS.get(Path(file).suffix.lower()):
+            if encoding := sound.UNSUPPORTED_FORMATS.get(Path(file).suffix.lower()):
                 raise ValueError(f"cannot read {file}: libsndfile does not read {encoding}; save it as WAV or FLAC")
             yield from self._sound(file)
         except ValueError as error:

@@ -10,45 +10,46 @@ from PIL import Image
 
 from litejit import ops
 from litejit.media import labels
-from litejit.tasks import endings
-from litejit.tasks.decoding import Decoded, Decoder, Subject, View, label_of
+from litejit.ops.tolerances import is_real
+from litejit.tasks import postprocessing
+from litejit.tasks.decoding import Decoded, Decoder, Run, View, label_of
 from litejit.tasks.results import NO_CLASS, Segment
 
 _MOST_STRIDE, _MOST_CLASSES = 8, 255  # a coarser or deeper map is more likely a backbone's features
 
 
-def segmenter(subject: Subject) -> Decoder | None:
+def segmenter(run: Run) -> Decoder | None:
     """The output has a score for each class at each place, or the foreground's alone, or the class itself."""
-    tensor, choices = subject.outputs[0], subject.choices
-    if subject.size is None or len(tensor.shape) not in (3, 4):
+    tensor, choices = run.outputs[0], run.choices
+    if run.size is None or len(tensor.shape) not in (3, 4):
         return None
     shape = (*tensor.shape, 1)[1:4]
-    height, width, depth = (*shape[1:], shape[0]) if subject.planar and len(tensor.shape) == 4 else shape
-    scored = endings.is_real(tensor)
-    last = endings.last_node(subject.model, tensor)
-    chosen_from = last.input().shape[1 if subject.planar else -1] if last and isinstance(last.op, ops.ArgMax) else None
-    logistic = endings.ends_in(subject.model, tensor, ops.Logistic)
+    height, width, depth = (*shape[1:], shape[0]) if run.planar and len(tensor.shape) == 4 else shape
+    scored = is_real(tensor)
+    last = postprocessing.last_node(run.model, tensor)
+    chosen_from = last.input().shape[1 if run.planar else -1] if last and isinstance(last.op, ops.ArgMax) else None
+    logistic = postprocessing.ends_in(run.model, tensor, ops.Logistic)
     if choices.task is None:
-        across, down = subject.size[0] / width, subject.size[1] / height
-        covers = len(subject.outputs) == 1 and abs(across / down - 1) < 0.1 and 1 <= across <= _MOST_STRIDE
+        across, down = run.size[0] / width, run.size[1] / height
+        covers = len(run.outputs) == 1 and abs(across / down - 1) < 0.1 and 1 <= across <= _MOST_STRIDE
         # With one or three channels it may as well be a depth map or a picture.
-        telling = logistic if depth == 1 else depth != 3 or endings.ends_in(subject.model, tensor, ops.Softmax)
-        labelled = choices.labels is not None or labels.packed(subject.model.module)
-        if not (covers and (labelled or not scored or (telling and depth <= _MOST_CLASSES))):
+        distinctive = logistic if depth == 1 else depth != 3 or postprocessing.ends_in(run.model, tensor, ops.Softmax)
+        labelled = choices.labels is not None or labels.packed(run.model.module)
+        if not (covers and (labelled or not scored or (distinctive and depth <= _MOST_CLASSES))):
             return None
     if not scored and (depth != 1 or tensor.dtype.kind not in "iub"):
         return None
-    names = subject.labels(0, max(2, depth) if scored else chosen_from)
+    names = run.labels(0, max(2, depth) if scored else chosen_from)
     if scored and depth == 1:
         names = labels.fit(names if len(names) > 1 else [labels.BACKGROUND, *(names or ["foreground"])], 2)
     elif scored:
         names = labels.fit(names, depth)
 
     def decode(values: Sequence[np.ndarray], view: View) -> Decoded:
-        planes = endings.real(values[0], tensor)
+        planes = postprocessing.real(values[0], tensor)
         planes = (
             planes.reshape(depth, height, width)
-            if subject.planar
+            if run.planar
             else planes.reshape(height, width, depth).transpose(2, 0, 1)
         )
         if scored and depth == 1:
@@ -56,7 +57,7 @@ def segmenter(subject: Subject) -> Decoder | None:
             planes = np.concatenate([np.full_like(planes, choices.least_score(0.5 if chances else 0)), planes])
         classes = planes.argmax(axis=0) if scored else planes[0].astype(int)
         numbers, counts = np.unique(classes[_on_photo(view, height, width)], return_counts=True)
-        order = endings.best(counts, choices.top or len(counts))
+        order = postprocessing.best(counts, choices.top or len(counts))
         found = [
             Segment(int(numbers[at]), label_of(names, numbers[at]), float(counts[at] / counts.sum())) for at in order
         ]

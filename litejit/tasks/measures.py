@@ -33,7 +33,7 @@ def share(count: int, total: int) -> Estimate:
 
 
 def change(gained: int, lost: int, total: int) -> Estimate:
-    """From one model's share to another's on the same inputs, of which only those that they part on count.
+    """From one model's share to another's on the same inputs, of which only those on which they disagree count.
 
     The interval is Wald's for paired shares, with one more input gained and one more lost (Bonett and Price).
     """

@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 
-def attempts(
+def parallel_map(
     function: Callable[[Item], Value], items: Iterable[Item], workers: int, ahead: int
 ) -> Iterator[tuple[Item, Future[Value]]]:
     """Each item in order, with its work under way or done. At most `ahead` more have been started."""

@@ -21,9 +21,9 @@ from litejit.media.labels import Labels
 from litejit.media.preprocessing import Layout, layout
 from litejit.runtime.file import ModelLike
 from litejit.tasks import boxes, classes, masks
-from litejit.tasks.decoding import Choices, Decoded, Decoder, Subject, View
+from litejit.tasks.decoding import Choices, Decoded, Decoder, Run, View
 from litejit.tasks.feeding import SOUND, Feeder, UnreadableError, kind_of, open_model, suffixes_in
-from litejit.tasks.parallel import attempts
+from litejit.tasks.parallel import parallel_map
 from litejit.tasks.results import Result
 
 Files = Sequence[File]  # those of one run
@@ -52,7 +52,7 @@ class Predictor:
         rate: the samples a second that the model takes.
     """
 
-    _DECODERS: Sequence[tuple[str, Callable[[Subject], Decoder | None]]] = (
+    _DECODERS: Sequence[tuple[str, Callable[[Run], Decoder | None]]] = (
         ("detect", boxes.ssd),
         ("detect", boxes.yolo),
         ("classify", classes.classifier),
@@ -79,7 +79,7 @@ class Predictor:
         self.model = open_model(model, **options)
         self._feeder = Feeder(self.model, mean, std, resize, crop, rate)
         self._decoders: dict[tuple[Any, ...], Decoder] = {}
-        self._lock = threading.Lock()  # a model with state hears one file at a time
+        self._lock = threading.Lock()  # a model with state takes one file at a time
 
     @property
     def notes(self) -> list[str]:
@@ -105,7 +105,7 @@ class Predictor:
     def stream(self, runs: Iterable[Files]) -> Iterator[Result]:
         """Other threads read the next files while the model runs."""
         readers = min(_MOST_READERS, usable_cores())
-        for files, reading in attempts(self._read, runs, readers, 2 * readers):
+        for files, reading in parallel_map(self._read, runs, readers, 2 * readers):
             try:
                 yield self._result(files, reading.result())
             except UnreadableError as error:
@@ -121,7 +121,7 @@ class Predictor:
     def _result(self, files: Files, read: _Read | None) -> Result:
         file = os.fspath(files[0])
         if read is None:
-            return self._heard(file)
+            return self._sound_result(file)
         with self._lock:
             self.model.reset()
             try:
@@ -142,7 +142,7 @@ class Predictor:
         parts = [self._decoded(Result(file), decoder, [y[at, None] for y in values], view) for at in range(rows)]
         return replace(self._decoded(Result(file), _RAW, values, view), task=decoder.task, parts=parts)
 
-    def _heard(self, file: str) -> Result:
+    def _sound_result(self, file: str) -> Result:
         view, parts, columns = View((1, 1), Region(0, 0, 1, 1)), [], []
         with self._lock:
             self.model.reset()
@@ -168,8 +168,8 @@ class Predictor:
         if key not in self._decoders:
             outputs = [replace(tensor, shape=y.shape) for tensor, y in zip(self.model.outputs, values, strict=True)]
             size, planar = (image.size, image.planar) if image else (None, False)
-            subject, task = Subject(self.model, outputs, size, planar, on_media, self.choices), self.choices.task
-            tried = (find(subject) for kind, find in self._DECODERS if outputs and task in (None, kind))
+            run, task = Run(self.model, outputs, size, planar, on_media, self.choices), self.choices.task
+            tried = (find(run) for kind, find in self._DECODERS if outputs and task in (None, kind))
             if (decoder := next(filter(None, tried), _RAW)) is _RAW and task not in (None, "raw"):
                 raise ValueError(f"the outputs {outputs} are not those of a model that litejit knows to {task} with")
             self._decoders[key] = decoder

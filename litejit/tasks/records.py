@@ -42,7 +42,7 @@ def as_json(records: list[Record]) -> str:
 
 
 def as_csv(records: list[Record], task: str | None = None) -> str:
-    """A row for each class, box or segment, or else for each output with a column for each of its values.
+    """A row for each class, box or segment, or else for each row of each output, with a column for each value.
 
     The columns of `task` are there even if no file could be read.
     """
@@ -94,7 +94,7 @@ def _rows(entry: Record) -> Iterator[Record]:
     for part in parts:
         start = {"file": entry["file"]} | {key: part[key] for key in ("start", "end", "row", "error") if key in part}
         for name, values in part.get("outputs", {}).items():
-            yield start | {"output": name} | {str(at): x for at, x in enumerate(np.array(values, object).flat)}
+            yield from (start | {"output": name} | cells for cells in _cells(np.array(values, object)))
         for key, fields in _KINDS.values():
             ranks: dict[str | None, int] = {}
             for finding in part.get(key, []):
@@ -104,6 +104,14 @@ def _rows(entry: Record) -> Iterator[Record]:
                 yield start | _blank(fields)
         if "error" in part:
             yield start
+
+
+def _cells(values: np.ndarray) -> Iterator[Record]:
+    """One row of an output's values, or one for each index of its first axis if it has several, as a batch does."""
+    batched = values.ndim > 1 and len(values) > 1
+    columns = list(map(str, range(values[0].size if batched else values.size)))
+    for at, row in enumerate(values if batched else [values]):
+        yield ({"row": at} if batched else {}) | dict(zip(columns, row.flat, strict=True))
 
 
 def _blank(fields: tuple[str, ...]) -> Record:

@@ -66,7 +66,7 @@ class Result:
 
     @property
     def boxes(self) -> list[Box]:
-        """The surest first."""
+        """The highest score first."""
         return [finding for finding in self._findings if isinstance(finding, Box)]
 
     @property

@@ -6,13 +6,10 @@ import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rich import filesize
-
 from litejit.media import page
+from litejit.media.text import Table, duration, file_size
 from litejit.tasks.gallery import STYLE, Case, gallery
 from litejit.tasks.measures import Estimate
-
-Table = list[list[str]]  # the first row has the headings
 
 _LISTED = 20
 
@@ -50,7 +47,7 @@ class Evaluation:
     labelled: int  # of those, the ones with a truth
     models: list[Score]
     disagreements: list[Case]  # the clearest first
-    mistakes: list[Case]  # of the first model, the surest first
+    mistakes: list[Case]  # of the first model, the most confident first
     unreadable: list[str]  # a message for each
     notes: list[str]
 
@@ -59,8 +56,7 @@ class Evaluation:
         own = [["model", "size", "latency", "top-1", "top-5"]]
         against = [[f"against {self.models[0].name}", "top-1 change", "agreement", "signal to noise"]]
         for x in self.models:
-            latency = f"{1000 * x.latency:.3g} ms" if x.latency < 1 else f"{x.latency:.2f} s"
-            own.append([x.name, filesize.decimal(x.size, precision=2), latency, _share(x.top1), _share(x.top5)])
+            own.append([x.name, file_size(x.size), duration(x.latency), _share(x.top1), _share(x.top5)])
         for x in self.models[1:]:
             snr = "" if x.snr is None else f"{x.snr:.1f} dB"
             against.append([x.name, _share(x.top1_change, "+"), _share(x.agreement), snr])
@@ -88,16 +84,16 @@ class Evaluation:
         return json.dumps(_plain(vars(self)), indent=2) + "\n"
 
     def html(self) -> str:
-        """A page that needs no other file, with the worst classes and the pictures on which the models part."""
+        """A page that needs no other file, with the worst classes and the pictures on which the models disagree."""
         parts = [page.table(rows, figures=len(rows[0]) - 1) for rows in self.tables()]
         parts += [page.element("p", sentence) for sentence in self.summary()]
         names = [model.name for model in self.models]
         if self.disagreements:
-            parts += [page.element("h2", "Where the models part most"), gallery(self.disagreements, names)]
+            parts += [page.element("h2", "Where the models disagree most"), gallery(self.disagreements, names)]
         if len(worst := self._worst_classes()) > 1:
             parts += [page.element("h2", "The worst classes"), page.table(worst, figures=len(names) + 1)]
         if self.mistakes:
-            parts += [page.element("h2", f"The surest mistakes of {names[0]}"), gallery(self.mistakes, names)]
+            parts += [page.element("h2", f"The most confident mistakes of {names[0]}"), gallery(self.mistakes, names)]
         if self.unreadable:
             items = "".join(page.element("li", message) for message in self.unreadable[:_LISTED])
             more = f"<li>and {len(self.unreadable) - _LISTED:,} more</li>" * (len(self.unreadable) > _LISTED)

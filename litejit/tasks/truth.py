@@ -1,4 +1,4 @@
-"""From what a data set calls a class to the model's number for it."""
+"""From the ground truth as a data set writes it, by name, number or WordNet id, to the model's class number."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _index(labels: Sequence[str]) -> dict[tuple[str, str], set[int]]:
 
 
 def _keys(name: str) -> Iterator[tuple[str, str]]:
-    """The ways in which a name can match a label, the surest first."""
+    """The ways in which a name can match a label, the strictest first."""
     yield "exact", name
     yield from (("id", match) for match in _WORDNET_ID.findall(name))
     for words in name, _WORDNET_ID.sub("", name), re.sub(r"^\d+[-_. ]", "", name):

@@ -13,8 +13,8 @@ from PIL import Image
 
 import litejit
 from litejit import cli
-from litejit.cli.common import printable
 from litejit.format import write
+from litejit.media.text import printable
 from tests.runtime import graphs
 from tests.runtime.dynamic_graphs import last_and_first_words, nonzero
 
@@ -99,6 +99,8 @@ ERRORS = {
     "run classifier.tflite photo.png --labels two.txt": "2 labels, but the model has 5 classes",
     "run calculator.tflite row.npy": "takes the inputs ['x', 'y']",
     "run calculator.tflite photo.png photo.png": "not a batch of grey or RGB images",
+    "evaluate classifier.tflite photo.png --data x.npy": "photo.png: not a .tflite model",
+    "quantize calculator.tflite --calibration nowhere --std 255 -o out.tflite": "nowhere does not exist",
     "inspect classifier.tflite --shapes 1,16,16,3": "node 2 (RESHAPE)",
     "inspect classifier.tflite --isa z80": "unknown instruction set",
 }

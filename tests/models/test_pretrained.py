@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 import litejit
 from litejit import models
 from litejit.format import read
-from litejit.media import notes
+from litejit.media import provenance
 from litejit.models import building, pretrained
 from litejit.models.names import parse
 from litejit.models.network import assemble
@@ -82,7 +82,7 @@ def test_a_built_file_records_its_weights_preprocessing_and_classes(tmp_path, mo
     monkeypatch.setattr(pretrained, "_locate", lambda variant, folder, name: snapshot / name)
     monkeypatch.setattr(building, "class_names", lambda: [f"thing {number}" for number in range(1000)])
     content, _ = models.build_pretrained(f"{checkpoints.NAME}_fp16")
-    assert notes.read(read(content))["weights"] == {
+    assert provenance.read(read(content))["weights"] == {
         "repository": pretrained.REPOSITORIES["mobilenet_v1"],
         "revision": "0123abc",
         "sha256": hashlib.sha256((snapshot / "model.safetensors").read_bytes()).hexdigest(),

@@ -85,10 +85,16 @@ def test_photos(folder):
     assert_allclose(found, [[0, 1, 2], [10, 10, 10]])
 
 
+def test_a_folder_of_only_heic_photos_is_not_called_empty(folder):
+    (folder / "empty/a.heic").touch()
+    with pytest.raises(ValueError, match="does not read HEIC"):
+        quantize(networks.batch_norm(), "empty", std=255)
+
+
 FAULTS = {
     "empty folder": (lambda: "empty", "no images in the folder empty"),
     "empty iterable": (list, "data is empty"),
-    "missing file": (lambda: "absent.npy", "cannot read absent.npy: No such file"),
+    "missing file": (lambda: "absent.npy", "absent.npy does not exist"),
     "truncated file": (cut_short, "cannot read x.npy: it is cut short"),
     "objects": (lambda: saved("x.npy", np.array([{}])), "not a stack of numeric inputs"),
     "channels first": (lambda: X.transpose(0, 3, 1, 2), r"input 1: it has shape \[3, 12, 12\], but .*\[1, 12, 12, 3\]"),

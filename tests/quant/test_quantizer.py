@@ -112,7 +112,7 @@ def test_report_agrees_with_a_measurement():
 def test_operator_without_an_integer_form_stays_float():
     result = quantized("with_sine")
     assert operators(result) == ["CONV_2D", "DEQUANTIZE", "SIN", "QUANTIZE", "CONV_2D"]
-    assert "Left in float for want of an integer form: SIN." in result.report.notes()
+    assert "Left in float, having no integer form: SIN." in result.report.notes()
 
 
 @pytest.mark.parametrize("scheme", ["qs8", "qu8"])

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from litejit import ops
 from litejit.format import Builder, read, write
 from litejit.graph import Module, Quantization, Tensor
-from litejit.media.progress import quietly
+from litejit.media.progress import no_progress
 from litejit.ops.dtypes import FLOAT32, INT8, UINT8
 from litejit.quant.calibrate import calibrate
 from litejit.quant.chains import find_chains
@@ -22,7 +22,7 @@ from litejit.quant.rounding import fit
 from litejit.quant.running import Tracer, Walk
 from litejit.quant.schemes import SCHEMES
 from litejit.quant.sensitivity import gradients
-from litejit.quant.swish import open_swishes, swishes
+from litejit.quant.swish import decompose_swishes, swishes
 from litejit.quant.widening import fewest
 from tests.quant import networks
 from tests.quant.networks import RELU, Network, inputs
@@ -30,7 +30,7 @@ from tests.quant.networks import RELU, Network, inputs
 
 def observe(content):
     module = read(content)
-    return calibrate(module, Stream(module, inputs(12)), SCHEMES["qs8"], quietly).observed
+    return calibrate(module, Stream(module, inputs(12)), SCHEMES["qs8"], no_progress).observed
 
 
 def test_histogram_keeps_moments_while_its_bins_slide():
@@ -62,7 +62,7 @@ def test_gradient_matches_a_finite_difference(name):
 def test_equalizing_and_opening_keep_the_function(name, dtype):
     source = getattr(networks, name)()
     observed = observe(source)
-    for start in observed, open_swishes(observed, [layer.output for layer in swishes(observed)]):
+    for start in observed, decompose_swishes(observed, [layer.output for layer in swishes(observed)]):
         assert networks.snr(source, write(replace(equalize(start, dtype).graph, tensors=()))) > 90
 
 

@@ -15,7 +15,7 @@ from litejit.format import read, write
 from litejit.graph import Quantization
 from litejit.media.preprocessing import for_input
 from litejit.tasks import measures, truth
-from litejit.tasks.parallel import attempts
+from litejit.tasks.parallel import parallel_map
 from tests.runtime import graphs
 from tests.tasks import toys
 from tests.tasks.toys import COLOURS, says
@@ -243,6 +243,6 @@ def test_the_stream_keeps_its_order_works_in_parallel_and_reads_only_a_little_ah
         pair.wait()
         return -item
 
-    for item, attempt in attempts(work, (taken.append(x) or x for x in range(50)), workers=2, ahead=4):
-        assert attempt.result() == -item and len(taken) <= item + 5
+    for item, future in parallel_map(work, (taken.append(x) or x for x in range(50)), workers=2, ahead=4):
+        assert future.result() == -item and len(taken) <= item + 5
     assert len(taken) == 50

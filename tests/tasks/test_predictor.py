@@ -77,6 +77,14 @@ def test_many_files_outputs_are_stacked_or_given_as_values():
     assert_allclose([[float(row[at]) for at in "012"] for row in read_csv("out.csv")], np.load("out.npy")[:, 0])
 
 
+def test_a_batch_has_a_line_of_the_table_for_each_of_its_rows():
+    Path("copy.tflite").write_bytes(toys.copying((1, 2)))
+    np.save("rows.npy", np.float32([[1, 2], [3, 4], [5, 6]]))
+    says("run copy.tflite rows.npy -o out.csv")
+    found = [[float(row[key]) for key in ("row", "0", "1")] for row in read_csv("out.csv")]
+    assert found == [[0, 1, 2], [1, 3, 4], [2, 5, 6]]
+
+
 @pytest.mark.parametrize("arrays", [{"arr_0": 0}, {"anything": 0}])
 def test_an_npz_with_one_array_needs_no_name(arrays):
     np.savez("x.npz", **dict.fromkeys(arrays, np.float32([[[[0, 0, 1]] * 4] * 4, [[[0, 1, 0]] * 4] * 4])))

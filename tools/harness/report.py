@@ -7,10 +7,10 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from litejit.cli.common import printable
 from litejit.codegen import isa
 from litejit.delegate.cpu.weights import WeightStore
 from litejit.delegate.devices import open_backend
+from litejit.media.text import printable
 
 from .measure import OURS, Comparison, Setup, others
 

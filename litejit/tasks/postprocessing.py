@@ -1,4 +1,4 @@
-"""What a model's outputs are, as far as their shapes and last nodes tell."""
+"""Finding the outputs that hold scores, by their shapes and last nodes, and ranking the scores."""
 
 from __future__ import annotations
 
@@ -10,11 +10,7 @@ from litejit import ops
 from litejit.api.model import Model
 from litejit.graph import Node, Tensor
 from litejit.media import labels
-from litejit.ops.tolerances import is_float
-
-
-def is_real(tensor: Tensor) -> bool:
-    return is_float(tensor.dtype) or tensor.quantization is not None
+from litejit.ops.tolerances import is_real
 
 
 def real(values: np.ndarray, tensor: Tensor) -> np.ndarray:
