@@ -41,12 +41,12 @@ class Isa:
     load_store: bool = False
     fma: bool = False  # `whole_fma` rounds once
     converts_halves: bool = False  # there are instructions between float16 and float32
+    spare_adders: bool = False  # twice as many of its vector units add as multiply
     downloaded: bool = False  # users wait for the weights, so no method may multiply their size
     dot: Dot = _PAIRWISE_DOT  # on 8-bit values, exact for all of them
     quick_dot: Dot | None = None  # a faster one for constant weights, which may have a `limit` or several `pixels`
     nibble_dot: Dot | None = None  # a faster one still for weights from -8 to 7, which may have `most_steps`
     int16_dot: Dot = _PAIRWISE_DOT  # for matrix products whose operands need all of 16 bits; its sums wrap
-    int15_dot: Dot | None = None  # a faster one for constant weights, where an input plus a weight fits in 16 bits
     float_dot: Dot = FLOAT_DOT
     half_dot: Dot | None = None  # on 16-bit floats, where the CPU has that arithmetic
 

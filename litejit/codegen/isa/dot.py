@@ -140,47 +140,6 @@ def _spare(steps: int) -> int:
     return 8 if steps < 8 else 0
 
 
-class InnerProductDot(Dot):
-    """Winograd's inner product of 1968, for a core with more units that add than multiply. Its `span` is 3.
-
-    The first two steps of a span take one multiplication, as (x₀ + w₁)(x₁ + w₀) = x₀w₀ + x₁w₁ + x₀x₁ + w₀w₁. The
-    term x₀x₁ has a sum of its own for each pixel, and w₀w₁ is the `surplus`. The third step is plain, which keeps both
-    kinds of units busy. Any input plus any weight must fit in 16 bits; the sums may wrap.
-    """
-
-    def registers(self, pixels: int, vectors: int, steps: int) -> int:
-        return pixels * (vectors + 1) + 2 * vectors + 4
-
-    def step_cycles(self, pixels: int, vectors: int) -> float:
-        return pixels * (vectors + 0.5) * self.cycles
-
-    def surplus(self, steps: np.ndarray) -> np.ndarray:
-        seconds = steps[:, 1 :: self.span]
-        firsts = steps[:, :: self.span][:, : seconds.shape[1]]
-        return np.multiply(firsts, seconds, dtype=np.int32).sum((0, 1), np.int32).sum(1, np.int32)
-
-    @contextmanager
-    def arranged(self, sums: Sums) -> Iterator[Sums]:
-        extended = [[*row, Var(row[0].value.like(0))] for row in sums]
-        yield extended
-        for *row, of_inputs in extended:
-            for sum_ in row:
-                sum_.value -= of_inputs.value
-
-    def multiply(self, sums: Sums, inputs: Sequence[Ptr], weights: Ptr, steps: int) -> None:
-        lanes, across, paired = sums[0][0].lanes, len(sums[0]) - 1, steps & 2
-        if paired:
-            w = [self.load_weights(weights, vector, lanes) for vector in range(2 * across)]
-            for source, (*row, of_inputs) in zip(inputs, sums, strict=True):
-                x0, x1 = (self.broadcast(source + offset, lanes) for offset in (0, self.group_size))
-                of_inputs.value = self.accumulate(of_inputs.value, x0, x1)
-                for sum_, w0, w1 in zip(row, w, w[across:], strict=False):
-                    sum_.value = self.accumulate(sum_.value, x0 + w1, x1 + w0)
-        rest = [source + paired * self.group_size for source in inputs]
-        weights += paired * across * self.step_size(lanes)
-        super().multiply([row[:-1] for row in sums], rest, weights, steps - paired)
-
-
 class LaneDot(Dot):
     """An instruction that can take its inputs from any one lane of a register, so that one load serves `span` steps."""
 

@@ -13,7 +13,7 @@ import numpy as np
 from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, bf16, concat, f32, i8, i16, i32, i64, u8, u16
 from litejit.codegen.isa import portable
 from litejit.codegen.isa.base import Isa
-from litejit.codegen.isa.dot import Dot, InnerProductDot, Sums
+from litejit.codegen.isa.dot import Dot, Sums
 
 _BFLOAT = Type("bfloat", "bfloat", 16, floating=True)  # as the instructions that compute on bf16 take it
 
@@ -239,7 +239,7 @@ AVX512_VNNI = replace(
         "avx512bf16": {"half_dot": Dot(bf16, bf16, f32, 2, _vdpbf16ps), "to_bfloat": _vcvtneps2bf16},
     },
     # Only AMD's cores have clzero. Four of their vector units add and two multiply, where Intel's have two in all.
-    tunings={"clzero": {"int15_dot": InnerProductDot(i16, i16, i32, 2, _vpmaddwd, cycles=0.35, span=3)}},
+    tunings={"clzero": {"spare_adders": True}},
     int16_dot=replace(_WORD_DOT, cycles=0.5),
     **_VNNI,
 )

@@ -9,6 +9,7 @@ from litejit import ops
 from litejit.codegen.isa import arm, x86
 from litejit.delegate.cpu import bands, compiler
 from litejit.delegate.cpu.kernels.convolution.winograd import choice
+from litejit.delegate.cpu.kernels.convolution.winograd.inner_product import InnerProductDot
 from litejit.format import Builder
 from litejit.graph import Quantization
 from tests.cases.weighted import Layer
@@ -104,17 +105,17 @@ def test_the_largest_sums_are_right_to_the_last_bit(always, isa, sign, total, de
     assert (y[0, 1:-1, 1:-1] == 5).all()
 
 
+@pytest.mark.skipif(BEST.architecture != "x86_64", reason="only some x86 cores have spare adders")
 @pytest.mark.parametrize(("total", "taken"), [(964, True), (-964, True), (965, False), (-965, False)])
 def test_the_inner_product_is_taken_only_while_an_input_plus_a_weight_fits_16_bits(always, total, taken):
     """The second place of a tile gets the largest input, and 16 times the total of a window's weights."""
-    isa = replace(BEST, int15_dot=x86.AVX512_VNNI.tunings["clzero"]["int15_dot"])
-    isa = replace(isa, int15_dot=replace(isa.int15_dot, accumulate=isa.pair_dot))
+    isa = replace(BEST, spare_adders=True)
     window = np.int8((total + np.arange(9)) // 9).reshape(3, 3, 1)
     graph = _layer((1, 8, 8, 22), np.broadcast_to(window, (48, 3, 3, 22)), (-128, 0), step=2**16)
     signs = np.array([-1, -1, 1, 1] * 2)
     (part,) = compiler.split(harness.specialize(graph))
     dots = [getattr(kernel, "dot", None) for kernel in compiler.plan(part, isa, 1, "float32")[1].kernels]
-    assert (isa.int15_dot in dots) == taken
+    assert any(isinstance(dot, InnerProductDot) for dot in dots) == taken
     x = np.where(np.outer(signs, signs) > 0, 127, -128).astype(np.int8)
     harness.check(graph, isa, [x.reshape(1, 8, 8, 1).repeat(22, 3)], threads=1)
 

@@ -9,6 +9,7 @@ import numpy as np
 from litejit.codegen.isa import Dot, Isa
 from litejit.codegen.isa.caches import DEFAULT_CACHES
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
+from litejit.delegate.cpu.kernels.convolution.winograd.inner_product import InnerProductDot
 from litejit.delegate.cpu.kernels.convolution.winograd.integers import exact_parts, sums_fit_16_bits
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS, TILE, Strided, Transform, Unstrided
 from litejit.delegate.cpu.kernels.matmul.dots import integer_dot
@@ -51,12 +52,12 @@ def choose(layer: ConvLayer, isa: Isa) -> Method | None:
     if layer.depth < isa.lanes or (layer.channels < isa.lanes and not integer) or isa.downloaded:
         return None
     method = Method(kind(integer), isa.int16_dot if integer else isa.float_dot)
-    quick = method._replace(dot=isa.int15_dot) if integer and isa.int15_dot else method
-    if layer.channels <= isa.lanes:  # the inputs' own products would take all that it saves
-        quick = method
+    # With one vector of channels, the loads of the inputs are the limit.
+    trades = integer and isa.spare_adders and layer.channels > isa.lanes
+    quick = method._replace(dot=InnerProductDot.of(method.dot)) if trades else method
     if not _pays(layer, quick, isa):
         return None
-    if quick is not method and sums_fit_16_bits(method.transform, layer.weights):
+    if trades and sums_fit_16_bits(method.transform, layer.weights):
         method = quick
     parts = exact_parts(method.transform, layer.weights) if integer else 1
     return method._replace(parts=parts) if parts and _pays(layer, method._replace(parts=parts), isa) else None

@@ -105,7 +105,7 @@ class Unstrided(Transform):
 
     def backward(self, m: Sequence[Vec]) -> list[Vec]:
         even, odd, far_even, far_odd = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
-        last = _times_plus(far_odd, 8, odd + (m[5] * 4 if self.integer else m[5]))
+        last = (far_odd * 2 + m[5]) * 4 + odd if self.integer else fma(far_odd, 8, odd + m[5])
         return [m[0] + even + far_even, _times_plus(far_odd, 2, odd), _times_plus(far_even, 4, even), last]
 
 
