@@ -57,6 +57,7 @@ class Gemm(Kernel):
     widens_once: bool = False
     odd: bool = False  # whether each run ends on half a pair of 16-bit floats, of which the other half may be NaN
     leads: bool = False  # whether it prefetches its own weights just ahead of their use, as it reads them only once
+    scattered: bool = False  # whether each pixel of a flat row has a cache line of inputs, far from the next one's
     scales: Scales | None = None  # with these, each run's integer sums are scaled and added up as floats
 
     def emit(self, k: Function, isa: Isa) -> None:
@@ -91,6 +92,8 @@ class Gemm(Kernel):
                 pixel = minimum(pixel, count - self.pixels)
                 source = x + (group[0].input + pixel * self.pixel_stride)
                 offsets = [block.output + pixel * layout.channels for block in group]
+                if self.scattered:
+                    self._prefetch_pixels(source, writer.output + offsets[0] * layout.type.size)
                 tile(group, source, offsets, self.pixels, pixel.equals(0) if scratch else None)
 
         def rows(block: Block, width: int) -> None:
@@ -233,6 +236,14 @@ class Gemm(Kernel):
             step_size = len(self.counts) * self.dot.step_size(sums[0][0].lanes)
             with block.extra_steps(self._steps, step_size) as (offset, weights):
                 self.dot.multiply(sums, self._inputs(source + offset, pixels), weights, 1)
+
+    def _prefetch_pixels(self, source: Ptr, target: Ptr) -> None:
+        """A tile's outputs, and the next tile's inputs."""
+        layout = self.epilogue.layout
+        for pixel in range(self.pixels):
+            (source + (self.pixels + pixel) * self.pixel_stride).prefetch(level=1)
+            for offset in range(0, sum(self.counts) * layout.type.size, LINE):
+                (target + (pixel * layout.channels * layout.type.size + offset)).prefetch(level=1)
 
     def _inputs(self, first: Ptr, pixels: int) -> list[Ptr]:
         return [first + pixel * self.pixel_stride for pixel in range(pixels)]

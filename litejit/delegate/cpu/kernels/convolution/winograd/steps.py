@@ -63,6 +63,8 @@ class _ProductsStep(GemmStep):
             image_rows=image_tiles,
         )
         super().__init__(LayerPlan(products, (), halved(dot, products, context.isa.lanes)), source, target, context)
+        if layer.depth * dot.inputs.size <= LINE <= context.isa.vector_size:
+            self._kernel = replace(self._kernel, scattered=True)
         self.macs, self.label, self.strip = layer.macs, f"Winograd, {self.label}", self._kernel.pixels
         self.least_rows = FEW_TILES if self.weight_size <= CACHED_SHARE * context.isa.caches.l2 else MANY_TILES
         self.upcoming: Sequence[Tensor] = ()  # those that the transforms pass over, in step with the tiles
