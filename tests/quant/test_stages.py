@@ -19,7 +19,7 @@ from litejit.quant.histogram import Histogram
 from litejit.quant.layers import Layer
 from litejit.quant.ranges import choose_ranges
 from litejit.quant.rounding import fit
-from litejit.quant.running import Tracer, Walk
+from litejit.quant.running import IncrementalRunner, Tracer
 from litejit.quant.schemes import SCHEMES
 from litejit.quant.sensitivity import gradients
 from litejit.quant.swish import decompose_swishes, swishes
@@ -134,7 +134,7 @@ def test_a_sample_goes_through_a_mean_as_each_runtime_rounds_it():
     x = builder.input((1, 7, 7, 1), INT8, Quantization.of(1))
     graph = builder.graph(y := builder.apply(ops.Mean(), x, np.int32([1, 2]), quantization=Quantization.of(10 / 49)))
     values = (np.arange(49) < 4).astype(INT8).reshape(x.shape)
-    walk = Walk(Module((graph,)), [{x: values}, {x: values}], lambda _: True)
+    walk = IncrementalRunner(Module((graph,)), [{x: values}, {x: values}], lambda _: True)
     assert [each.item() for each in walk.reach(y, graph.nodes)] == [1, 0]
 
 
