@@ -77,7 +77,7 @@ class Wiring:
             if (value := values.get(name)) is None:
                 tensor, rows = self._inputs[position], rows_of(self._free, list(map(np.shape, passed)))
                 shape = with_size(tensor.shape, 0, rows) if tensor.shape[:1] == (1,) else tensor.shape
-                value = aligned.copy(initial_value(replace(tensor, shape=shape)))
+                value = initial_value(replace(tensor, shape=shape), aligned.zeros)
             inputs.insert(position, value)
         return inputs
 

@@ -14,6 +14,9 @@ MAX_TENSORS = 400_000
 MAX_GRAPHS = 10_000
 MAX_UNPACKED_BYTES = 2**30  # the dense form of a file's sparse and 4-bit constants
 MAX_ATTACHED_BYTES = 2**28  # the label files and vocabularies packed in a file
+# Planning makes tables with an entry for each position or channel along some axes. A node that needs a longer one is
+# not refused, but runs on its reference.
+MAX_TABLE = 2**22
 
 
 class TooLarge(ValueError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -157,14 +158,16 @@ class Tensor:
         return f"{self.name!r} {self.type_name}{list(self.shape)}"
 
 
-def initial_value(variable: Tensor) -> np.ndarray:
-    """A new array for a variable tensor: its data if it has any, and otherwise zeros."""
+def initial_value(variable: Tensor, zeros: Callable[[Shape, np.dtype], np.ndarray] = np.zeros) -> np.ndarray:
+    """A new array for a variable tensor: its data if it has any, and otherwise zeros, which take no memory yet."""
+    array = zeros(variable.shape, variable.dtype)
     if variable.data is not None:
-        return variable.data.copy()
-    if variable.dtype == STRING:
-        return np.full(variable.shape, b"", STRING)
-    quant = variable.quantization if variable.dtype == np.int8 else None
-    return np.full(variable.shape, quant.zero_point if quant else 0, variable.dtype)
+        array[...] = variable.data
+    elif variable.dtype == STRING:
+        array[...] = b""
+    elif variable.dtype == np.int8 and variable.quantization:
+        array[...] = variable.quant.zero_point
+    return array
 
 
 def is_8_bit(tensor: Tensor) -> bool:

@@ -10,6 +10,8 @@ import numpy as np
 from litejit.graph import Node, Quantization, Shape, Tensor
 from litejit.ops.dtypes import FLOATS, INTEGERS, QUANTIZED, limits
 
+_MOST_INTEGERS = 256  # far more than any rank, as a list of axes may repeat them
+
 
 def require(condition: object, cause: str) -> None:
     if not condition:
@@ -134,6 +136,8 @@ def integers(tensor: Tensor, count: int | None = None) -> list[int]:
     check_type(tensor, INTEGERS)
     if count is not None and tensor.size != count:
         raise ValueError(f"tensor {tensor!r} must hold {count} values")
+    if count is None and tensor.size > _MOST_INTEGERS:
+        raise ValueError(f"tensor {tensor!r} is too long for a shape or a list of axes")
     return tensor.value.ravel().tolist()
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from litejit.graph import STRING, Node, Shape
 from litejit.graph.frozen import frozen
 from litejit.graph.limits import MAX_RANK
+from litejit.graph.memo import remember
 from litejit.ops.base import Arrays, AxisMap, Elementwise, Operator, Runner, elements, operator, same_axes
 from litejit.ops.checks import check_outputs, check_rank, check_shape, check_type, require
 from litejit.ops.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INDICES, INT32, INT64, NUMBERS, UINT8, UINT32, VALUES
@@ -59,7 +60,8 @@ class Unique(Searching):
         check_rank(x, 1)
         require(self.idx_out_type in INDICES, f"its indices cannot be {self.idx_out_type}")
         check_outputs(node, x.dtype, self.idx_out_type)
-        return [np.unique(x.value, equal_nan=False).shape, x.shape]
+        # Many nodes may read one large constant.
+        return [remember(x, "unique", lambda: np.unique(x.value, equal_nan=False).shape), x.shape]
 
     def run(self, node: Node, arrays: Arrays, runner: Runner | None) -> Sequence[np.ndarray]:
         _, firsts, ranks = np.unique(arrays[0], return_index=True, return_inverse=True, equal_nan=False)

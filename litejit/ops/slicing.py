@@ -194,6 +194,7 @@ class SplitV(Splitting):
     num_splits: int = 1
 
     def cut(self, node: Node) -> tuple[int, list[int]]:
+        require(self.num_splits == len(node.outputs), f"it has {len(node.outputs)} outputs, not {self.num_splits}")
         shape, sizes = node.input().shape, integers(node.input(1), self.num_splits)
         axis = axis_of(node.input(2), len(shape))
         if -1 in sizes:

@@ -21,7 +21,7 @@ class SkipGram(Operator):
     """Gives each phrase of `ngram_size` of a text's words, in order, that skips at most `max_skip_size` at a time."""
 
     types = STRINGS
-    parameters = (0,)
+    sizes_itself = True  # even for a constant text, since forming the phrases can be slow
     ngram_size: int = 1
     max_skip_size: int = 0
     include_all_ngrams: bool = False  # the shorter phrases too, each after those that start with it
@@ -54,13 +54,13 @@ class SkipGram(Operator):
         check_filled(node.input())
         check_outputs(node, STRING)
         require(self.ngram_size > 0, f"its ngram_size is {self.ngram_size}, but must be positive")
-        return [(len(self.phrases(node.input().value.item(0))),)]
+        return [node.output.shape]
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         return np.array(self.phrases(arrays[0].item(0)), STRING)
 
     def work(self, node: Node) -> int:
-        return NUMPY_CALL * (1 + node.output.size * self.ngram_size)
+        return 128 * MAX_GRAM_BYTES
 
 
 class ProjectionType(IntEnum):

@@ -96,7 +96,7 @@ class Instance:
         key = (graph, tensor.index) if tensor.index >= 0 else (None, tensor.name)
         self._tensors[key] = tensor
         if (key, 0) not in self.state:
-            self.state[key, 0] = aligned.copy(initial_value(tensor))
+            self.state[key, 0] = initial_value(tensor, aligned.zeros)
         return self.state[key, 0]
 
     def select_stream(self, row: int, graph: int, updates: frozenset[str]) -> None:

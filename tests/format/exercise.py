@@ -16,10 +16,14 @@ from litejit.graph import STRING, limits
 from litejit.media import labels
 from litejit.ops import control
 from litejit.passes.specialize import specialize
+from litejit.runtime.engine import open_engine
+from litejit.runtime.file import open_file
+from litejit.runtime.options import Options
+from litejit.runtime.plan import Request
 from tests.delegate import harness
 
 # A valid model may be as large as the limits allow, and slow for that reason alone. One with a larger tensor than this
-# is only loaded, and a shape that depends on values is refused past it.
+# is only planned, and a shape that depends on values is refused past it.
 _RUN_BYTES = 2**18
 _REFERENCE_WORK = 2**25  # in the units of `Operator.work`
 _TURNS = 100  # since a damaged loop may never end
@@ -32,7 +36,7 @@ class Outcome(IntEnum):
 
     UNREADABLE = 0
     INVALID = 1
-    LOADED = 2  # but too large to run, or each call was refused
+    PLANNED = 2  # but too large to run, or each call was refused
     INTERPRETED = 3  # it ran on the references alone
     COMPILED = 4
 
@@ -52,15 +56,14 @@ def exercise(content, **options):
         labels.packed(module := read(content))
         outcome = Outcome.INVALID
         graph = specialize(module)
-        model = litejit.load(content, **options)  # while it lives, the others share its plans
-        outcome = Outcome.LOADED
+        engine = open_engine(open_file(content), Options(**options))  # while it lives, the models share its plans
+        plan, outcome = engine.plan(Request(0, tuple(x.shape for x in graph.inputs))), Outcome.PLANNED
         graphs = list(_with_subgraphs(graph))
         if any(tensor.nbytes > _RUN_BYTES for part in graphs for tensor in _tensors(part)):
             return outcome
         calls = _calls(graph.inputs, rng)
         with harness.guarded_frames(at_end=True):
             results = _run(content, calls, **options)
-        plan, _ = model.plan_for([x.shape for x in graph.inputs])
         if not (plan.cut or any(part.compiled for part in plan.partitions)):
             return Outcome.INTERPRETED if any(results) else outcome
         with harness.guarded_frames(at_end=False):
@@ -137,7 +140,8 @@ def _with_subgraphs(graph):
 
 
 def _tensors(graph):
-    return [*graph.inputs, *(tensor for node in graph.nodes for tensor in (*node.operands, *node.outputs))]
+    nodes = (*graph.nodes, *graph.cut.sizing.nodes, *graph.cut.rest.nodes) if graph.cut else graph.nodes
+    return [*graph.inputs, *graph.outputs, *(tensor for node in nodes for tensor in (*node.operands, *node.outputs))]
 
 
 @contextmanager

@@ -1,13 +1,11 @@
 """What the cases of the searching, scattering and text operators leave out: changing shapes, bad values and limits."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import litejit
 from litejit import format, ops
-from litejit.graph import STRING, Node, Tensor
+from litejit.graph import STRING, Tensor
 from tests import oracle
 from tests.cases import CASES
 from tests.cases.case import assert_matches
@@ -73,9 +71,8 @@ def test_a_leading_space_costs_no_word():
 
 @pytest.mark.parametrize("op", [ops.SkipGram(30, 60), ops.SkipGram(60, 60, True)])
 def test_an_exponential_number_of_phrases_is_refused(op):
-    text = Tensor("text", STRING, (1,), data=np.array([b"word " * 60], STRING))
     with pytest.raises(ValueError, match="phrases pass the limit"):
-        op.infer(Node(op, (text,), (replace(text, data=None),)))
+        evaluate(op, [np.array([b"word " * 60], STRING)], STRING)
 
 
 def test_a_narrow_range_has_one_value_fewer():

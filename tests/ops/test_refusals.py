@@ -143,6 +143,10 @@ def damage(node, draw):
     return replace(node, **{group: tuple(tensors)})
 
 
+def ones(tensor):
+    return np.full(tensor.shape, b"1" if tensor.dtype == object else 1, tensor.dtype)
+
+
 def survives(node):
     """Whether the node is accepted and runs. A node that `infer` accepts may be refused only over its values."""
     try:
@@ -154,7 +158,7 @@ def survives(node):
     if max(tensor.size for tensor in (*node.outputs, *filter(None, node.inputs))) > 10**5:
         return False
     try:
-        ops.evaluate(node, [t and (t.data if t.constant else np.ones(t.shape, t.dtype)) for t in node.inputs])
+        ops.evaluate(node, [t and (t.data if t.constant else ones(t)) for t in node.inputs])
     except ValueError as error:
         assert node.op.late(node) or any(cause in str(error) for cause in RUN_TIME_CAUSES)
     return True

@@ -21,6 +21,7 @@ from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, co
 from litejit.delegate.formulas.storage import restore
 from litejit.graph import Node, Tensor
 from litejit.graph.frozen import frozen
+from litejit.graph.limits import MAX_TABLE
 from litejit.graph.sizes import power_below
 from litejit.ops.dtypes import BOOL, FLOATS, NUMBERS, UINT8
 from litejit.ops.resize import Blend
@@ -152,7 +153,11 @@ def _words(weights: np.ndarray) -> np.ndarray:
     return weights.view(np.int32) if weights.dtype.kind == "f" else weights
 
 
-@lowers(ops.ResizeBilinear)
+def _refusal(node: Node) -> str | None:
+    return "its output is too tall or too wide" if max(node.output.shape[1:3]) > MAX_TABLE else None
+
+
+@lowers(ops.ResizeBilinear, refusal=_refusal)
 def _lower_bilinear(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     dtype, (down, across) = node.output.dtype, node.op.blends(node)
@@ -160,7 +165,7 @@ def _lower_bilinear(nodes: Sequence[Node], context: Context) -> list[Step]:
     return [ResizeStep(node, kind, down, across, context)]
 
 
-@lowers(ops.ResizeNearestNeighbor, dtypes=(*NUMBERS, BOOL))
+@lowers(ops.ResizeNearestNeighbor, refusal=_refusal, dtypes=(*NUMBERS, BOOL))
 def _lower_nearest(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     down, across = (Blend(indices, indices, np.zeros_like(indices), 1) for indices in node.op.sources(node))

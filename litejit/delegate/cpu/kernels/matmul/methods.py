@@ -26,7 +26,7 @@ from litejit.delegate.cpu.kernels.matmul.step import GemmStep, LayerStep
 from litejit.delegate.cpu.steps import Step
 from litejit.delegate.formulas.expression import is_scalar
 from litejit.graph import Node, Tensor, is_8_bit
-from litejit.graph.limits import MAX_TENSOR_BYTES
+from litejit.graph.limits import MAX_TABLE, MAX_TENSOR_BYTES
 from litejit.graph.sizes import round_up
 
 # The code of fused nodes is repeated for each vector of a tile, and that of a float function, such as TANH, is long.
@@ -49,6 +49,8 @@ def refusal(layer: Layer) -> str | None:
         return "its int16 weights have a zero point"
     if 4 * max(layer.input.size, layer.output.size) > MAX_TENSOR_BYTES * layer.batch:
         return "its input or output would be too large a tensor in the type that the kernels take"
+    if layer.channels > MAX_TABLE:
+        return "it has too many channels"
     lanes = layer.channels if layer.depthwise else layer.groups * round_up(layer.group_channels, MOST_LANES)
     if layer.matrices * lanes * layer.weights.columns > 2 * layer.weights.size + MOST_SPARE_WEIGHTS:
         return "it has so few channels for its depth that its packed weights would be mostly zeros"

@@ -22,6 +22,7 @@ from litejit.delegate.cpu.steps import Address, Call, Kernel, Locator, NodeStep,
 from litejit.delegate.formulas.storage import shift
 from litejit.graph import Node, Tensor
 from litejit.graph.frozen import frozen
+from litejit.graph.limits import MAX_TABLE
 from litejit.ops.pooling import L2Pool2D
 from litejit.ops.windows import Window
 
@@ -217,13 +218,15 @@ def _window_size(node: Node) -> int:
     return math.prod(min(window.kernel, window.size) for window in node.op.windows(node))
 
 
-def _overflows(node: Node) -> str | None:
+def _refusal(node: Node) -> str | None:
+    if not isinstance(node.op, ops.MaxPool2D) and math.prod(node.output.shape[2:]) > MAX_TABLE:
+        return "its rows are too long"
     dtype = node.input().dtype
     summed = isinstance(node.op, ops.AveragePool2D) and dtype.kind != "f"
     return "its sums may not fit in 32 bits" if summed and _window_size(node) << 8 * dtype.itemsize >= 2**31 else None
 
 
-@lowers(ops.MaxPool2D, ops.AveragePool2D, L2Pool2D, refusal=_overflows)
+@lowers(ops.MaxPool2D, ops.AveragePool2D, L2Pool2D, refusal=_refusal)
 def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     x, y, (low, high) = node.input(), node.output, node.op.bounds(node)
