@@ -6,8 +6,10 @@ CONCATENATION of slices, a gated activation after a SPLIT, and rotary embedding 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -20,7 +22,7 @@ from litejit.graph.sizes import power_below
 from litejit.passes.activations import in_epilogues
 from litejit.passes.matching import Fusion, before_reshapes, is_reshape, sole_reader, substitute
 from litejit.passes.regions import Refusal, order_of
-from litejit.passes.strides import Irregular, Layout, Trace, common_loops, is_view, require, traces
+from litejit.passes.strides import Irregular, Layout, Trace, common_loops, is_view, only_stride, require, traces
 
 Box = tuple[range, ...]
 
@@ -80,6 +82,24 @@ def assemble(graph: Graph, refusal: Refusal) -> Graph:
     return substitute(graph, find, refusal)
 
 
+def by_pixels(nodes: Sequence[Node]) -> Node[Assembly] | None:
+    """A chain of elementwise nodes as one piece whose runs are the last axis, if that is no slower."""
+    y, made = nodes[-1].output, {node.output for node in nodes}
+    read = (x for node in nodes for x in filter(None, node.inputs))
+    sources = tuple(dict.fromkeys(x for x in read if x not in made and not (x.constant and x.size == 1)))
+    if not y.shape or not 0 < len(sources) <= _MOST_SOURCES or not all(map(_is_formula, nodes)):
+        return None
+    shape, views = (y.size // y.shape[-1], y.shape[-1]), list[Strided]()
+    with suppress(Irregular):
+        require(_fills_vectors(shape[1], min(x.dtype.itemsize for x in sources)))
+        for x in (y, *sources):
+            layout = Layout.dense(x.size).broadcast(y.shape if x.size == y.size else x.shape, y.shape)
+            views.append(Strided(x, tuple(map(only_stride, layout.axes(shape))), 0))
+        piece = Piece(shape, views[0], tuple(views[1:]), tuple(range(len(sources))), tuple(nodes))
+        return Node(Assembly(pieces=(piece,)), sources, (y,))
+    return None
+
+
 def _is_join(node: Node) -> bool:
     if not isinstance(node.op, ops.Concatenation) or not node.input().shape or node.op.stateful(node):
         return False
@@ -118,6 +138,7 @@ class _Assembler:
                 axis, count = cut.args
                 boxes += [(*box[:axis], part, *box[axis + 1 :]) for part in (box[axis][count:], box[axis][:count])]
 
+        pieces = reduce(self._appended, pieces, [])
         op = Assembly(pieces=tuple(pieces))
         require(op.computes == self._computes)
         require(y not in self._inputs)
@@ -126,6 +147,16 @@ class _Assembler:
             return Node(ops.Reshape(new_shape=y.shape), (source,), (y,))
         require(len(self._copies) + self._computes > 1)
         return Node(op, tuple(self._inputs), (y,))
+
+    def _appended(self, pieces: list[Piece], new: Piece) -> list[Piece]:
+        """A copy whose runs carry on from those of the last one joins it, as when the parts of a SPLIT meet again."""
+        if pieces and not new.nodes and not (last := pieces[-1]).nodes and last.shape[:-1] == new.shape[:-1]:
+            ends = [(x.strides, x.offset + last.shape[-1] * x.strides[-1]) for x in (last.target, *last.sources)]
+            run = last.shape[-1] + new.shape[-1]
+            follows = last.inputs == new.inputs and ends == [x[1:] for x in (new.target, *new.sources)]
+            if follows and (not self._computes or _fills_vectors(run, new.target.tensor.dtype.itemsize)):
+                return [*pieces[:-1], last._replace(shape=(*last.shape[:-1], run))]
+        return [*pieces, new]
 
     def _inner(self, x: Tensor) -> Node | None:
         """The node that makes it, if the assembly can do that node's work."""

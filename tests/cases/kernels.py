@@ -54,6 +54,23 @@ def banded():
     return net.file(net.conv(net.depthwise(net.conv(net.input((1, 44, 30, 4)), 48, activation=RELU)), 4))
 
 
+def channels(net, x, start, stop):
+    return net.apply(ops.Slice(), x, np.int32([0, 0, 0, start]), np.int32([-1, -1, -1, stop - start]))
+
+
+def joined(net, *parts):
+    return net.apply(ops.Concatenation(axis=3), *parts)
+
+
+def split_stage(kind, width):
+    """As in YOLO: half of the channels pass through a residual block, and all that was made is joined."""
+    net = Layers()
+    x = net.conv(net.input((1, 13, 10, 4)), 2 * width)
+    first, second = channels(net, x, 0, width), channels(net, x, width, 2 * width)
+    third = net.apply(ops.Add(), second, net.conv(net.conv(second, width, 3), width, 3))
+    return net.file(net.conv(joined(net, first, second, third, net.depthwise(third)), 6), kind)
+
+
 def filtered_words():
     """Compiled nodes before and after a shape that depends on values, which picks among strings."""
     b = Builder()
@@ -77,6 +94,7 @@ def seeds():
     yield "large_dynamic_range_image", convolution("dynamic8", (1, 70, 70, 8), 8, 3)
     yield "many_images", convolution("qs8", (21, 4, 4, 3), 5, 3)
     yield "banded", banded()
+    yield "split_stage", split_stage("qs8", 16)
     yield "filtered_words", filtered_words()
     open_lengths = sequences.ANY_TYPE
     yield (

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from litejit.delegate.common.grouping import Absorbs
-from litejit.graph import Node, Operation
+from litejit.delegate.common.views import Move
+from litejit.graph import Node, Operation, Tensor
 from litejit.graph.frozen import frozen
 from litejit.ops.dtypes import ANY, Types
 
 Refusal = Callable[[Node], str | None]
+Moves = Callable[[Node], Iterable[Move]]
+Pitched = Callable[[Sequence[Node]], Container[Tensor]]
 Lowered = TypeVar("Lowered")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,6 +24,9 @@ class Rule(Generic[Lowered]):
     lower: Callable[[Sequence[Node], Any], Lowered]  # takes the node, followed by those that it absorbed, and a context
     refusal: Refusal  # why this node has no kernel, or None if it has one
     absorbs: Absorbs | None
+    moves: Moves  # the node's plain copies, which its steps leave out where one end lies inside the other
+    pitched: Pitched  # the tensors that a group's steps can read or write with room between the pixels
+    in_place: bool  # its first input is copied to its output, and the two may be made one buffer
 
 
 def no_refusal(node: Node) -> str | None:
@@ -46,6 +52,9 @@ class Rules(dict[type[Operation], Rule[Lowered]]):
         refusal: Refusal = no_refusal,
         absorbs: Absorbs | None = None,
         dtypes: Types = ANY,
+        moves: Moves = lambda node: (),
+        pitched: Pitched = lambda group: (),
+        in_place: bool = False,
     ) -> Callable[[Function], Function]:
         """Claim these operators for the decorated function. `refusal` sees only nodes with all tensors of `dtypes`."""
 
@@ -54,7 +63,7 @@ class Rules(dict[type[Operation], Rule[Lowered]]):
             return refusal(node) if other is None else f"it works on {other.type_name}"
 
         def register(lower: Function) -> Function:
-            self.update(dict.fromkeys(operators, Rule(lower, typed_refusal, absorbs)))
+            self.update(dict.fromkeys(operators, Rule(lower, typed_refusal, absorbs, moves, pitched, in_place)))
             return lower
 
         return register

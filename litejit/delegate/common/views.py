@@ -53,6 +53,10 @@ class View:
         return cls(tensor, shape, tuple(strides))
 
     @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.tensor.dtype.itemsize
+
+    @property
     def span(self) -> range:
         """From the first byte that it holds to the last."""
         return _span(self.offset, zip(self.shape, self.strides, strict=True), self.tensor.dtype.itemsize)
@@ -78,9 +82,32 @@ class View:
             strides=(*strides[:axis], inner * strides[axis], *strides[axis:]),
         )
 
+    @property
+    def keeps_to_pixels(self) -> bool:
+        """Whether no axis runs from one pixel's channels on into the next one's, which `at_pitch` requires."""
+        pixel = math.prod(self.tensor.shape[-1:]) * self.tensor.dtype.itemsize
+        channels = _span(
+            self.offset % pixel, zip(self.shape, (int(math.fmod(s, pixel)) for s in self.strides), strict=True), 1
+        )
+        return channels.start >= 0 and channels.stop <= pixel
+
+    def at_pitch(self, pitch: int) -> View:
+        """The same elements, if the tensor's pixels lie so many elements apart."""
+        pixel, room = (
+            count * self.tensor.dtype.itemsize for count in (self.tensor.shape[-1], pitch - self.tensor.shape[-1])
+        )
+        offset, *strides = (at + int(at / pixel) * room for at in (self.offset, *self.strides))
+        return replace(self, strides=tuple(strides), offset=offset)
+
     def broadcast(self, shape: Shape) -> View:
         strides = [0] * len(shape) + [s * (size > 1) for size, s in zip(self.shape, self.strides, strict=True)]
         return replace(self, shape=shape, strides=tuple(strides[len(strides) - len(shape) :]))
+
+
+def pitchable(views: Iterable[View]) -> set[Tensor]:
+    """The tensors whose pixels can have any pitch, as far as these views go."""
+    regular = [(view.tensor, view.keeps_to_pixels) for view in views]
+    return {tensor for tensor, _ in regular} - {tensor for tensor, keeps in regular if not keeps}
 
 
 class Box(NamedTuple):

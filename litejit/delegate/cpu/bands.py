@@ -54,7 +54,7 @@ class Tasks:
     """Makes the tasks of one chain, and lays out the scratch memory that they need."""
 
     def __init__(self, chain: Chain, context: Context, at: Locator) -> None:
-        self._chain, self._home, self._outer = chain, context.home, at
+        self._chain, self._context, self._outer = chain, context, at
         self._band_size = max(1, int(BAND_SHARE * context.isa.caches.l2))
         self._bands = {context.home(step.outputs[0]): _Band(step) for step in chain.steps[:-1]}
         self._scratch = {tensor: Buffer(region=Region.SCRATCH) for step in chain.steps for tensor in step.scratch}
@@ -73,8 +73,10 @@ class Tasks:
     def _at(self, tensor: Tensor) -> Address:
         if tensor in self._scratch:
             return Address(self._scratch[tensor])
-        band = self._bands.get(self._home(tensor))
-        return self._outer(tensor) if band is None else band.start + -band.rows.start * band.row_size
+        band = self._bands.get(self._context.home(tensor))
+        if band is None:
+            return self._outer(tensor)
+        return band.start + (self._context.offset(tensor) - band.rows.start * band.row_size)
 
     def _task(self, number: int) -> Iterator[tuple[Step, Call]]:
         chain, last = self._chain, self._chain.steps[-1]
@@ -94,7 +96,7 @@ class Tasks:
 
     def _band(self, rows: range, columns: range) -> Iterator[tuple[Step, Call]]:
         last = self._chain.steps[-1]
-        work, demand = [(last, rows, columns)], Demand(self._home)
+        work, demand = [(last, rows, columns)], Demand(self._context)
         demand.add(last, rows)
         for band in reversed(self._bands.values()):
             fresh, moves = band.advance(demand.rows(band.step))

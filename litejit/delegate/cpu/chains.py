@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from litejit.delegate.common.context import Context
@@ -45,13 +46,13 @@ class Chain:
 class Demand:
     """The bytes of each tensor that some rows of a chain's later steps read."""
 
-    def __init__(self, home: Callable[[Tensor], Tensor]) -> None:
-        self._home = home
+    def __init__(self, context: Context) -> None:
+        self._home, self._span = context.home, context.span
         self._bytes: dict[Tensor, range] = {}
 
     def add(self, step: Step, rows: range) -> None:
         for tensor in step.inputs if rows else ():
-            if new := step.needs(tensor, rows):
+            if new := self._span(tensor, step.needs(tensor, rows)):
                 old = self._bytes.get(self._home(tensor), new)
                 self._bytes[self._home(tensor)] = range(min(old.start, new.start), max(old.stop, new.stop))
 
@@ -65,7 +66,8 @@ class Demand:
 def form_chains(blocks: Sequence[Block], context: Context) -> tuple[dict[Block, list[Chain]], float]:
     """The cheapest way to cut each block's steps into chains, and the cycles that all would take on one thread."""
     last_reader = {context.home(tensor): step for block in blocks for step in block.steps for tensor in step.inputs}
-    planner, found, cycles_alone = _Planner(last_reader, context), {}, 0.0
+    writers = Counter(context.home(tensor) for block in blocks for step in block.steps for tensor in step.outputs)
+    planner, found, cycles_alone = _Planner(last_reader, writers, context), {}, 0.0
     for block in blocks:
         found[block] = alone = planner.cheapest(block.steps, 1)
         cycles_alone += cycles(alone)
@@ -83,6 +85,7 @@ def cycles(chains: Sequence[Chain]) -> float:
 @dataclass
 class _Planner:
     last_reader: dict[Tensor, Step]
+    writers: Counter[Tensor]
     context: Context
 
     def cheapest(self, steps: Sequence[Step], threads: int) -> list[Chain]:
@@ -134,14 +137,17 @@ class _Planner:
     def _work(self, steps: Sequence[Step], height: int) -> Iterator[tuple[Step, int]]:
         """How many rows of each step go into so many of the last one's, from the last back while they can be banded."""
         context, top = self.context, (steps[-1].rows - height) // 2
-        rows, demand = range(top, top + height), Demand(context.home)
+        rows, demand = range(top, top + height), Demand(context)
         for at in reversed(range(len(steps))):
             step, readers = steps[at], steps[at + 1 :]
             if readers:
                 if not step.banded or context.is_external(step.outputs[0]) or not (rows := demand.rows(step)):
                     return
-                if self.last_reader[context.home(step.outputs[0])] not in readers or _read_whole(
-                    step, readers, context
+                home = context.home(step.outputs[0])
+                if (
+                    self.writers[home] > 1
+                    or self.last_reader[home] not in readers
+                    or _read_whole(step, readers, context)
                 ):
                     return
             demand.add(step, rows)
@@ -158,7 +164,7 @@ def _read_whole(producer: Step, readers: Sequence[Step], context: Context) -> bo
     """Whether one row of some reader already needs all of the producer's output, which leaves nothing to band."""
     output = context.home(producer.outputs[0])
     return any(
-        len(reader.needs(tensor, range(1))) == output.nbytes
+        len(context.span(tensor, reader.needs(tensor, range(1)))) == output.nbytes
         for reader in readers
         for tensor in reader.inputs
         if context.home(tensor) is output

@@ -85,8 +85,7 @@ def plan(
         blocks = inline(partition, lambda graph: rewrite(hoist_from_loops(graph, refusal), refusal))
         graph = replace(partition, nodes=tuple(node for block in blocks for node in block.nodes))
         context = Context(graph, isa, min(threads, driver.MAX_THREADS), precision)
-        for block in blocks:
-            block.steps = lower(block.nodes, context)
+        lower(blocks, context)
     schedule = Schedule(blocks, context, store)
     return list(schedule.steps), schedule
 

@@ -6,7 +6,7 @@ first and its target be born at the second. A block's jump takes one more.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -94,25 +94,6 @@ def in_place(
         source, target = map(home, step.copies or ())
         if source in inputs and target in outputs and lives[source][-1].stop <= lives[target][0].start:
             yield inputs[source], outputs[target]
-
-
-def nest(lives: dict[Tensor, Life], steps: Sequence[Step], home: Home) -> dict[Tensor, tuple[Tensor, int]]:
-    """The tensors that can lie inside others, each with the outermost of those and its offset there.
-
-    Both must be written once, so neither may be an end of a copy. The outermost one is left with the life of all.
-    """
-    writes = Counter(home(y) for step in steps for y in (*step.outputs, *(step.copies or ()) * 2))
-    parents: dict[Tensor, tuple[Tensor, int]] = {}
-    for inner, outer, offset in (nesting for step in steps for nesting in step.nestings):
-        if all(x in lives and writes[x] == 1 for x in map(home, (inner, outer))):
-            parents.setdefault(home(inner), (home(outer), offset))
-
-    places = {}
-    for inner, (outer, offset) in parents.items():
-        while outer in parents:
-            outer, offset = parents[outer][0], offset + parents[outer][1]
-        places[inner], lives[outer] = (outer, offset), _joined(lives[outer] + lives.pop(inner))
-    return places
 
 
 def _joined(ranges: list[range]) -> Life:

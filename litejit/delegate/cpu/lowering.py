@@ -9,7 +9,9 @@ from litejit import ops
 from litejit.delegate.common.context import Context
 from litejit.delegate.common.grouping import groups
 from litejit.delegate.common.rules import has_empty_tensor
+from litejit.delegate.cpu.blocks import Block
 from litejit.delegate.cpu.kernels import RULES
+from litejit.delegate.cpu.nesting import nest
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node
 from litejit.ops.control import is_resource
@@ -43,15 +45,18 @@ def _inlining_refusal(node: Node) -> str | None:
     return None
 
 
-def lower(nodes: Sequence[Node], context: Context) -> list[Step]:
-    """The steps of one block."""
-    steps: list[Step] = []
-    context.forms.clear()
-    for group in groups(nodes, context, lambda node: RULES[type(node.op)].absorbs):
-        steps += RULES[type(group[0].op)].lower(group, context)
-        for tensor in group[-1].outputs:  # a loop's state is written more than once
-            context.forms.pop(tensor, None)
-    return _merge_conversions(steps, context)
+def lower(blocks: Sequence[Block], context: Context) -> None:
+    """Give each block its steps."""
+    grouped = [groups(block.nodes, context, lambda node: RULES[type(node.op)].absorbs) for block in blocks]
+    nest([group for some in grouped for group in some], context)
+    for block, some in zip(blocks, grouped, strict=True):
+        steps: list[Step] = []
+        context.forms.clear()
+        for group in some:
+            steps += RULES[type(group[0].op)].lower(group, context)
+            for tensor in group[-1].outputs:  # a loop's state is written more than once
+                context.forms.pop(tensor, None)
+        block.steps = _merge_conversions(steps, context)
 
 
 def _merge_conversions(steps: Sequence[Step], context: Context) -> list[Step]:

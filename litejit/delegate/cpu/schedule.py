@@ -32,7 +32,7 @@ _CALL_CYCLES = 30  # what the driver spends on a step, or on a jump
 
 class Schedule:
     def __init__(self, blocks: Sequence[Block], context: Context, store: WeightStore | None = None) -> None:
-        self._home = context.home
+        self._home, self._offset = context.home, context.offset
         io = (*context.graph.inputs, *context.graph.outputs)
         self.io_sizes = tuple(tensor.nbytes for tensor in io)
         self._external = {tensor: Address(Buffer(region=Region.IO + number)) for number, tensor in enumerate(io)}
@@ -76,26 +76,12 @@ class Schedule:
         copies = [step for block in innermost_first for step in block.steps if step.copies]
         self.in_place = tuple(liveness.in_place(context.graph, lives, copies, self._home))
         lives = {x: life for x, life in lives.items() if x not in banded and not context.is_external(x)}
-        steps = [step for block in chains for step in block.steps]
-        nested = liveness.nest(lives, steps, self._home)
         groups, needless = liveness.coalesce(lives, copies, self._home)
         for group in groups:
             buffer, life = Buffer(region=Region.ARENA), lives[group[0]]
             self._internal.update(dict.fromkeys(group, Address(buffer)))
             self._arena[buffer] = group[0].nbytes, range(life[0].start, life[-1].stop)
-        self._internal.update({x: self._internal[outer] + offset for x, (outer, offset) in nested.items()})
-        needless.update(filter(self._only_views, steps))
         return {block: [chain for chain in some if chain.steps[0] not in needless] for block, some in chains.items()}
-
-    def _only_views(self, step: Step) -> bool:
-        """Whether all of its output is in place without it."""
-        places = ((self._internal.get(self._home(x)) for x in nesting[:2]) for nesting in step.nestings)
-        sizes = (
-            nesting.inner.nbytes
-            for nesting, (inner, outer) in zip(step.nestings, places, strict=True)
-            if outer and inner == outer + nesting.offset
-        )
-        return bool(step.nestings) and sum(sizes) == step.outputs[0].nbytes
 
     def _prefetch(self, phases: list[Phase], thread: int, l2: int) -> None:
         tasks = []
@@ -110,7 +96,7 @@ class Schedule:
         home = self._home(tensor)
         if home.constant and home not in self._external:
             self._external[home] = constant(home.value)
-        return self._external.get(home) or self._internal[home]
+        return (self._external.get(home) or self._internal[home]) + self._offset(tensor)
 
     def _encode(self, by_block: dict[Block, list[Phase]]) -> np.ndarray:
         phases = [phase for some in by_block.values() for phase in some]

@@ -62,14 +62,6 @@ class Call(NamedTuple):
     clip: Clip | None = None
 
 
-class Nesting(NamedTuple):
-    """One tensor's bytes are a run of another's."""
-
-    inner: Tensor
-    outer: Tensor
-    offset: int
-
-
 Locator = Callable[[Tensor], Address]  # where a tensor's first byte is, or would be if all of it were there
 
 
@@ -95,7 +87,6 @@ class Step(ABC):
     least_rows: int = 1  # calls for fewer rows than this are inefficient
     clips: bool = False  # its calls may have a `Clip`
     copies: tuple[Tensor, Tensor] | None = None  # a source and a target, if all it does is copy the one to the other
-    nestings: tuple[Nesting, ...] = ()  # copies that it leaves out where the one tensor is placed inside the other
     converts: Type | None = None  # if all it does is store its one input, element for element, as this type
     in_place: bool = False  # it is expected to leave most of its output as it finds it, so threads would gain nothing
 
@@ -113,7 +104,7 @@ class Step(ABC):
         return sum(tensor.nbytes for tensor in (*self.inputs, *self.outputs))
 
     def needs(self, tensor: Tensor, rows: range) -> range:
-        """The bytes of an input that these rows read. Both ends may only grow as the rows move on."""
+        """The bytes of an input's extent that these rows read. Both ends may only grow as the rows move on."""
         return range(tensor.nbytes)
 
     def part(self, tensor: Tensor, rows: range) -> range:

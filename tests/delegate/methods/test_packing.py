@@ -10,6 +10,7 @@ from litejit import ops
 from litejit.codegen.isa import arm, x86
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu import compiler, lowering
+from litejit.delegate.cpu.blocks import Block
 from litejit.delegate.cpu.kernels.matmul import dots, packing, weights
 from litejit.delegate.cpu.weights import WeightStore
 from litejit.graph import Quantization
@@ -115,9 +116,9 @@ def test_only_the_packed_copy_is_made_and_kept(build, monkeypatch):
     (part,) = compiler.split(harness.specialize(build()))
     tracemalloc.start()
     try:
-        steps = lowering.lower(part.nodes, Context(part, x86.AVX2))
-        packed = sum(step.weight_size for step in steps)
-        del steps
+        lowering.lower([block := Block(list(part.nodes))], Context(part, x86.AVX2))
+        packed = sum(step.weight_size for step in block.steps)
+        del block
         gc.collect()
         kept, peak = tracemalloc.get_traced_memory()
     finally:

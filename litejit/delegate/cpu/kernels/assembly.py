@@ -10,9 +10,9 @@ from dataclasses import replace
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
-from litejit.delegate.common.views import Move, View
+from litejit.delegate.common.views import Move, View, pitchable
 from litejit.delegate.cpu.kernels.loops import tiles, vectors
-from litejit.delegate.cpu.kernels.movement.step import ViewStep
+from litejit.delegate.cpu.kernels.movement.step import move_steps
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
 from litejit.delegate.formulas import fusion
@@ -20,7 +20,7 @@ from litejit.delegate.formulas.expression import ByteFormula, Expression
 from litejit.graph import Node, Tensor
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div
-from litejit.passes.assembling import Assembly, Piece
+from litejit.passes.assembling import Assembly, Piece, by_pixels
 
 _SHORTEST_CALL = 2048  # elements
 
@@ -76,7 +76,7 @@ def _views(node: Node, piece: Piece) -> list[View]:
 
 class _Part:
     def __init__(self, node: Node, piece: Piece, context: Context) -> None:
-        self.views, isa = _views(node, piece), context.isa
+        self.views, isa = list(map(context.spaced, _views(node, piece))), context.isa
         types = tuple(context.stored(view.tensor) for view in self.views)
         inputs = {source.tensor: type for source, type in zip(piece.sources, types, strict=False)}
         self._fused = fused = fusion.fuse_values(piece.nodes, isa, inputs, types[-1])
@@ -98,10 +98,12 @@ class _Part:
 class AssemblyStep(NodeStep):
     banded, label = True, "strided elementwise"
 
-    def __init__(self, node: Node[Assembly], context: Context) -> None:
+    def __init__(self, node: Node[Assembly], pieces: Sequence[Piece], context: Context) -> None:
         super().__init__(node)
-        self._parts = [_Part(node, piece, context) for piece in node.op.pieces]
-        self.rows = math.gcd(*(piece.shape[0] for piece in node.op.pieces))
+        self._parts = [_Part(node, piece, context) for piece in pieces]
+        read = (view.tensor for part in self._parts for view in part.views[:-1])
+        self.inputs = tuple(dict.fromkeys(tensor for tensor in read if not tensor.constant))
+        self.rows = math.gcd(*(piece.shape[0] for piece in pieces))
         self.least_rows = ceil_div(_SHORTEST_CALL * self.rows, node.output.size)
         self.cycles = sum(part.cycles for part in self._parts)
 
@@ -115,7 +117,7 @@ class AssemblyStep(NodeStep):
 
     def needs(self, tensor: Tensor, rows: range) -> range:
         """The lowest byte that any later row reads and the highest that any earlier one does can only grow."""
-        views = [view for part in self._parts for view in part.views if view.tensor is tensor]
+        views = [view for part in self._parts for view in part.views[:-1] if view.tensor is tensor]
         later, earlier = (
             [self._share(x, *ends).span for x in views] for ends in ((rows.start, self.rows), (0, rows.stop))
         )
@@ -127,10 +129,33 @@ def _refusal(node: Node[Assembly]) -> str | None:
     return next(filter(None, map(fusion.refusal, inner)), None)
 
 
-@lowers(Assembly, refusal=_refusal)
-def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
-    (node,) = nodes
-    if node.op.computes:
-        return [AssemblyStep(node, context)]
-    views = (_views(node, piece) for piece in node.op.pieces)
-    return [ViewStep(nodes, [Move(source, target) for source, target in views], context)]
+def _move(node: Node, piece: Piece) -> Move:
+    """For a piece that computes nothing."""
+    source, target = _views(node, piece)
+    return Move(source, target)
+
+
+def _moves(node: Node[Assembly]) -> list[Move]:
+    return [_move(node, piece) for piece in node.op.pieces if not piece.nodes]
+
+
+def _assembly(nodes: Sequence[Node]) -> Node[Assembly] | None:
+    return nodes[0] if isinstance(nodes[0].op, Assembly) else by_pixels(nodes)
+
+
+def pitched(nodes: Sequence[Node]) -> set[Tensor]:
+    """Of an assembly, or of a chain of elementwise nodes, which then runs as one."""
+    node = _assembly(nodes)
+    return pitchable(view for piece in node.op.pieces for view in _views(node, piece)) if node else set()
+
+
+@lowers(Assembly, refusal=_refusal, moves=_moves, pitched=pitched)
+def lower(nodes: Sequence[Node], context: Context) -> list[Step]:
+    node = _assembly(nodes)
+    assert node
+    if not node.op.computes:
+        return move_steps(nodes, _moves(node), context)
+    pieces = [piece for piece in node.op.pieces if piece.nodes or not context.is_needless(_move(node, piece))]
+    step = AssemblyStep(node, pieces, context)
+    step.nodes = tuple(nodes)
+    return [step]

@@ -40,6 +40,6 @@ def _count(nodes: Sequence[Node], context: Context) -> list[Step]:
     return [CountStep(nodes[0])]
 
 
-@lowers(Alias, Assign)
+@lowers(Alias, Assign, in_place=True)
 def _copy(nodes: Sequence[Node], context: Context) -> list[Step]:
     return [CopyStep(nodes[0], context)]

@@ -118,9 +118,9 @@ class Depthwise(Kernel):
                 row = minimum(row, count - height)
                 source, first = x + (block.input + row * (self.stride * self._row)), block.output + row * layout.row
                 with k.loop(whole) as index:
-                    tile(block, source + index * advance, first + index * (full * layout.channels), full)
+                    tile(block, source + index * advance, first + index * (full * layout.stride), full)
                 if rest:
-                    tile(block, source + whole * advance, first + whole * full * layout.channels, rest)
+                    tile(block, source + whole * advance, first + whole * full * layout.stride, rest)
 
     @property
     def _row(self) -> int:

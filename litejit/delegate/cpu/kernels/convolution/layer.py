@@ -12,6 +12,7 @@ from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.convolution.depthwise import MOST_TAPS, input_layout
 from litejit.delegate.cpu.kernels.convolution.staging import PadRows, padded_layout
 from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Layer, Walk, operands
+from litejit.delegate.cpu.kernels.matmul.layouts import Plain
 from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Rows
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.graph import Node
@@ -106,9 +107,10 @@ class ConvLayer(Layer):
             else padded_layout(self.horizontal, dot.inputs, self.depth)
         )
         if not self.runs_depthwise and self._reads_in_place(dot, context):
-            return Rows(self.input, layout, self.vertical.size)
+            assert isinstance(layout, Plain)
+            return Rows(self.input, replace(layout, pitch=context.pitch(self.input)), self.vertical.size)
         images, padding = self.input_shape[0], self.padding(context)
         return Rows.like(self.input, layout, images, self.vertical.extent, padding, self.vertical.before)
 
     def _stager(self, source: Rows, context: Context) -> ConvertRows:
-        return PadRows(context.stored(self.input), source.layout)
+        return PadRows(context.stored(self.input), source.layout, context.pitch(self.input))

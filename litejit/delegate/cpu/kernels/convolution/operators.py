@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 from litejit import ops
 from litejit.delegate.common.context import Context
@@ -16,7 +16,7 @@ from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.step import GemmStep, LayerStep
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Step
-from litejit.graph import Node
+from litejit.graph import Node, Tensor
 from litejit.graph.limits import MAX_TENSOR_BYTES
 from litejit.passes.padded import PaddedConv2D, PaddedDepthwiseConv2D
 
@@ -61,6 +61,11 @@ def _absorbs(group: Sequence[Node], node: Node) -> bool:
     )
 
 
+def _pitched(group: Sequence[Node]) -> set[Tensor]:
+    layers = _split(group)
+    return set() if isinstance(layers[0][0], VolumeLayer) else set().union(*starmap(methods.pitched, layers))
+
+
 @lowers(
     ops.Conv2D,
     ops.DepthwiseConv2D,
@@ -69,6 +74,7 @@ def _absorbs(group: Sequence[Node], node: Node) -> bool:
     PaddedDepthwiseConv2D,
     refusal=lambda node: refusal(_layer(node)),
     absorbs=_absorbs,
+    pitched=_pitched,
 )
 def _lower(group: Sequence[Node], context: Context) -> list[Step]:
     layers = _split(group)

@@ -44,18 +44,23 @@ class PadRows(ConvertRows):
         source, target, count = k.pointer(), k.pointer(), k.integer()
         padding = k.pointer().load(i32).to(layout.type).splat(isa.vector_size // layout.type.size)
         with k.loop(count) as row:
-            pixels, padded = source + row * (length * self.type.size), target + row * (layout.row * layout.type.size)
+            pixels, padded = (
+                source + row * (layout.width * self.pixel_size),
+                target + row * (layout.row * layout.type.size),
+            )
             if isinstance(layout, Interleaved):
                 self._interleave(isa, layout, pixels, padded, padding)
             else:
                 left = layout.left * layout.channels
                 fill(padded, left, padding)
-                self._convert_run(isa, pixels, padded + left * layout.type.size, length, 1 + 3 * isa.load_store)
+                self._convert_pixels(
+                    isa, pixels, padded + left * layout.type.size, layout.width, 1 + 3 * isa.load_store
+                )
                 fill(padded + (left + length) * layout.type.size, layout.right * layout.channels, padding)
 
     def _interleave(self, isa: Isa, layout: Interleaved, source: Ptr, target: Ptr, padding: Vec) -> None:
         k, lanes, group, size = source.k, layout.lanes, layout.group, layout.type.size
-        pixel_size, span = layout.channels * self.type.size, len(padding) // lanes  # pixels in a vector
+        pixel_size, span = self.pixel_size, len(padding) // lanes  # pixels in a vector
 
         def move(pixels: Ptr, plane: Ptr, first: int | Vec, count: int) -> None:
             start = pixels + first * pixel_size

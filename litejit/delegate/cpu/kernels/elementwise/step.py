@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from litejit.codegen.dsl import Type, f32
 from litejit.delegate.common.broadcast import Broadcasting
 from litejit.delegate.common.context import Context
+from litejit.delegate.cpu.kernels import assembly
 from litejit.delegate.cpu.kernels.elementwise.broadcast import choose_tile
 from litejit.delegate.cpu.kernels.elementwise.divisor import DivisorStep
 from litejit.delegate.cpu.kernels.elementwise.loops import BroadcastLoop, FlatLoop, Loop
@@ -109,7 +110,13 @@ def _refusal(node: Node) -> str | None:
     return division.refusal(node) if division.may_fail(node) else refusal(node)
 
 
-@lowers(*OPERATORS, refusal=_refusal, absorbs=_absorbs, dtypes=DTYPES)
+def _pitched(nodes: Sequence[Node]) -> set[Tensor]:
+    return set() if division.may_fail(nodes[0]) else assembly.pitched(nodes)
+
+
+@lowers(*OPERATORS, refusal=_refusal, absorbs=_absorbs, dtypes=DTYPES, pitched=_pitched)
 def lower(nodes: Sequence[Node], context: Context) -> list[Step]:
+    if any(context.pitch(tensor) for node in nodes for tensor in (*node.operands, node.output)):
+        return assembly.lower(nodes, context)
     checks = [DivisorStep(nodes[0], context)] if division.may_fail(nodes[0]) else []
     return [*checks, ElementwiseStep(nodes, context)]

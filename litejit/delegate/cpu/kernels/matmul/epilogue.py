@@ -13,9 +13,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from enum import IntEnum
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, concat, f32, i32, maximum, minimum, u8
 from litejit.codegen.isa import Isa, Sums
@@ -27,6 +28,8 @@ from litejit.delegate.formulas.requantize_fma import RESULT_BITS
 from litejit.delegate.formulas.rescale import rescale
 from litejit.delegate.formulas.storage import restore
 from litejit.graph.frozen import frozen
+
+Offset = TypeVar("Offset", int, Vec)
 
 FLOAT = 0
 FMAS = 3  # the mask of their count
@@ -42,6 +45,14 @@ class PerPixel:
 
 
 @frozen
+class PerValue:
+    """An operand of the output's shape, with `stride` elements from pixel to pixel."""
+
+    type: Type
+    stride: int
+
+
+@frozen
 class Epilogue:
     """What the code of an epilogue depends on."""
 
@@ -50,8 +61,7 @@ class Epilogue:
     clamps: tuple[bool, bool]  # whether the low and the high bound do anything
     result: Type  # of the values, before any widening to the layout's type
     expression: Expression | None = None
-    # The expression's operands. A type stands for a tensor of the output's shape, and None for a row of parameters.
-    operands: tuple[Type | PerPixel | None, ...] = ()
+    operands: tuple[PerValue | PerPixel | None, ...] = ()  # of the expression; None stands for a row of parameters
     abreast: int = 1  # vectors of floats that pass through the expression as one, so that their instructions alternate
     narrowed: Type = u8  # of requantized values, as the expression takes them
 
@@ -99,25 +109,38 @@ class EpilogueWriter:
                 values = self.k.bound(values, level, limit is maximum) if floating else limit(values, level)
         return values
 
+    def _moved(self, offset: Offset, operand: PerValue) -> Offset:
+        """From an offset in the output to that of the same value in an operand."""
+        stride = self.epilogue.layout.stride
+        return offset if operand.stride == stride else offset + offset // stride * (operand.stride - stride)
+
+    def _operand_starts(self, offset: Vec) -> list[Ptr | None]:
+        """Each operand's address, which for a `PerValue` is that of the tile's first value."""
+        return [
+            at + self._moved(offset, kind) * kind.type.size if at and isinstance(kind, PerValue) else at
+            for kind, at in zip(self.epilogue.operands, self._operands, strict=True)
+        ]
+
     def _write_floats(self, block: Block, sums: Sums, tile: Sequence[Cell], offset: Vec) -> None:
         epilogue, layout = self.epilogue, self.epilogue.layout
         lanes, constants = len(sums[0][0].value), self._expression_constants
 
         def of_pixel(operand: Ptr, pixel: int, stride: int) -> Vec:
-            return (operand + (offset // layout.channels + pixel) * stride).load(f32).splat(lanes)
+            return (operand + (offset // layout.stride + pixel) * stride).load(f32).splat(lanes)
 
         parameter: Callable[..., Vec] = self._parameter
+        starts = self._operand_starts(offset)
         if self.isa.load_store:
             of_pixel, parameter = cache(of_pixel), cache(parameter)
 
         def arguments(cell: Cell) -> Iterator[Vec]:
             assert cell.pixel is not None
             yield self._clamp(sums[cell.pixel][cell.vector].value)
-            for row, (type, operand) in enumerate(zip(epilogue.operands, self._operands, strict=True), 1):
-                if isinstance(type, PerPixel) and operand:
-                    yield of_pixel(operand, cell.pixel, type.stride)
-                elif isinstance(type, Type) and operand:
-                    yield (operand + offset * type.size + cell.offset * type.size).load(type, lanes, cell.count)
+            for row, (kind, operand) in enumerate(zip(epilogue.operands, starts, strict=True), 1):
+                if isinstance(kind, PerPixel) and operand:
+                    yield of_pixel(operand, cell.pixel, kind.stride)
+                elif isinstance(kind, PerValue) and operand:
+                    yield (operand + self._moved(cell.offset, kind) * kind.type.size).load(kind.type, lanes, cell.count)
                 else:
                     yield parameter(block, row, cell.vector, f32)
 
@@ -137,19 +160,24 @@ class EpilogueWriter:
         epilogue, layout = self.epilogue, self.epilogue.layout
         isa, base = self.isa, self.output + offset * layout.type.size
 
-        def narrow(group: Sequence[Cell]) -> tuple[Vec, Scatter]:
+        def narrow(group: Sequence[Cell]) -> tuple[Vec, Sequence[Cell], list[int]]:
             four = [sums[cell.pixel or 0][cell.vector].value for cell in group]
             four = (four + four[-1:] * 3)[:4]
             values, order = isa.narrow_to(four, epilogue.narrowed, layout.group) if isa.narrow_to else isa.narrow(four)
-            return values, Scatter(group, layout.group, isa.lanes, order, isa.load_store)
+            return values, group, order
+
+        def load(kind: PerValue, start: Ptr, group: Sequence[Cell], order: list[int]) -> Vec:
+            own = [replace(cell, offset=self._moved(cell.offset, kind)) for cell in group]
+            return Scatter(own, layout.group, isa.lanes, order, isa.load_store).load(start, kind.type)
 
         # Narrowing all the sums first leaves registers free to hold the expression's constants.
         narrowed = map(narrow, _in_groups(tile, 4))
         groups = list(narrowed) if isa.load_store else narrowed
         self._constants, constants = isa.hold(self._all_constants), isa.hold(self._expression_constants)
-        for values, scatter in groups:
-            tensors = zip(epilogue.operands, self._operands, strict=True)
-            operands = [scatter.load(at + offset, type) for type, at in tensors if isinstance(type, Type) and at]
+        tensors = list(zip(epilogue.operands, self._operand_starts(offset), strict=True))
+        for values, group, order in groups:
+            scatter = Scatter(group, layout.group, isa.lanes, order, isa.load_store)
+            operands = [load(kind, at, group, order) for kind, at in tensors if isinstance(kind, PerValue) and at]
             values = restore(self._apply(constants, [scatter.arrange(self._clamp(values)), *operands]), epilogue.result)
             if scatter.has_padding:
                 values = scatter.pad(values, self._constant(Constant.PADDING, epilogue.result))

@@ -10,7 +10,7 @@ import numpy as np
 from litejit.codegen.dsl import Type, f32, u8
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels import elementwise
-from litejit.delegate.cpu.kernels.matmul.epilogue import FIXED_POINT, FLOAT, Epilogue
+from litejit.delegate.cpu.kernels.matmul.epilogue import FIXED_POINT, FLOAT, Epilogue, PerValue
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
 from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights
@@ -20,7 +20,7 @@ from litejit.delegate.cpu.kernels.matmul.weights import Weights, identity
 from litejit.delegate.cpu.steps import Address, Locator, constant
 from litejit.delegate.formulas.requantize_fma import prove
 from litejit.delegate.formulas.storage import shift, zero_point
-from litejit.graph import Node
+from litejit.graph import Node, Tensor
 from litejit.ops.fixed_point import Multiplier
 
 # The search for FMAs takes time for each channel, which a layer that spends little of its own requantizing does not
@@ -68,20 +68,26 @@ class EpiloguePlan:
         return sum(self._clamps) + (self._fused.expression.cost if self._fused else 0) + 1
 
     def describe(self, packed: PackedWeights) -> Epilogue:
-        operands = tuple(None if t in self._by_channel else self._context.stored(t) for t in self._operands)
+        operands = tuple(None if t in self._by_channel else self._per_value(t) for t in self._operands)
         expression = self._fused.expression if self._fused else None
         most = ABREAST_IN_REGISTERS if self._context.isa.load_store else ABREAST
         abreast = most if expression and expression.cost >= LONG_EXPRESSION else 1
         return Epilogue(self.layout, packed.modes, self._clamps, self._stored, expression, operands, abreast)
+
+    def _per_value(self, tensor: Tensor) -> PerValue:
+        return PerValue(self._context.stored(tensor), self._context.pitch(tensor) or self.layout.channels)
 
     @property
     def _stored(self) -> Type:
         return self.layout.type
 
     def arguments(self, output: Address, offset: int, at: Locator) -> list[Address]:
-        """For a call that writes from `offset` elements into `output` on."""
+        """For a call that writes from `offset` elements into `output` on, which is where a pixel starts."""
+        pixel = offset // self.layout.stride
         fused = [self._fused.constants] if self._fused else []
-        tensors = [at(tensor) + offset * tensor.dtype.itemsize for tensor in self.tensors]
+        tensors = [
+            at(tensor) + pixel * self._per_value(tensor).stride * tensor.dtype.itemsize for tensor in self.tensors
+        ]
         return [output + offset * self.layout.type.size, self._constants, *fused, *tensors]
 
     def parameters(self, rows: np.ndarray) -> Parameters:

@@ -91,7 +91,7 @@ class Gemm(Kernel):
             with k.loop(count, step=self.pixels) as pixel:
                 pixel = minimum(pixel, count - self.pixels)
                 source = x + (group[0].input + pixel * self.pixel_stride)
-                offsets = [block.output + pixel * layout.channels for block in group]
+                offsets = [block.output + pixel * layout.stride for block in group]
                 if self.scattered:
                     self._prefetch_pixels(source, writer.output + offsets[0] * layout.type.size)
                 tile(group, source, offsets, self.pixels, pixel.equals(0) if scratch else None)
@@ -243,7 +243,7 @@ class Gemm(Kernel):
         for pixel in range(self.pixels):
             (source + (self.pixels + pixel) * self.pixel_stride).prefetch(level=1)
             for offset in range(0, sum(self.counts) * layout.type.size, LINE):
-                (target + (pixel * layout.channels * layout.type.size + offset)).prefetch(level=1)
+                (target + (pixel * layout.stride * layout.type.size + offset)).prefetch(level=1)
 
     def _inputs(self, first: Ptr, pixels: int) -> list[Ptr]:
         return [first + pixel * self.pixel_stride for pixel in range(pixels)]

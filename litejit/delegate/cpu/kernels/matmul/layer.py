@@ -168,7 +168,7 @@ class Layer:
         images, height, width = self.input_shape
         layout = Plain(dot.inputs, self.depth, width)
         if self._reads_in_place(dot, context):
-            return Rows(self.input, layout, height)
+            return Rows(self.input, replace(layout, pitch=context.pitch(self.input)), height)
         return Rows.like(self.input, layout, images, height, self.padding(context))
 
     def staging(self, source: Rows, context: Context) -> list[Step]:
@@ -178,7 +178,7 @@ class Layer:
         return [StagingStep(self.node, self.input, self.input_shape[1], self._stager(source, context), source)]
 
     def _stager(self, source: Rows, context: Context) -> ConvertRows:
-        return ConvertRows(context.stored(self.input), source.layout)
+        return ConvertRows(context.stored(self.input), source.layout, context.pitch(self.input))
 
     def _reads_in_place(self, dot: Dot, context: Context) -> bool:
         # A run that ends inside a dot reads a little past itself, against weights of zero. Only the arena allows that.

@@ -20,16 +20,21 @@ class Plain:
     width: int
     left: int = 0
     right: int = 0
+    pitch: int = 0  # from pixel to pixel, where that is more than the channels
 
     group: ClassVar[int] = 1
 
     @property
+    def stride(self) -> int:
+        return self.pitch or self.channels
+
+    @property
     def row(self) -> int:
-        return (self.left + self.width + self.right) * self.channels
+        return (self.left + self.width + self.right) * self.stride
 
     def offset(self, pixel: int, vector: int, lanes: int) -> int:
         """From the first pixel of a block of channels."""
-        return pixel * self.channels + vector * lanes
+        return pixel * self.stride + vector * lanes
 
     def blocks(self, groups: int, vectors: int, lanes: int) -> tuple[np.ndarray, np.ndarray]:
         """Each block's channels, with -1 for a spare lane, and its offset. A group's last block overlaps the others."""
@@ -55,6 +60,12 @@ class Interleaved:
     right: int
     lanes: int
     group: int
+
+    pitch: ClassVar[int] = 0
+
+    @property
+    def stride(self) -> int:
+        return self.channels
 
     @property
     def vectors(self) -> int:

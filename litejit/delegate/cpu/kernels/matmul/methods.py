@@ -93,6 +93,16 @@ def fuses(layer: Layer, post_ops: Sequence[Node], node: Node) -> bool:
     )
 
 
+def pitched(layer: Layer, post_ops: Sequence[Node]) -> set[Tensor]:
+    """The tensors that may have room between their pixels: the result, the fused nodes' operands, and a plain input."""
+    made = layer.node, *post_ops
+    fused = {made[-1].output, *(tensor for node in post_ops for tensor in other_operands(node, made))}
+    found = {tensor for tensor in fused if tensor.shape[-1:] == (layer.channels,)} - {layer.input}
+    if is_plain(layer) and layer.input.shape[-1] == layer.depth:
+        found.add(layer.input)
+    return found if layer.constant else set()
+
+
 def _same_rows(a: Tensor, b: Tensor) -> bool:
     """A dense layer's result often differs from the residual that is added to it in a leading axis of 1."""
     return a.size == b.size and a.shape[-1:] == b.shape[-1:]

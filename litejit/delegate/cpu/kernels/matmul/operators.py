@@ -33,6 +33,7 @@ def dense_layer(node: Node[ops.FullyConnected]) -> Layer:
     ops.FullyConnected,
     refusal=lambda node: methods.refusal(dense_layer(node)),
     absorbs=lambda group, node: methods.fuses(dense_layer(group[0]), group[1:], node),
+    pitched=lambda group: methods.pitched(dense_layer(group[0]), group[1:]),
 )
 def _lower_dense(group: Sequence[Node], context: Context) -> list[Step]:
     return methods.lower(dense_layer(group[0]), group[1:], context)

@@ -34,4 +34,5 @@ class LayerPlan(NamedTuple):
         """The tensor that it gives, after the fused nodes."""
         layer = self.layer
         tensor = self.post_ops[-1].output if self.post_ops else layer.output
-        return Rows(tensor, Plain(context.stored(tensor), layer.channels, layer.width), layer.height)
+        layout = Plain(context.stored(tensor), layer.channels, layer.width, pitch=context.pitch(tensor))
+        return Rows(tensor, layout, layer.height)

@@ -11,17 +11,20 @@ import numpy as np
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, f16, i32
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
-from litejit.delegate.cpu.kernels.loops import vectors
+from litejit.delegate.cpu.kernels.loops import cover, vectors
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain, RowLayout
 from litejit.delegate.cpu.kernels.repeat import by_image
 from litejit.delegate.cpu.steps import Address, Call, Kernel, Locator, Step, constant
 from litejit.delegate.formulas.storage import restore, zero_point
 from litejit.graph import Node, Tensor
 from litejit.graph.frozen import frozen
+from litejit.graph.sizes import power_below
 
 # Each band takes time to plan, and one that has several images takes the most.
 MOST_BANDS = 512
 MANY_IMAGES = 64  # a larger batch has only this many bands
+
+_UNROLLED = 4  # vectors of one pixel
 
 
 def shortest_band(rows: int, batch: int) -> int:
@@ -68,7 +71,7 @@ class Rows:
 
     @property
     def pixel_size(self) -> int:
-        return self.layout.channels * self.layout.type.size
+        return self.layout.stride * self.layout.type.size
 
 
 @frozen
@@ -90,10 +93,31 @@ class ConvertRows(Kernel):
 
     type: Type
     layout: RowLayout
+    pitch: int = 0  # of the tensor's pixels
+
+    @property
+    def pixel_size(self) -> int:
+        """In the tensor."""
+        return (self.pitch or self.layout.channels) * self.type.size
 
     def emit(self, k: Function, isa: Isa) -> None:
         source, target, count = k.pointer(), k.pointer(), k.integer()
-        self._convert_run(isa, source, target, count * self.layout.row)
+        self._convert_pixels(isa, source, target, count * self.layout.width)
+
+    def _convert_pixels(self, isa: Isa, source: Ptr, target: Ptr, count: int | Vec, unrolled: int = 1) -> None:
+        channels = self.layout.channels
+        if not self.pitch:
+            self._convert_run(isa, source, target, count * channels, unrolled)
+            return
+        size, width = self.layout.type.size, min(power_below(channels), isa.vector_size // self.layout.type.size)
+        with source.k.loop(count) as number:
+            pixel, place = source + number * self.pixel_size, target + number * (channels * size)
+            if channels > _UNROLLED * width:
+                self._convert_run(isa, pixel, place, channels, unrolled)
+            else:
+                for index in cover(channels, width):
+                    values = (pixel + index * self.type.size).load(self.type, width)
+                    (place + index * size).store(self._convert(isa, values))
 
     def _convert(self, isa: Isa, values: Vec) -> Vec:
         if values.type is f16 and self.layout.type is not f16:
@@ -167,7 +191,7 @@ class StagingStep(RowStep):
         super().__init__(target, images, height, images)
         self.nodes, self.inputs = (node,), (x, *target.padding.tensors)
         self.cycles = target.tensor.nbytes * (1 + target.layout.group) / 64
-        self._kernel, self._row_size = kernel, x.nbytes // (images * height)
+        self._kernel, self._row_size = kernel, target.layout.width * kernel.pixel_size
         layout = target.layout
         unpadded = isinstance(layout, Plain) and not (layout.left or layout.right or target.top)
         if unpadded and target.height == height:

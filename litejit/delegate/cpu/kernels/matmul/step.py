@@ -52,7 +52,7 @@ class LayerStep(RowStep):
         super().__init__(target, layer.batch, layer.height, layer.period)
         self.layer, self.source, self.epilogue = layer, source, plan.epilogue(target.layout, context)
         self.nodes, self.inputs, self.macs = self.epilogue.nodes, (source.tensor, *self.epilogue.tensors), layer.macs
-        y = layer.node.output
+        y, self._extent = layer.node.output, context.extent
         self.clips = bool(layer.node.extent) and y.shape == layer.output.shape and y.size == layer.pixels * y.shape[-1]
         reach = sum((count - 1) * stride for count, stride in layer.taps(source))
         self._span = (reach // source.row_size + 1) * source.row_size  # the bytes that one row of the output reads
@@ -78,7 +78,7 @@ class LayerStep(RowStep):
             spans.append((self.layer.start(self.source, *first), self.layer.start(self.source, *last) + self._span))
         if tensor in self.epilogue.tensors:
             start, end = (image * self._height + row for image, row in (first, last))
-            spans.append((start * tensor.nbytes // self.rows, (end + 1) * tensor.nbytes // self.rows))
+            spans.append((start * self._extent(tensor) // self.rows, (end + 1) * self._extent(tensor) // self.rows))
         if tensor is packed.place:
             once = packed.matrices == self.layer.batch
             spans.append((first[0] * packed.size, (last[0] + 1) * packed.size) if once else (0, tensor.nbytes))

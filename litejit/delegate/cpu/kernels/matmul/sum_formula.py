@@ -68,7 +68,7 @@ class FormulaPlan(EpiloguePlan):
             tensor, floats = sums.input
             self.tensors += (tensor,)
             each_pixel = tensor.shape[0] > layer.batch
-            self._own += (PerPixel(4 * floats * each_pixel),) * floats or (context.stored(tensor),)
+            self._own += (PerPixel(4 * floats * each_pixel),) * floats or (self._per_value(tensor),)
 
     @property
     def cost(self) -> float:
@@ -87,7 +87,7 @@ class FormulaPlan(EpiloguePlan):
         tensors, own = rest[: self._fused_tensors], rest[self._fused_tensors :]
         if self._sums.input and self._sums.input.floats:
             tensor, floats = self._sums.input
-            row = offset * tensor.shape[0] // self.result.size
+            row = offset * tensor.shape[0] // (self.layer.pixels * self.layout.stride)
             own = [at(tensor) + 4 * (row * floats + number) for number in range(floats)]
         return [target, constants, expression, *own, *tensors]
 

@@ -109,7 +109,7 @@ def _resizes(node: Node) -> str | None:
     return None if steady and node.output.shape == node.input().shape else "it changes the length"
 
 
-@lowers(ops.DynamicUpdateSlice, Splice, refusal=_resizes)
+@lowers(ops.DynamicUpdateSlice, Splice, refusal=_resizes, in_place=True)
 def _update(nodes: Sequence[Node], context: Context) -> list[Step]:
     """A copy of the whole tensor, which goes if nothing needs the old value, and then the update in place."""
     (node,) = nodes

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from litejit.delegate.common.context import Context
-from litejit.delegate.common.views import Axis, Box, Move, View
+from litejit.delegate.common.views import Box, Move, View
 from litejit.delegate.cpu.kernels.movement.copy import Change, Copy, CopyIfApart
 from litejit.delegate.cpu.kernels.movement.tiling import choose
-from litejit.delegate.cpu.steps import Address, Call, Locator, Nesting, Step, constant
+from litejit.delegate.cpu.steps import Address, Call, Locator, Step, constant
 from litejit.delegate.formulas.storage import shift
 from litejit.graph import Node, Tensor, is_8_bit
 
 LEAST_ROW = 512  # bytes
-_MOST_OUTER = 8  # times the size of a view, which keeps all of its outer tensor alive
 
 
 class _Part(NamedTuple):
@@ -34,9 +33,7 @@ def change_between(source: Tensor, target: Tensor, context: Context) -> Change:
 
 
 class MoveStep(Step):
-    """Moves into one tensor, in order, which between them write all of it."""
-
-    banded = True
+    """Moves into one tensor, in order. They write all of it, but for any parts that other steps make in place."""
 
     def __init__(self, nodes: Sequence[Node], moves: Sequence[Move], context: Context) -> None:
         output, self._isa = moves[0].target.tensor, context.isa
@@ -55,8 +52,9 @@ class MoveStep(Step):
         # Rows must not cut between items that are neighbours in the source: a tile takes several of those at once.
         planes = [axis.target for part in self._parts for axis in part.box.axes if axis.source == output.dtype.itemsize]
         least = max([LEAST_ROW, *planes])
-        self._row_size = min((size for size in View.of(output).strides if size >= least), default=output.nbytes)
-        self.rows = output.nbytes // self._row_size
+        strides, extent = context.spaced(View.of(output)).strides, context.extent(output)
+        self._row_size = min((size for size in strides if size >= least), default=extent)
+        self.rows = extent // self._row_size
         self.least_rows = 16 if least > LEAST_ROW else 1
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
@@ -79,30 +77,6 @@ class MoveStep(Step):
         return range(min(r.start for r in later), max(r.stop for r in earlier)) if later and earlier else range(0)
 
 
-class ViewStep(MoveStep):
-    """Moves of which those that are one run of bytes may cost nothing, as in a SPLIT along the first axis."""
-
-    def __init__(self, nodes: Sequence[Node], moves: Sequence[Move], context: Context) -> None:
-        super().__init__(nodes, moves, context)
-        (output,), found = self.outputs, list[Nesting]()
-        once = sum(part.box.size for part in self._parts) == output.nbytes  # no move writes over another
-        for part in self._parts if once and not context.is_external(output) else ():
-            x, (source, target, axes) = part.tensor, part.box
-            if part.change is Change.NONE and axes == [Axis(part.box.size, 1, 1)] and not context.is_external(x):
-                if part.box.size == output.nbytes >= x.nbytes / _MOST_OUTER:
-                    found.append(Nesting(output, x, source))
-                elif part.box.size == x.nbytes >= output.nbytes / _MOST_OUTER:
-                    found.append(Nesting(x, output, target))
-        if 2 * sum(nesting.inner.nbytes for nesting in found) >= output.nbytes:
-            self.nestings, self.banded = tuple(found), False
-
-    def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        return (Call(copy, arguments) for copy, arguments in self._copies(rows, at) if arguments[0] != arguments[1])
-
-    def needs(self, tensor: Tensor, rows: range) -> range:
-        return range(tensor.nbytes) if self.nestings else super().needs(tensor, rows)
-
-
 class CopyStep(MoveStep):
     """A copy of a node's first input to its output, which the schedule drops if the two can be one buffer."""
 
@@ -120,10 +94,19 @@ class CopyStep(MoveStep):
         return range(tensor.nbytes)  # which keeps it out of chains
 
 
+def move_steps(nodes: Sequence[Node], moves: Iterable[Move], context: Context) -> list[Step]:
+    """One for each tensor that some of the moves are needed for."""
+    by_target: dict[Tensor, list[Move]] = defaultdict(list)
+    for move in moves:
+        if move.target.nbytes and not context.is_needless(move):
+            by_target[move.target.tensor].append(move)
+    return [MoveStep(nodes, own, context) for own in by_target.values()]
+
+
 def _part(move: Move, context: Context) -> _Part:
-    source, target = move.source.tensor, move.target.tensor
+    source, target, box = move.source.tensor, move.target.tensor, context.box(move)
     if move.table is None:
-        return _Part(source, move.box(), change_between(source, target, context), ())
+        return _Part(source, box, change_between(source, target, context), ())
     before, after = (shift(tensor, context.stored(tensor)) & 0x80 for tensor in (source, target))
     table = np.frombuffer(move.table, np.uint8)[np.arange(256) ^ before] ^ np.uint8(after)
-    return _Part(source, move.box(), Change.TABLE, (constant(table),))
+    return _Part(source, box, Change.TABLE, (constant(table),))

@@ -50,12 +50,12 @@ class Image:
 
     def address(self, row: Vec, column: Vec, channel: Vec) -> Ptr:
         pixel = (row - maximum(self._top, 0)) * self._layout.width + column
-        return self._rows + (pixel * self._layout.channels + channel) * self._layout.type.size
+        return self._rows + (pixel * self._layout.stride + channel) * self._layout.type.size
 
     def load(self, start: Ptr, y: int, x: int, lanes: int | None, inside: Vec | None = None) -> Vec:
         """The channels so many rows and pixels from an address. Where it is not `inside`, that is the padding."""
         layout = self._layout
-        place = start + (y * layout.width + x) * layout.channels * layout.type.size
+        place = start + (y * layout.width + x) * layout.stride * layout.type.size
         if inside is not None:
             place = Ptr.at(inside.select(place.address, self._padding.address))
         values = place.load(layout.type, lanes)
@@ -123,7 +123,7 @@ class Outputs(_TileKernel):
         writer, layout = EpilogueWriter(k, isa, self.epilogue, 1), self.epilogue.layout
 
         def write(tile: Tile, width: int) -> None:
-            offset = (tile.row * layout.row + tile.column * layout.channels) * TILE
+            offset = (tile.row * layout.row + tile.column * layout.stride) * TILE
             stored = cells(layout, width, [min(isa.lanes, layout.channels)], isa.lanes, self.height)
             add_sums = self._summing(image, tile, width)
             with k.loop(blocks) as number:

@@ -85,7 +85,9 @@ class _ProductsStep(GemmStep):
             yield from super().compute(image, rows, offset, columns, at)
         for number, tensor in enumerate(far):
             first = rows.start + self._lead + len(rows) * (tensor is self.upcoming[-1])
-            start, stop = (tensor.nbytes * min(tile, self.rows) // self.rows for tile in (first, first + len(rows)))
+            start, stop = (
+                self._extent(tensor) * min(tile, self.rows) // self.rows for tile in (first, first + len(rows))
+            )
             spare = at(tensor) + start, stop - start
             for call in super().compute(image, rows, offset, share(columns, number, len(far)), at):
                 yield call._replace(stream=call.stream and call.stream._replace(spare=spare))
@@ -100,9 +102,10 @@ class _TransformStep(Step):
         self.nodes, self.rows = (layer.node,), ceil_div(places.height, strip)
         self.least_rows, self._padding = shortest_band(self.rows, layer.batch), layer.padding(context)
         self.cycles = places.height * transform_cycles(transform, places.row_size // transform.places, context.isa)
-        source = Plain(context.stored(layer.input), layer.depth, layer.horizontal.size, layer.horizontal.before)
+        x, across, self._extent = layer.input, layer.horizontal, context.extent
+        source = Plain(context.stored(x), layer.depth, across.size, across.before, pitch=context.pitch(x))
         self._geometry = transform, source, self._across, places.row_size
-        self._row_size = layer.input.nbytes // (layer.batch * layer.vertical.size)
+        self._row_size = context.extent(x) // (layer.batch * layer.vertical.size)
 
     def _tiles(self, rows: range) -> range:
         return range(self._places.height)[rows.start * self._strip : rows.stop * self._strip]
@@ -187,7 +190,7 @@ class _OutputsStep(_TransformStep):
         if tensor not in self._epilogue.tensors or tensor is self._layer.ranges:
             return super().needs(tensor, rows)
         first, last = self._first_row(tiles[0]), min(self._first_row(tiles[-1]) + TILE, height)
-        own = range(first * tensor.nbytes // height, last * tensor.nbytes // height)
+        own = range(first * self._extent(tensor) // height, last * self._extent(tensor) // height)
         if tensor is not self._layer.input:
             return own
         patches = super().needs(tensor, rows)  # the input is also an operand of a fused node
