@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from operator import countOf
 from typing import TypeVar
 
 import numpy as np
@@ -20,21 +21,21 @@ def as_input(value: ArrayLike, tensor: Tensor) -> np.ndarray:
         hint = "; add the batch dimension with x[None]" if array.ndim + 1 == len(tensor.shape) else ""
         raise ValueError(f"input {tensor!r} was given an array of shape {list(array.shape)}{hint}")
     if array.dtype == wanted or (wanted == STRING and array.dtype.kind in "SU"):
-        return _checked(array, tensor)
+        return checked(array, tensor)
     plain_integers = array.dtype == np.dtype(int)
     if wanted.kind in "fc" and (plain_integers or array.dtype.kind in ("f", wanted.kind)):
         return array.astype(wanted)
     if wanted.kind in "iu" and (plain_integers or np.can_cast(array.dtype, wanted, "equiv")):
         if not np.array_equal(converted := array.astype(wanted), array):
             raise ValueError(f"input {tensor!r} was given values from {array.min()} to {array.max()}")
-        return _checked(converted, tensor)
+        return checked(converted, tensor)
     raise ValueError(f"input {tensor!r} was given {array.dtype}{quantizing_hint(tensor)}")
 
 
 def for_tensor(array: np.ndarray, tensor: Tensor, shape: Shape) -> np.ndarray:
     """As TFLite's `set_tensor` takes it: of just the tensor's type and present shape, but for text as bytes."""
     if array.dtype == tensor.dtype or (tensor.dtype == STRING and array.dtype.kind in "SU"):
-        array = _checked(array, tensor)
+        array = checked(array, tensor)
     if array.dtype != tensor.dtype or array.shape != shape:
         hint = quantizing_hint(tensor) if array.dtype != tensor.dtype else "; for another shape, resize the input first"
         raise ValueError(
@@ -49,10 +50,12 @@ def needs_check(tensor: Tensor) -> bool:
     return tensor.dtype == STRING or bool(tensor.bits)
 
 
-def _checked(array: np.ndarray, tensor: Tensor) -> np.ndarray:
+def checked(array: np.ndarray, tensor: Tensor) -> np.ndarray:
     if tensor.bits and not np.array_equal(array, np.clip(array, *tensor.limits)):
         raise ValueError(f"input {tensor!r} was given values from {array.min()} to {array.max()}")
-    if tensor.dtype != STRING or (array.dtype == STRING and set(map(type, array.flat)) <= {bytes}):
+    if tensor.dtype != STRING or (
+        array.dtype == STRING and countOf(map(type, array.ravel().tolist()), bytes) == array.size
+    ):
         return array
     items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
     if wrong := [item for item in items if not isinstance(item, bytes)]:

@@ -9,10 +9,11 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from litejit.api.arguments import as_input, find_signature, in_order, needs_check
+from litejit.api.arguments import as_input, checked, find_signature, in_order, needs_check
 from litejit.api.feedback import Feedback
 from litejit.delegate.feedback import Wiring, names_of
 from litejit.graph import Module, Shape
+from litejit.graph.sizes import rows_of
 from litejit.runtime.engine import Engine, open_engine
 from litejit.runtime.file import ModelLike, open_file
 from litejit.runtime.instance import Instance, State
@@ -169,17 +170,19 @@ class _Caller:
     ) -> None:
         self.instance, self._graph, self._outputs = instance, graph, outputs
         self._declared, self._wiring, self._feedback = instance.engine.outline.graphs[graph], wiring, feedback
+        self._checked = [(position, x) for position, x in enumerate(self._declared.inputs) if needs_check(x)]
         self._forms: list[tuple[Shape, np.dtype]] | None = None
         self._single: tuple[np.ndarray, Shape, np.dtype, Callable[[], None], Callable[[], np.ndarray]] | None = None
 
     def select(self, shapes: Sequence[Shape]) -> Workspace:
         workspace = self.instance.workspace(self._graph, shapes, self._outputs, keep_rows=True)
         inputs, outputs = workspace.inputs, workspace.outputs
-        forms = None if any(map(needs_check, workspace.plan.inputs)) else [(x.shape, x.dtype) for x in inputs]
-        single = None
-        if forms and workspace.small and not (workspace.dynamic or self._wiring) and len(inputs) == 1 == len(outputs):
+        forms, single = [(x.shape, x.dtype) for x in inputs], None
+        plain = workspace.small and not (workspace.dynamic or self._wiring or self._checked)
+        if plain and len(inputs) == 1 == len(outputs):
             single = inputs[0], *forms[0], workspace.run, outputs[0].copy
         self.reused = {y: x for x, y in self._wiring.pairs & workspace.in_place} if self._wiring else {}
+        self._is_batch = workspace.dynamic and rows_of(self._declared, shapes) != 1
         self._workspace, self._forms, self._single = workspace, forms, single
         return workspace
 
@@ -210,8 +213,12 @@ class _Caller:
         if [type(x) is ndarray and (x.shape, x.dtype) for x in inputs] != self._forms:
             inputs = self.convert(inputs)
             self.select([array.shape for array in inputs])
+        elif self._checked:
+            inputs = list(inputs)
+            for position, tensor in self._checked:
+                inputs[position] = checked(inputs[position], tensor)
         results = self._workspace.call(inputs, reused=self.reused)
-        if self._workspace.dynamic:
+        if self._is_batch:
             from litejit.passes.batching import check_rows_kept
 
             check_rows_kept(self._declared, [x.shape for x in inputs], results)

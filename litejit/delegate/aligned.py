@@ -50,10 +50,11 @@ def can_write(
 
 
 def address(array: np.ndarray) -> int:
-    """Of a contiguous array. NumPy's own way takes four times as long, but is the only one for a read-only array."""
-    if array.flags.writeable and array.size:
+    """Of a contiguous array. NumPy's own way takes four times as long, but is the only one for some arrays."""
+    try:
         return ctypes.addressof(_first_byte(array))
-    return array.ctypes.data
+    except (TypeError, ValueError):  # it is read-only or empty, or of a type that no buffer describes
+        return array.ctypes.data
 
 
 def flat_view(array: np.ndarray) -> Any:

@@ -29,7 +29,8 @@ class Partition(NamedTuple):
 class Frames:
     """One caller's memory for the partitions of a graph with these inputs and outputs.
 
-    `variable` gives the caller's array for a variable tensor.
+    `variable` gives the caller's array for a variable tensor. Unless it `copies`, an output that no partition writes
+    is not written at all, and is found among the `results`.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Frames:
         outputs: Sequence[Tensor],
         variable: Callable[[Tensor], np.ndarray],
         runner: Runner,
+        copies: bool = True,
     ) -> None:
         def allocate(tensor: Tensor) -> np.ndarray:
             if tensor.variable:
@@ -59,6 +61,7 @@ class Frames:
         ]
         # An output that no partition writes is an input, a constant, a variable or an earlier output, and is copied.
         self._copies = [(place, places[y]) for place, y in enumerate(outputs, len(inputs)) if places[y] != place]
+        self._copies, self._results = self._copies * copies, [places[y] for y in outputs]
         # The one function that is a whole run, if there is one. It gives a status for `failure`.
         self.native = self._frames[0][0].run if len(partitions) == 1 and not self._copies else None
 
@@ -82,6 +85,10 @@ class Frames:
         self._arrays = arrays = ends + self._inner
         for frame, _, places in self._frames:
             frame.bind(list(map(arrays.__getitem__, places)), rows)
+
+    @property
+    def results(self) -> list[np.ndarray]:
+        return [self._arrays[place] for place in self._results]
 
     def unbind(self) -> None:
         self._arrays = []

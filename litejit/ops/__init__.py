@@ -64,7 +64,7 @@ from litejit.ops.convolution import (
 from litejit.ops.creation import BroadcastArgs, Fill, OneHot, Range, Rank, ShapeOf, ZerosLike
 from litejit.ops.custom import Custom, register_operator
 from litejit.ops.detection import DetectionPostProcess
-from litejit.ops.execution import run_graph
+from litejit.ops.execution import Executor, run_graph
 from litejit.ops.fake_quant import FakeQuant
 from litejit.ops.fixed_point import Multiplier
 from litejit.ops.fused import Activation, Fused

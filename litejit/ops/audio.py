@@ -9,11 +9,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from litejit.graph import Node, Shape, limits
+from litejit.graph.memo import remember
 from litejit.ops.base import Arrays, AxisMap, Operator, operator, same_axes
 from litejit.ops.checks import check_rank, check_same_type, check_scalar, check_type, require
 from litejit.ops.dtypes import FLOAT32, FLOAT64, INT32
 
-_ENERGY_FLOOR = 1e-12
+ENERGY_FLOOR = 1e-12
 
 
 @operator("AudioSpectrogram")
@@ -29,6 +30,10 @@ class AudioSpectrogram(Operator):
     def fft_length(self) -> int:
         return 1 << (self.window_size - 1).bit_length()
 
+    @property
+    def window(self) -> np.ndarray:
+        return np.hanning(self.window_size + 1)[:-1]
+
     def shapes(self, node: Node) -> list[Shape]:
         check_rank(node.input(), 2)
         check_same_type(node.input(), node.output)
@@ -39,7 +44,7 @@ class AudioSpectrogram(Operator):
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         frames = sliding_window_view(arrays[0].T, self.window_size, 1)[:, :: self.stride]
-        magnitudes = np.abs(np.fft.rfft(frames * np.hanning(self.window_size + 1)[:-1], self.fft_length))
+        magnitudes = np.abs(np.fft.rfft(frames * self.window, self.fft_length))
         return magnitudes**2 if self.magnitude_squared else magnitudes
 
     def axis_map(self, node: Node) -> AxisMap:
@@ -51,6 +56,10 @@ class AudioSpectrogram(Operator):
 
 def _mel(hertz: ArrayLike) -> np.ndarray:
     return 1127 * np.log1p(np.divide(hertz, 700))
+
+
+def _bin_width(node: Node, rate: int) -> float:
+    return 0.5 * rate / (node.input().shape[2] - 1)
 
 
 @operator("Mfcc")
@@ -82,21 +91,34 @@ class Mfcc(Operator):
         channels, frames, bins = node.input().shape
         return channels * frames + bins + self.dct_coefficient_count
 
-    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
-        x, rate, bands = arrays[0], arrays[1].item(), self.filterbank_channel_count
-        require(rate > 0, f"its sample rate is {rate}, but must be positive")
-        bin_width = 0.5 * rate / (x.shape[2] - 1)
-        first, last = int(1.5 + self.lower_frequency_limit / bin_width), int(self.upper_frequency_limit / bin_width)
-        if last >= x.shape[2]:  # TFLite's answer to an upper limit past half the sample rate
-            return np.zeros(node.output.shape, FLOAT32)
-        # Each band is a triangle on the mel scale, which falls to 0 at the centres of its neighbours.
-        corners, spacing = np.linspace(
-            _mel(self.lower_frequency_limit), _mel(self.upper_frequency_limit), bands + 2, retstep=True
-        )
-        distances = np.abs(_mel(np.arange(first, last + 1) * bin_width)[:, None] - corners[1:-1])
-        energies = np.sqrt(x[..., first : last + 1], dtype=FLOAT64) @ np.maximum(0, 1 - distances / spacing)
+    def bins(self, node: Node, rate: int) -> range | None:
+        """Those between its frequency limits. None if the upper one is past half the rate, for which TFLite gives 0."""
+        width = _bin_width(node, rate)
+        first, last = int(1.5 + self.lower_frequency_limit / width), int(self.upper_frequency_limit / width)
+        return range(first, last + 1) if last < node.input().shape[2] else None
+
+    def filter_bank(self, node: Node, rate: int, bins: range) -> np.ndarray:
+        """[bins, bands]. Each band is a triangle on the mel scale, which falls to 0 at its neighbours' centres."""
+        low, high = _mel(self.lower_frequency_limit), _mel(self.upper_frequency_limit)
+        corners, spacing = np.linspace(low, high, self.filterbank_channel_count + 2, retstep=True)
+        distances = np.abs(_mel(np.arange(bins.start, bins.stop) * _bin_width(node, rate))[:, None] - corners[1:-1])
+        return np.maximum(0, 1 - distances / spacing)
+
+    @property
+    def cosines(self) -> np.ndarray:
+        """[bands, coefficients], of the discrete cosine transform."""
+        bands = self.filterbank_channel_count
         angles = np.outer(np.arange(bands) + 0.5, np.arange(self.dct_coefficient_count)) * (math.pi / bands)
-        return np.log(np.maximum(energies, _ENERGY_FLOOR)) @ (math.sqrt(2 / bands) * np.cos(angles))
+        return math.sqrt(2 / bands) * np.cos(angles)
+
+    def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
+        x, rate = arrays[0], arrays[1].item()
+        require(rate > 0, f"its sample rate is {rate}, but must be positive")
+        if (bins := self.bins(node, rate)) is None:
+            return np.zeros(node.output.shape, FLOAT32)
+        bank, cosines = remember(node, rate, lambda: (self.filter_bank(node, rate, bins), self.cosines))
+        energies = np.sqrt(x[..., bins.start : bins.stop], dtype=FLOAT64) @ bank
+        return np.log(np.maximum(energies, ENERGY_FLOOR)) @ cosines
 
     def axis_map(self, node: Node) -> AxisMap:
         return same_axes([0, 1])

@@ -17,6 +17,7 @@ from litejit.ops.dtypes import ANY, FLOAT32, SHORT_FLOATS, Types
 from litejit.ops.fitting import Fit
 
 Arrays = Sequence[Any]  # one array for each of a node's inputs, or None where that input is left out
+Prepared = Callable[[Arrays], Sequence[np.ndarray]]  # from those to its outputs, as `evaluate` gives them
 AxisMap = dict[tuple[int, int], int]  # from (an input's position, one of its axes) to an axis of the outputs
 Order = tuple[int, ...]  # of a transposition: axis i of the result is axis order[i] of the source
 Reordered = tuple["Operator", dict[int, tuple]]  # an operator, and new values for its parameters by position
@@ -155,6 +156,10 @@ class Operator(Operation):
         left_out = 0 if self.arity[1] == MANY else self.arity[1] - len(arrays)
         return [self.compute(node, widened + [None] * left_out)]
 
+    def prepare(self, node: Node) -> Prepared | None:
+        """What is quicker than `evaluate` for many calls, where no back end has a kernel, as for strings."""
+        return None
+
     def axis_map(self, node: Node) -> AxisMap:
         """The axes along which the node can be cut into parts that are computed apart.
 
@@ -253,7 +258,7 @@ def operator(name: str) -> Callable[[OperatorType], OperatorType]:
 def evaluate(node: Node, arrays: Arrays, runner: Runner | None = None) -> list[np.ndarray]:
     """Run a specialized node on its reference. The results are C-contiguous and share no memory with `arrays`."""
     if node.op.parameters and (late := node.op.late(node)):
-        node = _settle(node, {position: np.asarray(arrays[position]) for position in late})
+        node = settle(node, {position: np.asarray(arrays[position]) for position in late})
     if node.op.pure and not node.op.sizes_itself and not any(y.size for y in node.outputs):
         return [np.empty(y.shape, y.dtype) for y in node.outputs]
     with blame(node), np.errstate(all="ignore"):
@@ -265,10 +270,10 @@ def evaluate(node: Node, arrays: Arrays, runner: Runner | None = None) -> list[n
     return outputs
 
 
-def _settle(node: Node, values: dict[int, np.ndarray]) -> Node:
+def settle(node: Node, values: dict[int, np.ndarray]) -> Node:
     """The node with these values of its run-time parameters as constants, and the outputs that follow."""
 
-    def settle() -> Node:
+    def make() -> Node:
         inputs = list(node.inputs)
         for position, value in values.items():
             inputs[position] = replace(node.input(position), data=value.copy(), variable=False)
@@ -276,8 +281,8 @@ def _settle(node: Node, values: dict[int, np.ndarray]) -> Node:
         return with_shapes(settled, node.op.infer(settled))
 
     if all(x.dtype.kind == "i" and x.size <= 2 * limits.MAX_RANK for x in values.values()):  # sizes, which recur
-        return remember(node, tuple((x.shape, x.tobytes()) for x in values.values()), settle)
-    return settle()
+        return remember(node, tuple((x.shape, x.tobytes()) for x in values.values()), make)
+    return make()
 
 
 def with_shapes(node: Node, shapes: Sequence[Shape]) -> Node:

@@ -8,7 +8,7 @@ import numpy as np
 
 from litejit.graph import STRING, Node, Shape
 from litejit.graph.frozen import frozen
-from litejit.ops.base import Arrays, AxisMap, Elementwise, operator
+from litejit.ops.base import Arrays, AxisMap, Elementwise, Prepared, operator
 from litejit.ops.binary import Binary
 from litejit.ops.checks import broadcast, check_same_type, check_shape, check_type
 from litejit.ops.dtypes import BFLOAT16, BOOL, BYTES, INT8, INT16, NUMBERS, QUANTIZED, VALUES, Types
@@ -46,6 +46,10 @@ class Comparison(Binary):
             multipliers, shift = self.multipliers(node), self.left_shift(node)
             arrays = [rescale(centre(arrays[i], node.input(i)) << shift, *multipliers[i]) for i in (0, 1)]
         return self.function(*arrays)
+
+    def prepare(self, node: Node) -> Prepared | None:
+        function = self.function
+        return (lambda arrays: [np.asarray(function(*arrays), order="C")]) if node.input().dtype == STRING else None
 
     def work(self, node: Node) -> int:
         """Two strings take as long as the shorter one, so either constant bounds it."""

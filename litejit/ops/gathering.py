@@ -10,13 +10,13 @@ import numpy as np
 from litejit.graph import STRING, Node, Shape
 from litejit.graph.limits import MAX_RANK
 from litejit.ops import checks
-from litejit.ops.base import Arrays, AxisMap, OnePass, Runner, operator, same_axes
+from litejit.ops.base import Arrays, AxisMap, OnePass, Prepared, Runner, evaluate, operator, same_axes
 from litejit.ops.checks import check_indices, check_type, positive_axis, require
 from litejit.ops.dtypes import BOOL, FIXED_SIZE, FLOATS, INDICES, INT8, INT16, QUANTIZED, VALUES
 from litejit.ops.fitting import Fit
 from litejit.ops.hybrid import as_read
 from litejit.ops.quantization import dequantize
-from litejit.ops.reshaping import Movement
+from litejit.ops.reshaping import Movement, picking
 
 
 @operator("GATHER")
@@ -54,6 +54,9 @@ class Gather(Movement):
         indices = arrays[1].reshape(len(x), arrays[1].size // max(len(x), 1))
         return x[np.arange(len(x))[:, None], :, indices].swapaxes(1, 2).reshape(node.output.shape)
 
+    def prepare(self, node: Node) -> Prepared | None:
+        return picking(node) or _taking(node, *self.axes(node))
+
     def axis_map(self, node: Node) -> AxisMap:
         (batch, axis), rank, index_rank = self.axes(node), len(node.input().shape), len(node.input(1).shape)
         indexed = {(1, at): axis + at - batch for at in range(batch, index_rank)}
@@ -67,6 +70,20 @@ class Gather(Movement):
             return None
         check_indices(indices.value, x.shape[axis])
         return Fit(self.output_shape(node))
+
+
+def _taking(node: Node, batch: int, axis: int) -> Prepared | None:
+    if node.output.dtype != STRING or batch or not (node.output.shape and node.output.size):
+        return None
+    sizes = node.input().shape[axis : axis + 1]
+
+    def run(arrays: Arrays) -> Sequence[np.ndarray]:
+        try:
+            return [arrays[0].take(np.ravel_multi_index([arrays[1]], sizes), axis)]  # which refuses negative indices
+        except ValueError:
+            return evaluate(node, arrays)  # for its message
+
+    return run
 
 
 @operator("GATHER_ND")
@@ -88,6 +105,20 @@ class GatherNd(Movement):
         for indices, size in zip(coordinates, x.shape, strict=False):
             check_indices(np.asarray(indices), size)
         return np.broadcast_to(x[(*coordinates, ...)], node.output.shape)  # with no coordinates, all of x each time
+
+    def prepare(self, node: Node) -> Prepared | None:
+        x, indices = node.input(), node.input(1)
+        if x.dtype != STRING or indices.constant or not (indices.size and node.output.size) or len(indices.shape) != 2:
+            return picking(node)
+        sizes, inner = x.shape[: indices.shape[1]], x.shape[indices.shape[1] :]
+
+        def run(arrays: Arrays) -> Sequence[np.ndarray]:
+            try:
+                return [arrays[0].reshape(-1, *inner).take(np.ravel_multi_index(arrays[1].T, sizes), 0)]
+            except ValueError:
+                return evaluate(node, arrays)  # for its message
+
+        return run
 
     def axis_map(self, node: Node) -> AxisMap:
         return same_axes(range(len(node.input(1).shape) - 1), 1)

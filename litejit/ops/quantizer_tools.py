@@ -50,6 +50,10 @@ class NumericVerify(OnePass):
     tolerance: float = 0.0  # in steps of the scale; under 0.1 nothing is checked
     log_if_failed: bool = False  # an error past the tolerance fails the call
 
+    @property
+    def checks(self) -> bool:
+        return self.log_if_failed and self.tolerance >= 0.1
+
     def shapes(self, node: Node) -> list[Shape]:
         check_quantized(node.input())
         check_type(node.input(1), [FLOAT32])
@@ -60,7 +64,7 @@ class NumericVerify(OnePass):
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         x = node.input()
         errors = (arrays[0] if x.dtype == FLOAT16 else dequantize(arrays[0], x)) - arrays[1]
-        if self.log_if_failed and self.tolerance >= 0.1:
+        if self.checks:
             largest, allowed = np.abs(errors).max(initial=0), self.tolerance * (x.quant.scale if x.quantization else 0)
             require(not largest > allowed, f"{x!r} is off by {largest:g}, where the tolerance allows {allowed:g}")
         return errors

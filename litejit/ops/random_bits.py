@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+
+Words = Any  # an array of uint32, or the vector of a kernel
 
 PHILOX_ROUNDS = 10
 PHILOX_MULTIPLIERS = np.array([0xD2511F53, 0xCD9E8D57], np.uint64)
 PHILOX_KEY_STEP = np.array([0x9E3779B9, 0xBB67AE85], np.uint32)
-_THREEFRY_PARITY = np.uint32(0x1BD11BDA)
+_THREEFRY_PARITY = 0x1BD11BDA
 _THREEFRY_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 
 
@@ -24,11 +28,15 @@ def philox(counters: np.ndarray, key: np.ndarray) -> np.ndarray:
 
 def threefry(counters: np.ndarray, key: np.ndarray) -> np.ndarray:
     """Threefry2x32-20: two words for each row of uint32[n, 2], given a key of uint32[2]."""
-    keys = key[0], key[1], key[0] ^ key[1] ^ _THREEFRY_PARITY
-    a, b = (counters + key).T
+    return np.stack(threefry_words(counters[:, 0], counters[:, 1], key[:1], key[1:]), 1)
+
+
+def threefry_words(a: Words, b: Words, first_key: Words, second_key: Words) -> list[Words]:
+    keys = first_key, second_key, first_key ^ second_key ^ _THREEFRY_PARITY
+    a, b = a + first_key, b + second_key
     for group in range(5):
         for bits in _THREEFRY_ROTATIONS[group % 2]:
             a = a + b
-            b = (b << np.uint32(bits) | b >> np.uint32(32 - bits)) ^ a
-        a, b = a + keys[(group + 1) % 3], b + keys[(group + 2) % 3] + np.uint32(group + 1)
-    return np.stack([a, b], 1)
+            b = (b << bits | b >> 32 - bits) ^ a
+        a, b = a + keys[(group + 1) % 3], b + keys[(group + 2) % 3] + (group + 1)
+    return [a, b]

@@ -14,6 +14,7 @@ from litejit.ops.base import (
     Arrays,
     AxisMap,
     OnePass,
+    Prepared,
     axes_besides,
     broadcast_axes,
     operator,
@@ -22,6 +23,8 @@ from litejit.ops.base import (
 from litejit.ops.checks import axis_of, broadcast, check_rank, check_same_type, integers, positive_axis, require
 from litejit.ops.dtypes import BOOL, BYTES, INT8, INT16, QUANTIZED, VALUES
 from litejit.ops.fitting import Fit, Masking, open_axes
+
+_MOST_PLACES = 2**22
 
 
 @frozen
@@ -36,6 +39,25 @@ class Movement(OnePass):
     def shapes(self, node: Node) -> list[Shape]:
         check_same_type(node.input(self.data_input), node.output)
         return [self.output_shape(node)]
+
+    def prepare(self, node: Node) -> Prepared | None:
+        return picking(node) if self.only_copies else None
+
+
+def picking(node: Node[Movement]) -> Prepared | None:
+    """For a node that only picks among strings, by constants: one `take`, of the places that its reference picks."""
+    x, y, position = node.input(node.op.data_input), node.output, node.op.data_input
+    strings = [tensor for tensor in (*node.inputs, *node.outputs) if tensor and tensor.dtype == STRING]
+    if strings != [x, y] or node.operands != [x] or not y.shape or not (0 < x.size + y.size <= _MOST_PLACES and y.size):
+        return None
+    if isinstance(node.op, Reshaping):
+        return lambda arrays: [arrays[position].reshape(y.shape).copy()]
+    numbers = np.arange(x.size).reshape(x.shape)
+    try:
+        places = np.array(node.op.run(node, [numbers if t is x else t and t.value for t in node.inputs], None)[0])
+    except ValueError:  # which is for a call to report
+        return None
+    return lambda arrays: [arrays[position].take(places)]
 
 
 @frozen

@@ -10,7 +10,7 @@ from litejit.graph import STRING, Node, Shape
 from litejit.graph.frozen import frozen
 from litejit.graph.limits import MAX_RANK
 from litejit.graph.memo import remember
-from litejit.ops.base import Arrays, AxisMap, Elementwise, Operator, Runner, elements, operator, same_axes
+from litejit.ops.base import Arrays, AxisMap, Elementwise, Operator, Prepared, Runner, elements, operator, same_axes
 from litejit.ops.checks import check_outputs, check_rank, check_shape, check_type, require
 from litejit.ops.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INDICES, INT32, INT64, NUMBERS, UINT8, UINT32, VALUES
 
@@ -115,6 +115,22 @@ class HashtableLookup(Searching):
         found = np.full(node.output.shape, b"" if rows.dtype == STRING else 0, rows.dtype)
         found[hits] = rows[order[places]]
         return found, hits
+
+    def prepare(self, node: Node) -> Prepared | None:
+        keys, rows = node.input(1), node.input(2)
+        if rows.dtype != STRING or not (keys.constant and rows.constant and keys.size):
+            return None
+        # A wanted key falls among these edges at an odd place if it is there. Even places have a blank row.
+        distinct, firsts = np.unique(keys.value.astype(INT64), return_index=True)
+        edges, hits = np.stack([distinct, distinct + 1], 1).ravel(), np.arange(2 * len(firsts) + 1).astype(UINT8) % 2
+        table = np.full((len(hits), *rows.shape[1:]), b"", STRING)
+        table[1::2] = rows.value[firsts]
+
+        def run(arrays: Arrays) -> Sequence[np.ndarray]:
+            places = edges.searchsorted(arrays[0], "right")
+            return table.take(places, 0), hits.take(places)
+
+        return run
 
     def axis_map(self, node: Node) -> AxisMap:
         return same_axes([0])

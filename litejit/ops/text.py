@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from enum import IntEnum
+from functools import lru_cache
+from operator import itemgetter
 
 import numpy as np
 
 from litejit.graph import STRING, Node, Shape
 from litejit.graph.limits import MAX_RANK
-from litejit.ops.base import BAND, NUMPY_CALL, Arrays, Operator, Runner, operator
+from litejit.ops.base import BAND, NUMPY_CALL, Arrays, Operator, Prepared, Runner, evaluate, operator
 from litejit.ops.checks import check_filled, check_outputs, check_rank, check_shape, check_type, require
 from litejit.ops.dtypes import FIXED_SIZE, FLOAT32, FLOAT64, INT32, INT64, STRINGS, UINT8
 from litejit.ops.fingerprint import BLOCK, fingerprints
 
 MAX_GRAM_BYTES = 2**22  # of all the phrases that SKIP_GRAM forms, whose number is exponential in its options
+_SHORT_TEXT, _FEW_PHRASES = 512, 128  # bytes and phrases, within which no text comes near that
 
 
 @operator("SKIP_GRAM")
@@ -58,6 +62,23 @@ class SkipGram(Operator):
 
     def compute(self, node: Node, arrays: Arrays) -> np.ndarray:
         return np.array(self.phrases(arrays[0].item(0)), STRING)
+
+    def prepare(self, node: Node) -> Prepared | None:
+        @lru_cache(_SHORT_TEXT)
+        def picker(count: int) -> Callable[[list[bytes]], Sequence[bytes]] | None:
+            """From that many words, a space and a newline to the pieces of all phrases, each ending a line."""
+            numbers = np.full(node.input().shape, b" ".join(b"%d" % number for number in range(count)), STRING)
+            phrases = evaluate(node, [numbers])[0]
+            lines = ([place for word in phrase.split() for place in (int(word), count)] for phrase in phrases)
+            places = [place for line in lines for place in (*line[:-1], count + 1)]
+            return itemgetter(*places) if 0 < len(phrases) <= _FEW_PHRASES else None
+
+        def run(arrays: Arrays) -> Sequence[np.ndarray]:
+            if len(text := arrays[0].item(0)) > _SHORT_TEXT or (pick := picker(len(words := text.split()))) is None:
+                return evaluate(node, arrays)
+            return [np.array(b"".join(pick([*words, b" ", b"\n"])).splitlines(), STRING)]
+
+        return run if node.input().size == 1 else None
 
     def work(self, node: Node) -> int:
         return 128 * MAX_GRAM_BYTES

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ import numpy as np
 
 from litejit.delegate import aligned
 from litejit.delegate.frames import Timings
-from litejit.graph import Cut, Shape, Tensor, initial_value
+from litejit.graph import Shape, Tensor, initial_value
 from litejit.graph.lru import Lru
 from litejit.runtime.engine import Engine
 from litejit.runtime.plan import Plan, Request, Route
@@ -64,33 +63,17 @@ class Instance:
         request = Request(graph_index, tuple(x.shape for x in arrays), transient=transient)
         return self.inner_workspace(request).call(arrays, Workspace.execute)
 
-    def finish(
-        self, before: Workspace, cut: Cut, arrays: list[np.ndarray], timings: Timings | None
-    ) -> list[np.ndarray]:
-        """Run all that follows a workspace's own partitions, given their outputs."""
-        from litejit.ops import run_graph
-
-        graph = before.request.graph
-        while True:
-            variables = [self.variable(graph, tensor) for tensor in cut.sizing.inputs[len(arrays) :]]
-            times = [time.perf_counter()]
-            arrays = run_graph(cut.sizing, arrays + variables, self, lambda: times.append(time.perf_counter()))  # noqa: B023
-            if timings is not None:
-                timings += ((*pair, 1) for pair in zip(before.plan.cut_steps, np.diff(times), strict=False))
-            if not cut.rest.nodes and cut.rest.inputs == cut.rest.outputs:
-                self.shapes[graph] |= {y.index: array.shape for y, array in zip(cut.rest.outputs, arrays, strict=True)}
-                return [array.copy() for array in arrays]
-            history = before.request.digest if cut is before.plan.cut and before.request.history is not None else None
-            shapes = tuple(x.shape for x in arrays)
-            before = self.inner_workspace(
-                Request(graph, shapes, None, 1, before.request.transient, cut, before.request.depth + 1, history)
-            )
-            self.shapes[graph] |= {x.index: x.shape for x in before.plan.inputs} | before.plan.shapes
+    def finish(self, before: Workspace, arrays: list[np.ndarray], timings: Timings | None) -> list[np.ndarray]:
+        """Run the rest after a workspace's cut, given its inputs."""
+        while (cut := before.plan.cut) and not before.cut.is_last:
+            last, shapes = before.request, tuple([x.shape for x in arrays])
+            history = None if last.history is None else last.digest
+            request = Request(last.graph, shapes, None, 1, last.transient, cut, last.depth + 1, history)
+            before = self.inner_workspace(request)
+            self.shapes[last.graph] |= {x.index: x.shape for x in before.plan.inputs} | before.plan.shapes
             before.fill(arrays)
-            arrays = before.until_cut(timings)
-            if before.plan.cut is None:
-                return [array.copy() for array in arrays]
-            cut = before.plan.cut
+            arrays = before.through_cut(timings)
+        return arrays if before.plan.cut else [array.copy() for array in arrays]
 
     def variable(self, graph: int, tensor: Tensor) -> np.ndarray:
         key = (graph, tensor.index) if tensor.index >= 0 else (None, tensor.name)

@@ -14,6 +14,7 @@ from litejit.delegate.reference import ReferenceExecutable, describe
 from litejit.graph import Graph, Module
 from litejit.graph.limits import check_arena
 from litejit.passes.batching import widen
+from litejit.passes.bounds import bound_sizes
 from litejit.passes.buckets import Buckets
 from litejit.passes.checks import check_memory
 from litejit.passes.specialize import specialize
@@ -36,6 +37,7 @@ def make_plan(module: Module, request: Request, backend: Backend | None) -> Plan
     graph, partitions, arenas = graph_for(module, request), [], 0
     if request.transient and sum(tensor.nbytes for tensor in graph.consumers if tensor.constant) < _LIGHT:
         backend = None
+    graph = bound_sizes(graph, backend.refusal) if backend else graph
     refusals = {node: backend.refusal(node) if backend else "on request" for node in graph.nodes}
     for part in backend.split(graph) if backend else partition.split(graph, refusals.get):
         claimant = None if refusals[part.nodes[0]] else backend

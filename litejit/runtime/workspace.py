@@ -10,7 +10,7 @@ import numpy as np
 
 from litejit.delegate import aligned
 from litejit.delegate.frames import Frames, Timings, failure
-from litejit.graph import Cut, Tensor
+from litejit.graph import Tensor
 from litejit.graph.limits import MAX_ARENA_BYTES, TooLarge
 from litejit.graph.sizes import batched
 from litejit.runtime.plan import Plan, Request, Route
@@ -29,9 +29,7 @@ class Owner(Protocol):
 
     def select_stream(self, row: int, graph: int, updates: frozenset[str]) -> None: ...
 
-    def finish(
-        self, before: Workspace, cut: Cut, arrays: list[np.ndarray], timings: Timings | None
-    ) -> list[np.ndarray]: ...
+    def finish(self, before: Workspace, arrays: list[np.ndarray], timings: Timings | None) -> list[np.ndarray]: ...
 
 
 class Workspace:
@@ -49,9 +47,8 @@ class Workspace:
         if size > MAX_ARENA_BYTES:
             raise TooLarge(f"a batch of {route.rows:,} takes {size:,} bytes; the limit is {MAX_ARENA_BYTES:,}")
 
-        self._frames = Frames(
-            plan.partitions, plan.inputs, plan.outputs, partial(owner.variable, self.request.graph), runner
-        )
+        variable = partial(owner.variable, self.request.graph)
+        self._frames = Frames(plan.partitions, plan.inputs, plan.outputs, variable, runner, copies=not plan.cut)
         self._whole_run = None if plan.cut else self._frames.native
         self._max_rows = plan.partitions[0].executable.max_rows if plan.repeats else 1
         self._one_turn = 0 < route.rows <= self._max_rows
@@ -59,10 +56,13 @@ class Workspace:
         own = [aligned.zeros(batched(x.shape, route.rows), x.dtype) for x in self._ends]
         self.inputs, self._results = own[: len(plan.inputs)], own[len(plan.inputs) :]
         self.outputs, self.dynamic = self._results, bool(plan.cut)
-        self.small = sum(array.nbytes for array in own) <= COPY_LIMIT
+        self.small = sum(array.nbytes for array in (self.inputs if plan.cut else own)) <= COPY_LIMIT
         self._bound = False
         self._native: Callable[[], int] | None = None  # `_whole_run`, while the frames are bound
         if plan.cut:
+            from litejit.delegate.reference import CutRunner
+
+            self.cut = CutRunner(plan.cut, plan.cut_steps, variable, runner)
             self.outputs = [aligned.zeros(batched(y.shape, route.rows), y.dtype) for y in plan.cut.rest.outputs]
 
     @property
@@ -97,7 +97,7 @@ class Workspace:
         if self.small:
             self.fill(arrays)
             run(self)
-            return [output.copy() for output in self.outputs]
+            return self.outputs if self.dynamic else [output.copy() for output in self.outputs]
         own = self.inputs, self.outputs
         self.bind(inputs := list(map(aligned.usable, arrays)), self.new_outputs(inputs, reused))
         try:
@@ -122,20 +122,21 @@ class Workspace:
 
     def execute(self, timings: Timings | None = None) -> None:
         """`run` from inside another run, where an error stays a ValueError."""
-        results = self.until_cut(timings)
-        if self.plan.cut and self.route.rows == 1:
-            self.outputs = self._owner.finish(self, self.plan.cut, results, timings)
-
-    def until_cut(self, timings: Timings | None) -> list[np.ndarray]:
-        """Run the plan's own partitions, and give their outputs."""
         if not self._one_turn:
             self._run_turns([array.reshape(-1) for array in self.inputs + self._results], timings)
-            return self._results
+        elif not self.dynamic:
+            self.through_cut(timings)
+        else:
+            results = self.through_cut(timings)
+            self.outputs = results if self.cut.is_last else self._owner.finish(self, results, timings)
+
+    def through_cut(self, timings: Timings | None) -> list[np.ndarray]:
+        """Run the plan's own partitions and any cut, in one turn, and give the outputs of the last of them."""
         if not self._bound:
             self._frames.bind(self.inputs + self._results, self.route.rows)
             self._bound, self._native = True, self._whole_run
         self._frames.run(timings)
-        return self._results
+        return self.cut.run(self._frames.results, timings) if self.dynamic else self._results
 
     def _run_turns(self, flat: list[np.ndarray], timings: Timings | None) -> None:
         plan, streams, finished = self.plan, self.plan.stateful and self.route.rows > 1, []
@@ -151,7 +152,7 @@ class Workspace:
                 self._frames.bind(parts, rows)
                 self._frames.run(timings)
                 if plan.cut:
-                    finished.append(self._owner.finish(self, plan.cut, parts[len(plan.inputs) :], timings))
+                    finished.append(self._owner.finish(self, self.cut.run(self._frames.results, timings), timings))
         finally:
             if streams:
                 self._owner.select_stream(0, self.request.graph, plan.updates)

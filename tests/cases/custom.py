@@ -68,5 +68,4 @@ def recipes():
 
 
 def not_compiled():
-    families = "spectrogram", "mfcc", "kv_cache", "numeric_verify"
-    return [f"{family}/*" for family in families]
+    yield "kv_cache/*"

@@ -66,4 +66,4 @@ def recipes():
 
 
 def not_compiled():
-    return "skip_gram/*", "lsh_projection/*"
+    yield "skip_gram/*"

@@ -151,8 +151,3 @@ def recipes():
     for dtype in "float32", "uint8", "int16", "int32", "int64":
         yield f"reverse_sequence/{dtype}/batch first", reverse, dtype, "int32", 2, 0
     yield "reverse_sequence/float32/time first", reverse, "float32", "int64", 0, 2
-
-
-def not_compiled():
-    yield from ("where/*", "unique/*", "segment_sum/*", "hashtable_lookup/*", "embedding_lookup_sparse/*")
-    yield "bucketize/float64/*"

@@ -155,5 +155,4 @@ def recipes():
 
 
 def not_compiled():
-    yield from ("*/empty*", "*/bfloat16/*", "*/string/*", "*/uint16/*", "*/uint32/*", "*/uint64/*", "*/float64/*")
-    yield from ("*/complex128/*", "sum/bool/*", "reduce_prod/*/rare*")
+    yield "*/string/*"

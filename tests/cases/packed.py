@@ -161,4 +161,4 @@ def recipes():
 
 
 def not_compiled():
-    yield from ("quantize/float32/by channel*", "*/string/*", "dequantize/*/blocks*", "*/int8/blocks*")
+    yield from ("dequantize/*/blocks*", "*/int8/blocks*")

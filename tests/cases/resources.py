@@ -45,10 +45,6 @@ def recipes():
         yield f"multinomial/float32/to {dtype}", classes, ops.Multinomial(7, 8), dtype
 
 
-def not_compiled():
-    yield "multinomial/*"
-
-
 def seeds():
     yield "table_of_words", table_model(WORDS, NUMBERS)
     yield "table_of_numbers", table_model(NUMBERS, WORDS)

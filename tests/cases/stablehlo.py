@@ -114,10 +114,6 @@ def recipes():
             yield f"stablehlo_rng/{dtype}/{algorithm.name}", random_bits, algorithm, words, dtype
 
 
-def not_compiled():
-    return "stablehlo_rng/*", "reduce_window/*"
-
-
 def combining(op, dtype):
     """The graph that combines two values by `op`, or takes the second."""
     builder = format.Builder()

@@ -20,7 +20,9 @@ from litejit.codegen.isa import runs_here
 from litejit.delegate.cpu import chains, compiler, lowering
 from litejit.delegate.cpu.executable import CpuExecutable, CpuFrame
 from litejit.graph import Graph, Module, initial_value
+from litejit.ops import run_graph
 from litejit.passes import specialize as specializing
+from litejit.passes.bounds import Crop, bound_sizes
 from tests.cases.case import assert_matches
 from tests.delegate import emulator, node
 from tests.reference import Reference
@@ -65,7 +67,11 @@ def refusals(model, inputs=None):
 
 def claims(model):
     """Whether all of it is compiled."""
-    return not specialize(model).cut and not refusals(model)
+    return _only_crops(bound_sizes(specialize(model), lowering.refusal).cut) and not refusals(model)
+
+
+def _only_crops(cut):
+    return not cut or (all(isinstance(node.op, Crop) for node in cut.sizing.nodes) and not cut.rest.nodes)
 
 
 def run(model, isa, inputs, threads=1, precision="float32", state=None):
@@ -74,9 +80,9 @@ def run(model, isa, inputs, threads=1, precision="float32", state=None):
     A kernel that reports a bad run-time index raises IndexError. The code also runs on inputs that are noise, and so
     on indices and lengths far out of range, where it need only stay inside its buffers.
     """
-    graph = specialize(model, inputs)
+    graph = bound_sizes(specialize(model, inputs), lowering.refusal)
     parts = compiler.split(graph)
-    assert not graph.cut
+    assert _only_crops(graph.cut)
     assert not (left := [f"{node}: {reason}" for node in graph.nodes if (reason := lowering.refusal(node))]), left
     state = {} if state is None else state
     values = dict(zip(graph.inputs, inputs, strict=True))
@@ -95,7 +101,8 @@ def run(model, isa, inputs, threads=1, precision="float32", state=None):
             if tensor in part.inputs and not tensor.variable:
                 assert after.tobytes() == before.tobytes(), f"input {tensor} was written to"
             (state if tensor.variable else values)[tensor] = after
-    return [tensor.value if tensor.constant else (values | state)[tensor] for tensor in graph.outputs]
+    outputs = [tensor.value if tensor.constant else (values | state)[tensor] for tensor in graph.outputs]
+    return run_graph(graph.cut.sizing, outputs) if graph.cut else outputs
 
 
 def eager_threads():

@@ -8,12 +8,7 @@ from tests.cases.case import TOLERANCE
 from tests.delegate import harness
 
 # The delegate must claim every case but these.
-MAY_BE_LEFT = select(
-    *("*/complex64/*", "mean/int32/*", "pow/int32/*"),
-    *("cumsum/float16/*", "reduce_prod/int8/*", "reduce_prod/int16/*"),
-    *("dequantize/int8/per channel", "rfft2d/*/cut image", "select/*/rows"),
-    *gather("not_compiled"),
-)
+MAY_BE_LEFT = select("cumsum/float16/*", *gather("not_compiled"))
 CLAIMED = {name: case for name, case in CASES.items() if name not in MAY_BE_LEFT or harness.claims(case.graph)}
 
 

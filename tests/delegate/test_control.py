@@ -214,10 +214,10 @@ def test_a_profile_puts_inner_steps_down_to_the_loop():
 
 def test_a_loop_with_a_node_that_has_no_kernel_runs_from_python():
     f = Flow()
-    module = f.module(f.repeat(2, lambda f, i, x: [f.apply(ops.Pow(), x, np.int32(2))], f.input((3,), np.int32)))
-    assert_array_equal(litejit.load(module)(np.int32([1, 2, 3])), [1, 16, 81])
+    module = f.module(f.repeat(2, lambda f, i, x: [f.apply(ops.AddN(), *[x] * 7)], f.input((3,), np.int32)))
+    assert_array_equal(litejit.load(module)(np.int32([1, 2, 3])), [49, 98, 147])
     (reason,) = harness.refusals(module)
-    assert "node 1 (POW)" in reason
+    assert "node 1 (ADD_N)" in reason
 
 
 def test_state_of_a_body_is_left_to_python():

@@ -32,7 +32,11 @@ def test_a_tensor_read_inside_and_outside_is_an_output():
     assert [tensor.index for tensor in first.outputs] == [inner.index, graph.outputs[0].index]
 
 
-def test_empty_tensors_are_left_with_a_reason():
+def test_an_empty_tensor_beside_others_is_left_with_a_reason():
     builder = Builder()
-    graph = builder.graph(builder.apply(ops.Abs(), builder.input((0, 3), np.float32)))
+    graph = builder.graph(
+        builder.apply(
+            ops.ScatterNd(), builder.input((2, 0), np.int32), builder.input((2, 3)), np.int32([3]), dtype=np.float32
+        )
+    )
     assert harness.refusals(graph) == ["it has an empty tensor"]

@@ -52,7 +52,7 @@ def test_the_parts_are_compiled_once_for_each_shape_and_kept_on_the_disk(compile
         return [model(x) for x in [*INPUTS[:2]] * 3]
 
     cold = run()
-    assert [[node.op.name for node in part.nodes][-1] for part in compiles] == ["GREATER", *["GREATER", "MUL"] * 2]
+    assert [[node.op.name for node in part.nodes][-1] for part in compiles] == ["WHERE", *["WHERE", "MUL"] * 2]
     compiles.clear()
     np.testing.assert_equal(run(), cold)
     assert not compiles
@@ -73,7 +73,7 @@ def test_details_and_intermediates_follow_the_last_invoke(allocated):
 
 def test_a_profile_has_the_steps_after_a_cut():
     steps = litejit.load(twice_filtered()).profile(INPUTS[0], runs=2).steps
-    assert sorted(index for step in steps for index in step.nodes) == list(range(9))
+    assert {index for step in steps for index in step.nodes} == set(range(9))
 
 
 def test_strict_mode_and_export_name_the_node(tmp_path):

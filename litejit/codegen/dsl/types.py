@@ -61,4 +61,5 @@ _BY_DTYPE = {np.dtype(bool): u8} | {t.dtype: t for t in (i8, i16, i32, i64, u8, 
 
 def type_of(dtype: DTypeLike) -> Type:
     """The type in which a tensor's elements lie in memory; booleans are bytes."""
-    return _BY_DTYPE[np.dtype(dtype)]
+    dtype = np.dtype(dtype)
+    return bf16 if dtype.kind == "V" and dtype.name == "bfloat16" else _BY_DTYPE[dtype]

@@ -107,11 +107,13 @@ class Isa:
         return x.to(f16) if self.converts_halves else portable.to_half(x)
 
     def convert(self, x: Vec, type: Type) -> Vec:
-        """`x.to(type)`, where either side may be f16, and the result bf16, if the other is f32."""
+        """`x.to(type)`, where either side may be f16 or bf16 if the other is f32."""
         if x.type is type:
             return x
         if type is bf16:
             return self.to_bfloat(x)
+        if x.type is bf16:
+            return (x.to(i32) << 16).view(f32)
         return self.from_half(x) if x.type is f16 else self.to_half(x) if type is f16 else x.to(type)
 
     @cache  # noqa: B019 - compiled kernels are kept by the ISA's identity, so each variant must exist once

@@ -16,17 +16,17 @@ from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node
 from litejit.ops.control import is_resource
 from litejit.ops.dtypes import ANY
-from litejit.passes.spelling import spell_out_attention
+from litejit.passes.decompositions import decompose
 
 
 def refusal(node: Node) -> str | None:
     """Why this back end leaves a specialized node, or None if it claims it."""
+    if (parts := decompose(node)) != [node]:
+        return next(filter(None, map(refusal, parts)), None)
     if has_empty_tensor(node):
         return "it has an empty tensor"
     if isinstance(node.op, ops.ControlFlow):
         return _inlining_refusal(node)
-    if (parts := spell_out_attention(node)) != [node]:
-        return next(filter(None, map(refusal, parts)), None)
     return RULES.refusal(node)
 
 

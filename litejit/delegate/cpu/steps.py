@@ -123,3 +123,23 @@ class NodeStep(Step):
     def __init__(self, node: Node) -> None:
         self.node, self.nodes = node, (node,)
         self.inputs, self.outputs = tuple(node.operands), node.outputs
+
+
+class OneCall(NodeStep):
+    """A node that is one call, which threads do not share. A tensor among the arguments stands for its address."""
+
+    def __init__(
+        self,
+        node: Node,
+        label: str,
+        kernel: Kernel,
+        arguments: Iterable[Tensor | Address | int],
+        cycles: float,
+        scratch: tuple[Tensor, ...] = (),
+    ) -> None:
+        super().__init__(node)
+        self.label, self.cycles, self.scratch = label, cycles, scratch
+        self._kernel, self._arguments = kernel, tuple(arguments)
+
+    def calls(self, rows: range, columns: range, at: Locator) -> Iterable[Call]:
+        yield Call(self._kernel, tuple(at(x) if isinstance(x, Tensor) else x for x in self._arguments))

@@ -13,6 +13,7 @@ from litejit.delegate.cpu.lowering import refusal
 from litejit.delegate.export.entry import Entry
 from litejit.delegate.export.targets import Target
 from litejit.graph import Graph, Tensor
+from litejit.ops.dtypes import BFLOAT16, FLOAT8S
 
 _MOST_IN_32_BITS = 2**31 - 2**24  # bytes, with room for code and a stack
 
@@ -55,6 +56,9 @@ def _whole(graph: Graph) -> Graph:
     """The one partition that holds every node."""
     left = [f"{node}: {reason}" for node in graph.nodes if (reason := refusal(node))]
     left += [f"{node}: its output's shape depends on values" for node in (graph.cut.sizing.nodes if graph.cut else ())]
+    for tensor in (*graph.inputs, *graph.outputs):
+        if tensor.dtype in (BFLOAT16, *FLOAT8S):
+            raise ValueError(f"cannot export a model with the input or output {tensor!r}, whose type C lacks")
     if left:
         raise ValueError("\n  ".join(["cannot export a model with nodes that only Python can run:", *left]))
     return next(iter(compiler.split(graph)), Graph((), (), ()))

@@ -1,18 +1,18 @@
-"""Division of plain integers, with which models turn an index into a row and a column."""
+"""Division and powers of plain integers, which fail for a divisor of zero and for a negative exponent."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from litejit import ops
-from litejit.codegen.dsl import Ptr, Vec, f64, i32, i64, type_of
+from litejit.codegen.dsl import Ptr, Var, Vec, f64, i32, i64, type_of
 from litejit.codegen.isa import Isa
 from litejit.delegate.formulas.expression import ExpressionBuilder, Formula, Value
 from litejit.delegate.formulas.real import activate
 from litejit.graph import Node, Operation
 from litejit.graph.frozen import frozen
 
-OPERATORS = (ops.FloorDiv, ops.FloorMod)
+OPERATORS = (ops.FloorDiv, ops.FloorMod, ops.Pow)
 
 
 @frozen
@@ -36,6 +36,21 @@ class Divide(Formula):
         return (a - quotient * b if self.kind is ops.FloorMod else quotient).to(type)
 
 
+@frozen
+class Power(Formula):
+    """By repeated squaring."""
+
+    cost = 40
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        base, bits, result = Var(values[0]), Var(values[1]), Var(values[0].like(1))
+        with constants.k.forever() as leave_if:
+            result.value = (bits.value & 1).differs(0).select(result.value * base.value, result.value)
+            base.value, bits.value = base.value * base.value, bits.value >> 1
+            leave_if(~(bits.value > 0).any())
+        return result.value
+
+
 def applies(node: Node) -> bool:
     divides = not node.op.is_quantized(node) if isinstance(node.op, ops.Div) else isinstance(node.op, OPERATORS)
     return divides and node.output.dtype.kind != "f"
@@ -50,11 +65,15 @@ def refusal(node: Node) -> str | None:
 
 
 def may_fail(node: Node) -> bool:
-    """Whether its divisor must be checked first."""
-    return applies(node) and not (node.input(1).constant and node.input(1).value.all())
+    """Whether its second input must be checked first."""
+    if not applies(node) or not node.input(1).constant:
+        return applies(node)
+    return bool((node.input(1).value < 0 if isinstance(node.op, ops.Pow) else node.input(1).value == 0).any())
 
 
 def build(builder: ExpressionBuilder, node: Node) -> Value:
     own = type_of(node.output.dtype)
     values = [builder.read(node.input(position), own) for position in (0, 1)]
-    return activate(builder, node, builder.add(Divide(type(node.op)), own, values))
+    return activate(
+        builder, node, builder.add(Power() if isinstance(node.op, ops.Pow) else Divide(type(node.op)), own, values)
+    )

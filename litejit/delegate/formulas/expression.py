@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litejit.codegen.dsl import Ptr, Type, Vec, concat, f16, f32
+from litejit.codegen.dsl import Ptr, Type, Vec, concat, f32, type_of
 from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
 from litejit.delegate.formulas.storage import restore, shift
@@ -138,5 +138,5 @@ class ExpressionBuilder:
         return value if value.type is type else self.add(Restore(type), type, [value])
 
     def write(self, tensor: Tensor, value: Value) -> None:
-        rounds = tensor.dtype == np.float16 and value.type is f32
-        self.values[tensor] = self.add(Restore(f16), f16, [value]) if rounds else value
+        short = type_of(tensor.dtype) if tensor.dtype.itemsize == 2 and value.type is f32 else None
+        self.values[tensor] = self.add(Restore(short), short, [value]) if short else value

@@ -15,6 +15,7 @@ from litejit.delegate.formulas import conversions, division, quantized, real, ta
 from litejit.delegate.formulas.expression import Expression, ExpressionBuilder, Value, is_scalar
 from litejit.graph import Node, Tensor, is_8_bit
 from litejit.graph.frozen import frozen
+from litejit.ops.dtypes import BFLOAT16, FLOAT64, UINT32
 
 OPERATORS = (*real.OPERATORS, *conversions.OPERATORS)
 MOST_INPUTS = 6
@@ -22,6 +23,11 @@ MOST_INPUTS = 6
 _MOST_BOUNDARIES = 1024  # past which NumPy's bisection is quicker than comparing with each
 _COMMON = tuple(map(np.dtype, ("float32", "float16", "uint8", "int8", "int16", "int32", "int64", "bool")))
 DTYPES = (*_COMMON, *map(np.dtype, ("uint16", "uint32", "uint64", "float64")))
+RARE_TYPES: dict[np.dtype, Sequence[type]] = {
+    BFLOAT16: [kind for kind in real.OPERATORS if not issubclass(kind, real.ON_STORED)],
+    FLOAT64: (ops.Sign, ops.Atan2, ops.Bucketize),
+    UINT32: (ops.Mul,),
+}
 _ONLY_ORDER = (ops.Maximum, ops.Minimum, ops.Comparison)  # so it does not matter that bytes are held as u8
 
 
@@ -32,24 +38,25 @@ class FusedChain:
     operands: tuple[Tensor, ...]  # what it reads besides the head; constants of one element are not among them
 
 
-def refusal(node: Node) -> str | None:
-    """Why a node cannot be part of an expression, or None if it can."""
+def refusal(node: Node, rare_types: bool = False) -> str | None:
+    """Why a node cannot be part of an expression, or None if it can. Few kernels load and store `RARE_TYPES`."""
     if type(node.op) not in OPERATORS:
         return f"{node.op.name} has no elementwise formula"
     if len(node.inputs) > MOST_INPUTS:
         return f"it has more than {MOST_INPUTS} inputs"
     for tensor in filter(None, (*node.inputs, node.output)):
-        if tensor.dtype not in (DTYPES if isinstance(node.op, real.ON_STORED) else _COMMON):
+        usual = DTYPES if isinstance(node.op, real.ON_STORED) else _COMMON
+        if tensor.dtype not in usual and not (rare_types and type(node.op) in RARE_TYPES.get(tensor.dtype, ())):
             return f"it works on {tensor.type_name}"
     if isinstance(node.op, ops.Bucketize) and len(node.op.boundaries) > _MOST_BOUNDARIES:
         return f"it has more than {_MOST_BOUNDARIES} boundaries"
     if isinstance(node.op, ops.Select) and node.input().size not in (1, node.output.size):
         return "its condition chooses whole rows"
     source = node.input()
-    if source.quantization is not None and source.quant.per_channel:
+    if source.quantization is not None and source.quant.per_channel and not isinstance(node.op, ops.Cast):
         return "its input is quantized by channel"
     if division.applies(node):
-        return "its divisor must be checked first" if division.may_fail(node) else division.refusal(node)
+        return "its second input must be checked first" if division.may_fail(node) else division.refusal(node)
     if tables.tabulable([node]):
         return None
     if isinstance(node.op, conversions.OPERATORS):
@@ -58,7 +65,7 @@ def refusal(node: Node) -> str | None:
         return quantized.refusal(node)
     if is_8_bit(source) and not isinstance(node.op, (*_ONLY_ORDER, *real.ON_STORED)):
         return f"it works on plain {source.dtype}"
-    return f"it works on {source.dtype}" if isinstance(node.op, ops.Pow) and source.dtype.kind != "f" else None
+    return None
 
 
 def fuse(nodes: Sequence[Node], context: Context, head: Tensor, head_type: Type, result_type: Type) -> FusedChain:

@@ -18,6 +18,7 @@ Real = Callable[[float], float]
 
 _LN2_HIGH = 355 / 512  # short enough for its products with an exponent to be exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_LN2 = 0xB17217F7D1CF79AB  # its first 64 bits after the point
 _GELU_REACH = 4
 _INVERSE_PI = 0x517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E21C820F  # its first 196 bits after the point
 _PI = 0xC90FDAA22168C234C4  # its first 72 bits
@@ -77,6 +78,16 @@ def exp2_negative(x: Vec, degree: int = 5) -> Vec:
     magic, x = 1.5 * 2**23 + 127, maximum(x, -127)
     shifted = x + magic
     return (shifted.view(i32) << 23).view(f32) * _approximate(_exp2, x - (shifted - magic), -0.5, 0.5, degree)
+
+
+def double_exp_negative(x: Vec) -> Vec:
+    """exp(x) on f64, for x <= 0."""
+    magic = 1.5 * 2**52 + 1023
+    shifted = fma(x, 1 / math.log(2), magic)
+    n, high = shifted - magic, math.ldexp(_LN2 >> 32, -32)  # whose products with n are exact
+    r = fma(n, -math.ldexp(_LN2 % 2**32, -64), fma(n, -high, x))
+    y = (shifted.view(i64) << 52).view(f64) * _approximate(math.exp, r, -0.347, 0.347, 11)
+    return (x > -700).select(y, 0)
 
 
 def expm1(x: Vec) -> Vec:
@@ -195,10 +206,10 @@ def _arctangent_slope(square: float) -> float:
 def atan2(y: Vec, x: Vec) -> Vec:
     steep = abs(y) > abs(x)
     ratio = steep.select(abs(x), abs(y)) / steep.select(abs(y), abs(x))
-    ratio = abs(x).equals(abs(y)).select(x.differs(0).to(f32), ratio)  # two zeros, or two infinities
-    angle = ratio * _approximate(_arctangent_slope, ratio * ratio, 0, 1, 8)
+    ratio = abs(x).equals(abs(y)).select(x.differs(0).to(x.type), ratio)  # two zeros, or two infinities
+    angle = ratio * _approximate(_arctangent_slope, ratio * ratio, 0, 1, 8 if x.type is f32 else 19)
     angle = steep.select(math.pi / 2 - angle, angle)
-    return (x.view(i32) < 0).select(math.pi - angle, angle).apply("copysign", y)
+    return (x.view(i32 if x.type is f32 else i64) < 0).select(math.pi - angle, angle).apply("copysign", y)
 
 
 def floor_divide(a: Vec, b: Vec) -> Vec:

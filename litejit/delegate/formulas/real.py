@@ -15,6 +15,7 @@ from litejit.delegate.formulas import maths
 from litejit.delegate.formulas.expression import ExpressionBuilder, Formula, Value, Words, is_scalar
 from litejit.graph import Node, Operation, Tensor, is_8_bit
 from litejit.graph.frozen import frozen
+from litejit.ops.dtypes import SHORT_FLOATS
 from litejit.ops.stablehlo import elementwise as stablehlo
 
 
@@ -36,7 +37,7 @@ def _shift_left(a: Vec, b: Vec) -> Vec:
     return (b & -a.type.bits).equals(0).select(a << (b & a.type.bits - 1), 0)
 
 
-def _keeping_nan(extreme: Callable[[Vec, Vec], Vec]) -> Callable[[Vec, Vec], Vec]:
+def keeping_nan(extreme: Callable[[Vec, Vec], Vec]) -> Callable[[Vec, Vec], Vec]:
     return lambda a, b: b.differs(b).select(b, extreme(a, b))
 
 
@@ -96,8 +97,8 @@ FUNCTIONS: dict[type[Operation], tuple[Callable[..., Vec], int]] = {
     ops.SelectV2: (_select, 2),
     stablehlo.Add: (operator.add, 1),
     stablehlo.Multiply: (operator.mul, 1),
-    stablehlo.Maximum: (_keeping_nan(maximum), 2),
-    stablehlo.Minimum: (_keeping_nan(minimum), 2),
+    stablehlo.Maximum: (keeping_nan(maximum), 2),
+    stablehlo.Minimum: (keeping_nan(minimum), 2),
     stablehlo.And: (operator.and_, 1),
     stablehlo.ShiftLeft: (_shift_left, 4),
     **{kind: (compare, 2) for kind, compare in COMPARISONS.items()},
@@ -157,10 +158,10 @@ class Reached(Formula):
         return 2 * self.count
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        x, k = values[0].to(f32), constants.k
+        x, k = values[0] if values[0].type.floating else values[0].to(f32), constants.k
         reached = Var(k.constant(i32, self.count, x.lanes))
         with k.loop(self.count) as at:
-            reached.value -= (x < (constants + 4 * at).load(f32)).to(i32)
+            reached.value -= (x < (constants + 4 * at).load(f32).to(x.type)).to(i32)
         return reached.value
 
 
@@ -192,7 +193,7 @@ class CoarseLogistic(Formula):
 
 def working_type(tensor: Tensor) -> Type:
     """The type in which its values are computed with."""
-    return f32 if tensor.dtype.kind == "f" else u8 if is_8_bit(tensor) else type_of(tensor.dtype)
+    return f32 if tensor.dtype in SHORT_FLOATS else u8 if is_8_bit(tensor) else type_of(tensor.dtype)
 
 
 def build(builder: ExpressionBuilder, node: Node) -> Value:

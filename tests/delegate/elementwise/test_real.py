@@ -146,8 +146,6 @@ def test_a_result_that_is_repeated_is_computed_once(isa):
 
 
 REFUSED = {
-    "it works on float64": single(ops.Atan2(), (4,), (4,), dtype="float64"),
-    "it works on int32": single(ops.Pow(), (4,), (4,), dtype="int32"),
     "it has more than 6 inputs": single(ops.AddN(), *[(4,)] * 7),
 }
 

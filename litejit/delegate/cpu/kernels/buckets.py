@@ -146,7 +146,7 @@ class CountedStep(NodeStep):
         (self._step,) = (step,) = RULES[type(whole.op)].lower([whole], context)
         self.banded, self.rows, self.columns, self.cycles = step.banded, step.rows, step.columns, step.cycles
         self.label, self.scratch = f"{step.label}, counted", step.scratch
-        rescales = isinstance(whole.op, ops.Sum) and x.dtype in QUANTIZED
+        rescales = isinstance(whole.op, ops.Sum) and whole.op.is_quantized(whole) and x.dtype in QUANTIZED
         self._zero = (zero_point(x, context.stored(x)),) if rescales else ()
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
@@ -161,7 +161,13 @@ class CountedStep(NodeStep):
         return self._step.needs(tensor, rows) if tensor is self.node.input() else range(tensor.nbytes)
 
 
-@lowers(Counted, refusal=lambda node: RULES[type(node.op.inner)].refusal(node.op.whole(node)))
+def _counted_refusal(node: Node[Counted]) -> str | None:
+    whole = node.op.whole(node)
+    rescales_each = isinstance(whole.op, ops.ReduceProd) and whole.op.is_quantized(whole)
+    return "its multiplier depends on its count" if rescales_each else RULES[type(whole.op)].refusal(whole)
+
+
+@lowers(Counted, refusal=_counted_refusal)
 def _lower_counted(nodes: Sequence[Node], context: Context) -> list[Step]:
     return [CountedStep(nodes[0], context)]
 

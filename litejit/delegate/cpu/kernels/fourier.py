@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Ptr, Vec, f32, fma, i32, maximum
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, f32, fma, i32, i64, maximum, type_of
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import tiles
@@ -18,7 +18,7 @@ from litejit.graph import Node, Tensor
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_below
 from litejit.ops.checks import integers
-from litejit.ops.dtypes import COMPLEX64, FLOAT32
+from litejit.ops.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64
 
 LONGEST = 2**16  # the table of twiddles grows a little faster than the length
 
@@ -109,38 +109,41 @@ def _lower_fourier(nodes: Sequence[Node], context: Context) -> list[Step]:
 
 @frozen
 class Magnitude(Kernel):
+    type: Type
     lanes: int
 
     def emit(self, k: Function, isa: Isa) -> None:
-        source, target, count = k.pointer(), k.pointer(), k.integer()
+        source, target, count, size = k.pointer(), k.pointer(), k.integer(), self.type.size
         with tiles(k, count, self.lanes) as at:
-            pairs = abs((source + at * 8).load(f32, 2 * self.lanes))
-            (target + at * 4).store(_hypotenuse(*(pairs.shuffle(range(n, len(pairs), 2)) for n in range(2))))
+            pairs = abs((source + at * (2 * size)).load(self.type, 2 * self.lanes))
+            (target + at * size).store(_hypotenuse(*(pairs.shuffle(range(n, len(pairs), 2)) for n in range(2))))
 
 
 def _hypotenuse(a: Vec, b: Vec) -> Vec:
     """Both sides are first scaled by a power of two that keeps their squares in range."""
     # The larger one's exponent, held to where both that power and its inverse are normal floats.
-    bits = (maximum(a, b).view(i32) & 0x7F800000).clamp(1 << 23, 253 << 23)
-    inverse = ((254 << 23) - bits).view(f32)
+    integer, one, top = (i32, 1 << 23, 255 << 23) if a.type is f32 else (i64, 1 << 52, 2047 << 52)
+    bits = (maximum(a, b).view(integer) & top).clamp(one, top - 2 * one)
+    inverse = (top - one - bits).view(a.type)
     x, y = a * inverse, b * inverse
-    return (a.equals(np.inf) | b.equals(np.inf)).select(a.like(np.inf), fma(x, x, y * y).apply("sqrt") * bits.view(f32))
+    length = fma(x, x, y * y).apply("sqrt") * bits.view(a.type)
+    return (a.equals(np.inf) | b.equals(np.inf)).select(a.like(np.inf), length)
 
 
 class MagnitudeStep(NodeStep):
     def __init__(self, node: Node, isa: Isa) -> None:
         super().__init__(node)
-        self._kernel = Magnitude(min(isa.lanes, power_below(node.output.size)))
+        self._kernel = Magnitude(type_of(node.output.dtype), min(isa.lanes, power_below(node.output.size)))
         self.rows = node.output.size // self._kernel.lanes  # the last one takes what is left over
         self.label = "magnitude"
         self.cycles = 20 * self.rows
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        node, lanes = self.node, self._kernel.lanes
+        node, lanes, size = self.node, self._kernel.lanes, self._kernel.type.size
         start, stop = rows.start * lanes, node.output.size if rows.stop == self.rows else rows.stop * lanes
-        yield Call(self._kernel, (at(node.input()) + 8 * start, at(node.output) + 4 * start, stop - start))
+        yield Call(self._kernel, (at(node.input()) + 2 * size * start, at(node.output) + size * start, stop - start))
 
 
-@lowers(ops.ComplexAbs, refusal=lambda node: None if node.output.dtype == FLOAT32 else "its output is not float32")
+@lowers(ops.ComplexAbs, dtypes=(COMPLEX64, FLOAT32, COMPLEX128, FLOAT64))
 def _lower_magnitude(nodes: Sequence[Node], context: Context) -> list[Step]:
     return [MagnitudeStep(nodes[0], context.isa)]

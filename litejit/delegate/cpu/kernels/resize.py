@@ -23,7 +23,7 @@ from litejit.graph import Node, Tensor
 from litejit.graph.frozen import frozen
 from litejit.graph.limits import MAX_TABLE
 from litejit.graph.sizes import power_below
-from litejit.ops.dtypes import BOOL, FLOATS, NUMBERS, UINT8
+from litejit.ops.dtypes import BOOL, FLOATS, NUMBERS, UINT8, UINT16
 from litejit.ops.resize import Blend
 
 Corners = Sequence[Vec]  # top left, bottom left, top right and bottom right
@@ -165,7 +165,7 @@ def _lower_bilinear(nodes: Sequence[Node], context: Context) -> list[Step]:
     return [ResizeStep(node, kind, down, across, context)]
 
 
-@lowers(ops.ResizeNearestNeighbor, refusal=_refusal, dtypes=(*NUMBERS, BOOL))
+@lowers(ops.ResizeNearestNeighbor, refusal=_refusal, dtypes=(*NUMBERS, UINT16, BOOL))
 def _lower_nearest(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     down, across = (Blend(indices, indices, np.zeros_like(indices), 1) for indices in node.op.sources(node))

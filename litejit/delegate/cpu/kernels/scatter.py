@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Ptr, Type, Vec, i64, maximum, minimum, type_of, u64
+from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, i64, maximum, minimum, type_of, u64
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.common.moves import filler_of
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.rules import lowers
-from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
+from litejit.delegate.cpu.steps import Kernel, OneCall, Step
 from litejit.delegate.formulas.storage import restore
 from litejit.graph import Node, Shape, Tensor
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_below
 from litejit.ops.dtypes import BOOL, FLOAT32, INDICES, NUMBERS, QUANTIZED
 from litejit.ops.scattering import Segmented
+from litejit.passes.bounds import BoundedSegmentSum
 
 _COMBINE: dict[str, Callable[[Vec, Vec], Vec]] = {
     "add": operator.add,
@@ -43,6 +44,7 @@ class Form(NamedTuple):
     combine: str = "replace"
     skips: str = ""  # which indices are left out rather than refused: "negative" or "outside"
     inner: int = 0  # if not 0, the indices are [outer, inner], and each names a place in a column of its own
+    total: Tensor | None = None  # if the target ends after the largest index, where its number of runs is written
 
 
 @frozen
@@ -53,11 +55,21 @@ class Scatter(Kernel):
     run: int
     combine: str
     skips: str
+    counts: bool
 
     def emit(self, k: Function, isa: Isa) -> None:
         indices, values, rest, target = (k.pointer() for _ in range(4))
         total, outer, inner, outer_step, inner_step, place_step, value_step = (k.integer() for _ in range(7))
         sizes = [k.integer() for _ in range(self.rank)]
+        if self.counts:
+            largest = Var(k.index(-1))
+            with k.loop(inner) as pick:
+                index = (indices + pick * self.stored[0].size).load(self.stored[0])
+                largest.value = maximum(largest.value, index.to(i64))
+            fits, total = largest.value < sizes[0], (largest.value + 1) * self.run
+            k.pointer().store(fits.select(largest.value + 1, -1))
+            with k.when(~fits):
+                k.leave(0)
         (index_type, _, rest_type, stored), lanes = self.stored, max(isa.vector_size // self.own.size, 1)
         filler = restore(rest.load(rest_type), stored).splat(lanes)
         for start, count in vectors(k, total, lanes):
@@ -89,22 +101,15 @@ class Scatter(Kernel):
             done = stop
 
 
-class ScatterStep(NodeStep):
-    label = "scatter"
-
-    def __init__(self, node: Node, form: Form, context: Context) -> None:
-        super().__init__(node)
-        y, rank, places = node.output, len(form.indexed), math.prod(form.indexed)
-        self._tensors, own = (form.indices, form.values, form.rest, y), type_of(y.dtype)
-        indices, values, rest, target = map(context.stored, self._tensors)
-        self._kernel = Scatter(own, (indices, values, rest, target), rank, form.run, form.combine, form.skips)
-        picks, inner = form.indices.size // rank, form.inner
-        walk = (picks // inner, inner, places * inner, 1, inner) if inner else (1, picks, 0, 0, form.run)
-        self._sizes = y.size, *walk, form.run * own.size * (form.values.size > 1), *form.indexed
-        self.cycles = (y.nbytes + form.values.nbytes) / context.isa.vector_size + 6 * picks
-
-    def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        yield Call(self._kernel, (*map(at, self._tensors), *self._sizes))
+def _scatter(node: Node, form: Form, context: Context) -> Step:
+    y, rank, places, own = node.output, len(form.indexed), math.prod(form.indexed), type_of(node.output.dtype)
+    indices, values, rest, target = map(context.stored, tensors := (form.indices, form.values, form.rest, y))
+    kernel = Scatter(own, (indices, values, rest, target), rank, form.run, form.combine, form.skips, bool(form.total))
+    picks, inner = form.indices.size // rank, form.inner
+    walk = (picks // inner, inner, places * inner, 1, inner) if inner else (1, picks, 0, 0, form.run)
+    sizes = y.size, *walk, form.run * own.size * (form.values.size > 1), *form.indexed
+    cycles = (y.nbytes + form.values.nbytes) / context.isa.vector_size + 6 * picks
+    return OneCall(node, "scatter", kernel, (*tensors, *sizes, *filter(None, [form.total])), cycles)
 
 
 @lowers(ops.ScatterNd, dtypes=_ACCUMULATED)
@@ -115,13 +120,13 @@ def _lower_scatter(nodes: Sequence[Node], context: Context) -> list[Step]:
     form = Form(
         node.input(0), node.input(1), filler_of(0, y).tensor, y.shape[:rank], math.prod(y.shape[rank:]), combine
     )
-    return [ScatterStep(node, form, context)]
+    return [_scatter(node, form, context)]
 
 
 @lowers(ops.SparseToDense, dtypes=(*NUMBERS, BOOL))
 def _lower_sparse(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
-    return [ScatterStep(node, Form(node.input(0), node.input(2), node.input(3), node.output.shape), context)]
+    return [_scatter(node, Form(node.input(0), node.input(2), node.input(3), node.output.shape), context)]
 
 
 @lowers(*(kind for kind in ops.OPERATORS.values() if issubclass(kind, Segmented)), dtypes=_ACCUMULATED)
@@ -129,7 +134,15 @@ def _lower_segments(nodes: Sequence[Node[Segmented]], context: Context) -> list[
     (node,) = nodes
     y, rest = node.output, filler_of(node.op.start(node.output.dtype), node.output).tensor
     form = Form(node.input(1), node.input(0), rest, y.shape[:1], y.size // y.shape[0], node.op.function.__name__)
-    return [ScatterStep(node, form._replace(skips="negative"), context)]
+    return [_scatter(node, form._replace(skips="negative"), context)]
+
+
+@lowers(BoundedSegmentSum, dtypes=_ACCUMULATED)
+def _lower_segment_sum(nodes: Sequence[Node], context: Context) -> list[Step]:
+    (node,) = nodes
+    y, count = node.outputs
+    form = Form(node.input(1), node.input(0), filler_of(0, y).tensor, y.shape[:1], y.size // y.shape[0], "add")
+    return [_scatter(node, form._replace(skips="negative", total=count), context)]
 
 
 @lowers(ops.OneHot, dtypes=(*NUMBERS, BOOL))
@@ -137,4 +150,4 @@ def _lower_one_hot(nodes: Sequence[Node[ops.OneHot]], context: Context) -> list[
     (node,) = nodes
     depth, *inner = node.output.shape[node.op.axis :]
     form = Form(node.input(0), node.input(2), node.input(3), (depth,), skips="outside", inner=math.prod(inner))
-    return [ScatterStep(node, form, context)]
+    return [_scatter(node, form, context)]

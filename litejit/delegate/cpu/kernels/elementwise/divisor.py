@@ -1,9 +1,10 @@
-"""The check that no divisor of plain integers is zero."""
+"""The check that no divisor of plain integers is zero, and that no exponent is negative."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
+from litejit import ops
 from litejit.codegen.dsl import Function, Type
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
@@ -14,23 +15,29 @@ from litejit.graph.frozen import frozen
 
 
 @frozen
-class FindZero(Kernel):
+class FindRefused(Kernel):
     type: Type
     zero: int  # as it is stored
+    negative: bool  # it refuses what is below zero, and not zero itself
 
     def emit(self, k: Function, isa: Isa) -> None:
         source, count = k.pointer(), k.integer()
-        with k.loop(count) as index, k.when((source + index * self.type.size).load(self.type).equals(self.zero)):
-            k.leave(1)
+        whole = count & -isa.lanes
+        for start, stop, lanes in (0, whole, isa.lanes), (whole, count, 1):
+            with k.loop(stop, start, lanes) as index:
+                x = (source + index * self.type.size).load(self.type, lanes)
+                with k.when((x < self.zero if self.negative else x.equals(self.zero)).any()):
+                    k.leave(1)
 
 
 class DivisorStep(Step):
-    label, failure, outputs = "check the divisor", "division by zero", ()
+    label, outputs = "check the second input", ()
 
     def __init__(self, node: Node, context: Context) -> None:
         self._divisor = divisor = node.input(1)
-        type = context.stored(divisor)
-        self._kernel, self.cycles = FindZero(type, shift(divisor, type)), divisor.size
+        type, power = context.stored(divisor), isinstance(node.op, ops.Pow)
+        self._kernel, self.cycles = FindRefused(type, shift(divisor, type), power), divisor.size / context.isa.lanes
+        self.failure = "integers cannot be raised to negative powers" if power else "division by zero"
         self.nodes, self.inputs = (node,), () if divisor.constant else (divisor,)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:

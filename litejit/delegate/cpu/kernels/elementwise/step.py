@@ -16,7 +16,7 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Locator, Step
 from litejit.delegate.formulas import division
 from litejit.delegate.formulas.expression import ByteFormula, is_scalar
-from litejit.delegate.formulas.fusion import DTYPES, MOST_INPUTS, OPERATORS, fuse, refusal
+from litejit.delegate.formulas.fusion import DTYPES, MOST_INPUTS, OPERATORS, RARE_TYPES, fuse, refusal
 from litejit.graph import Node, Shape, Tensor
 from litejit.graph.sizes import ceil_div
 
@@ -107,14 +107,14 @@ def _absorbs(group: Sequence[Node], node: Node) -> bool:
 
 def _refusal(node: Node) -> str | None:
     """A division that may fail can only begin an expression, since its divisor is checked in memory."""
-    return division.refusal(node) if division.may_fail(node) else refusal(node)
+    return division.refusal(node) if division.may_fail(node) else refusal(node, rare_types=True)
 
 
 def _pitched(nodes: Sequence[Node]) -> set[Tensor]:
     return set() if division.may_fail(nodes[0]) else assembly.pitched(nodes)
 
 
-@lowers(*OPERATORS, refusal=_refusal, absorbs=_absorbs, dtypes=DTYPES, pitched=_pitched)
+@lowers(*OPERATORS, refusal=_refusal, absorbs=_absorbs, dtypes=(*DTYPES, *RARE_TYPES), pitched=_pitched)
 def lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     if any(context.pitch(tensor) for node in nodes for tensor in (*node.operands, node.output)):
         return assembly.lower(nodes, context)

@@ -15,6 +15,7 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
 from litejit.graph import Node, Shape
 from litejit.graph.frozen import frozen
+from litejit.ops.dtypes import FIXED_SIZE
 
 
 @frozen
@@ -62,14 +63,14 @@ class GatherStep(NodeStep):
         yield Call(self._kernel, (*places, rows.start, rows.stop, *self._sizes))
 
 
-@lowers(ops.Gather)
+@lowers(ops.Gather, dtypes=FIXED_SIZE)
 def _lower_gather(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     _, outer, size, inner = node.op.layout(node)
     return [GatherStep(node, outer, (size,), inner, context)]
 
 
-@lowers(ops.GatherNd)
+@lowers(ops.GatherNd, dtypes=FIXED_SIZE)
 def _lower_gather_nd(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     shape, rank = node.input(0).shape, node.input(1).shape[-1]

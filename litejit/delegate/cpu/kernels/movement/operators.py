@@ -12,7 +12,7 @@ from litejit.delegate.cpu.kernels.movement.step import move_steps
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor
-from litejit.ops.dtypes import ANY, UINT16, UINT64
+from litejit.ops.dtypes import FIXED_SIZE
 
 
 def _moves(node: Node) -> Iterable[Move]:
@@ -30,4 +30,4 @@ def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
 
 
 for _operator, _mover in MOVERS.items():
-    lowers(_operator, refusal=_mover.refusal, dtypes=(*ANY, UINT16, UINT64), moves=_moves, pitched=_pitched)(_lower)
+    lowers(_operator, refusal=_mover.refusal, dtypes=FIXED_SIZE, moves=_moves, pitched=_pitched)(_lower)

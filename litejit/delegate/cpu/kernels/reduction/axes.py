@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Ptr, Vec, i32
+from litejit.codegen.dsl import Function, Ptr, Vec, i32, type_of
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.common.views import Axis, merge
@@ -23,7 +23,7 @@ from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Node, Shape, Tensor
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div
-from litejit.ops.dtypes import FLOATS, INDICES, INT64, QUANTIZED
+from litejit.ops.dtypes import FLOATS, INT64, QUANTIZED
 
 
 @frozen
@@ -145,38 +145,34 @@ def _walk(source: Tensor, shape: Shape, reduced: Sequence[int], target_size: int
     return merge(reversed(axes))
 
 
-def _missing_reducer(node: Node) -> str | None:
-    op, dtype = node.op, node.input().dtype
-    if not isinstance(op, ops.Sum | ops.ReduceProd) or dtype in FLOATS:
-        return None
-    found = isinstance(op, ops.Sum) if op.is_quantized(node) else dtype in INDICES and not isinstance(op, ops.Mean)
-    return None if found else f"{op.name} has no kernel for {dtype}"
-
-
-@lowers(
-    *(ops.Mean, ops.Sum, ops.ReduceProd, ops.ReduceMax, ops.ReduceMin, ops.ReduceAny, ops.ReduceAll),
-    refusal=_missing_reducer,
-)
+@lowers(ops.Mean, ops.Sum, ops.ReduceProd, ops.ReduceMax, ops.ReduceMin, ops.ReduceAny, ops.ReduceAll)
 def _lower_reduction(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
-    return [ReduceStep(node, node.input().shape, node.op.axes(node), *_reduce(node, context), context.isa)]
+    x, axes = node.input(), node.op.axes(node)
+    if isinstance(node.op, ops.ReduceProd) and node.op.is_quantized(node):
+        from litejit.delegate.cpu.kernels.folds import rescaled_product
+
+        return [rescaled_product(node, _walk(x, x.shape, axes, x.dtype.itemsize), context)]
+    return [ReduceStep(node, x.shape, axes, *_reduce(node, context), context.isa)]
 
 
 def _reduce(node: Node, context: Context) -> tuple[Reducer, Sequence[float]]:
     op, x, y = node.op, node.input(), node.output
-    source, target = context.stored(x), context.stored(y)
+    source, target, own = context.stored(x), context.stored(y), type_of(x.dtype)
     if isinstance(op, ops.ReduceProd):
-        return reducers.Product(source, target), ()
-    if not isinstance(op, ops.Sum):
-        greatest = isinstance(op, ops.ReduceMax | ops.ReduceAny)
+        return reducers.Product(source, target, own), ()
+    if not isinstance(op, ops.Sum) or x.dtype == bool:
+        greatest = isinstance(op, ops.ReduceMax | ops.ReduceAny | ops.Sum)
         if not source.floating or op.starts_from_first(node):
             return reducers.Extreme(source, target, greatest, source.floating), source.limits
         return reducers.Extreme(source, target, greatest), sorted([op.initial(node), np.inf if greatest else -np.inf])
-    if x.dtype in QUANTIZED:
+    if op.is_quantized(node) and x.dtype in QUANTIZED:
         offset = (2**31 - op.count(node) * (zero_point(x, source))) % 2**32 - 2**31  # sums wrap too
         return reducers.RescaledSum(source, target), (offset, *op.multiplier(node), zero_point(y, target))
     if isinstance(op, ops.Mean) and x.dtype in FLOATS:
         return reducers.Average(source, target), (*source.limits, 0, 0)
+    if isinstance(op, ops.Mean) or x.dtype in QUANTIZED:
+        return reducers.PlainSum(source, target, own, isinstance(op, ops.Mean)), ()
     return reducers.Sum(source, target), ()
 
 

@@ -144,7 +144,14 @@ def is_short(count: int, lanes: int, any_order: bool) -> bool:
 
 @frozen
 class Product(Reducer):
+    own: Type  # the type in which a plain byte's bits are its value
     identity = 1
+
+    def term(self, value: Vec) -> Vec:
+        return restore(value, self.own).view(value.type) if self.own.size == 1 else value
+
+    def finish(self, isa: Isa, total: Vec, inverse_count: Vec, parameters: Sequence[Vec]) -> Vec:
+        return restore(total.view(self.own), self.target) if self.own.size == 1 else isa.convert(total, self.target)
 
     def combine(self, a: Vec, b: Vec) -> Vec:
         return a * b
@@ -166,6 +173,23 @@ class Sum(Reducer):
 
     def combine(self, a: Vec, b: Vec) -> Vec:
         return a + b
+
+
+@frozen
+class PlainSum(Sum):
+    """Of integers with no scale, in 64 bits. A mean is rounded toward zero."""
+
+    own: Type
+    mean: bool
+    partial = total = i64
+    real = f64
+
+    def load(self, isa: Isa, place: Ptr, lanes: int, index: Vec | None = None) -> Vec:
+        return restore(place.load(self.source, lanes), self.own).to(i64)
+
+    def finish(self, isa: Isa, total: Vec, inverse_count: Vec, parameters: Sequence[Vec]) -> Vec:
+        result = total // (1 / inverse_count + 0.5).to(i64) if self.mean else total
+        return restore(result.to(self.own), self.target)
 
 
 @frozen

@@ -14,12 +14,13 @@ from litejit.delegate.cpu.kernels.heap import HIGHEST, LOWEST, Heap
 from litejit.delegate.cpu.kernels.reduction import reducers
 from litejit.delegate.cpu.kernels.reduction.axes import refuse_int64
 from litejit.delegate.cpu.kernels.rules import lowers
-from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step
+from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, OneCall, Step
 from litejit.delegate.formulas.storage import restore
-from litejit.graph import Node, Tensor
+from litejit.graph import Node, Tensor, is_8_bit
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_above
 from litejit.ops.dtypes import INT64
+from litejit.passes.bounds import BoundedTopK
 
 _MOST_VECTORS = 32  # of keys that are kept in order, past which a heap is quicker
 
@@ -86,10 +87,17 @@ class TopK(Kernel):
     keys: reducers.ArgExtreme
     target: Type
     ordered: int  # how many keys to keep in a vector, or 0 for a heap
+    given: Type | None = None  # if k is known only at run time; it is then written to a count as well
 
     def emit(self, k: Function, isa: Isa) -> None:
         source, values, indices, memory = (k.pointer() for _ in range(4))
         rows, count, size = k.integer(), k.integer(), k.integer()
+        if self.given:
+            size, total = k.pointer().load(self.given).to(i64), k.pointer()
+            fits = (size > 0) & (size <= count)
+            total.store(fits.select(size, -1))
+            with k.when(~fits):
+                k.leave(0)
         keys, type, lanes = self.keys, self.keys.source, isa.lanes
         with k.loop(rows) as row:
             scores = source + row * count * type.size
@@ -108,11 +116,16 @@ class TopK(Kernel):
                 (indices + place * keys.target.size).store(index.to(keys.target))
 
 
+def _keys(node: Node, context: Context) -> reducers.ArgExtreme:
+    source, index = context.stored(node.input()), context.stored(node.outputs[1])
+    return reducers.ArgExtreme(source, index, True, i64, leading_nan_wins=False)
+
+
 class TopKStep(NodeStep):
     def __init__(self, node: Node, context: Context) -> None:
         super().__init__(node)
-        x, (values, indices) = node.input(), node.outputs
-        keys = reducers.ArgExtreme(context.stored(x), context.stored(indices), True, i64, leading_nan_wins=False)
+        x, values = node.input(), node.output
+        keys = _keys(node, context)
         self._sizes = count, size = x.shape[-1], values.shape[-1]
         key = i32 if x.dtype.itemsize <= 2 and x.dtype.kind != "f" and count < 2**16 else i64
         if power_above(size) * key.size <= _MOST_VECTORS * context.isa.vector_size:
@@ -132,3 +145,13 @@ class TopKStep(NodeStep):
 @lowers(ops.TopkV2, refusal=refuse_int64)
 def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     return [TopKStep(nodes[0], context)]
+
+
+@lowers(BoundedTopK, refusal=lambda node: "its k has 8 bits" if is_8_bit(node.input(1)) else refuse_int64(node))
+def _lower_bounded(nodes: Sequence[Node], context: Context) -> list[Step]:
+    (node,) = nodes
+    x, size, (values, indices, total) = node.input(0), node.input(1), node.outputs
+    kernel = TopK(_keys(node, context), context.stored(values), 0, context.stored(size))
+    heap = Tensor("heap", INT64, (x.shape[-1] + 2,))
+    arguments = x, values, indices, heap, x.size // x.shape[-1], x.shape[-1], 0, size, total
+    return [OneCall(node, "top", kernel, arguments, 4 * x.size, (heap,))]
