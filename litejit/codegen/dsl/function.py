@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from itertools import chain, count
 
 from litejit.codegen.dsl.memory import Cursor, Ptr
+from litejit.codegen.dsl.symbolic import Symbolic
 from litejit.codegen.dsl.types import Type, boolean, i32, i64
 from litejit.codegen.dsl.values import Gap, Vec, select_extreme
 
@@ -87,7 +89,28 @@ class Function:
     def integer(self) -> Vec:
         return (self.parameters[0] + next(self._arguments)).load(i64)
 
-    def constant(self, type: Type, number: float, lanes: int | None = None) -> Vec:
+    def take_sizes(self, count: int) -> None:
+        """The next arguments are those of the `Symbolic` sizes."""
+        sizes, there = [self.integer() for _ in range(count)], self.bookmark()
+
+        @cache
+        def multiple(argument: int, factor: int) -> Vec:
+            with there():
+                return sizes[argument] * factor
+
+        self._multiple = multiple
+
+    def _evaluate(self, size: Symbolic) -> Vec:
+        """Multiples are worked out once, at the start. Those that an address's scale can give share a register."""
+        scale = min(size.factor & -size.factor, 8)
+        value = self._multiple(size.argument, size.factor // scale)
+        value = value * scale if scale > 1 else value
+        return value + size.constant if size.constant else value
+
+    def constant(self, type: Type, number: float | Symbolic, lanes: int | None = None) -> Vec:
+        if isinstance(number, Symbolic):
+            value = self._evaluate(number).to(type)
+            return value if lanes is None else value.splat(lanes)
         literal = type.literal(number)
         return Vec(self, type, lanes, literal if lanes is None else f"splat ({type.llvm} {literal})")
 

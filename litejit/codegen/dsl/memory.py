@@ -6,7 +6,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from litejit.codegen.dsl.types import Type, boolean, i32, i64
+from litejit.codegen.dsl.symbolic import Symbolic
+from litejit.codegen.dsl.types import Type, boolean, i32, i64, u8
 from litejit.codegen.dsl.values import Vec, concat, minimum
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ class Ptr:
         self.k, self.base, self.offset = k, base, offset
 
     def __add__(self, offset: int | Vec) -> Ptr:
+        if isinstance(offset, Symbolic):
+            return self + self.k.index(offset - offset.constant) + offset.constant
         if isinstance(offset, Vec):
             return Ptr(self.k, self.k.assign(f"getelementptr i8, ptr {self.base}, {offset.to(i64)}"), self.offset)
         return Ptr(self.k, self.base, self.offset + int(offset))
@@ -107,7 +110,8 @@ class Ptr:
     def _mask(self, lanes: int, count: int | Vec) -> Vec:
         if isinstance(count, int):
             return self.k.vector(boolean, [lane < count for lane in range(lanes)])
-        return self.k.vector(i32, range(lanes)) < count.clamp(0, lanes).to(i32)
+        type = u8 if lanes < 256 else i32
+        return self.k.vector(type, range(lanes)) < self.k.index(count).clamp(0, lanes).to(type)
 
     def _copy(self, target: Ptr, type: Type, lanes: int, count: int | Vec) -> None:
         with self.k.loop(minimum(self.k.index(count), lanes) * type.size, step=type.size) as offset:
@@ -145,7 +149,7 @@ class Cursor(Ptr):
         self._register = register or [Ptr(k, base)]  # holds `base`, as an offset from where the register is now
 
     def __add__(self, offset: int | Vec) -> Ptr:
-        if isinstance(offset, Vec):
+        if isinstance(offset, Vec | Symbolic):
             return self._register[0] + self.offset + offset
         return Cursor(self.k, self.base, self.offset + int(offset), self._register)
 
@@ -167,7 +171,7 @@ class _Held(Ptr):
 
     def __add__(self, offset: int | Vec) -> Ptr:
         moved = self._plain + offset
-        return moved if isinstance(offset, Vec) else _Held(moved, self._there, self._known)
+        return moved if isinstance(offset, Vec | Symbolic) else _Held(moved, self._there, self._known)
 
     def broadcast(self, type: Type, lanes: int) -> Vec:
         return self._once(Ptr.broadcast, type, lanes)

@@ -18,6 +18,7 @@ from litejit.delegate.cpu.chains import Chain, cycles, form_chains
 from litejit.delegate.cpu.clipping import clipped
 from litejit.delegate.cpu.driver import REGION_BITS, Header, Region
 from litejit.delegate.cpu.prefetch import with_prefetching
+from litejit.delegate.cpu.sharing import Sharing
 from litejit.delegate.cpu.steps import Address, Buffer, Call, Kernel, Step, constant
 from litejit.delegate.cpu.weights import SEGMENT_BITS, WeightStore, gather
 from litejit.graph import Tensor
@@ -63,6 +64,8 @@ class Schedule:
         for some in phases.values():
             for thread in range(self.threads):
                 self._prefetch(some, thread, context.isa.caches.l2)
+        calls = (call for some in phases.values() for phase in some for task in phase for call in task)
+        self._sharing = Sharing(calls, context.isa)
         self.words = self._encode(phases)
         self.words[[Header.THREADS, Header.SCRATCH, Header.SCRATCH_SIZE]] = self.threads, scratch, scratch_size
 
@@ -128,6 +131,7 @@ class Schedule:
 
     def _call(self, step: Step, call: Call) -> list[int]:
         assert len(call.arguments) <= driver.MAX_ARGUMENTS
+        call = self._sharing.shared(call)
         number = self.kernels.setdefault(call.kernel, len(self.kernels))
         self.used[step].add(number)
         if step.clips:

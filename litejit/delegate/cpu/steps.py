@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from litejit.codegen.dsl import Function, Type
+from litejit.codegen.dsl import Function, Sizes, Type
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.buffers import Address
 from litejit.delegate.common.buffers import Buffer as Buffer
@@ -28,6 +28,10 @@ class Kernel(ABC):
 
         A kernel that meets a bad run-time index stays inside its buffers and reports it with `k.leave(1)`.
         """
+
+    def generalized(self, size: Sizes, isa: Isa) -> Kernel:
+        """One that takes the same arguments and gives the same results, with symbolic sizes in place of its own."""
+        return self
 
 
 class Stream(NamedTuple):

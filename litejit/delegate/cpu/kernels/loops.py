@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from litejit.codegen.dsl import Function, Ptr, Vec, minimum
+from litejit.codegen.dsl import Function, Ptr, Symbolic, Vec, minimum
 from litejit.delegate.common.views import Axis
 
 ONCE = Axis(1, 0, 0)
@@ -22,9 +22,11 @@ def flatten(axes: Iterable[Axis]) -> list[int]:
 
 def vectors(k: Function, length: int | Vec, lanes: int) -> Iterator[tuple[int | Vec, int | Vec | None]]:
     """The start of each vector of a run, with the count of a last, partial one. The body is written for each kind."""
+    length = k.index(length) if isinstance(length, Symbolic) else length
     whole = length & -lanes
-    with k.loop(whole, step=lanes) as start:
-        yield start, None
+    if isinstance(whole, Vec) or whole:
+        with k.loop(whole, step=lanes) as start:
+            yield start, None
     if isinstance(length, Vec):
         with k.when(k.index(whole) < length):
             yield whole, length - whole

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-from litejit.codegen.dsl import Function, Ptr, Vec, minimum, u32
+from litejit.codegen.dsl import Function, Ptr, Sizes, Vec, minimum, u32
 from litejit.codegen.isa import Dot, Isa, Sums
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
 from litejit.delegate.cpu.kernels.matmul.gemm import only_half
@@ -121,6 +122,10 @@ class Depthwise(Kernel):
                     tile(block, source + index * advance, first + index * (full * layout.stride), full)
                 if rest:
                     tile(block, source + whole * advance, first + whole * full * layout.stride, rest)
+
+    def generalized(self, size: Sizes, isa: Isa) -> Depthwise:
+        source, epilogue = self.source.generalized(size, isa.lanes), self.epilogue.generalized(size, isa.lanes)
+        return replace(self, source=source, epilogue=epilogue, sweep=size(self.sweep, least=2))
 
     @property
     def _row(self) -> int:

@@ -14,7 +14,7 @@ from litejit.graph.sizes import ceil_div
 _LOOP_TURN = 2
 _LOOP_ENTRY = 12
 _CODE_PER_TILE = 128  # bounds how far the expression is unrolled
-_MOST_VECTORS = 9
+MOST_VECTORS = 9
 
 
 @lru_cache(maxsize=1024)
@@ -23,7 +23,7 @@ def choose_tile(sizes: Shape, lanes: int, cost: float) -> Shape:
 
     It is the one that wastes least on lanes left empty, on elements computed twice at the axis's end, and on loops.
     """
-    longest = lanes * int(np.clip(_CODE_PER_TILE // cost, 2, _MOST_VECTORS))
+    longest = lanes * int(np.clip(_CODE_PER_TILE // cost, 2, MOST_VECTORS))
 
     def price(tile: Shape) -> float:
         axis, vectors = len(sizes) - len(tile), ceil_div(math.prod(tile), lanes)

@@ -8,10 +8,11 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from litejit.codegen.dsl import Function, Ptr, Type, Vec, minimum
+from litejit.codegen.dsl import Function, Ptr, Sizes, Type, Var, Vec, minimum
 from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
 from litejit.delegate.common.broadcast import Pattern, positions
+from litejit.delegate.cpu.kernels.elementwise.broadcast import MOST_VECTORS
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.steps import Kernel
 from litejit.delegate.formulas.expression import Expression
@@ -62,6 +63,38 @@ class FlatLoop(Loop):
 
 
 @frozen
+class PeriodicLoop(Loop):
+    """Rows of `period` elements, taken as one run of at least a vector. Some inputs are the same for each row.
+
+    Those are first written out for a vector more than a row, so that a vector of them can start at any phase.
+    """
+
+    period: int  # at most `MOST_VECTORS` vectors
+    advance: int  # of the phase, from one vector to the next
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        constants, (*inputs, output), lanes = isa.hold(k.pointer()), [k.pointer() for _ in self.types], self.lanes
+        size, phase = k.integer() * self.period, Var(k.index(0))
+        operands = list(zip(inputs, self.types, (varies for varies, _ in self.patterns), strict=False))
+        operands = [(at if varies else self._repeat(at, type), type, varies) for at, type, varies in operands]
+        with k.loop(size, step=lanes) as index:
+            start, place = minimum(index, size - lanes), phase.value
+            place = (start < index).select(k.index(self.period) - self.advance, place)
+            values = [(at + (start if varies else place) * x.size).load(x, lanes) for at, x, varies in operands]
+            (output + start * self.types[-1].size).store(self.expression.apply(isa, constants, values))
+            place += self.advance
+            phase.value = (place >= self.period).select(place - self.period, place)
+
+    def _repeat(self, row: Ptr, type: Type) -> Ptr:
+        k, lanes = row.k, self.lanes
+        copy = k.stack((2 * MOST_VECTORS + 2) * lanes * type.size)
+        with k.loop(self.period + lanes, step=self.period) as first:
+            for start, count in vectors(k, self.period, lanes):
+                (copy + (first + start) * type.size).store((row + start * type.size).load(type, lanes, count))
+        return copy
+
+
+@frozen
 class BroadcastLoop(Loop):
     """Nested loops around a tile, inside which each input's repeats are shuffles known while compiling.
 
@@ -97,6 +130,13 @@ class BroadcastLoop(Loop):
                 ]
                 result = self.expression.apply(isa, constants, values)
                 (pointers[-1] + start * self.types[-1].size).store(result, math.prod(self.tile))
+
+    def generalized(self, size: Sizes, isa: Isa) -> Loop:
+        periodic = len(self.tile) == 2 and set(self.patterns) <= {(True, True), (False, True)}
+        if not periodic or math.prod(self.tile) < self.lanes:
+            return self
+        period, common = self.tile[1], (self.expression, self.lanes, self.types, self.patterns)
+        return PeriodicLoop(*common, size(period), size(self.lanes % period, least=0))
 
     @property
     def _starts(self) -> list[int]:

@@ -18,7 +18,7 @@ from enum import IntEnum
 from functools import cache
 from typing import Any, TypeVar
 
-from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, concat, f32, i32, maximum, minimum, u8
+from litejit.codegen.dsl import Function, Ptr, Sizes, Type, Var, Vec, concat, f32, i32, maximum, minimum, u8
 from litejit.codegen.isa import Isa, Sums
 from litejit.delegate.cpu.kernels.elementwise import Expression
 from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
@@ -64,6 +64,15 @@ class Epilogue:
     operands: tuple[PerValue | PerPixel | None, ...] = ()  # of the expression; None stands for a row of parameters
     abreast: int = 1  # vectors of floats that pass through the expression as one, so that their instructions alternate
     narrowed: Type = u8  # of requantized values, as the expression takes them
+
+    def generalized(self, size: Sizes, lanes: int) -> Epilogue:
+        """It stays as it is if any of its tensors has more between its pixels than their channels."""
+        strides = {self.layout.stride, *(x.stride for x in self.operands if isinstance(x, PerValue))}
+        if strides != {self.layout.channels}:
+            return self
+        layout = self.layout.generalized(size, lanes)
+        operands = (replace(x, stride=layout.stride) if isinstance(x, PerValue) else x for x in self.operands)
+        return replace(self, layout=layout, operands=tuple(operands))
 
 
 class EpilogueWriter:

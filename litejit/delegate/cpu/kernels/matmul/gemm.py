@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
-from litejit.codegen.dsl import Function, Ptr, Var, Vec, f32, fma, minimum, u32
+from litejit.codegen.dsl import Function, Ptr, Sizes, Symbolic, Var, Vec, f32, fma, minimum, u32
 from litejit.codegen.isa import Dot, Isa, Sums
 from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
@@ -120,6 +120,18 @@ class Gemm(Kernel):
             else:
                 rows(group[0], self.width)
 
+    def generalized(self, size: Sizes, isa: Isa) -> Gemm:
+        (*outer, (count, stride)), unrolled, counts, epilogue = self.walk, self._unrolled, self.counts, self.epilogue
+        if count > UNROLLED_STEPS and not self.scales:
+            count = size(count, unrolled + self.odd, unrolled)
+        if counts[-1] == isa.lanes or (isa.masks and len(counts) > 1 and not self.scattered):
+            epilogue = epilogue.generalized(size, isa.lanes)
+        if counts[-1] < isa.lanes and isinstance(epilogue.layout.channels, Symbolic):
+            counts = (*counts[:-1], size(counts[-1]))
+        walk = (*((rounds, size(apart)) for rounds, apart in outer), (count, stride))
+        pixel, row = size(self.pixel_stride), size(self.row_stride)
+        return replace(self, counts=counts, walk=walk, pixel_stride=pixel, row_stride=row, epilogue=epilogue)
+
     @property
     def _steps(self) -> int:
         return math.prod(count for count, _ in self.walk)
@@ -132,6 +144,8 @@ class Gemm(Kernel):
     @property
     def _unrolled(self) -> int:
         count = self.walk[-1][0]
+        if isinstance(count, Symbolic):
+            return count.factor
         if count <= UNROLLED_STEPS:
             return max(count - self.odd, 1)
         # A tall tile's widened weights of two steps would not fit the registers.
@@ -281,10 +295,9 @@ def _moving_nest(
     loops: Walk, inputs: Ptr, weights: Sequence[_Steps], steps: int
 ) -> Iterator[tuple[Ptr, Sequence[_Steps], list[int | Vec]]]:
     """The same by moving the pointers. LLVM would spend a fifth of its time on getting there from indices."""
-    rounds = math.prod(count for count, _ in loops)
     with ExitStack() as stack:
-        for count, stride in loops:
-            rounds //= count
+        for depth, (count, stride) in enumerate(loops, 1):
+            rounds = math.prod(count for count, _ in loops[depth:])
             walks = [(place.start, rounds * steps * place.size) for place in weights]
             *starts, inputs = stack.enter_context(inputs.k.cursors(count, *walks, (inputs, stride)))
             weights = [place._replace(start=start) for place, start in zip(weights, starts, strict=True)]

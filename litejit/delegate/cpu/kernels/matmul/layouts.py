@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
-from litejit.codegen.dsl import Type
+from litejit.codegen.dsl import Sizes, Type
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div
 
@@ -35,6 +36,10 @@ class Plain:
     def offset(self, pixel: int, vector: int, lanes: int) -> int:
         """From the first pixel of a block of channels."""
         return pixel * self.stride + vector * lanes
+
+    def generalized(self, size: Sizes, lanes: int) -> Plain:
+        """With any number of channels that fills a vector."""
+        return replace(self, channels=size(self.channels, lanes))
 
     def blocks(self, groups: int, vectors: int, lanes: int) -> tuple[np.ndarray, np.ndarray]:
         """Each block's channels, with -1 for a spare lane, and its offset. A group's last block overlaps the others."""
@@ -81,6 +86,10 @@ class Interleaved:
 
     def offset(self, pixel: int, vector: int, lanes: int) -> int:
         return vector * self.plane + pixel // self.group * self.group * lanes + pixel % self.group
+
+    def generalized(self, size: Sizes, lanes: int) -> Interleaved:
+        """With any number of planes. Their channels are taken as whole vectors."""
+        return replace(self, channels=size(self.vectors) * self.lanes)
 
     def blocks(self, groups: int, vectors: int, lanes: int) -> tuple[np.ndarray, np.ndarray]:
         channels = Plain(self.type, self.channels, 1).blocks(groups, 1, lanes)[0]

@@ -13,6 +13,7 @@ from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import cover, vectors
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain, RowLayout
+from litejit.delegate.cpu.kernels.matmul.tile_store import fill
 from litejit.delegate.cpu.kernels.repeat import by_image
 from litejit.delegate.cpu.steps import Address, Call, Kernel, Locator, Step, constant
 from litejit.delegate.formulas.storage import restore, zero_point
@@ -82,9 +83,7 @@ class FillRows(Kernel):
 
     def emit(self, k: Function, isa: Isa) -> None:
         target, count, lanes = k.pointer(), k.integer(), isa.vector_size // self.type.size
-        padding = k.pointer().load(i32).to(self.type).splat(lanes)
-        for start, part in vectors(k, count, lanes):
-            (target + start * self.type.size).store(padding, part)
+        fill(target, count, k.pointer().load(i32).to(self.type).splat(lanes))
 
 
 @frozen

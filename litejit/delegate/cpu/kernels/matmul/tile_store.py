@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 from litejit.codegen.dsl import Ptr, Type, Vec, boolean, concat, u32
+from litejit.codegen.dsl.symbolic import Symbolic, terms
+from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, RowLayout
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_above, round_up
@@ -29,7 +32,16 @@ def cells(layout: RowLayout, width: int, counts: Sequence[int], lanes: int, heig
         for x in range(round_up(width, layout.group))
         for vector, count in enumerate(counts)
     ]
-    return sorted(found, key=lambda cell: cell.offset)
+    return sorted(found, key=lambda cell: terms(cell.offset))
+
+
+class _Run(NamedTuple):
+    """Elements of a vector that lie together in memory."""
+
+    offset: int
+    first: int
+    length: int
+    stored: int  # the same, or a symbolic size that is no greater
 
 
 class Scatter:
@@ -42,19 +54,24 @@ class Scatter:
 
         With `in_words`, four bytes move as one word, since LLVM would take a vector of them apart.
         """
+        # A symbolic count is that of a pixel's last cell, which then ends a run, and is placed as a whole vector.
+        counts = [lanes if isinstance(cell.count, Symbolic) else cell.count for cell in group]
         elements = sorted(
-            (cell.offset + source % lanes * stride, position, cell.pixel is None)
-            for position, source in enumerate(order)
-            if source // lanes < len(group) and source % lanes < (cell := group[source // lanes]).count
+            (multiple, offset + lane * stride, number, lane)
+            for number, (multiple, offset) in enumerate(terms(cell.offset) for cell in group)
+            for lane in range(counts[number])
         )
+        places = {source: position for position, source in enumerate(order)}
         self._size, self._in_words = len(order), in_words
-        self._positions = [position for _, position, _ in elements]
-        self._padding = [padding for _, _, padding in elements]
+        self._positions = [places[number * lanes + lane] for _, _, number, lane in elements]
+        self._padding = [group[number].pixel is None for _, _, number, _ in elements]
         self.has_padding = any(self._padding)
-        self._runs = []  # (offset, first element, count)
-        for shift, run in groupby(range(len(elements)), key=lambda index: elements[index][0] - index):
-            indices = list(run)
-            self._runs.append((shift + indices[0], indices[0], len(indices)))
+        self._runs: list[_Run] = []
+        for _, run in groupby(enumerate(elements), key=lambda item: (item[1][0], item[1][1] - item[0])):
+            (first, (_, _, head, lane)), *rest = run
+            tail = rest[-1][1][2] if rest else head
+            length, spare = 1 + len(rest), counts[tail] - group[tail].count
+            self._runs.append(_Run(group[head].offset + lane * stride, first, length, length - spare))
 
     def arrange(self, values: Vec) -> Vec:
         """The elements in the order of memory, which is the order that the other methods use."""
@@ -67,31 +84,26 @@ class Scatter:
 
     def load(self, base: Ptr, type: Type) -> Vec:
         unit, runs = self._in_units(type)
-        parts = [(base + offset).load(unit, power_above(count), count).part(0, count) for offset, _, count in runs]
+        parts = [(base + x.offset).load(unit, power_above(x.length), x.stored).part(0, x.length) for x in runs]
         return concat(parts).part(0, self._size * type.size // unit.size).view(type)
 
     def store(self, base: Ptr, values: Vec) -> None:
         unit, runs = self._in_units(values.type)
-        for offset, first, count in runs:
-            (base + offset).store(values.view(unit).part(first, power_above(count)), count)
+        for offset, first, length, stored in runs:
+            (base + offset).store(values.view(unit).part(first, power_above(length)), stored)
 
-    def _in_units(self, type: Type) -> tuple[Type, list[tuple[int, int, int]]]:
-        """The type in which to move the runs, and each one's offset in bytes, first unit and count of units."""
-        whole = self._in_words and type.size == 1 and all(count % 4 == 0 for *_, count in self._runs)
-        unit = u32 if whole and any(count % 8 for *_, count in self._runs) else type
+    def _in_units(self, type: Type) -> tuple[Type, list[_Run]]:
+        """The type in which to move the runs, and the runs in units of it, with their offsets in bytes."""
+        whole = self._in_words and type.size == 1 and all(run.stored % 4 == 0 for run in self._runs)
+        unit = u32 if whole and any(run.stored % 8 for run in self._runs) else type
         share = unit.size // type.size
-        return unit, [(offset * type.size, first // share, count // share) for offset, first, count in self._runs]
+        return unit, [_Run(offset * type.size, *(count // share for count in rest)) for offset, *rest in self._runs]
 
 
-def fill(target: Ptr, count: int, padding: Vec) -> None:
+def fill(target: Ptr, count: int | Vec, padding: Vec) -> None:
     """Store `count` elements from a vector that has the same value in every lane."""
-    size = padding.type.size
-    whole = count - count % len(padding)
-    if whole:
-        with target.k.loop(whole * size, step=len(padding) * size) as offset:
-            (target + offset).store(padding)
-    if count > whole:
-        (target + whole * size).store(padding, count - whole)
+    for start, part in vectors(target.k, count, len(padding)):
+        (target + start * padding.type.size).store(padding, part)
 
 
 def pad_plane(plane: Ptr, layout: Interleaved, padding: Vec) -> None:

@@ -8,9 +8,11 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, Self
 
-from litejit.codegen.dsl import Function, Ptr, Var, Vec, f32, i16, i32, maximum, u64
+from litejit.codegen.dsl import Function, Ptr, Sizes, Var, Vec, f32, i16, i32, maximum, u64
+from litejit.codegen.dsl.symbolic import terms
 from litejit.codegen.isa import Isa, Sums
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TILE, Transform
 from litejit.delegate.cpu.kernels.loops import tiles
@@ -69,6 +71,14 @@ class _TileKernel(Kernel):
     across: int  # tiles in a row
     tile_size: int  # bytes from one tile's places to the next one's
 
+    def generalized(self, size: Sizes, isa: Isa) -> Self:
+        return replace(self, source=self.source.generalized(size, self._lanes(isa)), tile_size=size(self.tile_size))
+
+    def _lanes(self, isa: Isa) -> int:
+        """The input's channels that are transformed at once."""
+        _, least = terms(self.source.channels)
+        return power_below(min(isa.vector_size // (2 if self.transform.integer else 4), least))
+
     @contextmanager
     def _tiles(self, places: Ptr, first: Vec, count: Vec) -> Iterator[Tile]:
         # If the column were found by a division, LLVM would keep a counter in memory for each address of a patch.
@@ -87,7 +97,7 @@ class Patches(_TileKernel):
         walk, image = self._tiles(k.pointer(), k.integer(), k.integer()), Image(k, isa, self)
         transform, depth, last = self.transform, self.source.channels, self.transform.patch - 1
         size = 2 if transform.integer else 4
-        lanes = min(isa.vector_size // size, power_below(depth))
+        lanes = self._lanes(isa)
 
         def patch(tile: Tile, top: Vec, left: Vec, edge: bool) -> None:
             with tiles(k, depth, lanes) as channel:
@@ -141,6 +151,9 @@ class Outputs(_TileKernel):
                     write(tile, rest)
             else:
                 write(tile, rest or TILE)
+
+    def generalized(self, size: Sizes, isa: Isa) -> Self:
+        return replace(super().generalized(size, isa), epilogue=self.epilogue.generalized(size, isa.lanes))
 
     @abstractmethod
     def _summing(self, image: Image, tile: Tile, width: int) -> Callable[[Block, Sums], None]:
