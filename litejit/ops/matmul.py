@@ -86,11 +86,9 @@ class FullyConnected(Weighted):
         if self.weights_format == WeightsFormat.DEFAULT:
             return super().run(node, arrays, runner)
         x, shuffled, *bias = arrays
-        channels, depth = shuffled.shape
-        weights = shuffled.reshape(channels // 4, depth // 16, 4, 16).swapaxes(1, 2).reshape(channels, depth) ^ 128
         centred = [replace(t, quantization=Quantization.of(t.quant.scale, 128)) for t in map(node.input, (0, 1))]
         plain = replace(node, inputs=(*centred, *node.inputs[2:]))
-        return [*super().run(plain, [x, weights, *bias], runner), x ^ 128]
+        return [*super().run(plain, [x, unshuffled(shuffled), *bias], runner), x ^ 128]
 
     def apply(self, node: Node, x: np.ndarray, weights: np.ndarray, finish: Finish) -> np.ndarray:
         sums = x.reshape(self.input_rows(node), weights.shape[1]) @ weights.T
@@ -110,6 +108,11 @@ class FullyConnected(Weighted):
 
     def version(self, node: Node) -> int:
         return max(super().version(node), 6 if len(node.inputs) == 2 else 1)
+
+
+def unshuffled(weights: np.ndarray) -> np.ndarray:
+    channels, depth = weights.shape
+    return weights.reshape(channels // 4, depth // 16, 4, 16).swapaxes(1, 2).reshape(channels, depth) ^ 128
 
 
 @operator("BATCH_MATMUL")

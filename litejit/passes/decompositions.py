@@ -12,10 +12,13 @@ from numpy.typing import DTypeLike
 
 from litejit import ops
 from litejit.graph import Node, Quantization, Shape, Tensor
+from litejit.graph.frozen import frozen
 from litejit.ops.audio import ENERGY_FLOOR, AudioSpectrogram, Mfcc
 from litejit.ops.base import with_shapes
 from litejit.ops.checks import integers
-from litejit.ops.dtypes import COMPLEX64, FLOAT32, INT32
+from litejit.ops.dtypes import COMPLEX64, FLOAT32, INT8, INT16, INT32, QUANTIZED, UINT8
+from litejit.ops.matmul import WeightsFormat, unshuffled
+from litejit.ops.quantization import Bounds, dequantize
 from litejit.ops.quantizer_tools import NumericVerify
 from litejit.passes.spelling import spell_out_attention
 
@@ -242,6 +245,59 @@ def _sparse_lookup(node: Node[ops.EmbeddingLookupSparse], parts: _Parts) -> list
     return parts
 
 
+@frozen
+class RealProduct(ops.Operator):
+    """Takes quantized rows, and real weights and biases as a FULLY_CONNECTED's. Only its result is rounded."""
+
+    stands_for: str
+    bounds: Bounds
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.stands_for
+
+
+def _in_blocks(node: Node, parts: _Parts, bias: Tensor | None, bounds: Bounds, transposed: bool) -> list[Node] | None:
+    x, weights = node.input(0), node.input(1)
+    if x.dtype not in QUANTIZED or not (weights.constant and weights.quant.blocks) or len(weights.shape) != 2:
+        return None
+    if bias and not bias.constant:
+        return None
+    real = dequantize(weights.value, weights)
+    real = real.T if transposed else real
+    biases = dequantize(bias.value, bias).ravel() if bias else np.zeros(len(real))
+    parts.add(RealProduct(node.op.name, bounds), [x, real, biases], node.output)
+    return parts
+
+
+def _batch_product(node: Node[ops.BatchMatmul], parts: _Parts) -> list[Node] | None:
+    if node.op.adj_x or node.input().dtype not in QUANTIZED or node.output.dtype not in QUANTIZED:
+        return None
+    return _in_blocks(node, parts, None, node.output.limits, not node.op.adj_y)
+
+
+def _dense(node: Node[ops.FullyConnected], parts: _Parts) -> list[Node] | None:
+    """From uint8 to int16, it is a layer of int16 by int8 whose sums have 32 bits."""
+    (x, weights), bias, y = map(node.input, (0, 1)), node.op.bias(node), node.output
+    if x.dtype not in QUANTIZED or not weights.constant:
+        return None
+    shuffled = node.op.weights_format != WeightsFormat.DEFAULT
+    if weights.quant.blocks:
+        return None if shuffled else _in_blocks(node, parts, bias, node.op.bounds(node), transposed=False)
+    if (x.dtype, y.dtype) != (UINT8, INT16) or y.quant.zero_point or weights.quant.per_channel or weights.bits:
+        return None
+    zero, weights_zero = (128, 128) if shuffled else (x.quant.zero_point, weights.quant.zero_point)
+    centred = parts.apply(ops.Sub(), parts.apply(ops.Cast(), x, dtype=INT32), zero)
+    wide = parts.add(ops.Cast(), [centred], Tensor("", INT16, x.shape, Quantization.of(x.quant.scale)))
+    values = ((unshuffled(weights.value) if shuffled else weights.value) ^ 128).view(INT8)
+    signed = Tensor(weights.name, INT8, values.shape, Quantization.of(weights.quant.scale, weights_zero - 128), values)
+    op = replace(node.op, weights_format=WeightsFormat.DEFAULT)
+    parts.add(op, [wide, signed, bias or np.zeros(len(values), INT32)], y)
+    if shuffled:
+        parts.add(ops.BitwiseXor(), [x, np.uint8(128)], node.outputs[1])
+    return parts
+
+
 _RULES: dict[type, Callable[[Any, _Parts], list[Node] | None]] = {
     ops.Select: _select,
     NumericVerify: _verify,
@@ -251,5 +307,7 @@ _RULES: dict[type, Callable[[Any, _Parts], list[Node] | None]] = {
     ops.Rfft2D: _fourier,
     AudioSpectrogram: _spectrogram,
     Mfcc: _cepstrum,
+    ops.FullyConnected: _dense,
+    ops.BatchMatmul: _batch_product,
     ops.EmbeddingLookupSparse: _sparse_lookup,
 }

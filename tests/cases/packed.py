@@ -161,4 +161,4 @@ def recipes():
 
 
 def not_compiled():
-    yield from ("dequantize/*/blocks*", "*/int8/blocks*")
+    yield "dequantize/*/blocks*"

@@ -193,7 +193,3 @@ def recipes():
     )
     yield "rnn/float32/SIGN_BIT", rnn, ops.Rnn(Activation.SIGN_BIT), "float32"
     yield "svdf/hybrid/asymmetric, TANH", svdf, ops.Svdf(Activation.TANH, rank=2, **asymmetric), "hybrid"
-
-
-def not_compiled():
-    yield from ("*/8x8_8*", "basic_lstm/*", "rnn/*/SIGN_BIT")

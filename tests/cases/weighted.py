@@ -302,7 +302,7 @@ EMPTY = {
 
 
 def not_compiled():
-    yield from ("fully_connected/uint8/shuffled*", "fully_connected/uint8/to int16", "batch_matmul/int8/to int32")
+    yield "batch_matmul/int8/to int32"
 
 
 def recipes():

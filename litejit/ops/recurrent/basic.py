@@ -15,12 +15,13 @@ from litejit.ops.activations import Logistic
 from litejit.ops.base import Arrays
 from litejit.ops.checks import check_filled, check_quantized, check_rank, check_shape, check_type, require
 from litejit.ops.dtypes import FLOAT32, INT16, INT32, INT64, UINT8
-from litejit.ops.fixed_point import exact_log2, high_multiply, rescale, rounding_shift, saturate, split
+from litejit.ops.fixed_point import Multiplier, exact_log2, high_multiply, rescale, rounding_shift, saturate, split
 from litejit.ops.quantization import centre
 from litejit.ops.recurrent.integer import GATE_INTEGER_BITS, dot
 from litejit.ops.transcendental import logistic16, tanh16
 
 CELL_INTEGER_BITS = 4
+CELL_SHIFT = CELL_INTEGER_BITS - GATE_INTEGER_BITS  # to the scale of a gate's sums
 ZERO_POINT = 128  # of a uint8 input and output, whose scale is 2^-7 whatever the file says
 _INTEGER_TYPES = (UINT8, UINT8, UINT8, INT32, INT16), (UINT8, INT16, UINT8, INT16)  # of the inputs and the outputs
 
@@ -48,6 +49,11 @@ def shapes(node: Node) -> list[Shape]:
     return [output.shape, cell.shape, joined, sums]
 
 
+def multiplier(node: Node) -> Multiplier:
+    """From the integer products to the gates' sums."""
+    return split(node.input(3).quant.scale * np.float32(2 ** (15 - GATE_INTEGER_BITS)))
+
+
 def run(node: Node, arrays: Arrays) -> Sequence[np.ndarray]:
     x, output, weights, bias, cell = arrays
     joined = np.hstack([x, output])
@@ -56,8 +62,7 @@ def run(node: Node, arrays: Arrays) -> Sequence[np.ndarray]:
         results = _float_step(sums, cell)
     else:
         products = dot(joined.astype(INT64) - ZERO_POINT, centre(weights, node.input(2))) + bias
-        multiplier = split(node.input(3).quant.scale * np.float32(2 ** (15 - GATE_INTEGER_BITS)))
-        sums = saturate(rescale(products, *multiplier), 16)
+        sums = saturate(rescale(products, *multiplier(node)), 16)
         results = _integer_step(sums, cell.astype(INT64))
     for position, result in zip((1, 4), results, strict=True):
         if node.input(position).variable:
@@ -75,5 +80,5 @@ def _integer_step(sums: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.nd
     admit, _, forget, expose = np.hsplit(logistic16(sums, GATE_INTEGER_BITS), 4)
     admitted = high_multiply(admit, tanh16(np.hsplit(sums, 4)[1], GATE_INTEGER_BITS), 15)
     cell = saturate(rounding_shift(admitted, CELL_INTEGER_BITS) + high_multiply(forget, cell, 15), 16)
-    squashed = tanh16(saturate(cell << (CELL_INTEGER_BITS - GATE_INTEGER_BITS), 16), GATE_INTEGER_BITS)
+    squashed = tanh16(saturate(cell << CELL_SHIFT, 16), GATE_INTEGER_BITS)
     return ZERO_POINT + saturate(rounding_shift(high_multiply(expose, squashed, 15), 8), 8), cell

@@ -29,6 +29,8 @@ from litejit.ops.transcendental import inverse_sqrt, logistic16, tanh16
 
 
 def activate(x: Vec, activation: ops.Activation) -> Vec:
+    if activation == ops.Activation.SIGN_BIT:
+        return (x.view(i32) < 0).to(f32)
     return maths.tanh(x) if activation == ops.Activation.TANH else x.clamp(*RANGES[activation])
 
 
@@ -115,7 +117,7 @@ class _At(IntEnum):
 
 
 @cache
-def _tables(cell_exponent: int) -> np.ndarray:
+def squashing_tables(cell_exponent: int) -> np.ndarray:
     x = np.arange(-(2**15), 2**15)
     tables = logistic16(x, GATE_INTEGER_BITS), tanh16(x, GATE_INTEGER_BITS), cell_tanh(x, cell_exponent)
     return np.concatenate(tables).astype(np.int16).view(np.int32)
@@ -139,7 +141,7 @@ def _of_gate(parameters: Ptr, index: int, name: str) -> Ptr:
     return parameters + _At.GATES + 8 * (len(fields) * index + fields.index(name))
 
 
-def _look_up(table: Ptr, x: Vec) -> Vec:
+def look_up(table: Ptr, x: Vec) -> Vec:
     spare = x.k.stack(4 * len(x))
     spare.store(x)
     with x.k.loop(4 * len(x), step=16) as start:
@@ -166,7 +168,7 @@ class IntegerLstm(Lstm):
             bounds(cell.projection_limit, 7),
             (cell.tensors.output_state.quant.zero_point, 0),
         ]
-        return np.concatenate([np.array(pairs, np.int32).ravel(), _tables(cell.cell_exponent)])
+        return np.concatenate([np.array(pairs, np.int32).ravel(), squashing_tables(cell.cell_exponent)])
 
     def dot(self, isa: Isa) -> Dot:
         return isa.dot
@@ -196,7 +198,7 @@ class IntegerLstm(Lstm):
         return normalize
 
     def squash(self, parameters: Ptr, index: int, total: Vec) -> Vec:
-        return _look_up(parameters + (_At.TANH if index == CELL else _At.LOGISTIC), total)
+        return look_up(parameters + (_At.TANH if index == CELL else _At.LOGISTIC), total)
 
     def update(self, parameters: Ptr, cell: Vec, forget: Vec, admit: Vec | None, candidate: Vec) -> Vec:
         _, bits = _pair(parameters + _At.HIDDEN_STORAGE)
@@ -204,7 +206,7 @@ class IntegerLstm(Lstm):
         return (rounding_shift(forget * cell, 15) + admitted).clamp(*_pair(parameters + _At.CELL_BOUNDS))
 
     def expose(self, isa: Isa, parameters: Ptr, cell: Vec, gate: Vec) -> Vec:
-        hidden = scaled(isa, gate * _look_up(parameters + _At.CELL_TANH, cell), parameters + _At.HIDDEN)
+        hidden = scaled(isa, gate * look_up(parameters + _At.CELL_TANH, cell), parameters + _At.HIDDEN)
         return (hidden + (parameters + _At.HIDDEN_STORAGE).load(i32)).clamp(-128, 127)
 
     def project(self, isa: Isa, parameters: Ptr, sums: Vec) -> Vec:

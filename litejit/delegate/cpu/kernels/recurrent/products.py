@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, f32
+from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, f32, i16
 from litejit.codegen.isa import Dot, Isa
 from litejit.delegate.cpu.kernels.hybrid import DEEPEST
 from litejit.delegate.cpu.kernels.loops import tiles
@@ -31,6 +31,13 @@ def transfer(isa: Isa, source: Ptr, before: Type, target: Ptr, after: Type, coun
         if before.size == 1:
             value = restore(value, after if after.size == 1 else isa.byte)
         (target + at * after.size).store(value.to(after))
+
+
+def stage_centred(isa: Isa, source: Ptr, stored: Type, own: Type, zero: Vec, target: Ptr, count: int) -> None:
+    """Bytes less their zero point, as i16."""
+    lanes = min(isa.lanes, power_below(count))
+    with tiles(source.k, count, lanes) as at:
+        (target + 2 * at).store(restore((source + at).load(stored, lanes), own).to(i16) - zero.to(i16))
 
 
 @frozen

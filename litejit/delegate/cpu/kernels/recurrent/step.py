@@ -18,7 +18,7 @@ from litejit.delegate.cpu.steps import Call, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas.storage import shift
 from litejit.graph import Node, Tensor, is_8_bit
 from litejit.graph.memo import remember
-from litejit.ops.dtypes import FLOAT32, INT8, UINT8
+from litejit.ops.dtypes import INT8, UINT8
 from litejit.ops.recurrent.base import real_weights
 from litejit.ops.recurrent.integer import IntegerCell
 from litejit.ops.recurrent.integer_8x8_8 import INTERMEDIATES
@@ -127,13 +127,21 @@ def _constants(node: LstmNode, parts: Parts, kernel: Lstm, isa: Isa) -> list[np.
     return [parameters, vectors(gate.peephole for gate in gates), norms, diagonals, *packed]
 
 
+def _is_basic(node: LstmNode) -> bool:
+    return isinstance(node.op, ops.Lstm) and node.op.basic
+
+
+def _is_8x8_8(node: LstmNode) -> bool:
+    return node.input().dtype == INT8 and len(node.intermediates) == INTERMEDIATES
+
+
 def _refusal(node: LstmNode) -> str | None:
-    if isinstance(node.op, ops.Lstm) and node.op.basic:
-        return "the basic form has no kernel"
-    if node.input().dtype == INT8 and len(node.intermediates) == INTERMEDIATES:
-        return "the 8x8_8 form has no kernel"
-    if node.input().dtype == FLOAT32 and node.op.fused_activation_function == ops.Activation.SIGN_BIT:
-        return "SIGN_BIT has no kernel"
+    if _is_basic(node):
+        shared = node.input(1).variable and node.input(1) in (node.input(0), node.input(4))
+        weights = node.input(2), node.input(3)
+        return "its state is another of its inputs too" if shared else refusal(weights, weights[:1])
+    if _is_8x8_8(node) and not isinstance(node.op, ops.Lstm):
+        return "the 8x8_8 form has a kernel only for one step"
     return next(filter(None, map(_direction_refusal, node.op.directions(node.inputs))), None)
 
 
@@ -145,4 +153,9 @@ def _direction_refusal(parts: Parts) -> str | None:
 
 @lowers(*OPERATORS, refusal=_refusal)
 def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
-    return [LstmStep(nodes[0], context)]
+    (node,) = nodes
+    if _is_basic(node) or _is_8x8_8(node):
+        from litejit.delegate.cpu.kernels.recurrent import single_steps
+
+        return [(single_steps.basic_step if _is_basic(node) else single_steps.byte_step)(node, context)]
+    return [LstmStep(node, context)]
