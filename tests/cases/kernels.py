@@ -38,9 +38,9 @@ def rotary(dtype):
     return write(n.graph(n.Concatenation(*parts, axis=3)))
 
 
-def long_softmax():
+def softmax(*shape):
     n = Net("int8")
-    return write(n.graph(n.Softmax(n.source(2, 333), beta=1.0, scale=Quantization.of(2**-8, -128))))
+    return write(n.graph(n.Softmax(n.source(*shape), beta=1.0, scale=Quantization.of(2**-8, -128))))
 
 
 def convolution(kind, shape, channels, kernel):
@@ -88,7 +88,8 @@ def seeds():
     yield "layer_norm", layer_norm()
     yield "rotary_float32", rotary("float32")
     yield "rotary_int8", rotary("int8")
-    yield "long_softmax", long_softmax()
+    yield "long_softmax", softmax(2, 333)
+    yield "short_softmax", softmax(1100, 5)
     yield "winograd_float32", convolution("fp32", (1, 13, 14, 32), 32, 3)
     yield "winograd_int8", convolution("qs8", (1, 24, 23, 64), 64, 3)
     yield "large_dynamic_range_image", convolution("dynamic8", (1, 70, 70, 8), 8, 3)

@@ -36,6 +36,8 @@ REDUCTIONS = {
     "log softmax of one class": (ops.LogSoftmax(), (3, 1), "int8"),
     "softmax of a flat, long row": (ops.Softmax(1e-4), (2, 5000), "int8"),
     "softmax of short rows": (ops.Softmax(), (40, 2), "uint8"),
+    "softmax of many pairs": (ops.Softmax(), (4500, 2), "uint8"),
+    "softmax of many short rows": (ops.Softmax(0.3), (3, 190, 13), "int8"),
     "softmax of one class": (ops.Softmax(), (3, 1), "int8"),
     "softmax of halves": (ops.Softmax(0.7), (3, 37), "float16"),
     "length of a long row": (ops.L2Normalization(), (2, 40_000), "uint8"),

@@ -112,7 +112,7 @@ class Normalize(Kernel):
     short: bool  # see `accumulate_run`
     cycles: ClassVar[float] = 1  # for each value
     spares: ClassVar[bool] = False  # it uses the rows' spare words
-    count_arguments: ClassVar[tuple[int, ...]] = (-1,)
+    count_arguments: ClassVar[tuple[int, ...]] = (7,)
 
     @property
     def least_count(self) -> int:
@@ -142,14 +142,14 @@ class NormalizeStep(NodeStep):
         self._kernel, self._parameters = kernel, constant(parameters)
         self._count = node.output.shape[-1]
         self.rows = math.prod(node.output.shape[:-1])
-        self.least_rows = max(1, min(_BATCH_VALUES // self._count, BATCH))
+        self.least_rows = self._batch = max(1, min(_BATCH_VALUES // self._count, BATCH))
         self.scratch = (Tensor("spare words", INT32, (self.least_rows * self._count if kernel.spares else 1,)),)
         self.label = f"normalize x{kernel.lanes}"
         self.cycles = self.rows * (15 + self._count * kernel.cycles)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         places = *self.starts((self.node.input(), self.node.output), rows, at), self._parameters, at(self.scratch[0])
-        yield Call(self._kernel, (*places, len(rows), self.least_rows, self._count, self._count))
+        yield Call(self._kernel, (*places, len(rows), self._batch, self._count, self._count))
 
     def needs(self, tensor: Tensor, rows: range) -> range:
         return self.part(tensor, rows)

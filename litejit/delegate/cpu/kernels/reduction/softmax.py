@@ -20,6 +20,7 @@ from litejit.delegate.cpu.kernels.reduction.normalization import (
     Term,
     layout_of,
 )
+from litejit.delegate.cpu.kernels.reduction.short_softmax import ShortSoftmaxStep
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Step
 from litejit.delegate.formulas import maths
@@ -174,7 +175,14 @@ def _interpolate(samples: Ptr, x: Vec) -> Vec:
 @lowers(ops.Softmax, ops.LogSoftmax)
 def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
-    return [NormalizeStep(node, *_choose(node, context))]
+    kernel, parameters = _choose(node, context)
+    if (
+        isinstance(kernel, ByteSoftmax)
+        and is_8_bit(node.output)
+        and 1 < node.output.shape[-1] < context.isa.vector_size
+    ):
+        return [ShortSoftmaxStep(node, kernel, parameters, context)]
+    return [NormalizeStep(node, kernel, parameters)]
 
 
 def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:
