@@ -6,6 +6,7 @@ import codecs
 import gc
 import io
 import sys
+import warnings
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -60,6 +61,7 @@ class _LazyGroup(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
+        warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's, for a phone's 108 megapixels
         codecs.register_error(__name__, _respell)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors=__name__)

@@ -40,7 +40,10 @@ def read_image(file: str | os.PathLike[str] | BinaryIO) -> Image.Image:
         if encoding := UNSUPPORTED_FORMATS.get(Path(name).suffix.lower()):
             raise ValueError(f"cannot read {name}: Pillow does not read {encoding}; save it as JPEG or PNG") from None
         raise ValueError(f"cannot read {name}: it is not an image in a format that Pillow knows") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        most = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise ValueError(f"cannot read {name}: it has more than {most:,} pixels; save it smaller") from None
+    except (OSError, SyntaxError, ValueError) as error:
         raise ValueError(f"cannot read {name}: {reason(error)}") from error
 
 

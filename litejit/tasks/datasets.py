@@ -131,6 +131,8 @@ def _in_table(path: str, model: Model, truth: str | None) -> Iterator[Example]:
                 return
             second = next(rows, None)
             headed = _is_heading(first[1], second and second[1])
+            if headed and second is None:
+                return
             body = chain([] if headed else [first], [second] if second else [], rows)
             headings = [cell.lower() if headed else "?" for cell in first[1]]
             columns = _Columns.of(headings, (second or first)[1], model.inputs[0].size, truth)

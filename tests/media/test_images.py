@@ -77,6 +77,7 @@ def test_a_picture_is_read_as_a_viewer_shows_it(make, expected, tmp_path):
 
 
 UNREADABLE = {
+    "200 megapixels": (b"P5 16320 12240 255\n", "more than 178,956,970 pixels"),
     "missing": (None, "No such file"),
     "empty": (b"", "not an image"),
     "text": (b"<html></html>", "not an image"),

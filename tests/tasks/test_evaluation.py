@@ -173,6 +173,7 @@ FAULTS = {
     "not clear which column": (lambda: flat("", "{values},{number}"), {}),
     "none of the first 6 .* not pixels from 0 to 255": (lambda: in_npz(PICTURES / 256, TRUTH), {}),
     "no images, sounds or arrays": (lambda: ".", {}),
+    "no examples in d.csv": (lambda: Path("d.csv").write_text("file,label\n") and "d.csv", {}),
     "absent does not exist": (lambda: "absent", {}),
 }
 
