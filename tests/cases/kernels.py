@@ -93,6 +93,7 @@ def seeds():
     yield "winograd_float32", convolution("fp32", (1, 13, 14, 32), 32, 3)
     yield "winograd_int8", convolution("qs8", (1, 24, 23, 64), 64, 3)
     yield "large_dynamic_range_image", convolution("dynamic8", (1, 70, 70, 8), 8, 3)
+    yield "split_bytes", convolution("16x8", (2, 3, 4, 250), 5, 3)
     yield "many_images", convolution("qs8", (21, 4, 4, 3), 5, 3)
     yield "banded", banded()
     yield "split_stage", split_stage("qs8", 16)

@@ -12,9 +12,10 @@ from tests.delegate.methods.layers import check, labels, layer_case
 
 LAYERS = {
     "odd depth": ("conv", Layer(depth=1, channels=17, kernel=(10, 3), stride=(2, 2))),
-    "the largest sum of one pass": ("conv", Layer(depth=511, kernel=(1, 1), extremes=("min", "min"))),
+    "the largest sum of whole inputs": ("conv", Layer(depth=511, kernel=(1, 1), extremes=("min", "min"))),
     "a sum just past 32 bits": ("conv", Layer(depth=512, kernel=(1, 1), extremes=("min", "min"))),
     "negative sums that wrap": ("conv", Layer(depth=200, extremes=("min", "max"), batch=2)),
+    "groups": ("conv", Layer(size=(5, 4), depth=246, channels=6, groups=2, stride=(2, 1), batch=2)),
     "deep": ("fully_connected", Layer(size=(1, 3), depth=5001, per_channel=False)),
 }
 
@@ -32,7 +33,7 @@ def _dense(depth, bias_type):
     return builder.graph(builder.apply(ops.FullyConnected(), x, weights, bias, quantization=Quantization.of(0.1)))
 
 
-def test_a_32_bit_bias_takes_the_usual_rescale_in_one_pass(isa):
+def test_a_32_bit_bias_takes_the_usual_rescale_on_whole_inputs(isa):
     graph = _dense(700, np.int32)
     assert "high bytes" not in labels(graph, isa)
     harness.check(graph, isa)
@@ -52,7 +53,7 @@ def test_is_exact_on_both_sides_of_the_limits_of_one_product(isa, bias, scale):
     harness.check(graph, isa, [np.arange(-(2**15), 2**15, dtype=np.int16)[:, None]], threads=1)
 
 
-def test_sums_past_two_passes_are_left_to_the_reference():
+def test_sums_past_38_bits_are_left_to_the_reference():
     assert harness.refusals(_dense(2**16, np.int64)) == []
     assert "sums could pass" in harness.refusals(_dense(2**16 + 1, np.int64))[0]
 
@@ -66,3 +67,12 @@ def test_sums_without_a_bias_do_not_wrap(isa, scale):
     graph = builder.graph(builder.apply(ops.FullyConnected(), x, weights, quantization=Quantization.of(scale)))
     assert "high bytes" in labels(graph, isa)
     harness.check(graph, isa, [np.int16(random.random((40, 900)) ** 0.1 * np.geomspace(-1, -32768, 40)[:, None])])
+
+
+@pytest.mark.two_isas
+def test_wide_sums_reach_their_place_in_a_concatenation(isa):
+    builder, scale = Builder(), Quantization.of(0.1)
+    x = builder.input((3, 600), "int16", Quantization.of(0.001))
+    weights = [builder.constant(np.full((8, 600), value, np.int8), Quantization.of(0.01)) for value in (-128, 127)]
+    halves = [builder.apply(ops.FullyConnected(), x, w, quantization=scale) for w in weights]
+    harness.check(builder.graph(builder.apply(ops.Concatenation(axis=1), *halves, quantization=scale)), isa)

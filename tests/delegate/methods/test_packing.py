@@ -89,7 +89,7 @@ def test_a_row_gives_the_same_bits_alone_and_among_many(isa):
 @pytest.mark.parametrize("kind", ["int8", "dynamic range", "int16"])
 def test_large_weights_stay_in_8_bits_for_a_dot_that_takes_16(kind):
     graph = _dense(kind, 1, 1024, 512)
-    assert ("high bytes" in labels(graph, x86.AVX2)) == (kind == "int16")  # and both its passes read one copy
+    assert ("high bytes" in labels(graph, x86.AVX2)) == (kind == "int16")
     assert sum(segment.size for segment in _plan(graph, x86.AVX2).segments) < 1.1 * 1024 * 512
 
 

@@ -102,7 +102,7 @@ def lower(layer: ConvLayer, post_ops: Sequence[Node], context: Context) -> list[
     elif method := winograd.choose(layer, isa):
         if not layer.hybrid:
             return winograd.lower(LayerPlan(layer, post_ops, method.dot), method, context)
-        steps, (plan,) = hybrid.prepare(layer, post_ops, context, isa.byte)
+        steps, plan = hybrid.prepare(layer, post_ops, context, isa.byte)
         return [*steps, *winograd.lower(plan, method, context)]
     elif methods.is_plain(layer) and grouped.pays(layer, isa):
         first, layer = grouped.spread(layer, context)

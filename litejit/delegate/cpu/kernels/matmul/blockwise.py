@@ -53,15 +53,17 @@ def _totals(weights: Weights) -> np.ndarray:
     return totals
 
 
-def prepare(layer: Layer, post_ops: Sequence[Node], context: Context) -> tuple[list[Step], list[LayerPlan]]:
+def prepare(layer: Layer, post_ops: Sequence[Node], context: Context) -> tuple[list[Step], LayerPlan]:
     run, scales = scales_of(layer.weights.tensor)
     type = f16 if scales.dtype == np.float16 and context.isa.converts_halves else f32
     dot = whole_dot(layer, context.isa, run)
-    steps, layer, ranges = quantized(layer, dot.inputs, context)
+    steps, layer = quantized(layer, dot.inputs, context)
 
     def parameters() -> list[np.ndarray]:
         return [np.zeros(1, np.float32), layer.biases(np.float32), _totals(layer.weights)]
 
-    sums = SumFormula(DequantizeFloats(dot.inputs is i16, layer.bounds), 2, parameters, ("blockwise", type), ranges)
+    sums = SumFormula(
+        DequantizeFloats(dot.inputs is i16, layer.bounds), 2, parameters, ("blockwise", type), ranged=True
+    )
     pack = partial(EpiloguePlan.fold, scales=scales.astype(type.dtype, copy=False))
-    return steps, [LayerPlan(layer, post_ops, dot, sums, pack, Scales(type, run))]
+    return steps, LayerPlan(layer, post_ops, dot, sums, pack, Scales(type, run))

@@ -16,7 +16,7 @@ from litejit.delegate.cpu.kernels.matmul.half_vectors import halved
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.quantizing import quantize
-from litejit.delegate.cpu.kernels.matmul.sum_formula import FormulaInput, SumFormula
+from litejit.delegate.cpu.kernels.matmul.sum_formula import SumFormula
 from litejit.delegate.cpu.steps import Step
 from litejit.delegate.formulas import maths
 from litejit.delegate.formulas.expression import Formula
@@ -47,24 +47,24 @@ class Dequantize(Formula):
         return maths.clamp(sums.to(f32) * (scales * scale) + bias, *self.bounds)
 
 
-def quantized(layer: Layer, type: Type, context: Context) -> tuple[list[Step], Layer, FormulaInput]:
-    """The steps that quantize the input, the layer that reads their integers, and the scales and zero points."""
+def quantized(layer: Layer, type: Type, context: Context) -> tuple[list[Step], Layer]:
+    """The steps that quantize the input, and the layer that reads their integers."""
     parts = layer.node.op.input_rows(layer.node)
     layer = layer.stacked() if parts == layer.pixels else layer  # otherwise each image has a scale of its own
     steps, (values, ranges) = quantize(layer, parts, type, context)
-    return steps, replace(layer, input=values, ranges=ranges), FormulaInput(ranges, 2)
+    return steps, replace(layer, input=values, ranges=ranges)
 
 
 def prepare(
     layer: Layer, post_ops: Sequence[Node], context: Context, type: Type | None = None
-) -> tuple[list[Step], list[LayerPlan]]:
+) -> tuple[list[Step], LayerPlan]:
     """The input is quantized to `type`, or else to what the layer's dot takes."""
     dot, weights = halved(integer_dot(layer, context.isa), layer, context.isa.lanes), layer.weights
-    steps, layer, ranges = quantized(layer, type := type or dot.inputs, context)
+    steps, layer = quantized(layer, type := type or dot.inputs, context)
 
     def parameters() -> list[np.ndarray]:
         scales = layer.by_row(weights.tensor.quant.scales)
         return [np.zeros(1, np.int32), scales, layer.biases(np.float32), weights.sums()]
 
-    sums = SumFormula(Dequantize(type is i16, layer.bounds), 3, parameters, "hybrid", ranges)
-    return steps, [LayerPlan(layer, post_ops, dot, sums)]
+    sums = SumFormula(Dequantize(type is i16, layer.bounds), 3, parameters, "hybrid", ranged=True)
+    return steps, LayerPlan(layer, post_ops, dot, sums)

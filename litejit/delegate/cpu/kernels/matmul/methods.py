@@ -100,7 +100,7 @@ def pitched(layer: Layer, post_ops: Sequence[Node]) -> set[Tensor]:
     found = {tensor for tensor in fused if tensor.shape[-1:] == (layer.channels,)} - {layer.input}
     if is_plain(layer) and layer.input.shape[-1] == layer.depth:
         found.add(layer.input)
-    return found if layer.constant else set()
+    return found if layer.constant and not (layer.input.dtype == np.int16 and int16.splits(layer)) else set()
 
 
 def _same_rows(a: Tensor, b: Tensor) -> bool:
@@ -124,14 +124,14 @@ def plain_plan(layer: Layer, post_ops: Sequence[Node], context: Context) -> Laye
 def lower(layer: Layer, post_ops: Sequence[Node], context: Context, kind: type[LayerStep] = GemmStep) -> list[Step]:
     """The steps of a layer whose result is a tensor. Those of `kind` do the multiplying."""
     if not layer.constant:
-        steps, plans = runtime_weights.prepare(layer, context)
+        steps, plan = runtime_weights.prepare(layer, context)
     elif layer.hybrid:
-        steps, plans = (blockwise if layer.weights.tensor.quant.blocks else hybrid).prepare(layer, post_ops, context)
+        steps, plan = (blockwise if layer.weights.tensor.quant.blocks else hybrid).prepare(layer, post_ops, context)
     elif layer.input.dtype == np.int16:
-        steps, plans = int16.prepare(layer.stacked(), context)
+        steps, plan = int16.prepare(layer.stacked(), context)
     elif split_k.pays(layer):
         return split_k.lower(layer, post_ops, plain_plan, context)
     else:
         plan = plain_plan(layer.stacked(), post_ops, context)
-        steps, plans = [], [plan._replace(dot=halved(plan.dot, layer, context.isa.lanes))]
-    return [*steps, *(step for plan in plans for step in kind.lower(plan, context))]
+        steps, plan = [], plan._replace(dot=halved(plan.dot, layer, context.isa.lanes))
+    return [*steps, *kind.lower(plan, context), *plan.following]

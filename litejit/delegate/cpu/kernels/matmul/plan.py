@@ -14,6 +14,7 @@ from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights, Scales
 from litejit.delegate.cpu.kernels.matmul.packing import Packing
 from litejit.delegate.cpu.kernels.matmul.rows import Rows
 from litejit.delegate.cpu.kernels.matmul.sum_formula import FormulaPlan, SumFormula
+from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node
 
 
@@ -24,6 +25,7 @@ class LayerPlan(NamedTuple):
     sums: SumFormula | None = None  # where the sums are neither plain floats nor requantized to 8 bits
     pack: Callable[[EpiloguePlan, Packing], PackedWeights] = EpiloguePlan.fold
     scales: Scales | None = None
+    following: Sequence[Step] = ()  # those that make the node's output of the layer's
 
     def epilogue(self, layout: RowLayout, context: Context) -> EpiloguePlan:
         if self.sums:

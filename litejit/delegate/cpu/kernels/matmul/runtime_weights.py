@@ -43,7 +43,7 @@ def refusal(layer: Layer) -> str | None:
     return None
 
 
-def prepare(layer: Layer, context: Context) -> tuple[list[Step], list[LayerPlan]]:
+def prepare(layer: Layer, context: Context) -> tuple[list[Step], LayerPlan]:
     steps: list[Step] = []
 
     def widened(tensor: Tensor) -> Tensor:
@@ -55,14 +55,14 @@ def prepare(layer: Layer, context: Context) -> tuple[list[Step], list[LayerPlan]
     layer, weights = replace(layer, input=widened(layer.input)), widened(layer.weights.tensor)
     bias = layer.bias if layer.bias and not layer.bias.constant else None
     if weights.dtype == np.float32:
-        plans, bias = [LayerPlan(layer, (), context.isa.float_dot)], bias and widened(bias)
+        plan, bias = LayerPlan(layer, (), context.isa.float_dot), bias and widened(bias)
     else:
-        passes, plans = int16.prepare(layer, context)
-        steps += passes
+        splitting, plan = int16.prepare(layer, context)
+        steps += splitting
     assert layer.weights.strides
     shape, strides = zip(*layer.weights.strides, strict=True)
     view = View(weights, shape, tuple(stride * weights.dtype.itemsize for stride in strides))
-    return steps, [plan._replace(pack=partial(_pack, view, bias, context)) for plan in plans]
+    return steps, plan._replace(pack=partial(_pack, view, bias, context))
 
 
 def _widening(tensor: Tensor) -> list[Node]:

@@ -18,28 +18,21 @@ from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
 from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights
 from litejit.delegate.cpu.steps import Address, Locator
 from litejit.delegate.formulas.expression import Expression, Formula, Instruction
-from litejit.graph import Node, Quantization, Tensor
+from litejit.graph import Node, Quantization
 from litejit.graph.frozen import frozen
 
 UNSCALED = Quantization.of(1)  # of temporary tensors that hold plain integers
 
 
-class FormulaInput(NamedTuple):
-    """A tensor of the output's shape; or, with `floats`, one that has so many values for each pixel or each image."""
-
-    tensor: Tensor
-    floats: int = 0
-
-
 class SumFormula(NamedTuple):
-    """`formula` takes the sums, then `length` parameters of 32 bits for each channel, then the values of `input`."""
+    """`formula` takes the sums, and then `length` parameters of 32 bits for each channel."""
 
     formula: Formula
     length: int
     # Gives where the sums start and then the parameters, each as one value or one for each row of the weights.
     parameters: Callable[[], Sequence[np.ndarray]]
     key: Hashable  # all that those depend on, besides the weights and the bias
-    input: FormulaInput | None = None
+    ranged: bool = False  # whether it also takes a scale and a zero point from the layer's `ranges`
 
 
 @frozen
@@ -64,11 +57,9 @@ class FormulaPlan(EpiloguePlan):
         super().__init__(layer, post_ops, layout, context)
         self._sums, self._fused_tensors = sums, len(self.tensors)
         self._own: tuple = (None,) * sums.length  # the formula's operands, as `Epilogue` describes them
-        if sums.input:
-            tensor, floats = sums.input
-            self.tensors += (tensor,)
-            each_pixel = tensor.shape[0] > layer.batch
-            self._own += (PerPixel(4 * floats * each_pixel),) * floats or (self._per_value(tensor),)
+        if layer.ranges and sums.ranged:
+            self.tensors += (layer.ranges,)
+            self._own += (PerPixel(8 if layer.ranges.shape[0] > layer.batch else 0),) * 2
 
     @property
     def cost(self) -> float:
@@ -84,11 +75,10 @@ class FormulaPlan(EpiloguePlan):
     def arguments(self, output: Address, offset: int, at: Locator) -> list[Address]:
         target, constants, *rest = super().arguments(output, offset, at)
         expression = rest.pop(0) if self._fused else constants  # with no fused nodes, the kernel ignores it
-        tensors, own = rest[: self._fused_tensors], rest[self._fused_tensors :]
-        if self._sums.input and self._sums.input.floats:
-            tensor, floats = self._sums.input
-            row = offset * tensor.shape[0] // (self.layer.pixels * self.layout.stride)
-            own = [at(tensor) + 4 * (row * floats + number) for number in range(floats)]
+        tensors, own = rest[: self._fused_tensors], []
+        if (ranges := self.layer.ranges) and self._sums.ranged:
+            row = offset * ranges.shape[0] // (self.layer.pixels * self.layout.stride)
+            own = [at(ranges) + 8 * row + field for field in (0, 4)]
         return [target, constants, expression, *own, *tensors]
 
     @property
