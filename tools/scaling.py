@@ -1,29 +1,68 @@
 """How much faster threads make each of MODELS: by the scheduler's own cost model, and as measured on this machine.
 
-An estimate needs no cores, so it can be had for any number of threads. The measured columns show how far to trust it.
+An estimate needs no cores, so it can be had for any number of threads. Nor does the bound, for which each thread's own
+calls are timed alone on one core. It leaves out only the waiting and the data that moves between cores.
 """
 
+from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import click
+import numpy as np
 from harness import arguments, measure, report
 
 import litejit
 from litejit.codegen import isa
-from litejit.delegate.cpu import batches, compiler, pool
+from litejit.delegate import aligned
+from litejit.delegate.cpu import batches, compiler, driver, pool
+from litejit.delegate.cpu.driver import Block, Header
+from litejit.delegate.cpu.executable import CpuExecutable
+from litejit.delegate.cpu.program import Program
 from litejit.format import read
 from litejit.passes.specialize import specialize
 
 
-def estimates(content: bytes, threads: int, batch: int) -> tuple[float, float]:
+def compiled(content: bytes, threads: int) -> Program:
+    graph = specialize(read(content), 0, None)
+    parts = compiler.split(graph)
+    if graph.cut or len(parts) != 1 or any(map(compiler.refusal, graph.nodes)):
+        raise click.ClickException("the cost model covers only models that are compiled whole")
+    return compiler.compile_graph(parts[0], isa.select(), threads)
+
+
+def estimates(program: Program, threads: int, batch: int) -> tuple[float, float]:
     """For one row, and for a batch."""
-    (part,) = compiler.split(specialize(read(content), 0, None))
-    schedule = compiler.plan(part, isa.select(), threads, "float32")[1]
-    fastest = min(batch * schedule.cycles, batches.dealt_cycles(schedule.cycles_alone, batch, threads))
-    return schedule.cycles_alone / schedule.cycles, batch * schedule.cycles_alone / fastest
+    fastest = min(batch * program.cycles, batches.dealt_cycles(program.cycles_alone, batch, threads))
+    return program.cycles_alone / program.cycles, batch * program.cycles_alone / fastest
 
 
-def measured(content: bytes, threads: int, batch: int, pace: measure.Pace) -> float:
+def one_share(program: Program, thread: int) -> Program:
+    """A program of one block, with only one thread's calls."""
+    words, calls = program.schedule.copy(), []
+    for begin, end in pairwise(words[words[Header.PHASES] : words[Header.TASKS]]):
+        tasks = (begin + driver.first_task(end - begin, number, program.threads) for number in (thread, thread + 1))
+        calls.append(words[slice(*(words[words[Header.TASKS] + task] for task in tasks))])
+    fields = words[Header.BLOCKS] + np.array([Block.SHARED, Block.FIRST_CALL, Block.END_CALL])
+    words[fields] = False, words.size, words.size + sum(map(len, calls))
+    return replace(program, schedule=np.concatenate([words, *calls]), threads=1)
+
+
+def bound(alone: Program, shared: Program, pace: measure.Pace) -> float | None:
+    if shared.block_count > 1:
+        return None
+    calls = {}
+    for number, program in enumerate([alone, *(one_share(shared, thread) for thread in range(shared.threads))]):
+        frame = CpuExecutable(program).allocate()
+        frame.bind([aligned.zeros((size,), np.dtype(np.uint8)) for size in program.io_sizes])
+        calls[number] = frame.run
+    whole, *shares = measure.time_calls(calls, replace(pace, burst=pace.burst / 4, pause=0)).values()
+    return whole / max(shares)
+
+
+def measured(content: bytes, threads: int, batch: int, pace: measure.Pace) -> float | None:
+    if threads > pool.available_threads():
+        return None
     inputs = measure.random_inputs(content, batch)
     times = measure.time_calls({n: partial(litejit.load(content, threads=n), *inputs) for n in (1, threads)}, pace)
     return times[1] / times[threads]
@@ -35,16 +74,15 @@ def measured(content: bytes, threads: int, batch: int, pace: measure.Pace) -> fl
 @click.option("--batch", type=click.IntRange(2), default=64, show_default=True)
 @arguments.quick
 def main(models, counts, batch, quick):
-    report.header("model", "threads", "estimated", "measured", f"batch {batch}, estimated", "measured")
+    report.header("model", "threads", "estimated", "bound", "measured", f"batch {batch}, estimated", "measured")
     for model in models or ("mobilenet_v2_qs8", "mobilenet_v3_small_qs8"):
         content = arguments.content(model)
+        alone = compiled(content, 1)
         for threads in counts:
-            pace, cells = measure.Setup(threads, quick=quick).pace, []
-            for rows, estimate in zip((1, batch), estimates(content, threads, batch), strict=True):
-                cells += (
-                    estimate,
-                    measured(content, threads, rows, pace) if threads <= pool.available_threads() else None,
-                )
+            pace, shared = measure.Setup(threads, quick=quick).pace, compiled(content, threads)
+            one_row, many_rows = estimates(shared, threads, batch)
+            cells = one_row, bound(alone, shared, pace), measured(content, threads, 1, pace)
+            cells += many_rows, measured(content, threads, batch, pace)
             report.row(report.text(arguments.title(model)), threads, *map(report.times, cells))
 
 

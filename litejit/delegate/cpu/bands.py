@@ -8,7 +8,8 @@ from litejit.codegen.dsl import Function, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
 from litejit.delegate.common.context import Context
-from litejit.delegate.cpu.chains import Chain, Demand
+from litejit.delegate.cpu.chains import Chain
+from litejit.delegate.cpu.demand import Demand, columns_needed
 from litejit.delegate.cpu.driver import Region
 from litejit.delegate.cpu.steps import Address, Buffer, Call, Kernel, Locator, Step
 from litejit.graph import Tensor
@@ -79,9 +80,10 @@ class Tasks:
         return band.start + (self._context.offset(tensor) - band.rows.start * band.row_size)
 
     def _task(self, number: int) -> Iterator[tuple[Step, Call]]:
-        chain, last = self._chain, self._chain.steps[-1]
-        rows = share(range(last.rows), number // chain.column_parts, chain.row_parts)
-        columns = share(range(last.columns), number % chain.column_parts, chain.column_parts)
+        steps, grid = self._chain.steps, self._chain.grid
+        rows = share(range(steps[-1].rows), number // grid.columns, grid.rows)
+        own = share(range(steps[-1].columns), number % grid.columns, grid.columns)
+        columns = dict(zip(steps, columns_needed(steps, own, self._context), strict=True))
         for band in self._bands.values():
             band.rows = range(0)
         count = self._band_count(len(rows))
@@ -94,15 +96,15 @@ class Tasks:
         least = max(ceil_div(step.least_rows * total, step.rows) for step in steps)
         return max(1, min(ceil_div(size, self._band_size), rows // least))
 
-    def _band(self, rows: range, columns: range) -> Iterator[tuple[Step, Call]]:
+    def _band(self, rows: range, columns: dict[Step, range]) -> Iterator[tuple[Step, Call]]:
         last = self._chain.steps[-1]
-        work, demand = [(last, rows, columns)], Demand(self._context)
+        work, demand = [(last, rows)], Demand(self._context)
         demand.add(last, rows)
         for band in reversed(self._bands.values()):
             fresh, moves = band.advance(demand.rows(band.step))
             yield from ((band.step, move) for move in moves)
             demand.add(band.step, fresh)
             if fresh:
-                work.append((band.step, fresh, range(band.step.columns)))
-        for step, step_rows, step_columns in reversed(work):
-            yield from ((step, call) for call in step.calls(step_rows, step_columns, self._at))
+                work.append((band.step, fresh))
+        for step, step_rows in reversed(work):
+            yield from ((step, call) for call in step.calls(step_rows, columns[step], self._at))

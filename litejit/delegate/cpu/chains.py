@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from litejit.delegate.aligned import LINE
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.blocks import Block
+from litejit.delegate.cpu.costs import SPILLED_BYTE, with_weights
+from litejit.delegate.cpu.demand import Demand, columns_needed
 from litejit.delegate.cpu.driver import WAKING
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Tensor
 from litejit.graph.frozen import frozen
-from litejit.graph.sizes import ceil_div
+from litejit.graph.sizes import ceil_div, share
 
-# Costs in cycles, tuned on an Ice Lake Xeon.
-BARRIER = 1500  # threads meet at the end of a phase
+BARRIER = 1300  # cycles for threads to meet at the end of a phase; timed between distant cores of a Zen 5
 TURNS = 16  # that a loop is taken to make, over which the cost of waking is spread
-SPILLED_BYTE = 0.1  # a byte that leaves a core's own caches, or moves to another core's
 LONGEST_CHAIN = 6
 # A thread's share is cut into several tasks, so that others can take over from a slow or small core.
 SPARE_ROUNDS = 4  # up to this many, where they cost next to nothing
@@ -26,41 +28,53 @@ LONGEST_TASK = 3_000_000  # longer ones are cut up in any case
 CLIPPED_ROUNDS = 4  # and so are those of which a true length may leave only the first with any work
 
 
+class Grid(NamedTuple):
+    """Into how many parts a step's rows and its columns are cut."""
+
+    rows: int = 1
+    columns: int = 1
+
+
+_SERIAL = Grid()
+
+
 @frozen
 class Chain:
     """Steps of which only the last one's outputs are ever whole.
 
-    The last one's grid is cut into parts, and each is a task. A task computes whole rows of the earlier steps.
+    Each part of the last one's `grid` is a task, which also computes as much of the earlier steps as it needs.
     """
 
     steps: Sequence[Step]
-    row_parts: int = 1
-    column_parts: int = 1
+    grid: Grid = _SERIAL
     cycles: float = 0  # an estimate of the time that its busiest thread takes
 
     @property
     def tasks(self) -> int:
-        return self.row_parts * self.column_parts
+        return self.grid.rows * self.grid.columns
 
 
-class Demand:
-    """The bytes of each tensor that some rows of a chain's later steps read."""
+class _Candidate(NamedTuple):
+    """A chain's costs, of which some depend on the grid of the chain before it."""
 
-    def __init__(self, context: Context) -> None:
-        self._home, self._span = context.home, context.span
-        self._bytes: dict[Tensor, range] = {}
+    length: int  # in steps
+    cycles: float
+    read: float = 0  # bytes that a task reads of tensors that may still be in the caches of the cores that wrote them
+    readable: int = 0  # the size of those tensors
 
-    def add(self, step: Step, rows: range) -> None:
-        for tensor in step.inputs if rows else ():
-            if new := self._span(tensor, step.needs(tensor, rows)):
-                old = self._bytes.get(self._home(tensor), new)
-                self._bytes[self._home(tensor)] = range(min(old.start, new.start), max(old.stop, new.stop))
+    def after(self, before: Grid, grid: Grid) -> float:
+        if before == grid == _SERIAL:
+            return self.cycles
+        own = self.readable / (max(before.rows, grid.rows) * max(before.columns, grid.columns))
+        return self.cycles + BARRIER + SPILLED_BYTE * max(0, self.read - own)
 
-    def rows(self, producer: Step) -> range:
-        """The rows of a banded step that hold them."""
-        output = producer.outputs[0]
-        wanted, size = self._bytes.get(self._home(output), range(0)), output.nbytes // producer.rows
-        return range(wanted.start // size, ceil_div(wanted.stop, size))
+
+class _Path(NamedTuple):
+    """The cheapest chains up to some step, among those that end on one grid."""
+
+    total: float
+    length: int = 0  # of the last chain
+    before: Grid = _SERIAL  # the grid of the chain before that
 
 
 def form_chains(blocks: Sequence[Block], context: Context) -> tuple[dict[Block, list[Chain]], float]:
@@ -89,79 +103,124 @@ class _Planner:
     context: Context
 
     def cheapest(self, steps: Sequence[Step], threads: int) -> list[Chain]:
-        costs, choices = [0.0], []
+        paths = [{_SERIAL: _Path(0)}]
         for end in range(1, len(steps) + 1):
             recent = steps[max(0, end - LONGEST_CHAIN) : end]
-            options = (chain for grid in _grids(recent[-1], threads) for chain in self._chains(recent, *grid))
-            choices.append(best := min(options, key=lambda chain: costs[end - len(chain.steps)] + chain.cycles))
-            costs.append(costs[end - len(best.steps)] + best.cycles)
+            paths.append({})
+            for grid in _grids(recent[-1], threads):
+                paths[end][grid] = min(
+                    _Path(path.total + candidate.after(before, grid), candidate.length, before)
+                    for candidate in self._candidates(recent, grid, threads)
+                    for before, path in paths[end - candidate.length].items()
+                )
 
         chains, end = [], len(steps)
+        grid = min(paths[end], key=paths[end].__getitem__)
         while end:
-            chains.append(choices[end - 1])
-            end -= len(chains[-1].steps)
+            total, length, before = paths[end][grid]
+            chains.append(Chain(steps[end - length : end], grid, total - paths[end - length][before].total))
+            end, grid = end - length, before
         return chains[::-1]
 
     def with_spare_tasks(self, chain: Chain) -> Chain:
-        if chain.row_parts == 1:
+        if chain.grid.rows == 1:
             return chain
         last = chain.steps[-1]
-        height = ceil_div(last.rows, chain.row_parts)
+        height = ceil_div(last.rows, chain.grid.rows)
         needed = max(int(chain.cycles // LONGEST_TASK), CLIPPED_ROUNDS * any(step.clips for step in chain.steps))
         rounds = max(1, min(needed, height // (4 * last.least_rows)))
         least = max(ceil_div(step.least_rows * last.rows, step.rows) for step in chain.steps)
         for more in range(rounds + 1, min(SPARE_ROUNDS, height // least, int(chain.cycles // SHORTEST_TASK)) + 1):
-            if self._cycles_a_row(chain.steps, height // more) <= (1 + MOST_REPEATED) * self._cycles_a_row(
-                chain.steps, height
-            ):
+            cut, whole = (self._cycles_a_row(chain.steps, rows) for rows in (height // more, height))
+            if cut <= (1 + MOST_REPEATED) * whole:
                 rounds = more
-        return replace(chain, row_parts=chain.row_parts * rounds)
+        return replace(chain, grid=chain.grid._replace(rows=chain.grid.rows * rounds))
 
-    def _chains(self, steps: Sequence[Step], row_parts: int, column_parts: int) -> Iterator[Chain]:
+    def _candidates(self, steps: Sequence[Step], grid: Grid, threads: int) -> Iterator[_Candidate]:
         """Each chain that the last of these steps can end."""
-        last, tasks = steps[-1], row_parts * column_parts
+        last, context = steps[-1], self.context
         if last.in_place:
-            yield Chain([last])
+            yield _Candidate(1, 0)
             return
-        cost = SPILLED_BYTE * sum(tensor.nbytes for tensor in last.outputs) / tasks + BARRIER * (tasks > 1)
-        portion = ceil_div(last.columns, column_parts) / last.columns
-        for count, (step, rows) in enumerate(self._work(steps, ceil_div(last.rows, row_parts)), 1):
-            cost += (step.cycles * rows / step.rows + SPILLED_BYTE * step.weight_size) * (portion if count == 1 else 1)
-            # Where the columns are cut, a thread reads whole rows of which it made only a part.
-            moved = SPILLED_BYTE * sum(x.nbytes for x in step.inputs) / row_parts if column_parts > 1 else 0
-            yield Chain(steps[-count:], row_parts, column_parts, cost + moved)
+        cost = SPILLED_BYTE * sum(_written(tensor, grid) for tensor in last.outputs)
+        demand = Demand(context)
+        shares: dict[Tensor, float] = {}  # of the bytes in demand, where a task reads only some channels or makes them
+        work = self._work(steps, _busiest_rows(last, grid.rows), demand, repeats=grid != _SERIAL)
+        for length, ((step, rows), portion) in enumerate(zip(work, self._portions(steps, grid), strict=False), 1):
+            cost += portion * with_weights(step.cost(rows), step.weight_size)
+            if threads == 1:
+                yield _Candidate(length, cost)
+                continue
+            if portion < 1 and step.channels_read(range(1)):
+                shares[context.home(step.inputs[0])] = portion
+            shares.update(dict.fromkeys(map(context.home, step.outputs), 0))
+            cached = [x for x in demand.bytes if shares.get(x, 1) and self._may_be_cached(x)]
+            read = sum(len(demand.bytes[x]) * shares.get(x, 1) for x in cached)
+            yield _Candidate(length, cost, read, sum(x.nbytes for x in cached))
+
+    def _may_be_cached(self, tensor: Tensor) -> bool:
+        return not self.context.is_external(tensor) and tensor.nbytes <= self.context.isa.caches.l2
+
+    def _portions(self, steps: Sequence[Step], grid: Grid) -> list[float]:
+        """The largest share of each step's columns that a task takes, from the last step back."""
+        if grid.columns == 1:
+            return [1] * len(steps)
+        parts = (share(range(steps[-1].columns), part, grid.columns) for part in range(grid.columns))
+        by_step = zip(*(columns_needed(steps, columns, self.context) for columns in parts), strict=True)
+        return [max(map(len, columns)) / step.columns for step, columns in zip(steps, by_step, strict=True)][::-1]
 
     def _cycles_a_row(self, steps: Sequence[Step], height: int) -> float:
-        return sum(step.cycles * rows / step.rows for step, rows in self._work(steps, height)) / height
+        top = (steps[-1].rows - height) // 2
+        work = self._work(steps, range(top, top + height), Demand(self.context), repeats=True)
+        return sum(step.cost(rows) for step, rows in work) / height
 
-    def _work(self, steps: Sequence[Step], height: int) -> Iterator[tuple[Step, int]]:
-        """How many rows of each step go into so many of the last one's, from the last back while they can be banded."""
-        context, top = self.context, (steps[-1].rows - height) // 2
-        rows, demand = range(top, top + height), Demand(context)
+    def _work(self, steps: Sequence[Step], rows: range, demand: Demand, repeats: bool) -> Iterator[tuple[Step, range]]:
+        """The rows of each step that go into these of the last one, from the last back while they can be chained.
+
+        A step that is read whole leaves nothing to band, but with `repeats` each task may compute it and save a phase.
+        """
+        context = self.context
         for at in reversed(range(len(steps))):
             step, readers = steps[at], steps[at + 1 :]
             if readers:
                 if not step.banded or context.is_external(step.outputs[0]) or not (rows := demand.rows(step)):
                     return
                 home = context.home(step.outputs[0])
-                if (
-                    self.writers[home] > 1
-                    or self.last_reader[home] not in readers
-                    or _read_whole(step, readers, context)
-                ):
+                if self.writers[home] > 1 or self.last_reader[home] not in readers:
+                    return
+                if _read_whole(step, readers, context) and not (repeats and self._may_be_cached(home)):
                     return
             demand.add(step, rows)
-            yield step, len(rows)
+            yield step, rows
 
 
-def _grids(step: Step, threads: int) -> list[tuple[int, int]]:
-    """The ways worth trying to cut its rows and its columns, so that no thread gets two parts."""
-    widest = {min(threads // columns, step.rows): columns for columns in range(1, min(threads, step.columns) + 1)}
-    return sorted({(1, 1), (min(threads, step.rows), 1), *widest.items()})
+def _grids(step: Step, threads: int) -> list[Grid]:
+    """The cuts worth trying, none of which gives a thread two parts."""
+    if threads == 1 or step.in_place:
+        return [_SERIAL]
+    cuts = [Grid(min(threads // columns, step.rows), columns) for columns in range(1, min(threads, step.columns) + 1)]
+    widest = {grid.rows: grid for grid in cuts}
+    # An even cut may match the blocks of the step that makes those channels.
+    even = [grid for grid in cuts if step.columns % grid.columns == 0 and step.channels_read(range(1))]
+    return sorted({_SERIAL, cuts[0], *widest.values(), *even})
+
+
+def _busiest_rows(step: Step, parts: int) -> range:
+    """A longest part near the middle, which has neighbours on the most sides."""
+    height = ceil_div(step.rows, parts)
+    top = min(step.rows * (parts // 2) // parts, step.rows - height)
+    return range(top, top + height)
+
+
+def _written(tensor: Tensor, grid: Grid) -> float:
+    """The bytes that a task moves to write its part. A cache line that two columns share goes back and forth."""
+    row = tensor.dtype.itemsize * (tensor.shape[-1] if tensor.shape else 1)
+    shared = 2 * LINE if grid.columns > 1 and row % (grid.columns * LINE) else 0
+    return tensor.nbytes / grid.rows * (1 / grid.columns + shared / max(row, 2 * LINE))
 
 
 def _read_whole(producer: Step, readers: Sequence[Step], context: Context) -> bool:
-    """Whether one row of some reader already needs all of the producer's output, which leaves nothing to band."""
+    """Whether one row of some reader already needs all of the producer's output."""
     output = context.home(producer.outputs[0])
     return any(
         len(context.span(tensor, reader.needs(tensor, range(1)))) == output.nbytes

@@ -107,6 +107,18 @@ class Step(ABC):
         """The bytes of tensors that it reads and writes."""
         return sum(tensor.nbytes for tensor in (*self.inputs, *self.outputs))
 
+    def cost(self, rows: range) -> float:
+        """The `cycles` of these rows alone."""
+        return self.cycles * len(rows) / self.rows
+
+    def channels_read(self, columns: range) -> range | None:
+        """If these columns read only some channels of its first input, which."""
+        return None
+
+    def columns_writing(self, channels: range) -> range:
+        """Columns whose calls leave these channels of its output complete, for a step that reads no others."""
+        return range(self.columns)
+
     def needs(self, tensor: Tensor, rows: range) -> range:
         """The bytes of an input's extent that these rows read. Both ends may only grow as the rows move on."""
         return range(tensor.nbytes)

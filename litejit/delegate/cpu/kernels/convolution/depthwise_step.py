@@ -20,6 +20,7 @@ from litejit.delegate.cpu.kernels.matmul.step import LayerStep
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.cpu.steps import Call, Locator
 from litejit.graph.frozen import frozen
+from litejit.graph.sizes import round_up
 
 # A block of channels takes a pixel in a row for so many bytes of the first-level cache. Its weights and rows of inputs
 # then stay there, and so do the lines of output that the next blocks complete. Tuned on a Zen 5.
@@ -91,6 +92,12 @@ class DepthwiseStep(LayerStep):
         self.cycles = layer.pixels * layout.vectors * (dots * dot.cycles + self.epilogue.cost * 0.6)
         shape = f"{tile.height}x{tile.width}x{packing.width}"
         self.label = f"{vertical.kernel}x{horizontal.kernel} depthwise, tile {shape}"
+
+    def channels_read(self, columns: range) -> range:
+        """The last block overlaps the one before it, unless it is one plane."""
+        width, channels = self._kernel.tile.vectors * self._kernel.source.lanes, self.layer.channels
+        last = max(0, round_up(channels, self._kernel.source.lanes) - width)
+        return range(min(columns.start * width, last), min(columns.stop * width, channels))
 
     def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
         kernel = self._kernel

@@ -77,7 +77,7 @@ class Rows:
 
 @frozen
 class FillRows(Kernel):
-    """Whole rows of padding."""
+    """Rows of padding, or a part of one."""
 
     type: Type
 
@@ -159,6 +159,17 @@ class RowStep(Step):
 
         return self.reads(tensor, nearest(rows[0]), nearest(rows[-1]))
 
+    def cost(self, rows: range) -> float:
+        def computed(before: int) -> int:
+            images, row = divmod(before, self.target.height)
+            return images * self._height + min(max(row - self.target.top, 0), self._height)
+
+        return self.cycles * (computed(rows.stop) - computed(rows.start)) / computed(self.rows)
+
+    def padded(self, columns: range) -> range:
+        """The elements of a row of padding that these columns fill."""
+        return range(0 if columns.start else self.target.layout.row)
+
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         height, period = self.target.height, self._period
 
@@ -174,10 +185,12 @@ class RowStep(Step):
             offset = (image * target.height + start) * length
             yield from self.compute(image, range(start - target.top, stop - target.top), offset, columns, at)
         for empty in range(rows.start, start), range(stop, rows.stop):
-            if empty and not columns.start:
-                address = at(target.tensor) + (image * target.height + empty.start) * target.row_size
-                padding = target.padding.address(image, at)
-                yield Call(FillRows(target.layout.type), (address, len(empty) * length, padding))
+            if empty and (part := self.padded(columns)):
+                type, padding = target.layout.type, target.padding.address(image, at)
+                runs = [(empty.start, len(empty) * length)] if len(part) == length else [(n, len(part)) for n in empty]
+                for row, count in runs:
+                    address = at(target.tensor) + ((image * target.height + row) * length + part.start) * type.size
+                    yield Call(FillRows(type), (address, count, padding))
 
 
 class StagingStep(RowStep):

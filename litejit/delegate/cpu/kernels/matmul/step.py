@@ -10,10 +10,10 @@ from functools import partial
 import numpy as np
 
 from litejit.codegen.dsl import Type, bf16, f32, u8
-from litejit.codegen.isa import Dot, Isa
+from litejit.codegen.isa import Dot
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.driver import Region
-from litejit.delegate.cpu.kernels.matmul import tiling
+from litejit.delegate.cpu.kernels.matmul import narrowing, tiling
 from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING
 from litejit.delegate.cpu.kernels.matmul.gemm import Gemm
 from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Walk
@@ -25,7 +25,7 @@ from litejit.delegate.cpu.kernels.matmul.rows import Rows, RowStep
 from litejit.delegate.cpu.kernels.repeat import MOST_SEPARATE, for_each
 from litejit.delegate.cpu.steps import Address, Call, Clip, Locator, Step
 from litejit.graph import Tensor
-from litejit.graph.sizes import ceil_div, power_below, share
+from litejit.graph.sizes import ceil_div, power_below, round_up, share
 
 # Shares of the second-level cache.
 CHUNK_SHARE = 1 / 4  # for the input and output that stay there while every block of channels passes over them
@@ -113,7 +113,7 @@ class GemmStep(LayerStep):
         # Whether the pixels of all rows follow one another evenly, so that tiles can cross from one row to the next.
         self._flat = isinstance(layout, Plain) and row_stride == width * pixel_stride
         walk = self._walk(dot, plan.scales)
-        tile = self._tile(dot, math.prod(count for count, _ in walk), isa)
+        tile = self._tile(dot, math.prod(count for count, _ in walk), context)
         # Leave out a plain row's type and width, which would only set apart packings that are equal.
         order = layout if isinstance(layout, Interleaved) else Plain(dot.accumulator, layout.channels, 1)
         packing = Packing(dot, walk, lanes, tile.vectors, order, layer.groups, layer.group_depth * dot.inputs.size)
@@ -159,24 +159,25 @@ class GemmStep(LayerStep):
         cached_rows = int(CHUNK_SHARE * self._l2) // (row_stride + target.row_size)
         self._chunk = max(cached_rows, ceil_div(CHUNK_PIXELS, width)) if self.columns > 1 else self.rows
 
-    def _tile(self, dot: Dot, steps: int, isa: Isa) -> tiling.GemmTile:
+    def _tile(self, dot: Dot, steps: int, context: Context) -> tiling.GemmTile:
         """Its blocks decide the packed weights, so wherever those are shared, their width ignores the batch."""
-        layer, vectors = self.layer, ceil_div(self.layer.group_channels, isa.lanes)
-        layout = self.target.layout
+        layer, layout, isa = self.layer, self.target.layout, context.isa
+        vectors = ceil_div(layer.group_channels, isa.lanes)
         best = partial(tiling.gemm_tile, isa, dot, steps, vectors, group=layout.group, overlaps=self._flat)
         best = partial(best, wide=layout.type.size == 4 and not dot.accumulator.floating)
+        shared = partial(narrowing.for_threads, layer=layer, dot=dot, vectors=vectors, threads=context.threads)
         if not self._flat:
-            return best(layer.width)
+            return shared(best(layer.width), lambda _, block: best(layer.width, block=block))
         length = tiling.typical_length(layer.height, layer.width)
         if layer.image_rows:
-            return best(length, block=best(tiling.typical_length(layer.image_rows, layer.width)).vectors)
+            return shared(best(length, block=best(tiling.typical_length(layer.image_rows, layer.width)).vectors), best)
         if layer.serves_any_rows:
             if (block := best(tiling.MANY_PIXELS).vectors) < vectors:
                 block = min(block, 2 * max(1, int(BLOCK_SHARE * self._l2) // (2 * steps * dot.step_size(isa.lanes))))
             # Widening four vectors of nibbles covers the dot's latency, and one stream of them arrives sooner than two.
             joins = layer.groups == 1 and length <= FEW_PIXELS and not (dot.nibbles and block >= 4)
             return best(length, block=block, joins=joins)
-        return best(length)
+        return shared(best(length), best)
 
     def _walk(self, dot: Dot, scales: Scales | None) -> Walk:
         """The taps, of which those that lie together in memory make one run, and then the dots along a run."""
@@ -188,6 +189,25 @@ class GemmStep(LayerStep):
                 loops.append((depth // run, run * dot.inputs.size))
                 depth = run
         return (*loops, (ceil_div(depth, dot.depth), dot.group_size))
+
+    def cost(self, rows: range) -> float:
+        """The last tile of a flat row overlaps the one before it, which counts where there are few."""
+        pixels, tile = len(rows) * self.layer.width, self._kernel.pixels
+        if not self._flat or len(rows) == self.rows:
+            return super().cost(rows)
+        return super().cost(rows) * round_up(pixels, tile if pixels >= tile else power_below(pixels)) / pixels
+
+    def columns_writing(self, channels: range) -> range:
+        if not isinstance(layout := self.target.layout, Interleaved):
+            return range(self.columns)
+        width = len(self._kernel.counts) * layout.lanes
+        return range(channels.start // width, ceil_div(channels.stop, width))
+
+    def padded(self, columns: range) -> range:
+        if not isinstance(layout := self.target.layout, Interleaved):
+            return super().padded(columns)
+        vectors = len(self._kernel.counts)
+        return range(layout.row)[columns.start * vectors * layout.plane : columns.stop * vectors * layout.plane]
 
     def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
         def calls(chunk: range) -> list[Call]:

@@ -120,15 +120,19 @@ class ReduceStep(NodeStep):
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         parts = [(self._kept[0], rows), *((axis, range(axis.count)) for axis in self._kept[1:])]
-        if self._channels and (block := self._kernel.channels):
-            # Columns share the channels out as evenly as whole blocks allow; the first takes what is left over.
-            surplus = self.columns * block - self._channels.count
-            start, stop = max(columns.start * block - surplus, 0), max(columns.stop * block - surplus, block)
-            parts.append((self._channels, range(start, stop)))
+        if self._channels and (channels := self.channels_read(columns)):
+            parts.append((self._channels, channels))
         source = at(self.node.input()) + sum(axis.source * indices.start for axis, indices in parts)
         target = at(self.outputs[0]) + sum(axis.target * indices.start for axis, indices in parts)
         loops = flatten([*(axis._replace(count=len(indices)) for axis, indices in parts), *self._reduced])
         yield Call(self._kernel, (source, target, self._parameters, self._count, *loops))
+
+    def channels_read(self, columns: range) -> range | None:
+        """Columns share the channels out as evenly as whole blocks allow; the first takes what is left over."""
+        if not self._channels or not (block := self._kernel.channels):
+            return None
+        surplus = self.columns * block - self._channels.count
+        return range(max(columns.start * block - surplus, 0), max(columns.stop * block - surplus, block))
 
     def needs(self, tensor: Tensor, rows: range) -> range:
         stride = self._kept[0].source
