@@ -31,10 +31,10 @@ def compiled(content: bytes, threads: int) -> Program:
     return compiler.compile_graph(parts[0], isa.select(), threads)
 
 
-def estimates(program: Program, threads: int, batch: int) -> tuple[float, float]:
+def estimates(alone: Program, shared: Program, threads: int, batch: int) -> tuple[float, float]:
     """For one row, and for a batch."""
-    fastest = min(batch * program.cycles, batches.dealt_cycles(program.cycles_alone, batch, threads))
-    return program.cycles_alone / program.cycles, batch * program.cycles_alone / fastest
+    fastest = min(batch * shared.cycles, batches.dealt_cycles(alone.cycles, batch, threads))
+    return alone.cycles / shared.cycles, batch * alone.cycles / fastest
 
 
 def one_share(program: Program, thread: int) -> Program:
@@ -80,7 +80,7 @@ def main(models, counts, batch, quick):
         alone = compiled(content, 1)
         for threads in counts:
             pace, shared = measure.Setup(threads, quick=quick).pace, compiled(content, threads)
-            one_row, many_rows = estimates(shared, threads, batch)
+            one_row, many_rows = estimates(alone, shared, threads, batch)
             cells = one_row, bound(alone, shared, pace), measured(content, threads, 1, pace)
             cells += many_rows, measured(content, threads, batch, pace)
             report.row(report.text(arguments.title(model)), threads, *map(report.times, cells))

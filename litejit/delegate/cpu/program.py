@@ -17,7 +17,7 @@ class Program:
     isa: str
     threads: int  # how many threads the schedule can keep busy
     cycles: float  # an estimate of one run's time with those
-    cycles_alone: float  # and with the best schedule for one thread
+    cycles_alone: float  # and with the best schedule of the same steps for one thread
     objects: tuple[bytes, ...]  # relocatable object files that define `symbols`
     symbols: tuple[str, ...]  # the driver's functions, then the kernels in the order that `schedule` numbers them
     weights: Weights
