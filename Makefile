@@ -9,8 +9,9 @@ BIN = $(VENV)/bin
 demo: $(VENV)/installed
 	$(BIN)/litejit benchmark mobilenet_v2_qs8 --verify
 
-# The workers already use every core, so NumPy's own threads would only get in their way.
-PYTEST = OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal $(PYTEST_FLAGS)
+# The workers already use every core, so NumPy's own threads would only get in their way. Many tests start
+# a Python, which without cached bytecode would compile all of litejit anew.
+PYTEST = OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n auto --dist worksteal $(PYTEST_FLAGS)
 
 test: $(VENV)/with-test
 	$(PYTEST)

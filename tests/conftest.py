@@ -1,5 +1,6 @@
 """Options and fixtures for the whole suite."""
 
+import gc
 import os
 import zlib
 from collections import defaultdict
@@ -11,6 +12,10 @@ import pytest
 def pytest_addoption(parser):
     parser.addoption("--sample", type=int, default=1, metavar="N", help="run one in N of each test's cases")
     parser.addoption("--whole", action="append", default=[], metavar="PATH", help="but all of the cases under PATH")
+
+
+def pytest_configure(config):
+    gc.set_threshold(50_000)  # collecting the tests and compiling both make many objects and few cycles
 
 
 @pytest.hookimpl(trylast=True)
@@ -25,6 +30,13 @@ def pytest_collection_modifyitems(config, items):
         for item in group[:: 1 if test.startswith(whole) else config.option.sample]
     }
     items[:] = [item for item in items if item in kept]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """The collector would go through all the cases, and all that earlier modules cached, again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -139,7 +140,12 @@ def _custom_operators(model):
     return {root.OperatorCodes(index).CustomCode() for index in range(root.OperatorCodesLength())}
 
 
+@lru_cache(maxsize=1)  # each question about a model goes through its nodes several times
 def _nodes(model):
+    return tuple(_each_node(model))
+
+
+def _each_node(model):
     root = tflite.Model.GetRootAs(model)
     for graph in map(root.Subgraphs, range(root.SubgraphsLength())):
         for node in map(graph.Operators, range(graph.OperatorsLength())):

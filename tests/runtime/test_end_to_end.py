@@ -59,7 +59,11 @@ def check_by_node(content, inputs, bug):
     assert_equal(litejit.load(content, threads=2).run(inputs), outputs)  # with the nodes fused
 
 
-@pytest.mark.parametrize("name", [name for name in models.NAMES if name.endswith(("qs8", "qu8"))])
+# One with the name of a real file is the same network, with seeded weights in place of that file's.
+BUILT_IN = sorted({name for name in models.NAMES if name.endswith(("qs8", "qu8"))} - {path.stem for path in FILES})
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_built_in_quantized_mobilenets_equal_the_oracle(name):
     content = models.build(name)
     check(content, [[random_input(read(content).main.inputs[0])]], whole=True)
