@@ -15,14 +15,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
+from harness.arguments import MOBILENETS
 
 ROOT = Path(__file__).parents[1]
 
 _PYTEST = sys.executable, "-m", "pytest", "-q"
 _PEERS = sys.executable, "tools/compare_peers.py", "--device", "cuda", "--quick"
 _SUITE = sys.executable, "tools/suites.py", "convolution", "--device", "cuda", "--quick", "--no-compile"
-_FAMILIES = "v1", "v2", "v3_large", "v3_small"
-_MODELS = *(f"mobilenet_{family}_qs8" for family in _FAMILIES), "mobilenet_v1_qu8", "mobilenet_v2_qu8"
 _CONVOLUTIONS = "b32 bias relu fused|(56x56 .x. 64-64|14x14 3x3|11x11 1x1 4032).* b64 nhwc"
 
 
@@ -48,8 +47,8 @@ STAGES = (  # 470 seconds in all
         "memcheck", 40, _sanitizer("memcheck", "tests/gpu/test_kernels.py", "tests/gpu/test_cases.py", "--sample", "2")
     ),
     Stage("racecheck", 30, _sanitizer("racecheck", "tests/gpu/test_kernels.py", "-k", "tiles or expand or warps")),
-    Stage("MobileNets, batch 256", 70, (*_PEERS, "--no-compile", "--batch", "256", *_MODELS)),
-    Stage("MobileNets, batch 1", 30, (*_PEERS, "--no-compile", *_MODELS)),
+    Stage("MobileNets, batch 256", 70, (*_PEERS, "--no-compile", "--batch", "256", *MOBILENETS)),
+    Stage("MobileNets, batch 1", 30, (*_PEERS, "--no-compile", *MOBILENETS)),
     Stage("convolutions", 60, (*_SUITE, "--filter", _CONVOLUTIONS)),
     Stage("v2 beside torch.compile, batch 256", 50, (*_PEERS, "--batch", "256", "mobilenet_v2_qs8")),
     Stage("v2 beside torch.compile, batch 1", 40, (*_PEERS, "mobilenet_v2_qs8")),

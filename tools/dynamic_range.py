@@ -11,13 +11,14 @@ other inputs are noise. LITEJIT_SHARED names the folder that holds the photos an
 from __future__ import annotations
 
 import re
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import click
 import numpy as np
 from ai_edge_litert import interpreter as litert
-from harness import report
+from harness import arguments, measure, report
 
 import litejit
 from litejit.format import read, write
@@ -75,18 +76,13 @@ def examples(path: Path, x: Tensor, shared: Path) -> list[np.ndarray]:
 
 
 def results(interpreter: litert.Interpreter, inputs: list[np.ndarray]) -> list[np.ndarray]:
-    interpreter.allocate_tensors()
-    found = []
-    for x in inputs:
-        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
-        interpreter.invoke()
-        found.append([interpreter.get_tensor(output["index"]) for output in interpreter.get_output_details()])
+    found = [measure.interpreter_call(interpreter, [x])() for x in inputs]
     return [np.stack(values) for values in zip(*found, strict=True)]
 
 
 @click.command(help=__doc__)
 @click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path), metavar="[MODEL...]")
-@click.option("--shared", envvar="LITEJIT_SHARED", required=True, type=click.Path(exists=True, path_type=Path))
+@arguments.shared
 def main(paths: tuple[Path, ...], shared: Path) -> None:
     report.header("model", "float model", "litejit", "LiteRT")
     behind = False
@@ -101,7 +97,7 @@ def main(paths: tuple[Path, ...], shared: Path) -> None:
         )
         report.row(path.stem, sibling.stem if sibling.exists() else "dequantized", f"{ours:.1f} dB", f"{theirs:.1f} dB")
         behind |= ours < theirs - TIE
-    raise SystemExit(behind)
+    sys.exit(behind)
 
 
 if __name__ == "__main__":

@@ -4,18 +4,14 @@ Each model is loaded and called once beforehand, at its declared length, in a pr
 "Kernels" are those compiled during the 100 calls, and "last" is the last call that compiled one or made a plan.
 """
 
-import multiprocessing
-import os
-import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from unittest import mock
 
 import click
 import numpy as np
-from harness import arguments, layers, measure, report, sequences
+from harness import arguments, layers, measure, process, report, sequences
 
 import litejit
 from litejit.delegate.cpu import compiler, objects
@@ -69,13 +65,6 @@ def totals(name: str, api: str, calls: int, threads: int, clock_name: str) -> Co
     return found
 
 
-def in_new_process(*given) -> Counter:
-    context = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, context) as pool:
-        os.environ["LITEJIT_CACHE_DIR"] = cache
-        return pool.submit(totals, *given).result()
-
-
 @click.command(help=__doc__)
 @click.argument("words", nargs=-1)
 @click.option("--api", type=click.Choice(["load", "Interpreter"]), default="load", show_default=True)
@@ -86,7 +75,7 @@ def main(words, api, cpu_time, threads, quick):
     calls, clock = 10 if quick else 100, "process_time" if cpu_time else "perf_counter"
     report.header(f"{calls} fresh lengths", "LiteRT", "litejit", "/ LiteRT", "kernels", "last", "plans", "last")
     for name in (name for name in MODELS if all(word in name for word in words)):
-        found = in_new_process(name, api, calls, threads, clock)
+        found = process.call_fresh(totals, name, api, calls, threads, clock)
         times = report.duration(found["LiteRT"]), report.duration(found["ours"])
         counts = (str(found[what]) for what in ("kernels", "last kernels", "plans", "last plans"))
         report.row(name, *times, report.times(found["ours"] / found["LiteRT"]), *counts)

@@ -52,7 +52,7 @@ def speed(path: Path, setup: measure.Setup) -> None:
 
 def start(path: Path, setup: measure.Setup) -> None:
     def run(runtime: str) -> process.Start:
-        return process.in_new_process("decoders", copy, runtime, copy, length, mask, setup.threads)
+        return process.run_script("decoders", copy, runtime, copy, length, mask, setup.threads)
 
     length, _, mask = sizes(path)
     with process.scratch_model(path.read_bytes()) as copy:
@@ -87,19 +87,16 @@ def tokens(path: Path, setup: measure.Setup) -> None:
     print(f"In LiteRT's logits, litejit's choice is behind by at most {gap:.2f}, of a range of {spread:.0f}.")
 
 
-PARTS = {part.__name__: part for part in (speed, start, tokens)}
-
-
 @click.command(help=__doc__)
 @click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--only", type=click.Choice(list(PARTS)), multiple=True, help="Leave out the other parts.")
+@arguments.parts(speed, start, tokens)
 @arguments.threads
 @arguments.quick
-def main(files, only, threads, quick):
+def main(files, parts, threads, quick):
     setup = measure.Setup(threads, api="Interpreter and load", quick=quick)
-    for name in only or PARTS:
+    for part in parts:
         for path in files:
-            PARTS[name](path, setup)
+            part(path, setup)
     print(f"\n{report.conditions(setup)}.")
 
 

@@ -18,6 +18,7 @@ from litejit.delegate.cpu import lowering
 from litejit.graph import STRING, Module, Node, is_8_bit
 from litejit.ops.dtypes import FIXED_SIZE, FLOAT32
 from litejit.passes.specialize import specialize
+from litejit.quant.editing import substitute
 from tests.cases import CASES, stablehlo
 from tests.format import seeds
 
@@ -58,13 +59,7 @@ def retyped(module: Module, old: str, new: str) -> Module:
             for x in module.main.tensors
             if x.dtype == old
         }
-
-    def swap(group: tuple) -> tuple:
-        return tuple(tensors.get(tensor, tensor) for tensor in group)
-
-    main = module.main
-    nodes = tuple(replace(node, inputs=swap(node.inputs), outputs=swap(node.outputs)) for node in main.nodes)
-    main = replace(main, nodes=nodes, inputs=swap(main.inputs), outputs=swap(main.outputs), tensors=swap(main.tensors))
+    main = substitute(module.main, tensors)
     return replace(module, graphs=(main, *module.graphs[1:]))
 
 

@@ -11,16 +11,14 @@ The status is 1 if a figure misses its target.
 from __future__ import annotations
 
 import itertools
-import multiprocessing
 import random
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import click
 import numpy as np
-from harness import measure, report
+from harness import arguments, measure, process, report
 from harness.first_result import memory
 from PIL import ImageOps
 
@@ -104,7 +102,7 @@ def quality(name: str, source: bytes, scheme: str, data: list[Inputs] | None, ju
     snr = compare(scores(source, judged), scores(result.content, judged)).snr
     least = LEAST_SNR.get(name, {}).get(scheme) if data else None
     target = "-" if least is None else f"{least} dB"
-    report.row(name, scheme, f"{snr:.1f} dB", target, f"{len(result.content) / 1e6:.2f} MB", f"{seconds:.0f} s")
+    report.row(name, scheme, f"{snr:.1f} dB", target, report.megabytes(len(result.content)), f"{seconds:.0f} s")
     return least is None or (snr >= least and seconds < MOST_SECONDS and (name != "deit" or size < 1 / 3))
 
 
@@ -121,7 +119,7 @@ def without_photos(family: str, shared: Path, scheme: str) -> None:
 
 @click.command(help=__doc__)
 @click.argument("names", metavar="[MODEL]...", nargs=-1)
-@click.option("--shared", envvar="LITEJIT_SHARED", required=True, type=click.Path(exists=True, path_type=Path))
+@arguments.shared
 @click.option("--scheme", "schemes", type=click.Choice(list(SCHEMES)), multiple=True, help="Else those with targets.")
 @click.option("--data", type=click.Path(exists=True), help="An .npy or .npz with the inputs of a FILE.")
 @click.option("--no-data", is_flag=True, help="Give the quantizer no calibration data.")
@@ -131,10 +129,9 @@ def without_photos(family: str, shared: Path, scheme: str) -> None:
 def main(names, shared, schemes, data, no_data, shuffle, with_memory, no_photos) -> None:
     if with_memory:
         report.header("model", "100 pictures", "1,000 pictures")
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-            for name in names or MOBILENETS:
-                peaks = (fresh.submit(peak_memory, name, shared, count).result() for count in (100, 1000))
-                report.row(name, *map(report.megabytes, peaks))
+        for name in names or MOBILENETS:
+            peaks = (process.call_fresh(peak_memory, name, shared, count) for count in (100, 1000))
+            report.row(name, *map(report.megabytes, peaks))
     elif no_photos:
         report.header("model", "signal to noise", "top-1 agreement", *NAMED)
         for name, scheme in itertools.product(names or MOBILENETS, schemes or ["qs8"]):

@@ -24,11 +24,11 @@ from litejit.passes.specialize import specialize
 
 
 def compiled(content: bytes, threads: int) -> Program:
-    graph = specialize(read(content), 0, None)
-    parts = compiler.split(graph)
-    if graph.cut or len(parts) != 1 or any(map(compiler.refusal, graph.nodes)):
-        raise click.ClickException("the cost model covers only models that are compiled whole")
-    return compiler.compile_graph(parts[0], isa.select(), threads)
+    try:
+        part = compiler.whole(specialize(read(content)), "estimate")
+    except ValueError as error:
+        raise click.ClickException(report.text(str(error))) from error
+    return compiler.compile_graph(part, isa.select(), threads)
 
 
 def estimates(alone: Program, shared: Program, threads: int, batch: int) -> tuple[float, float]:

@@ -91,17 +91,14 @@ def _report_growth(title: str, action: Callable[[], object], count: int) -> None
     report.row(title, report.megabytes(memory("VmRSS") - before))
 
 
-PARTS = {part.__name__: part for part in (idle, oversubscription, neighbour, growth)}
-
-
 @click.command(help=__doc__)
 @click.argument("model", type=arguments.Model(), default="mobilenet_v2_qs8")
-@click.option("--part", "parts", type=click.Choice(list(PARTS)), multiple=True, default=list(PARTS))
+@arguments.parts(idle, oversubscription, neighbour, growth)
 @arguments.quick
 def main(model, parts, quick):
     content = arguments.content(model)
     for part in parts:
-        PARTS[part](content, quick)
+        part(content, quick)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from harness import arguments, cases, measure, report
 SUITES = {
     "end-to-end": (cases.end_to_end, "GFLOP/s"),
     "convolution": (cases.convolution, "GFLOP/s"),
+    "loops": (cases.loops, "GFLOP/s"),
     "max-pool": (cases.max_pool, "GB/s"),
     "hard-swish": (cases.hard_swish, "GB/s"),
     "broadcast": (cases.broadcast, "GB/s"),

@@ -19,8 +19,8 @@ import litejit
 from litejit import ops
 from litejit.format import read, write
 from litejit.graph import Graph, Node, Quantization
+from litejit.quant.editing import substitute
 
-MOBILENETS = [f"mobilenet_{name}" for name in "v1_qs8 v1_qu8 v2_qs8 v2_qu8 v3_large_qs8 v3_small_qs8".split()]  # noqa: SIM905
 IMPORTS = {f"@litertjs/{name}": f"/@litertjs/{name}/dist/index.js" for name in ("core", "wasm-utils")}
 
 # As `measure.time_calls`. A call is timed from having the inputs as typed arrays to having the outputs so.
@@ -69,23 +69,18 @@ return { results, version: navigator.userAgent.match(/Chrome.(\\d+)/)[1] };
 
 def with_uint8_ends(content: bytes) -> bytes:
     graph = read(content).main
-    fixed = {
-        x: replace(x, signature=None, index=-1) for node in graph.nodes for x in (*node.inputs, *node.outputs) if x
-    }
+    graph = substitute(graph, {x: replace(x, signature=None, index=-1) for x in graph.tensors})
 
     def unsigned(x):
         return replace(
             x, dtype=np.dtype(np.uint8), quantization=Quantization.of(x.quant.scale, x.quant.zero_point + 128)
         )
 
-    inputs, outputs = ([fixed[x] for x in side] for side in (graph.inputs, graph.outputs))
+    inputs, outputs = graph.inputs, graph.outputs
     ends = {x: unsigned(x) for x in (*inputs, *outputs) if x.dtype == np.int8}
     nodes = [
         *(Node(ops.Quantize(), (ends[x],), (x,)) for x in inputs if x in ends),
-        *(
-            Node(node.op, *(tuple(map(fixed.get, side)) for side in (node.inputs, node.outputs)))
-            for node in graph.nodes
-        ),
+        *graph.nodes,
         *(Node(ops.Quantize(), (x,), (ends[x],)) for x in outputs if x in ends),
     ]
     return write(Graph(tuple(nodes), *(tuple(ends.get(x, x) for x in side) for side in (inputs, outputs))))
@@ -111,7 +106,7 @@ def prepare(content: bytes, stem: Path, isa: str | None) -> list[np.ndarray]:
 @click.option("--keep", type=click.Path(path_type=Path), help="A folder for the exports, which a second run reuses.")
 @arguments.quick
 def main(models, modules, isa, js_flags, keep, quick):
-    models = models or MOBILENETS
+    models = models or arguments.MOBILENETS
     contents = list(map(arguments.content, models))
     with tempfile.TemporaryDirectory() as name:
         folder = keep or Path(name)

@@ -1,4 +1,4 @@
-"""The command-line options that several tools take."""
+"""The command-line options and the models that several tools take."""
 
 import functools
 from pathlib import Path
@@ -11,6 +11,23 @@ from .measure import APIS, Setup
 
 threads = click.option("--threads", type=click.IntRange(min=1), default=1, show_default=True)
 quick = click.option("--quick", is_flag=True, help="Fewer and shorter runs: to see that it works, not to quote.")
+shared = click.option("--shared", envvar="LITEJIT_SHARED", required=True, type=click.Path(exists=True, path_type=Path))
+
+MOBILENETS = [f"mobilenet_{x}" for x in ("v1_qs8", "v1_qu8", "v2_qs8", "v2_qu8", "v3_large_qs8", "v3_small_qs8")]
+
+
+def parts(*functions):
+    """Lets the user choose among a tool's parts, which the command gets as a list in its argument `parts`."""
+    named = {function.__name__: function for function in functions}
+    return click.option(
+        "--part",
+        "parts",
+        type=click.Choice(list(named)),
+        multiple=True,
+        default=list(named),
+        callback=lambda context, option, names: [named[name] for name in names],
+        help="Leave out the other parts.",
+    )
 
 
 def setup(command):

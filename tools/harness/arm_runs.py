@@ -17,7 +17,7 @@ from litejit.codegen import isa
 from litejit.codegen.dsl import Function, Ptr
 from litejit.codegen.dsl.machine import Constant
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu import compiler, driver, lowering, objects
+from litejit.delegate.cpu import compiler, driver, objects
 from litejit.delegate.cpu.schedule import Schedule
 from litejit.delegate.cpu.steps import Step
 from litejit.format import read
@@ -58,10 +58,7 @@ class Profile(NamedTuple):
 
 def run_litejit(content: bytes, core: str) -> Profile:
     """The JIT's driver, kernels and schedule are linked into a program, so that no Python is emulated."""
-    graph, target = specialize(read(content)), isa.named(CORES[core].isa)
-    if left := [f"{node}: {reason}" for node in graph.nodes if (reason := lowering.refusal(node))]:
-        raise ValueError(f"only a model that is compiled whole can be counted; {left[0]}")
-    (part,) = compiler.split(graph)
+    part, target = compiler.whole(specialize(read(content)), "count"), isa.named(CORES[core].isa)
     steps, schedule = compiler.plan(part, target, 1, "float32")
     kernels = [objects.generate(kernel, target) for kernel in schedule.kernels]
     words, markers = _marked(schedule, kernels)
@@ -108,10 +105,7 @@ def _main(schedule: Schedule, inputs: list[Constant]) -> Function:
     arena, *tensors = (Ptr.at(call(k, "memalign", LINE, size)) for size in sizes)
     for tensor, source in zip(tensors, inputs, strict=False):
         call(k, "memcpy", tensor, Ptr(k, f"@{source.name}"), len(source.content))
-    words = [*map(k.index, driver.io_header(1)), *(tensor.address for tensor in tensors)]
-    io = k.stack(8 * len(words))
-    for place, word in enumerate(words):
-        (io + 8 * place).store(word)
+    driver.write_io(io := k.stack(8 * (driver.Io.TENSORS + len(tensors))), 1, tensors)
     k.leave(k.call(driver.RUN, Ptr(k, "@model"), arena, io, Ptr.at(k.index(0))))
     return k
 

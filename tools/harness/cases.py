@@ -12,6 +12,7 @@ from litejit import models, ops
 from litejit.format import read
 
 from .layers import NONE, RELU, Layers
+from .recurrent import recurrent_model
 
 
 class Built(NamedTuple):
@@ -90,6 +91,19 @@ def _layer(side: int, kernel: int, depth: int, channels: int, batch: int, layout
         x = net.transpose(net.input((batch, depth, side, side)), 0, 2, 3, 1)
         y = net.transpose(net.conv(x, channels, kernel), 0, 3, 1, 2)
     return Built(net.file(y, kind), 2 * net.macs)
+
+
+def loops() -> Iterator[Case]:
+    """LSTMs and GRUs as a WHILE, which return their whole sequence or only their last output."""
+    sizes = (20, 16, 32), (50, 64, 128), (100, 128, 256)  # steps, features and units
+    for kind, size, sequence in itertools.product(("lstm", "gru"), sizes, (True, False)):
+        name = "{} {} steps of {} to {} ".format(kind, *size) + ("sequence" if sequence else "last")
+        yield Case(name, partial(_recurrent, kind, *size, sequence), size == sizes[0])
+
+
+def _recurrent(kind: str, steps: int, features: int, units: int, sequence: bool) -> Built:
+    macs = steps * (4 if kind == "lstm" else 3) * units * (features + units)
+    return Built(recurrent_model(kind, steps, features, units, sequence), 2 * macs)
 
 
 def max_pool() -> Iterator[Case]:

@@ -5,13 +5,12 @@ runtime under test.
 """
 
 import importlib
-import json
 import sys
 import time
 
 import numpy as np
 
-from .first_result import memory
+from .first_result import answer
 
 RUNTIMES = {"LiteRT": "ai_edge_litert.interpreter", "runners": "litejit", "fed back": "litejit"}
 _TOKENS = 32  # that the script generates
@@ -61,7 +60,7 @@ def main(runtime: str, path: str, length: int, mask: int, threads: int) -> None:
     seconds = time.perf_counter() - start
     for position in range(length + 1, length + _TOKENS):
         token = decoder.decode(**at(position, [token], mask)).argmax()
-    print(json.dumps({"seconds": seconds, "peak": memory("VmHWM")}))
+    answer(seconds)
 
 
 if __name__ == "__main__":

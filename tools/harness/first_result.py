@@ -16,7 +16,13 @@ def memory(field: str) -> int:
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def main(module: str, path: str, threads: str) -> None:
+def answer(seconds: float) -> None:
+    """Print the fields of a `process.Start`."""
+    print(json.dumps({"seconds": seconds, "peak": memory("VmHWM"), "resident": memory("VmRSS")}))
+
+
+def main(module: str, path: str, threads: str, batches: str) -> None:
+    """After the first result, it runs each batch size from 2 to `batches`."""
     import numpy as np
 
     interpreter_class = importlib.import_module(module).Interpreter
@@ -28,7 +34,13 @@ def main(module: str, path: str, threads: str) -> None:
     interpreter.invoke()
     for details in interpreter.get_output_details():
         interpreter.get_tensor(details["index"])
-    print(json.dumps({"seconds": time.perf_counter() - start, "peak": memory("VmHWM")}))
+    seconds = time.perf_counter() - start
+    for rows in range(2, int(batches) + 1):
+        for details in interpreter.get_input_details():
+            interpreter.resize_tensor_input(details["index"], [rows, *details["shape"][1:]])
+        interpreter.allocate_tensors()
+        interpreter.invoke()
+    answer(seconds)
 
 
 if __name__ == "__main__":

@@ -18,11 +18,11 @@ class ArmFeature(NamedTuple):
     windows: int  # for IsProcessorFeaturePresent
 
 
-_AT_HWCAP, _AT_HWCAP2 = 16, 26
+AT_HWCAP, AT_HWCAP2 = 16, 26
 ARM_FEATURES = {
-    "fullfp16": ArmFeature(_AT_HWCAP, 10, "hw.optional.arm.FEAT_FP16", 67),
-    "dotprod": ArmFeature(_AT_HWCAP, 20, "hw.optional.arm.FEAT_DotProd", 43),
-    "i8mm": ArmFeature(_AT_HWCAP2, 13, "hw.optional.arm.FEAT_I8MM", 66),
+    "fullfp16": ArmFeature(AT_HWCAP, 10, "hw.optional.arm.FEAT_FP16", 67),
+    "dotprod": ArmFeature(AT_HWCAP, 20, "hw.optional.arm.FEAT_DotProd", 43),
+    "i8mm": ArmFeature(AT_HWCAP2, 13, "hw.optional.arm.FEAT_I8MM", 66),
 }
 
 

@@ -31,7 +31,7 @@ _DEAL, _TAKE = "litejit_deal", "litejit_take"
 _Table = IntEnum("_Table", "RUN MODEL THREADS IO_WORDS IO_SIZE STRIDE", start=0)
 _NEXT_ROW, _FIRST_THREAD = LINE, 2 * LINE  # offsets in the arena
 
-_HELPINGS = 32  # that a thread takes of a long batch: few enough to cost nothing, and enough to finish together
+_CHUNKS = 32  # of rows, that a thread takes of a long batch: few enough to cost nothing, and enough to finish together
 _MOST_MEMORY = 1 << 30  # for the arenas of all threads
 
 
@@ -89,12 +89,12 @@ def _take() -> Function:
     with k.loop(word(table, _Table.IO_WORDS)) as index:
         (own_io + index * 8).store(word(io, index))
     rows = word(io, Io.ROWS)
-    helping = maximum(rows // (word(table, _Table.THREADS) * _HELPINGS), 1)
+    chunk = maximum(rows // (word(table, _Table.THREADS) * _CHUNKS), 1)
     with k.forever() as leave_if:
-        first = (job + _NEXT_ROW).fetch_add(helping)
+        first = (job + _NEXT_ROW).fetch_add(chunk)
         leave_if((first >= rows) | status.acquire().differs(0))
         (own_io + 8 * Io.ROW).store(first)
-        (own_io + 8 * Io.ROWS).store(minimum(first + helping, rows))
+        (own_io + 8 * Io.ROWS).store(minimum(first + chunk, rows))
         arena = own_io + word(table, _Table.IO_SIZE)
         failed = k.call(link(table, _Table.RUN), link(table, _Table.MODEL), arena, own_io, Ptr.at(k.index(0)))
         with k.when(failed.differs(0)):

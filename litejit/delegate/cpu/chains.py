@@ -158,6 +158,10 @@ class _Planner:
             read = sum(len(demand.bytes[x]) * shares.get(x, 1) for x in cached)
             yield _Candidate(length, cost, read, sum(x.nbytes for x in cached))
 
+    def _may_repeat(self, step: Step) -> bool:
+        """Another task might be updating a variable while this one reads it."""
+        return self._may_be_cached(self.context.home(step.outputs[0])) and not any(x.variable for x in step.inputs)
+
     def _may_be_cached(self, tensor: Tensor) -> bool:
         return not self.context.is_external(tensor) and tensor.nbytes <= self.context.isa.caches.l2
 
@@ -188,7 +192,7 @@ class _Planner:
                 home = context.home(step.outputs[0])
                 if self.writers[home] > 1 or self.last_reader[home] not in readers:
                     return
-                if _read_whole(step, readers, context) and not (repeats and self._may_be_cached(home)):
+                if _read_whole(step, readers, context) and not (repeats and self._may_repeat(step)):
                     return
             demand.add(step, rows)
             yield step, rows

@@ -31,6 +31,15 @@ def split(graph: Graph) -> list[Graph]:
     return partitioning.split(graph, refusal)
 
 
+def whole(graph: Graph, purpose: str) -> Graph:
+    """The one partition that holds every node. `purpose` is the verb for the error if there is none."""
+    left = [f"{node}: {reason}" for node in graph.nodes if (reason := refusal(node))]
+    left += [f"{node}: its output's shape depends on values" for node in (graph.cut.sizing.nodes if graph.cut else ())]
+    if left:
+        raise ValueError("\n  ".join([f"cannot {purpose} a model with nodes that only Python can run:", *left]))
+    return next(iter(split(graph)), Graph((), (), ()))
+
+
 def compile_graph(
     partition: Graph,
     isa: Isa,

@@ -17,7 +17,7 @@ nothing: the others take its tasks.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import TypeVar
 
@@ -82,6 +82,11 @@ def job_size(threads: int) -> int:
 def io_header(rows: int) -> list[int]:
     """The words of `io` before the addresses, for a plain run."""
     return [rows if field is Io.ROWS else 0 for field in Io if field < Io.TENSORS]
+
+
+def write_io(io: Ptr, rows: int, tensors: Sequence[Ptr]) -> None:
+    for index, value in enumerate([*map(io.k.index, io_header(rows)), *(tensor.address for tensor in tensors)]):
+        (io + 8 * index).store(value)
 
 
 def regions_size(io_count: int) -> int:

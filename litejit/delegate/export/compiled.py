@@ -9,7 +9,6 @@ from typing import NamedTuple
 from litejit.codegen.dsl import Function
 from litejit.codegen.dsl.machine import Constant, pointer_size
 from litejit.delegate.cpu import compiler, driver, objects
-from litejit.delegate.cpu.lowering import refusal
 from litejit.delegate.export.entry import Entry
 from litejit.delegate.export.targets import Target
 from litejit.graph import Graph, Tensor
@@ -29,7 +28,10 @@ class Compiled(NamedTuple):
 
 def compile_object(graph: Graph, name: str, target: Target, threads: int, precision: str, rows: int) -> Compiled:
     """Compile a specialized graph, to run once for each of a batch's `rows`. Its functions' names start with `name`."""
-    part, isa = _whole(graph), target.isa
+    for tensor in (*graph.inputs, *graph.outputs):
+        if tensor.dtype in (BFLOAT16, *FLOAT8S):
+            raise ValueError(f"cannot export a model with the input or output {tensor!r}, whose type C lacks")
+    part, isa = compiler.whole(graph, "export"), target.isa
     ends = Graph((), _batched(graph.inputs, rows), _batched(graph.outputs, rows))
     _, schedule = compiler.plan(part, isa, threads, precision)
     kernels = [objects.generate(kernel, isa) for kernel in schedule.kernels]
@@ -50,15 +52,3 @@ def compile_object(graph: Graph, name: str, target: Target, threads: int, precis
 
 def _batched(tensors: Sequence[Tensor], rows: int) -> tuple[Tensor, ...]:
     return tuple(t if rows == 1 else replace(t, shape=(rows * t.shape[0], *t.shape[1:])) for t in tensors)
-
-
-def _whole(graph: Graph) -> Graph:
-    """The one partition that holds every node."""
-    left = [f"{node}: {reason}" for node in graph.nodes if (reason := refusal(node))]
-    left += [f"{node}: its output's shape depends on values" for node in (graph.cut.sizing.nodes if graph.cut else ())]
-    for tensor in (*graph.inputs, *graph.outputs):
-        if tensor.dtype in (BFLOAT16, *FLOAT8S):
-            raise ValueError(f"cannot export a model with the input or output {tensor!r}, whose type C lacks")
-    if left:
-        raise ValueError("\n  ".join(["cannot export a model with nodes that only Python can run:", *left]))
-    return next(iter(compiler.split(graph)), Graph((), (), ()))

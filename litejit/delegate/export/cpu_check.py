@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from litejit.codegen.dsl.machine import architecture
-from litejit.codegen.isa.arm_host import ARM_FEATURES
+from litejit.codegen.isa.arm_host import ARM_FEATURES, AT_HWCAP
 from litejit.delegate.export.targets import Target
 
-_AT_HWCAP = 16
-_ARM32_BITS = {"neon": 12, "vfp4": 16}  # in that word
+_ARM32_BITS = {"neon": 12, "vfp4": 16}  # in the word `AT_HWCAP`
 
 # The leaf and the subleaf of `cpuid`, the register from eax to edx, and the bit.
 _CPUID = {
@@ -50,7 +49,7 @@ def cpu_check(target: Target) -> CpuCheck:
     if "apple" in target.triple:
         tests = [f'!sysctlbyname("{feature.apple}", &has, &size, NULL, 0) && has' for feature in arm]
         return CpuCheck(("sys/sysctl.h",), f"int has = 0;\n    size_t size = sizeof has;\n    return {_all(tests)};")
-    bits = [(_AT_HWCAP, _ARM32_BITS[name]) for name in needs] if cpu == "arm" else [feature[:2] for feature in arm]
+    bits = [(AT_HWCAP, _ARM32_BITS[name]) for name in needs] if cpu == "arm" else [feature[:2] for feature in arm]
     return CpuCheck(("sys/auxv.h",), f"return {_all([f'(getauxval({word}) >> {bit} & 1)' for word, bit in bits])};")
 
 

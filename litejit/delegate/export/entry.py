@@ -49,9 +49,7 @@ class Entry:
         places = dict(results) | dict(self._addresses(inputs, self._graph.inputs))
         places |= {tensor: arena + offset for tensor, offset in self._variables.items()}
         table = arena + self._table
-        words = [*map(k.index, driver.io_header(self._rows)), *(places[tensor].address for tensor in self._io)]
-        for index, word in enumerate(words):
-            (table + 8 * index).store(word)
+        driver.write_io(table, self._rows, [places[tensor] for tensor in self._io])
         status = k.call(driver.RUN, Ptr(k, f"@{model.name}"), arena, table, pool)
         # No kernel writes an output that is a constant, an input, a variable or the same as another output.
         for tensor, target in results:

@@ -94,7 +94,8 @@ static inline int {name}_checked_run(
 {c_pool.pool(system)}
 int {name}_serve(void *worker);
 
-/* Starts `threads` - 1 threads to help callers, and returns how many a run can then use. Any export may use them. */
+/* Starts `threads` - 1 threads to help callers, and returns how many a run can then use. Other exports may use them,
+   if they are from the same version of litejit. */
 static inline int {name}_pool_start(litejit_pool *pool, int threads) {{
     return litejit_pool_start(pool, {name}_supported() ? threads : 1, {name}_serve);
 }}
