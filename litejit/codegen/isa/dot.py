@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from litejit.codegen.dsl import Ptr, Type, Var, Vec, i8, i64, u8
+from litejit.codegen.dsl import Ptr, Type, Var, Vec, concat, i8, i64, u8
 from litejit.graph.frozen import frozen
 
 Sums = Sequence[Sequence[Var]]  # by pixel, then by vector of channels
@@ -19,8 +19,9 @@ Sums = Sequence[Sequence[Var]]  # by pixel, then by vector of channels
 class Dot:
     """A multiply-add that sums `depth` adjacent products into each lane of an accumulator.
 
-    Weights of a narrower type than the inputs are widened to it as they are loaded. With `nibbles` they have 4 bits:
-    each two neighbouring registers of them share their bytes, the first in the low halves, and 8 is added to each.
+    Weights of a narrower type than the inputs are widened to it as they are loaded. With `nibbles` they have 4 bits,
+    and 8 is added to each. So many registers of them, one or two, share their bytes: the first half of those weights
+    takes the low bits.
     """
 
     inputs: Type
@@ -33,7 +34,7 @@ class Dot:
     span: int = 1  # steps that are best taken in one round of a loop
     # For one that is exact only on some weights: the nearest such ones to an array's, whose last axis is whole lanes.
     limit: Callable[[np.ndarray], np.ndarray] | None = None
-    nibbles: bool = False
+    nibbles: int = 0
     overreads: bool = False  # `multiply` may read the inputs of one step more than it takes
 
     pixels: ClassVar[int] = 1  # that one instruction serves; with more than one, only `multiply` may be used
@@ -58,7 +59,7 @@ class Dot:
     @property
     def widened(self) -> Dot:
         """The same dot on weights that are stored as it takes them."""
-        return replace(self, weights=self.inputs if self.inputs.size > 1 else self.weights, nibbles=False)
+        return replace(self, weights=self.inputs if self.inputs.size > 1 else self.weights, nibbles=0)
 
     def step_size(self, lanes: int) -> int:
         """Bytes of weights for one step of so many channels."""
@@ -68,7 +69,8 @@ class Dot:
         """Weights as they are stored. The last axis is whole steps of a tile."""
         if not self.nibbles:
             return steps
-        pairs = (steps + 8).view(np.uint8).reshape(*steps.shape[:-1], -1, 2, lanes // self.pixels * self.depth)
+        shared = self.nibbles * self.step_size(lanes // self.pixels)
+        pairs = (steps + 8).view(np.uint8).reshape(*steps.shape[:-1], -1, 2, shared)
         return (pairs[..., 0, :] | pairs[..., 1, :] * 16).reshape(*steps.shape[:-1], -1)
 
     def fit(self, weights: np.ndarray) -> np.ndarray:
@@ -122,8 +124,10 @@ class Dot:
 
     def load_weights(self, weights: Ptr, vector: int, lanes: int) -> Vec:
         if self.nibbles:
-            both = (weights + (vector & -2) * self.step_size(lanes)).load(u8, lanes * self.depth)
-            loaded = (both >> 4 if vector % 2 else both & 15).view(i8) - 8
+            size = self.step_size(lanes)
+            both = (weights + (vector & -self.nibbles) * size).load(u8, self.nibbles * size)
+            halves = both & 15, both >> 4
+            loaded = (concat(halves) if self.nibbles == 1 else halves[vector % 2]).view(i8) - 8
         else:
             loaded = (weights + vector * self.step_size(lanes)).load(self.weights, lanes * self.depth)
         return loaded.to(self.widened.weights)

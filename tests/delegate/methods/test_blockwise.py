@@ -1,4 +1,4 @@
-"""Dense layers whose weights have a scale for each run along the depth, or only 4 bits."""
+"""Layers whose weights have a scale for each run along the depth, or only 4 bits."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,9 @@ from litejit.delegate.cpu.kernels.matmul import packing
 from litejit.format import Builder, write
 from litejit.graph import Blocks, Quantization
 from litejit.graph.packed import PackedArray
+from tests.cases.weighted import Layer
 from tests.delegate import harness
+from tests.delegate.methods.layers import layer_case
 from tests.delegate.targets import BEST
 
 # The rows, the channels, the depth, the length of a run and the bits of a weight.
@@ -20,7 +22,7 @@ LAYERS = {
     "many rows widen once": (61, 50, 96, 32, 4),
     "runs longer than 16-bit sums hold": (5, 40, 128, 64, 4),
     "runs end inside a dot": (5, 19, 35, 7, 4),
-    "too few channels to share bytes": (3, 3, 64, 32, 4),
+    "less than a vector": (3, 3, 64, 32, 4),
     "bytes in one run": (30, 9, 20, 20, 8),
     "bytes in runs of one": (3, 20, 6, 1, 8),
 }
@@ -73,6 +75,29 @@ def test_4_bits_with_a_scale_for_each_channel_are_exact(isa, dtype, rows, depth)
 def test_packed_weights_keep_their_bits(bits):
     (part,) = compiler.split(harness.specialize(_dense(1, 512, 512, 32, bits)))
     assert compiler.compile_graph(part, BEST).weights.segments[0].size < (bits + 1.5) / 8 * 512 * 512
+
+
+NARROW = {
+    "a window, widened once": ("conv", "int8", Layer(size=(9, 17), depth=32, channels=29, bits=4)),
+    "a window of one vector": ("conv", "hybrid", Layer(size=(3, 5), depth=7, channels=3, stride=(2, 2), bits=4)),
+    "odd vectors": ("conv", "int16", Layer(size=(8, 19), depth=6, channels=34, kernel=(2, 1), bits=4)),
+    "depthwise": ("depthwise", "int8", Layer(depth=19, kernel=(3, 5), bits=4)),
+}
+
+
+@pytest.mark.parametrize("case", NARROW.values(), ids=NARROW)
+def test_4_bits_are_exact_and_stay_packed_in_any_layer(isa, case):
+    case = layer_case(*case)
+    harness.check(case.graph, isa, case.inputs, tolerance=0, threads=1)
+    (part,) = compiler.split(harness.specialize(case.graph))
+    dots = [kernel.dot for kernel in compiler.plan(part, isa, 1, "float32")[1].kernels if hasattr(kernel, "dot")]
+    assert {bool(dot.nibbles) for dot in dots} == {True}
+
+
+def test_a_deep_3x3_layer_keeps_its_4_bits():
+    case = layer_case("conv", "int8", Layer(size=(32, 32), depth=64, channels=64, bits=4))
+    (part,) = compiler.split(harness.specialize(case.graph))
+    assert compiler.plan(part, BEST, 1, "float32")[1].weights.segments[0].size < 0.6 * 9 * 64 * 64
 
 
 def test_the_weights_of_a_file_are_never_unpacked_whole(monkeypatch):

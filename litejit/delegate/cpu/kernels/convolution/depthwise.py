@@ -142,8 +142,8 @@ class Depthwise(Kernel):
 
         @cache
         def factors(tap: int, pattern: Pattern, vector: int) -> Vec:
-            place = weights + tap * self._step_size + (known.index(pattern) * vectors + vector) * isa.vector_size
-            return place.load(dot.weights, isa.vector_size // dot.weights.size)
+            number = known.index(pattern) * vectors + vector
+            return dot.load_weights(weights + tap * self._step_size, number, self.source.lanes)
 
         work = [(n, pixel, *each) for pixel in range(len(sums)) for n, each in enumerate(cover.dots(pixel % width))]
         if unrolled:

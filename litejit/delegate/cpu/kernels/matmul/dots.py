@@ -32,7 +32,7 @@ def wide_dot(layer: Layer, isa: Isa) -> Dot:
     return narrowed(isa.int16_dot if by_lane else pair_dot(isa), layer, isa)
 
 
-def _has_4_bits(layer: Layer) -> bool:
+def has_4_bits(layer: Layer) -> bool:
     """Whether its weights, less their zero point, are constants from -8 to 7."""
     tensor = layer.weights.tensor
     return bool(layer.constant and tensor.bits and tensor.dtype == np.int8 and not tensor.quant.zero_points.any())
@@ -40,30 +40,33 @@ def _has_4_bits(layer: Layer) -> bool:
 
 def narrowed(dot: Dot, layer: Layer, isa: Isa) -> Dot:
     """An integer dot on weights that are stored in 4 bits if they have no more, or in 8 if they are large and fit."""
-    # Two vectors of channels share their bytes. Windows would widen them again for every tile.
-    if _has_4_bits(layer) and layer.pointwise and layer.group_channels > isa.lanes:
-        return replace(dot, weights=i8, nibbles=True)
+    if has_4_bits(layer):
+        return replace(dot, weights=i8, nibbles=1)
     narrow = replace(dot, weights=i8)
     large = layer.serves_any_rows and layer.weights.size >= LARGE and not layer.depthwise
     return narrow if large and dot.weights is i16 and _extras(layer, narrow, isa) < FEW_EXTRAS else dot
 
 
+def _quick_dot(layer: Layer, isa: Isa) -> Dot | None:
+    return None if layer.depthwise and isa.quick_dot and isa.quick_dot.pixels > 1 else isa.quick_dot
+
+
 def whole_dot(layer: Layer, isa: Isa, run: int) -> Dot:
     """The quickest dot that needs no extra steps for the type of the weights, summed in runs of this length."""
-    if not _has_4_bits(layer):
+    if not has_4_bits(layer):
         return narrowed(isa.dot, layer, isa)
     dot = isa.nibble_dot
-    if dot is None or (dot.most_steps and run % (dot.most_steps * dot.depth)):
-        dot = replace(isa.quick_dot or isa.dot, limit=None)
+    if dot is None or layer.depthwise or (dot.most_steps and run % (dot.most_steps * dot.depth)):
+        dot = replace(_quick_dot(layer, isa) or isa.dot, limit=None)
     return narrowed(dot, layer, isa)
 
 
 def integer_dot(layer: Layer, isa: Isa) -> Dot:
     """The ISA's quick dot where it is quicker, counting the extra steps for weights that it cannot take whole."""
-    if _has_4_bits(layer) and not layer.depthwise:
+    if has_4_bits(layer):
         return whole_dot(layer, isa, layer.group_depth)
-    usual, quick = narrowed(isa.dot, layer, isa), isa.quick_dot
-    if quick is None or (layer.depthwise and quick.pixels > 1):
+    usual, quick = narrowed(isa.dot, layer, isa), _quick_dot(layer, isa)
+    if quick is None:
         return usual
     if layer.serves_any_rows and layer.weights.size >= HUGE and _extras(layer, quick, isa) >= FEW_EXTRAS:
         return usual

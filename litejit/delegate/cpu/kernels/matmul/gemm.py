@@ -52,7 +52,7 @@ class Gemm(Kernel):
     epilogue: Epilogue
     # The blocks of weights that each tile of a flat row takes. They share its inputs.
     blocks: int = 1
-    # Whether the first tile of a flat row widens its block of narrow weights for all the others, into scratch memory,
+    # Whether the first tile of a call widens its block of narrow weights for all the others, into scratch memory,
     # whose address is the last argument.
     widens_once: bool = False
     odd: bool = False  # whether each run ends on half a pair of 16-bit floats, of which the other half may be NaN
@@ -73,13 +73,13 @@ class Gemm(Kernel):
             sums = [writer.start(block, pixels, f32 if self.scales else self.dot.accumulator) for block in group]
             with nullcontext(sums) if self._by_runs else self._arranged(sums) as arranged:
                 weights = [block.weights for block in group]
-                if scratch and first is not None:
+                if first is not None:
                     with k.when(first):
                         self._sum(isa, arranged, source, pixels, weights, scratch, prefetcher)
                     with k.when(~first):
                         self._sum(isa, arranged, source, pixels, weights, scratch, prefetcher, widened=True)
                 else:
-                    self._sum(isa, arranged, source, pixels, weights, None, prefetcher)
+                    self._sum(isa, arranged, source, pixels, weights, scratch, prefetcher, widened=bool(scratch))
                 for block, part in zip(group, arranged, strict=True):
                     self._add_extras(part, source, pixels, block)
             if isa.loads_early:  # or the epilogue's parameters would take registers from a tile that has no loop
@@ -102,7 +102,8 @@ class Gemm(Kernel):
                 source, row = x + (block.input + number * self.row_stride), block.output + number * layout.row
                 first, stride = row + layout.offset(layout.left, 0, lanes), layout.offset(self.pixels, 0, lanes)
                 with k.loop(whole) as index:
-                    tile([block], source + index * advance, [first + index * stride], self.pixels)
+                    widens = (number | index).equals(0) if scratch else None
+                    tile([block], source + index * advance, [first + index * stride], self.pixels, widens)
                 if rest:
                     tile([block], source + whole * advance, [first + whole * stride], rest)
                 if isinstance(layout, Interleaved):

@@ -114,6 +114,8 @@ class GemmStep(LayerStep):
         self._flat = isinstance(layout, Plain) and row_stride == width * pixel_stride
         walk = self._walk(dot, plan.scales)
         tile = self._tile(dot, math.prod(count for count, _ in walk), context)
+        if dot.nibbles and tile.vectors % 2 == 0:  # two vectors widen with half the loads and no shuffle
+            dot = replace(dot, nibbles=2)
         # Leave out a plain row's type and width, which would only set apart packings that are equal.
         order = layout if isinstance(layout, Interleaved) else Plain(dot.accumulator, layout.channels, 1)
         packing = Packing(dot, walk, lanes, tile.vectors, order, layer.groups, layer.group_depth * dot.inputs.size)
@@ -141,7 +143,7 @@ class GemmStep(LayerStep):
             scales=plan.scales,
         )
         widened = packing.runs * packing.run_steps * dot.widened.step_size(packing.width)
-        reused = self._flat and layer.height * width >= WIDENING_TILES * tile.pixels and tile.blocks == 1
+        reused = layer.height * width >= WIDENING_TILES * tile.pixels and tile.blocks == 1
         if dot.widens and (dot.inputs.floating or dot.nibbles) and reused and widened <= WIDENED_SHARE * self._l2:
             self._kernel = replace(self._kernel, widens_once=True)
             self.scratch = (Tensor("widened", np.dtype(np.uint8), (widened,)),)

@@ -74,7 +74,7 @@ def gemm_tile(
         return GemmTile(pixels, block or across, across // (block or across), ceil_div(vectors, across) * row / width)
 
     widest = block if block and not joins else min(vectors, MOST_VECTORS)
-    unit = block or (2 if dot.nibbles else 1)
+    unit = block or (2 if dot.nibbles and vectors % 2 == 0 else 1)
     widths = range(unit, widest + 1, unit)
     candidates = [
         tile(pixels, across)

@@ -12,7 +12,7 @@ from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.convolution.winograd.inner_product import InnerProductDot
 from litejit.delegate.cpu.kernels.convolution.winograd.integers import exact_parts, sums_fit_16_bits
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS, TILE, Strided, Transform, Unstrided
-from litejit.delegate.cpu.kernels.matmul.dots import integer_dot
+from litejit.delegate.cpu.kernels.matmul.dots import has_4_bits, integer_dot
 from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING
 from litejit.delegate.cpu.kernels.matmul.half_vectors import HalvedDot, halved
 from litejit.graph.sizes import ceil_div
@@ -50,6 +50,8 @@ def choose(layer: ConvLayer, isa: Isa) -> Method | None:
     if not kind or layer.groups > 1 or not layer.constant or layer.input.dtype == np.int16:
         return None
     if layer.depth < isa.lanes or (layer.channels < isa.lanes and not integer) or isa.downloaded:
+        return None
+    if has_4_bits(layer):  # transformed, its weights would take 16 times the memory
         return None
     method = Method(kind(integer), isa.int16_dot if integer else isa.float_dot)
     # With one vector of channels, the loads of the inputs are the limit.
