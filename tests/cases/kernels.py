@@ -8,6 +8,8 @@ import numpy as np
 from litejit import ops
 from litejit.format import Builder, write
 from litejit.graph import STRING, Quantization
+from tests.cases.weighted import Layer
+from tests.delegate.methods.layers import layer_case
 from tests.delegate.patterns.nets import Net
 from tests.runtime import sequences
 from tools.harness.layers import RELU, Layers
@@ -94,6 +96,7 @@ def seeds():
     yield "winograd_int8", convolution("qs8", (1, 24, 23, 64), 64, 3)
     yield "large_dynamic_range_image", convolution("dynamic8", (1, 70, 70, 8), 8, 3)
     yield "split_bytes", convolution("16x8", (2, 3, 4, 250), 5, 3)
+    yield "winograd_int4", write(layer_case("conv", "int8", Layer(size=(40, 40), depth=48, channels=48, bits=4)).graph)
     yield "many_images", convolution("qs8", (21, 4, 4, 3), 5, 3)
     yield "banded", banded()
     yield "split_stage", split_stage("qs8", 16)

@@ -54,7 +54,7 @@ class Dot:
 
     @property
     def widens(self) -> bool:
-        return self.nibbles or self.weights.size < self.inputs.size
+        return self.nibbles > 0 or self.weights.size < self.inputs.size
 
     @property
     def widened(self) -> Dot:

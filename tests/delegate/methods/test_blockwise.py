@@ -78,7 +78,7 @@ def test_packed_weights_keep_their_bits(bits):
 
 
 NARROW = {
-    "a window, widened once": ("conv", "int8", Layer(size=(9, 17), depth=32, channels=29, bits=4)),
+    "a window, widened once": ("conv", "int8", Layer(size=(9, 17), depth=32, channels=29, kernel=(2, 3), bits=4)),
     "a window of one vector": ("conv", "hybrid", Layer(size=(3, 5), depth=7, channels=3, stride=(2, 2), bits=4)),
     "odd vectors": ("conv", "int16", Layer(size=(8, 19), depth=6, channels=34, kernel=(2, 1), bits=4)),
     "depthwise": ("depthwise", "int8", Layer(depth=19, kernel=(3, 5), bits=4)),

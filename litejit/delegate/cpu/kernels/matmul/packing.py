@@ -155,7 +155,7 @@ def fold(
         _scatter(packed, starts, dot.encode(part.steps, packing.lanes))
         if len(part.extras):
             _append_extras(packed, ends, packing, part)
-    if dot.surplus:
+    if dot.surplus and not dot.nibbles:  # those are not multiplied as they are
         for start in frame.starts:
             stored = packed[start : start + frame.steps_size].view(dot.weights.dtype)
             origins = packed[start - 4 * packing.width : start].view(np.int32)  # the row from which the sums start
@@ -165,7 +165,8 @@ def fold(
 
 def _takes_all(dot: Dot, values: np.ndarray) -> bool:
     """Whether the dot takes any weights of this type whole."""
-    return dot.weights.floating or dot.nibbles or (dot.limit is None and np.can_cast(values.dtype, dot.weights.dtype))
+    fits = dot.limit is None and np.can_cast(values.dtype, dot.weights.dtype)
+    return fits or dot.weights.floating or dot.nibbles > 0
 
 
 def _piece(packing: Packing, weights: Weights, rows: np.ndarray, blocks: range, runs: range, steps: range) -> _Piece:

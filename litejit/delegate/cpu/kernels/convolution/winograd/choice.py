@@ -9,6 +9,7 @@ import numpy as np
 from litejit.codegen.isa import Dot, Isa
 from litejit.codegen.isa.caches import DEFAULT_CACHES
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
+from litejit.delegate.cpu.kernels.convolution.winograd import nibbles
 from litejit.delegate.cpu.kernels.convolution.winograd.inner_product import InnerProductDot
 from litejit.delegate.cpu.kernels.convolution.winograd.integers import exact_parts, sums_fit_16_bits
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS, TILE, Strided, Transform, Unstrided
@@ -51,18 +52,17 @@ def choose(layer: ConvLayer, isa: Isa) -> Method | None:
         return None
     if layer.depth < isa.lanes or (layer.channels < isa.lanes and not integer) or isa.downloaded:
         return None
-    if has_4_bits(layer):  # transformed, its weights would take 16 times the memory
-        return None
-    method = Method(kind(integer), isa.int16_dot if integer else isa.float_dot)
+    transform, dot = kind(integer), isa.int16_dot if integer else isa.float_dot
     # With one vector of channels, the loads of the inputs are the limit.
-    trades = integer and isa.spare_adders and layer.channels > isa.lanes
-    quick = method._replace(dot=InnerProductDot.of(method.dot)) if trades else method
-    if not _pays(layer, quick, isa):
+    quick = InnerProductDot.of(dot) if integer and isa.spare_adders and layer.channels > isa.lanes else dot
+    if not _pays(layer, Method(transform, quick), isa):  # before the weights are read
         return None
-    if trades and sums_fit_16_bits(method.transform, layer.weights):
-        method = quick
-    parts = exact_parts(method.transform, layer.weights) if integer else 1
-    return method._replace(parts=parts) if parts and _pays(layer, method._replace(parts=parts), isa) else None
+    if not (parts := exact_parts(transform, layer.weights) if integer else 1):
+        return None
+    # A part that ends inside a step reads one input more, which may be anything.
+    if quick is not dot and layer.depth // parts % dot.depth == 0 and sums_fit_16_bits(transform, layer.weights):
+        dot = quick
+    return method if _pays(layer, method := Method(transform, dot, parts), isa) else None
 
 
 def _pays(layer: ConvLayer, method: Method, isa: Isa) -> bool:
@@ -87,5 +87,7 @@ def _pays(layer: ConvLayer, method: Method, isa: Isa) -> bool:
     place_size = layer.depth * dot.inputs.size + parts * max(layer.channels, isa.lanes) * dot.accumulator.size
     cycles = SHORT_SUMS[transform.integer] * products(dot, transform.places, tiles)
     cycles += tiles * transform_cycles(transform, place_size, isa)
+    if has_4_bits(layer):
+        cycles += nibbles.BYTE_CYCLES * transform.places * pairs * dot.weights.size
     gain = 1 if transform == Unstrided(integer=False) else LEAST_GAIN
     return transform.places * pairs <= LARGEST_WEIGHTS and gain * cycles < direct

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from litejit.codegen.dsl import Ptr, Var
+from litejit.codegen.dsl import Ptr, Var, Vec
 from litejit.codegen.isa import Dot, Sums
 
 SPAN = 3  # steps: two that share a multiplication, and a plain one, which keeps the multipliers as busy as the adders
@@ -34,6 +34,17 @@ class InnerProductDot(Dot):
     def surplus(self, steps: np.ndarray) -> np.ndarray:
         products = np.multiply(steps[:, :-1:SPAN], steps[:, 1::SPAN], dtype=np.int32)
         return products.sum((0, 1), np.int32).sum(1, np.int32)
+
+    def surplus_at(self, weights: Ptr, steps: int, vectors: int, lanes: int) -> list[Vec]:
+        """The same in generated code, for each vector of a block that has one run."""
+        k = weights.k
+        totals = [Var(k.constant(self.accumulator, 0, lanes)) for _ in range(vectors)]
+        with k.loop(steps - 1, step=SPAN) as step:
+            span = weights + step * (vectors * self.step_size(lanes))
+            for vector, total in enumerate(totals):
+                w0, w1 = (self.load_weights(span, vector + offset, lanes) for offset in (0, vectors))
+                total.value = self.accumulate(total.value, w0, w1)
+        return [total.value for total in totals]
 
     @contextmanager
     def arranged(self, sums: Sums) -> Iterator[Sums]:

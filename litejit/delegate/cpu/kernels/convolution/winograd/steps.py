@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from litejit.codegen.dsl import Type
 from litejit.delegate.aligned import LINE
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.driver import Region
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
+from litejit.delegate.cpu.kernels.convolution.winograd import nibbles
 from litejit.delegate.cpu.kernels.convolution.winograd.choice import (
     CACHED_SHARE,
     Method,
@@ -20,6 +22,7 @@ from litejit.delegate.cpu.kernels.convolution.winograd.floats import FloatOutput
 from litejit.delegate.cpu.kernels.convolution.winograd.integers import IntegerOutputs
 from litejit.delegate.cpu.kernels.convolution.winograd.kernels import Outputs, Patches
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TILE, Transform
+from litejit.delegate.cpu.kernels.matmul.dots import has_4_bits
 from litejit.delegate.cpu.kernels.matmul.half_vectors import halved
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain
@@ -62,7 +65,10 @@ class _ProductsStep(GemmStep):
             groups=groups,
             image_rows=image_tiles,
         )
-        super().__init__(LayerPlan(products, (), halved(dot, products, context.isa.lanes)), source, target, context)
+        plan = LayerPlan(products, (), halved(dot, products, context.isa.lanes))
+        if has_4_bits(layer):
+            plan = plan._replace(pack=partial(nibbles.pack, layer, transform))
+        super().__init__(plan, source, target, context)
         if layer.depth * dot.inputs.size <= LINE <= context.isa.vector_size:
             self._kernel = replace(self._kernel, scattered=True)
         self.macs, self.label, self.strip = layer.macs, f"Winograd, {self.label}", self._kernel.pixels
@@ -221,4 +227,4 @@ def lower(plan: LayerPlan, method: Method, context: Context) -> list[Step]:
     products = _ProductsStep(layer, method, context)
     outputs = _OutputsStep(plan, method, products, context)
     products.upcoming = *outputs.outputs, *outputs.operands, layer.input
-    return [_PatchesStep(layer, method.transform, products.source, context), products, outputs]
+    return [*products.packed.steps, _PatchesStep(layer, method.transform, products.source, context), products, outputs]
