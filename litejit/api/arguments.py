@@ -51,7 +51,7 @@ def needs_check(tensor: Tensor) -> bool:
 
 
 def checked(array: np.ndarray, tensor: Tensor) -> np.ndarray:
-    if tensor.bits and not np.array_equal(array, np.clip(array, *tensor.limits)):
+    if tensor.bits and not _within(array, *tensor.limits):
         raise ValueError(f"input {tensor!r} was given values from {array.min()} to {array.max()}")
     if tensor.dtype != STRING or (
         array.dtype == STRING and countOf(map(type, array.ravel().tolist()), bytes) == array.size
@@ -61,6 +61,13 @@ def checked(array: np.ndarray, tensor: Tensor) -> np.ndarray:
     if wrong := [item for item in items if not isinstance(item, bytes)]:
         raise ValueError(f"a string tensor takes bytes or str, not {type(wrong[0]).__name__}")
     return np.array(items, STRING).reshape(array.shape)
+
+
+def _within(array: np.ndarray, low: int, high: int) -> bool:
+    """For few bytes, deleting those that are allowed is quicker than two of NumPy's reductions."""
+    if array.size > 4096:
+        return bool(low <= array.min() and array.max() <= high)
+    return not array.tobytes().translate(None, bytes(range(low % 256, 256 if low else 0)) + bytes(range(high + 1)))
 
 
 def as_array(value: ArrayLike, tensor: Tensor) -> np.ndarray:

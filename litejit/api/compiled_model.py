@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from litejit.api import compiled_model_options as litert
@@ -25,6 +26,7 @@ Details = dict[str, Any]
 AcceleratorDelegationMetrics = DelegationMetrics = Details
 Item = TypeVar("Item")
 
+_DESTROYED = attrgetter("destroyed")
 _ENDS = ("inputs", "outputs")
 
 
@@ -141,7 +143,7 @@ class CompiledModel(Locked, AbstractContextManager):
     def _entry(self, key: int | str) -> _EntryPoint:
         if not self._entries:
             raise RuntimeError("the model has been closed")
-        return _pick(self._entries, key or 0, "signature")
+        return _pick(self._entries, key, "signature") if key else next(iter(self._entries.values()))
 
 
 class _EntryPoint:
@@ -171,13 +173,14 @@ class _EntryPoint:
 
     def run(self, inputs: list[TensorBuffer], outputs: list[TensorBuffer]) -> None:
         workspace = self.graph.workspace  # which another signature of the same graph may have bound since
-        stale = self._bound[1:] != (inputs, outputs) or any(x.destroyed for x in inputs + outputs)
+        stale = self._bound[1:] != (inputs, outputs) or any(map(_DESTROYED, inputs + outputs))
         if stale or workspace is None or workspace.inputs is not self._bound[0]:
             self._bind(inputs, outputs)
             workspace = self.graph.allocate()
         workspace.run()
-        for buffer, result in zip(outputs, () if self._direct else workspace.outputs, strict=False):
-            buffer.write(result)
+        if not self._direct:
+            for buffer, result in zip(outputs, workspace.outputs, strict=True):
+                buffer.write(result)
 
     def _bind(self, inputs: list[TensorBuffer], outputs: list[TensorBuffer]) -> None:
         tensors, counts = self.graph.declared.inputs, [len(self.ends[end]) for end in _ENDS]

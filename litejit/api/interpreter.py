@@ -89,7 +89,8 @@ class Interpreter:
         if small is not None and type(value) is ndarray and value.shape == small.shape and value.dtype == small.dtype:
             small[...] = value
         else:
-            self.__core.SetTensor(tensor_index, value)
+            with self.__core.lock:
+                self.__core.main.set(tensor_index, value)
 
     def invoke(self) -> None:
         core = self.__core

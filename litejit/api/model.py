@@ -142,7 +142,7 @@ class Model(Locked):
         """Forget the state that earlier calls left, such as an LSTM's."""
         if self._stateful:
             with self.lock:
-                self._idle = [self._new_caller()]
+                self._idle[0].instance.reset()
         if self.feedback:
             self.feedback.clear()
 

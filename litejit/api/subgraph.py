@@ -50,6 +50,7 @@ class Subgraph:
         self._recycler = Recycler()
         self._checked = {tensor.index for tensor in self.declared.inputs if needs_check(tensor)}
         self._kept = self._intermediates() if keep_all else ()
+        self._shown: tuple[int, ...] = ()  # the indices of the workspace's outputs
         self._state_before: State | None = None  # None until there has been an invoke
         self.invoked_at = 0  # with `keep_all`, the time of the last invoke
         self._copies: list[tuple[memoryview, memoryview]] = []
@@ -119,7 +120,8 @@ class Subgraph:
             self._bind_large(workspace)
         workspace.run()
         if workspace.dynamic:
-            self._show(workspace.outputs)
+            self._arrays.update(zip(self._shown, workspace.outputs))  # noqa: B905 - `strict` doubles its cost
+            self._arrays |= self._inputs
         if self._keep_all:
             self.invoked_at = next(_CLOCK)
 
@@ -163,7 +165,7 @@ class Subgraph:
                 raise ValueError(f"tensor {index} ({self.tensor(index).name!r}) is a constant, so it cannot be set")
             buffer = self._array(index)
         array = self._conform(index, value, buffer)
-        if self._is_bound(index):
+        if index in self._large and self._is_bound(index):
             buffer = self._arrays[index] = self._inputs[index] = self._spares[index]
         buffer[...] = array
 
@@ -230,7 +232,7 @@ class Subgraph:
         self._inputs, self._arrays, self._lent = self._inputs | lent, self._arrays | lent, {}
         inputs = [lent.get(x.index, old) for x, old in zip(self.declared.inputs, workspace.inputs, strict=True)]
         workspace.release(inputs, workspace.outputs)  # which frees the last call's inputs, to be these outputs
-        outputs = list(zip(self._indices(self._kept), workspace.outputs, strict=True))
+        outputs = list(zip(self._shown, workspace.outputs, strict=True))
         new = self._recycler.empty_like({index: y for index, y in outputs if index in self._caches})
         workspace.bind(inputs, [new.get(index, old) for index, old in outputs])
         self._arrays |= new
@@ -244,7 +246,7 @@ class Subgraph:
         self._adopt(workspace)
 
     def _adopt(self, workspace: Workspace) -> None:
-        self.workspace, self._large, self.small_inputs = workspace, {}, {}
+        self.workspace, self._large, self.small_inputs, self._shown = workspace, {}, {}, self._indices(self._kept)
         self._inputs |= {index: aligned.copy(x) for index, x in self._inputs.items() if x is self._lent.get(index)}
         caches = find_caches(self.instance.engine.outline, self.index, workspace.in_place)
         large = sum(array.nbytes for index, array in self._inputs.items() if index in caches) >= COPY_LIMIT
@@ -259,11 +261,8 @@ class Subgraph:
                 self._spares[tensor.index] = aligned.empty(array.shape, array.dtype)
             elif array.size <= _SMALL and tensor.index not in self._checked:
                 self.small_inputs[tensor.index] = array
-        self._show(workspace.outputs)
+        self._arrays = dict(zip(self._shown, workspace.outputs, strict=True)) | self._inputs
         self._list_copies(workspace)
-
-    def _show(self, outputs: Sequence[np.ndarray]) -> None:
-        self._arrays = dict(zip(self._indices(self._kept), outputs, strict=True)) | self._inputs
 
     def _list_copies(self, workspace: Workspace) -> None:
         inputs = zip(self.declared.inputs, workspace.inputs, strict=True)

@@ -17,6 +17,7 @@ class TensorBuffer:
     def __init__(self, array: np.ndarray) -> None:
         self.shape, self.dtype = array.shape, array.dtype
         self._bytes, self.destroyed = array.reshape(-1).view(np.uint8), False
+        self._whole, self._flat = array, array.reshape(-1)  # for the usual `write` and `read`, which need no new view
 
     @classmethod
     def create_from_host_memory(cls, data_array: np.ndarray) -> TensorBuffer:
@@ -28,9 +29,13 @@ class TensorBuffer:
     def write(self, data_array: np.ndarray) -> None:
         if not isinstance(data_array, np.ndarray):
             raise ValueError(f"a buffer is written from a NumPy array, not a {type(data_array).__name__}")
-        self.view(data_array.shape, data_array.dtype)[...] = data_array
+        shape, dtype = data_array.shape, data_array.dtype
+        fits = shape == self.shape and dtype == self.dtype and not self.destroyed
+        (self._whole if fits else self.view(shape, dtype))[...] = data_array
 
     def read(self, num_elements: int, output_dtype: DTypeLike) -> np.ndarray:
+        if num_elements == len(self._flat) and self.dtype == output_dtype and not self.destroyed:
+            return self._flat.copy()
         result = np.empty(num_elements, output_dtype)
         result[...] = self.view(result.shape, result.dtype)
         return result
@@ -48,4 +53,5 @@ class TensorBuffer:
         return {"dtype": self.dtype.name, "shape": list(self.shape)}
 
     def destroy(self) -> None:
-        self._bytes, self.destroyed = np.empty(0, np.uint8), True
+        self._bytes = self._whole = self._flat = np.empty(0, np.uint8)
+        self.destroyed = True

@@ -61,7 +61,7 @@ class Frames:
         ]
         # An output that no partition writes is an input, a constant, a variable or an earlier output, and is copied.
         self._copies = [(place, places[y]) for place, y in enumerate(outputs, len(inputs)) if places[y] != place]
-        self._copies, self._results = self._copies * copies, [places[y] for y in outputs]
+        self._copies, self._results = (self._copies, []) if copies else ([], [places[y] for y in outputs])
         # The one function that is a whole run, if there is one. It gives a status for `failure`.
         self.native = self._frames[0][0].run if len(partitions) == 1 and not self._copies else None
 
@@ -83,15 +83,12 @@ class Frames:
     def bind(self, ends: list[np.ndarray], rows: int) -> None:
         """To the arrays of the inputs and then the outputs. Only a `native` run takes more than one row."""
         self._arrays = arrays = ends + self._inner
+        self.results = list(map(arrays.__getitem__, self._results))
         for frame, _, places in self._frames:
             frame.bind(list(map(arrays.__getitem__, places)), rows)
 
-    @property
-    def results(self) -> list[np.ndarray]:
-        return [self._arrays[place] for place in self._results]
-
     def unbind(self) -> None:
-        self._arrays = []
+        self._arrays = self.results = []
         for frame, _, _ in self._frames:
             frame.unbind()
 

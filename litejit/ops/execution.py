@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
@@ -27,12 +28,13 @@ class Executor:
         self._steps, kept = [], set(graph.outputs)
         for node in graph.nodes:
             freed = {places[x] for x in node.operands if graph.consumers[x][-1] is node and x not in kept}
-            self._steps.append((_prepared(node, runner), [places[x] for x in node.inputs], freed))
+            self._steps.append((_prepared(node, runner), _getter([places[x] for x in node.inputs]), freed))
         firsts = {y: at for at, y in reversed(list(enumerate(graph.outputs))) if y in graph.producers}
         self._outputs = [(places[y], firsts.get(y) == at) for at, y in enumerate(graph.outputs)]
         # The same as a call with no `after_each`. One node that takes and gives just what the graph does needs no list.
-        alone = [(node.inputs, node.outputs) for node in graph.nodes] == [(graph.inputs, graph.outputs)]
-        self.run: Prepared = self._steps[0][0] if alone else partial(_run, self._constants, self._steps, self._outputs)
+        self.run: Prepared = partial(_run, self._constants, self._steps, self._outputs)
+        if [(node.inputs, node.outputs) for node in graph.nodes] == [(graph.inputs, graph.outputs)]:
+            self.run = self._steps[0][0]
 
     def __call__(self, arrays: Sequence[np.ndarray], after_each: Callable[[], None] | None = None) -> list[np.ndarray]:
         return _run(self._constants, self._steps, self._outputs, arrays, after_each)
@@ -43,12 +45,17 @@ def _run(
 ) -> list[np.ndarray]:
     values = [*arrays, *constants]
     for step, sources, freed in steps:
-        values += step([values[place] for place in sources])
+        values += step(sources(values))
         for place in freed:
             values[place] = None
         if after_each:
             after_each()
     return [values[place] if fresh else values[place].copy() for place, fresh in outputs]
+
+
+def _getter(places: list[int]) -> Callable[[list], Sequence]:
+    """`itemgetter` gives a sequence only for several places or for a slice."""
+    return itemgetter(*places) if len(places) > 1 else itemgetter(slice(sum(places), sum(places) + len(places)))
 
 
 def _prepared(node: Node, runner: Runner | None) -> Prepared:

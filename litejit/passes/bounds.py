@@ -6,15 +6,16 @@ cut is to crop them.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
 from litejit import ops
 from litejit.graph import Graph, Node, Shape, Tensor
 from litejit.graph.frozen import frozen
+from litejit.graph.sizes import with_size
 from litejit.ops.base import Arrays, Prepared, Runner, evaluate, settle
 from litejit.ops.dtypes import INT64
 from litejit.passes.regions import Refusal
@@ -67,13 +68,19 @@ class Crop(ops.Operator):
 
     def prepare(self, node: Node) -> Prepared:
         original, count = self.original, len(node.outputs)
-        crops = [*(_crop(node.input(at).shape, self.axis) for at in range(self.counted)), *[None] * count][:count]
+
+        @lru_cache(64)
+        def forms(size: int) -> list[tuple[Shape, np.dtype, int]]:
+            buffers = enumerate(map(node.input, range(count)))
+            return [
+                (_sized(y.shape, self.axis, size) if at < self.counted else y.shape, y.dtype, at) for at, y in buffers
+            ]
 
         def run(arrays: Arrays) -> Sequence[np.ndarray]:
-            if (size := arrays[count].item()) < 0:
-                operands = iter(arrays[count + 1 :])
-                return evaluate(original, [x and (x.value if x.constant else next(operands)) for x in original.inputs])
-            return [(crop(y, size) if crop else y).copy() for crop, y in zip(crops, arrays)]  # noqa: B905
+            if (size := arrays[count].item()) >= 0:
+                return [np.ndarray(shape, dtype, arrays[at]).copy() for shape, dtype, at in forms(size)]
+            operands = iter(arrays[count + 1 :])
+            return evaluate(original, [x and (x.value if x.constant else next(operands)) for x in original.inputs])
 
         return run
 
@@ -81,11 +88,8 @@ class Crop(ops.Operator):
         return self.prepare(node)(arrays)
 
 
-def _crop(whole: Shape, axis: int) -> Callable[[np.ndarray, int], np.ndarray]:
-    if axis == 0 or len(whole) == 1:
-        return lambda y, size: y[:size]
-    outer, rows = whole[:-1], math.prod(whole[:-1])
-    return lambda y, size: y.ravel()[: rows * size].reshape(*outer, size)
+def _sized(shape: Shape, axis: int, size: int) -> Shape:
+    return with_size(shape, axis % len(shape), size)
 
 
 def bound_sizes(graph: Graph, refusal: Refusal) -> Graph:
@@ -113,11 +117,9 @@ def _bounded(node: Node[ops.Operator]) -> tuple[Node, Node] | None:
         trial = settle(node, {at: np.zeros(tensor.shape, tensor.dtype) for at, tensor in late.items()})
     except ValueError:
         return None
-    most, buffers = x.size if isinstance(op, BoundedWhere) else x.shape[axis], []
-    for position, y in enumerate(trial.outputs):
-        shape = list(y.shape)
-        shape[axis] = most if position < counted else shape[axis]
-        buffers.append(Tensor(y.name, y.dtype, tuple(shape), y.quantization))
+    most = x.size if isinstance(op, BoundedWhere) else x.shape[axis]
+    shapes = (_sized(y.shape, axis, most) if at < counted else y.shape for at, y in enumerate(trial.outputs))
+    buffers = [Tensor(y.name, y.dtype, shape, y.quantization) for y, shape in zip(node.outputs, shapes, strict=True)]
     if max(y.size for y in buffers) > _LARGEST:
         return None
     outputs = (*buffers, Tensor("count", INT64, ()))

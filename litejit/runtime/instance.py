@@ -104,6 +104,12 @@ class Instance:
             if key[0] == graph and key in self._tensors:
                 array[...] = initial_value(self._tensors[key])
 
+    def reset(self) -> None:
+        """Give every variable its first value, in the arrays that workspaces are bound to."""
+        self.state = {(key, 0): self.state[key, 0] for key in self._tensors}
+        for (key, _), array in self.state.items():
+            array[...] = initial_value(self._tensors[key])
+
     def snapshot(self) -> State:
         return {key: value.copy() for key, value in self.state.items()}
 

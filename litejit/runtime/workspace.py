@@ -18,8 +18,8 @@ from litejit.runtime.plan import Plan, Request, Route
 if TYPE_CHECKING:
     from litejit.ops import Runner
 
-# Up to this many bytes of inputs and outputs, copying them is quicker than binding the caller's arrays.
-COPY_LIMIT = 1 << 17
+COPY_LIMIT = 1 << 17  # bytes of an input and an output, up to which copying them is quicker than binding them
+_MOST_COPIED = 4 * COPY_LIMIT  # of more arrays, each of which takes its own time to bind
 
 
 class Owner(Protocol):
@@ -56,7 +56,8 @@ class Workspace:
         own = [aligned.zeros(batched(x.shape, route.rows), x.dtype) for x in self._ends]
         self.inputs, self._results = own[: len(plan.inputs)], own[len(plan.inputs) :]
         self.outputs, self.dynamic = self._results, bool(plan.cut)
-        self.small = sum(array.nbytes for array in (self.inputs if plan.cut else own)) <= COPY_LIMIT
+        sizes = [array.nbytes for array in (self.inputs if plan.cut else own)]
+        self.small = sum(sizes) <= min(COPY_LIMIT * max(len(sizes) / 2, 1), _MOST_COPIED)
         self._bound = False
         self._native: Callable[[], int] | None = None  # `_whole_run`, while the frames are bound
         if plan.cut:
@@ -99,7 +100,9 @@ class Workspace:
             run(self)
             return self.outputs if self.dynamic else [output.copy() for output in self.outputs]
         own = self.inputs, self.outputs
-        self.bind(inputs := list(map(aligned.usable, arrays)), self.new_outputs(inputs, reused))
+        self.bind(
+            inputs := list(map(aligned.usable, arrays)), None if self.dynamic else self.new_outputs(inputs, reused)
+        )
         try:
             run(self)
             return self.outputs

@@ -15,6 +15,7 @@ from litejit.delegate.cpu.kernels.elementwise.loops import PeriodicLoop
 from litejit.delegate.cpu.sharing import General
 from litejit.delegate.cpu.steps import Kernel
 from litejit.format import read
+from litejit.passes.bounds import bound_sizes
 from tests.delegate import harness
 from tests.format import seeds
 from tests.format.exercise import Outcome, exercise
@@ -42,7 +43,8 @@ def classes(kernels):
 
 
 def planned(content, isa):
-    parts = [part for part in compiler.split(harness.specialize(read(content))) if not compiler.refusal(part.nodes[0])]
+    graph = bound_sizes(harness.specialize(read(content)), compiler.refusal)
+    parts = [part for part in compiler.split(graph) if not compiler.refusal(part.nodes[0])]
     return classes([kernel for part in parts for kernel in compiler.plan(part, isa, 1, "float32")[1].kernels])
 
 

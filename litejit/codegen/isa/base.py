@@ -68,6 +68,7 @@ class Isa:
     # table[index] for a whole vector of u8 indices into 256 bytes. A third argument promises that the indices are less.
     lookup: Callable[..., Vec] = portable.lookup
     # The same for i32 indices into so many words, a power of two from 32. None where a load for each is as quick.
+    # It ignores the indices' higher bits.
     lookup_words: Callable[[Ptr, Vec, int], Vec] | None = None
     # The larger or the smaller of two floats, and the first where either is NaN.
     extreme: Callable[[Vec, Vec, bool], Vec] = select_extreme

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from litejit import ops
-from litejit.codegen.dsl import Ptr, Var, Vec, f64, i32, i64, type_of
+from litejit.codegen.dsl import Ptr, Var, Vec, f64, i32, i64, type_of, u64
 from litejit.codegen.isa import Isa
 from litejit.delegate.formulas.expression import ExpressionBuilder, Formula, Value
+from litejit.delegate.formulas.maths import except_where
 from litejit.delegate.formulas.real import activate
 from litejit.graph import Node, Operation
 from litejit.graph.frozen import frozen
@@ -28,7 +29,10 @@ class Divide(Formula):
         a, b = (value.to(i64 if type is i64 else i32) for value in values)
         negates = b.equals(-1)  # the least integer over -1 would trap
         divisor = (negates | b.equals(0)).select(b.like(1), b)
-        quotient = a // divisor if type is i64 else (a.to(f64) / divisor.to(f64)).to(i32)  # float64 has bits to spare
+        quotient = (a.to(i32).to(f64) / divisor.to(i32).to(f64)).to(i32).to(a.type)  # float64 has bits to spare
+        if type is i64:
+            wide = ((a + 2**31) | (divisor + 2**31)).view(u64) >= 2**32
+            quotient = except_where(wide, quotient, lambda: a // divisor)
         quotient = negates.select(-a, quotient)
         if self.kind is not ops.Div:
             remainder = a - quotient * b

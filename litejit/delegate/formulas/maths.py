@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 
-from litejit.codegen.dsl import Var, Vec, f32, f64, fma, i32, i64, maximum, minimum, u32
+from litejit.codegen.dsl import Ptr, Var, Vec, concat, f32, f64, fma, i32, i64, maximum, minimum, u32
 from litejit.codegen.isa import Isa
 
 Real = Callable[[float], float]
@@ -20,6 +20,7 @@ _LN2_HIGH = 355 / 512  # short enough for its products with an exponent to be ex
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _LN2 = 0xB17217F7D1CF79AB  # its first 64 bits after the point
 _GELU_REACH = 4
+_GELU_PIECES, _GELU_STEP = 32, 0.177  # past the last piece, x times the tail is under 2e-7
 _INVERSE_PI = 0x517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E21C820F  # its first 196 bits after the point
 _PI = 0xC90FDAA22168C234C4  # its first 72 bits
 _NEAR = 12_000  # radians, within which twice the number of half turns has 13 bits
@@ -43,7 +44,7 @@ def _approximate(function: Real, x: Vec, low: float, high: float, degree: int, w
     return y
 
 
-def _except_where(rare: Vec, usual: Vec, other: Callable[[], Vec]) -> Vec:
+def except_where(rare: Vec, usual: Vec, other: Callable[[], Vec]) -> Vec:
     """`other` is worked out only if some lane needs it."""
     result = Var(usual)
     with rare.k.when(rare.any()):
@@ -71,6 +72,10 @@ def exp(x: Vec) -> Vec:
 
 def _exp2(r: float) -> float:
     return 2**r
+
+
+def _exp2_of_fraction(fraction: Vec) -> Vec:
+    return _approximate(_exp2, fraction, 0, 1, 5)
 
 
 def exp2_negative(x: Vec, degree: int = 5) -> Vec:
@@ -124,8 +129,16 @@ def log(x: Vec) -> Vec:
     exponent = (bits - int(np.float32(math.sqrt(0.5)).view(np.int32))) >> 23
     f = (bits - (exponent << 23)).view(f32) - 1
     y = fma(exponent.to(f32), math.log(2), fma(f * f, _approximate(_log_slope, f, -0.293, 0.415, 7), f))
-    unusual = x.equals(0).select(x.like(-math.inf), (x < 0).select(x.like(math.nan), x))
-    return ((x > 0) & (x < math.inf)).select(y, unusual)
+
+    def at_the_ends() -> Vec:
+        return (abs(x) < 2.0**-126).select(x.like(-math.inf), (x < 0).select(x.like(math.nan), x))
+
+    return except_where(_is_unusual(x), y, at_the_ends)
+
+
+def _is_unusual(x: Vec) -> Vec:
+    """All but the positive, finite, normal floats."""
+    return (x.view(i32) - 2**23).view(u32) >= 254 << 23
 
 
 def power(x: Vec, y: Vec) -> Vec:
@@ -151,9 +164,31 @@ def gelu(x: Vec) -> Vec:
     return x * (x < 0).select(tail, 1 - tail)
 
 
-def gelu_by_tanh(x: Vec) -> Vec:
-    slope = -2 * math.sqrt(2 / math.pi)
-    return x / (1 + exp(x * fma(x * x, slope * 0.044715, slope)))
+@cache
+def gelu_pieces() -> bytes:
+    """[power, piece]: cubics for the normal tail, each in steps from its own multiple of the step. The last is 0."""
+    functions = (lambda t, at=at: _normal_tail((at + t) * _GELU_STEP) for at in range(_GELU_PIECES - 1))
+    cubics = [_coefficients.__wrapped__(function, -0.5, 0.5, 3, None) for function in functions]
+    return np.array([*cubics, [0] * 4], np.float32).T.tobytes()
+
+
+def gelu_in_pieces(isa: Isa, pieces: Ptr, x: Vec) -> Vec:
+    """Where tables in registers are quick to index, it takes less than half the multiplications."""
+    assert isa.lookup_words
+    magic, steps = 1.5 * 2**23, minimum(abs(x) * (1 / _GELU_STEP), _GELU_PIECES - 1)
+    shifted = steps + magic  # whose low bits are the piece
+    indices = [shifted.view(i32).part(start, isa.lanes) for start in range(0, len(x), isa.lanes)]
+    tables = (pieces + 4 * _GELU_PIECES * power for power in range(4))
+    terms = (concat([isa.lookup_words(table, part, _GELU_PIECES) for part in indices]) for table in tables)
+    offset = steps - (shifted - magic)
+    tail = reduce(lambda total, term: fma(total, offset, term), (term.part(0, len(x)).view(f32) for term in terms))
+    return x * (x < 0).select(tail, 1 - tail)
+
+
+def gelu_by_tanh(isa: Isa, x: Vec) -> Vec:
+    slope = -2 * math.sqrt(2 / math.pi) / (math.log(2) if isa.exp2 else 1)
+    exponent = x * fma(x * x, slope * 0.044715, slope)
+    return x / (1 + (isa.exp2(exponent, _exp2_of_fraction) if isa.exp2 else exp(exponent)))
 
 
 def _normal_slope(square: float) -> float:
@@ -184,7 +219,7 @@ def sine(x: Vec, phase: float = 0) -> Vec:
     for end, bits in (11, 11), (22, 11), (33, 11), (44, 11), (72, 28):  # all but the last make exact products
         angle = fma(half_turns, -math.ldexp((_PI >> (72 - end)) % 2**bits, 2 - end), angle)
     angle = (angle.view(i32) ^ shifted.view(i32) << 31).view(f32)
-    angle = _except_where(abs(x) > _NEAR, angle, lambda: _far_angle(x, phase))
+    angle = except_where(abs(x) > _NEAR, angle, lambda: _far_angle(x, phase))
     return angle * _approximate(_sine_slope, angle * angle, 0, 2.48, 4)
 
 
@@ -216,8 +251,19 @@ def floor_divide(a: Vec, b: Vec) -> Vec:
     return floor(a.to(f64) / b.to(f64)).to(f32)
 
 
-def floor_remainder(a: Vec, b: Vec) -> Vec:
-    """With the sign of b. Each turn takes off up to 26 bits of the quotient, whose product with b is exact in f64."""
+def floor_remainder(isa: Isa, a: Vec, b: Vec) -> Vec:
+    """With the sign of b. Where `fma` rounds once, it is quick for the quotients that floats hold."""
+    if not (isa.fma and isa.whole_fma is fma):
+        return _any_remainder(a, b)
+    magic, ratio = 1.5 * 2**23, a / b
+    rest = fma(magic - (ratio + magic), b, a)  # exact, and less than |b| from zero
+    moves = rest.differs(0) & ((rest.view(i32) ^ b.view(i32)) < 0)
+    usual = (abs(ratio) < 2**21) & (abs(b) < math.inf)
+    return except_where(~usual, moves.select(rest + b, rest).apply("copysign", b), lambda: _any_remainder(a, b))
+
+
+def _any_remainder(a: Vec, b: Vec) -> Vec:
+    """Each turn takes off up to 26 bits of the quotient, whose product with b is exact in f64."""
     rest, divisor = Var(abs(a).to(f64)), abs(b).to(f64)
     with a.k.forever() as leave_if:
         left = rest.value
@@ -242,8 +288,7 @@ def rsqrt(x: Vec) -> Vec:
     y = y * fma(x * y, y * -0.5, 1.5)
     error = fma(x * y, -y, 1)
     y = fma(y * error, fma(error, 0.375, 0.5), y)
-    unusual = (x.view(i32) - 2**23).view(u32) >= 254 << 23  # all but the positive, finite, normal floats
-    return _except_where(unusual, y, lambda: 1 / x.apply("sqrt"))
+    return except_where(_is_unusual(x), y, lambda: 1 / x.apply("sqrt"))
 
 
 def rint(x: Vec) -> Vec:

@@ -69,7 +69,7 @@ FUNCTIONS: dict[type[Operation], tuple[Callable[..., Vec], int]] = {
     ops.Pow: (maths.power, 60),
     ops.Atan2: (maths.atan2, 40),
     ops.FloorDiv: (maths.floor_divide, 60),
-    ops.FloorMod: (maths.floor_remainder, 90),
+    ops.FloorMod: (maths.floor_remainder, 40),
     ops.Neg: (operator.neg, 1),
     ops.Abs: (abs, 1),
     ops.Sign: (_sign, 4),
@@ -116,7 +116,8 @@ class Plain(Formula):
         return FUNCTIONS[self.kind][1]
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        result = FUNCTIONS[self.kind][0](*values)
+        function = FUNCTIONS[self.kind][0]
+        result = function(isa, *values) if self.kind is ops.FloorMod else function(*values)
         return result.to(u8) if result.type is boolean else result
 
 
@@ -170,7 +171,15 @@ class GeluByTanh(Formula):
     cost = 26
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        return maths.gelu_by_tanh(values[0])
+        return maths.gelu_by_tanh(isa, values[0])
+
+
+@frozen
+class GeluInPieces(Formula):
+    cost = 16
+
+    def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
+        return maths.gelu_in_pieces(isa, constants, values[0])
 
 
 @frozen
@@ -224,6 +233,8 @@ def build(builder: ExpressionBuilder, node: Node) -> Value:
         return builder.add(CoarseLogistic(), result, values)
     if isinstance(op, ops.Gelu) and op.approximate:
         return builder.add(GeluByTanh(), result, values)
+    if isinstance(op, ops.Gelu) and builder.isa.lookup_words:
+        return builder.add(GeluInPieces(), result, values, maths.gelu_pieces())
     return activate(builder, node, builder.add(Plain(type(op)), result, values))
 
 

@@ -59,12 +59,12 @@ class PairTable(ByteFormula):
         k, size = constants.k, isa.vector_size
         if isa.lanes == 1:  # so few that they need no loop
             return constants.gather(u8, values[0].to(i32) << 8 | values[1].to(i32))
-        spare = k.stack(2 * size)
-        spare.store(values[0])
-        (spare + size).store(values[1])
-        with k.loop(size) as lane:
-            a, b = ((spare + lane + offset).load(u8).to(i32) for offset in (0, size))
-            (spare + lane).store((constants + (a << 8 | b)).load(u8))
+        indices, spare = k.stack(2 * size), k.stack(size)
+        indices.store(values[0].to(u16) << 8 | values[1].to(u16))
+        with k.loop(size, step=min(size, 16)) as start:
+            first, results = indices + 2 * start, spare + start
+            for lane in range(min(size, 16)):
+                (results + lane).store((constants + (first + 2 * lane).load(u16)).load(u8))
         return spare.load(u8, size)
 
 

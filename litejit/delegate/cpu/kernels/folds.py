@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, i32, i64, maximum, minimum, type_of
+from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, concat, i32, i64, maximum, minimum, type_of
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.common.views import Axis, View, merge
@@ -46,12 +46,18 @@ class Fold(Kernel):
     target: Type
     kept: tuple[int, ...]  # for each loop over results, how many it takes at once
     reduced: int  # loops over values
+    pitch: int  # bytes from the value of one lane to that of the next
 
     def emit(self, k: Function, isa: Isa) -> None:
         source, target, parameters = k.pointer(), k.pointer(), k.pointer()
         results, values = Nest(k, self.kept), Nest(k, [1] * self.reduced)
         with results.walk(source, target) as (source, target):
             target.store(self.fold(parameters, source, values))
+
+    def load(self, place: Ptr) -> Vec:
+        if self.pitch == self.source.size:
+            return place.load(self.source, self.kept[-1])
+        return concat([(place + lane * self.pitch).load(self.source, 1) for lane in range(self.kept[-1])])
 
     @abstractmethod
     def fold(self, parameters: Ptr, source: Ptr, values: Nest) -> Vec: ...
@@ -68,9 +74,7 @@ class WindowFold(Fold):
     def fold(self, parameters: Ptr, source: Ptr, values: Nest) -> Vec:
         total = Var(restore(parameters.load(self.initial), self.own).splat(self.kept[-1]))
         with values.walk(source, source) as (place, _):
-            total.value = _COMBINE[self.combiner](
-                total.value, restore(place.load(self.source, self.kept[-1]), self.own)
-            )
+            total.value = _COMBINE[self.combiner](total.value, restore(self.load(place), self.own))
         return restore(total.value, self.target)
 
 
@@ -84,7 +88,7 @@ class RescaledProduct(Fold):
         half = k.index(1) << (bits - 1)
         product, line = Var(k.constant(i64, 1, lanes)), [Var(k.index(number)) for number in (1, 0, 0)]
         with values.walk(source, source) as (place, _):
-            x = place.load(self.source, lanes).to(i64) - source_zero
+            x = self.load(place).to(i64) - source_zero
             product.value = ((product.value * (x * line[0].value) + line[1].value) >> line[2].value).clamp(*i32.limits)
             for part, value in zip(line, (factor, half, bits), strict=True):  # the first value is not rescaled
                 part.value = value
@@ -97,8 +101,8 @@ def _step(
     """In the walk, an axis that is reduced has a target stride of 0."""
     source, target = context.stored(node.input()), context.stored(node.output)
     kept, reduced = (merge(axis for axis in walk if bool(axis.target) == wanted) or [ONCE] for wanted in (True, False))
-    lanes = min(context.isa.lanes, power_below(kept[-1].count)) if kept[-1].source == source.size else 1
-    fold = kernel(source, target, (*[1] * (len(kept) - 1), lanes), len(reduced), *fields)
+    lanes = min(context.isa.lanes, power_below(kept[-1].count))
+    fold = kernel(source, target, (*[1] * (len(kept) - 1), lanes), len(reduced), kept[-1].source, *fields)
     arguments = node.input(), node.output, parameters, *flatten([*kept, *reduced])
     return OneCall(node, f"fold x{lanes}", fold, arguments, 4 * math.prod(axis.count for axis in walk) / lanes)
 

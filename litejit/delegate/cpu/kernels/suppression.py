@@ -11,6 +11,7 @@ from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, Var, Vec, f32, i32, maximum, minimum
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
+from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas import maths
@@ -100,9 +101,9 @@ class Suppress(Kernel):
                 with k.when(score > min_score.load(f32)):
                     queue.push(score, box, so_far.to(i32))
         total.store(chosen.value.to(i32))
-        with k.loop(most, chosen.value) as slot:
+        for start, used in vectors(k, most - (first := chosen.value), isa.lanes):
             for row in indices, *results:
-                (row + slot * 4).store(k.constant(i32, 0))
+                (row + (first + start) * 4).store(k.constant(i32, 0, isa.lanes), used)
 
     def _meet(self, isa: Isa, box: list[Vec], rows: list[Ptr], first: Vec, stop: Vec, decay: Ptr) -> tuple[Vec, Vec]:
         """A box's greatest overlap with some of the chosen, or NaN if there are none, and the factor on its score."""

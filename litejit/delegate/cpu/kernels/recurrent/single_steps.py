@@ -94,9 +94,10 @@ def basic_step(node: Node, context: Context) -> Step:
         matrix, parameters = centre(matrix, weights), np.append(basic.multiplier(node), squashing_tables(-15))
     packed = kernel.product(context.isa).pack(np.split(matrix, 4), np.split(bias.value, 4), ())
     staged = Tensor("inputs", FLOAT32, (weights.shape[1] + 1,))
-    constants = constant(packed), constant(parameters.astype(INT32))
-    arguments = x, last, cell, *node.outputs, staged, *constants, x.shape[0]
-    return _stateful(OneCall(node, "basic lstm", kernel, arguments, _cycles(node, context), (staged,)))
+    rest = staged, constant(packed), constant(parameters.astype(INT32)), x.shape[0]
+    return _stateful(
+        OneCall(node, "basic lstm", kernel, (x, last, cell, *node.outputs, *rest), _cycles(node, context), (staged,))
+    )
 
 
 @frozen

@@ -21,7 +21,7 @@ from litejit.delegate.cpu.kernels.reduction.normalization import (
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Step
 from litejit.delegate.formulas import maths
-from litejit.delegate.formulas.rescale import ON_I64, rescale
+from litejit.delegate.formulas.rescale import ON_I64, rounding_shift
 from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Node
 from litejit.graph.frozen import frozen
@@ -94,14 +94,17 @@ class ByteL2(Normalize):
         def centred(row: Row) -> Term:
             return lambda index: row.load(index).to(i32) - parameters.load(i32)
 
-        squares, early = rows.keep(_sum_of_squares(rows, centred)), 7 * self.unsigned
+        early = 7 * self.unsigned
+        mantissas, exponents = (part.to(i32) for part in inverse_sqrt(_sum_of_squares(rows, centred).to(i64), ON_I64))
+        exponents += 7 - early
+        factors, lefts, rights = map(rows.keep, (mantissas, maximum(exponents, 0) + early, maximum(-exponents, 0)))
 
         def results(row: Row) -> Term:
-            mantissa, exponent = (part.to(i32) for part in inverse_sqrt(squares(row).to(i64), ON_I64))
+            factor, left, right = (part(row).splat(rows.isa.lanes) for part in (factors, lefts, rights))
 
             def result(index: Vec) -> Vec:
-                values = centred(row)(index).part(0, rows.isa.lanes) << early
-                scaled = rescale(rows.isa, values, mantissa, exponent + (7 - early)).part(0, self.lanes)
+                values = centred(row)(index).part(0, rows.isa.lanes) << left
+                scaled = rounding_shift(rows.isa.high_multiply(values, factor), right).part(0, self.lanes)
                 return scaled.clamp(-128, 127) + (0 if self.target.signed else 128)
 
             return result

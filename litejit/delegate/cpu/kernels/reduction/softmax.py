@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Ptr, Vec, f32, i16, i32, i64, maximum, minimum, u32
+from litejit.codegen.dsl import Function, Ptr, Vec, concat, f32, i16, i32, i64, maximum, minimum, u32
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.reduction.byte_softmax import RowSoftmax
@@ -36,6 +36,7 @@ from litejit.ops.lookup import STEPS, interpolate
 from litejit.ops.normalization import int16_tables
 from litejit.ops.transcendental import logarithm
 
+_FEW_LANES = 4  # up to which a vector of entries is filled from loads, and not by way of memory
 _LONG_ROW = 64  # values, from which an 8-bit softmax repays its tables; no ISA has a longer vector
 
 
@@ -74,22 +75,31 @@ def _by_distance(table: Ptr, entries: int, size: int, largest: Callable[[Row], V
     return lambda row: table + (entries - 1 - largest(row).to(i64)) * size
 
 
+def _gathered(entries: Ptr, row: Row, index: Vec) -> Vec:
+    type = row.rows.kernel.source
+    values = ((row.start + index + lane).load(type).to(i64) for lane in range(row.rows.kernel.lanes))
+    return concat([(entries + value * 4).load(i32, 1) for value in values])
+
+
 def _sum_of_powers(rows: Rows, table: Ptr, largest: Callable[[Row], Vec], reach: int = 256) -> Vec:
     """With 19 fraction bits. The powers are left in the spare words. Distances past `reach` - 1 may count as that."""
-    lookup, lanes = rows.isa.lookup_words, rows.kernel.lanes
+    lanes, entries_of = rows.kernel.lanes, _by_distance(table, 256, 4, largest)
+    lookup = rows.isa.lookup_words if reach <= 32 * lanes else None
 
     def terms(row: Row) -> Term:
         def term(index: Vec) -> Vec:
             if lookup:
                 entries = maximum(row.load(index).to(i32) + offset, 0).part(0, rows.isa.lanes)
                 (row.spare + index * 4).store(lookup(table + 4 * (256 - reach), entries, reach).part(0, lanes))
+            elif lanes <= _FEW_LANES:
+                (row.spare + index * 4).store(_gathered(entries_of(row), row, index))
             return ((row.word(index, u32) + 2**11) >> 12).view(i32)
 
         offset = reach - 1 - largest(row).to(i32)
         return term
 
-    if not lookup:
-        rows.look_up(_by_distance(table, 256, 4, largest), i32)
+    if not lookup and lanes > _FEW_LANES:
+        rows.look_up(entries_of, i32)
     return rows.total(terms)
 
 
@@ -122,12 +132,19 @@ class ByteLogSoftmax(Normalize):
 
     def prepare(self, rows: Rows, parameters: Ptr) -> ByRow:
         largest, (low, high) = rows.largest(), self.target.limits
-        logarithms = rows.keep(logarithm(_sum_of_powers(rows, parameters, largest).to(i64), ON_I64))
-        rows.look_up(_by_distance(parameters + 4 * 256, 256, 4, largest), i32)
+        logarithms = rows.keep(logarithm(_sum_of_powers(rows, parameters, largest).to(i64), ON_I64).to(i32))
+        exponents, few = _by_distance(parameters + 4 * 256, 256, 4, largest), self.lanes <= _FEW_LANES
+        if not few:
+            rows.look_up(exponents, i32)
 
         def results(row: Row) -> Term:
-            offset = 2**21 - 1 - logarithms(row)  # results are negative, so ties round down
-            return lambda index: maximum(((row.word(index).to(i64) + offset) >> 22).to(i32) + high, low)
+            offset, entries = 2**21 - 1 - logarithms(row), exponents(row)  # results are negative, so ties round down
+
+            def result(index: Vec) -> Vec:
+                exponent = _gathered(entries, row, index) if few else row.word(index)
+                return maximum((exponent.apply("sadd.sat", offset) >> 22) + high, low)
+
+            return result
 
         return results
 
