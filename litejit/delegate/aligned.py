@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import mmap
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from litejit.graph import STRING, Shape
 
 LINE = 64  # bytes in a cache line: buffers start on one, and those in the arena have a spare one after them
 
+_MAPPED = range(1 << 16, 1 << 20)  # bytes; few arrays are larger, and the C library may map those by itself
 _BYTE = np.dtype(np.uint8)
 _first_byte: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
 
@@ -23,6 +25,15 @@ def empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
 
 def zeros(shape: Shape, dtype: np.dtype) -> np.ndarray:
     return _allocate(np.zeros, shape, dtype)
+
+
+def passing_zeros(size: int) -> np.ndarray:
+    """Bytes whose memory goes back to the system as soon as they are freed, where a heap would keep it."""
+    if size not in _MAPPED:
+        return zeros((size,), _BYTE)
+    return _allocate(
+        lambda count, _: np.frombuffer(mmap.mmap(-1, count, access=mmap.ACCESS_COPY), _BYTE), (size,), _BYTE
+    )
 
 
 def copy(array: np.ndarray) -> np.ndarray:

@@ -142,7 +142,7 @@ def fold(
     count = 1 if scales is None else scales.shape[1]
     gap = 0 if scales is None else scales_size(scales.itemsize, packing.vectors, packing.lanes)
     frame = Frame(packing, np.tile(inputs, matrices), np.tile(outputs, matrices), parameters, extras, count * gap)
-    packed = aligned.zeros((frame.size,), np.dtype(np.uint8))
+    packed = aligned.passing_zeros(frame.size)  # until `weights.gather` moves them
     frame.write(packed)
     ends = frame.starts + frame.steps_size  # of what each block has so far
     between = packing.runs * packing.run_steps // count  # steps from one lot of scales to the next
