@@ -12,6 +12,7 @@ from litejit.codegen.isa import runnable
 from litejit.delegate import cpu
 from litejit.delegate.cpu import compiler
 from litejit.delegate.cpu.kernels.elementwise.loops import PeriodicLoop
+from litejit.delegate.cpu.objects import Compilation
 from litejit.delegate.cpu.sharing import General
 from litejit.delegate.cpu.steps import Kernel
 from litejit.format import read
@@ -54,7 +55,7 @@ def test_every_kernel_is_reached_by_a_seed_and_stays_inside_its_buffers():
     missing = every_kernel() - {General, PeriodicLoop}  # only large programs have these; see test_sharing.py
     for isa, (name, content) in itertools.product([runnable()[-1], *AVX2], seeds.models().items()):
         if missing and (name.startswith("open_length") or planned(content, isa) & missing):  # buckets come later
-            with mock.patch.object(compiler, "compile_kernels", wraps=compiler.compile_kernels) as compiling:
+            with mock.patch.object(Compilation, "finish", autospec=True, side_effect=Compilation.finish) as compiling:
                 if exercise(content, isa=isa.name, threads=1) == Outcome.COMPILED:
-                    missing -= classes([kernel for call in compiling.call_args_list for kernel in call.args[0]])
+                    missing -= classes([kernel for call in compiling.call_args_list for kernel in call.args[1]])
     assert not sorted(cls.__name__ for cls in missing)

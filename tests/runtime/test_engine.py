@@ -30,7 +30,7 @@ def test_instances_share_code_and_weights(compiles, allocated):
 @pytest.fixture
 def only_plans(monkeypatch):
     """Which kernels are stored depends on those that earlier tests left in memory."""
-    monkeypatch.setattr(objects._StoredObjects, "_store", lambda *_: None)
+    monkeypatch.setattr(objects.StoredObjects, "store", lambda *_: None)
 
 
 def test_known_shapes_compile_nothing_and_passing_ones_are_forgotten(compiles, only_plans):

@@ -1,15 +1,18 @@
 """Kernels that one model leaves in the disk cache for another."""
 
+import threading
+
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import litejit
 from litejit import format, ops
 from litejit.codegen.dsl.machine import Machine
-from litejit.delegate.cpu import objects
+from litejit.delegate.cpu import objects, stored_objects
 from litejit.graph.lru import Lru
 from litejit.runtime import cache
+from tests.delegate.networks import Network
 from tests.delegate.targets import BEST
 
 UNARY = ops.Neg, ops.Abs, ops.Floor, ops.Ceil, ops.Square, ops.Relu, ops.Relu6, ops.Sign
@@ -67,7 +70,38 @@ def test_a_damaged_object_is_compiled_again(load_afresh):
 
 
 def test_a_model_borrows_only_a_few_objects(load_afresh, monkeypatch):
-    monkeypatch.setattr(objects, "LEAST_STORED", 1)
-    for operator in UNARY[:5]:
+    monkeypatch.setattr(stored_objects, "LEAST_STORED", 1)
+    for operator in UNARY[:7]:
         load_afresh(operator, operator)
-    assert len(load_afresh(*UNARY[:5])) == 5 - objects.MOST_BORROWED
+    assert len(load_afresh(*UNARY[:7])) == 7 - stored_objects.MOST_BORROWED
+
+
+def layers():
+    """Each has a kernel of its own."""
+    net = Network((1, 2, 2, 3), "float32")
+    for channels in range(4, 9):
+        net.conv(channels)
+    return format.write(net.graph()), np.ones((1, 2, 2, 3), np.float32)
+
+
+def refuse(*_):
+    raise RuntimeError("can't start new thread")
+
+
+@pytest.mark.parametrize(("cores", "start", "helped"), [(2, None, 4), (1, None, 0), (2, refuse, 0)])
+def test_a_second_core_compiles_the_first_layers(cores, start, helped, monkeypatch):
+    threads, compile_object = [], Machine.object
+
+    def watched(machine, functions):
+        threads.extend(threading.current_thread() for function in functions if function.name.startswith("gemm"))
+        return compile_object(machine, functions)
+
+    monkeypatch.setattr(Machine, "object", watched)
+    monkeypatch.setattr(objects, "_compiled", Lru(100))
+    monkeypatch.setattr(objects.pool, "available_threads", lambda: cores)
+    monkeypatch.setattr(threading.Thread, "start", start or threading.Thread.start)
+    content, x = layers()
+    assert_allclose(litejit.load(content, cache=False)(x), litejit.load(content, reference=True)(x), atol=1e-5)
+    others = [thread for thread in threads if thread is not threading.current_thread()]
+    assert (len(threads), len(others)) == (5, helped)
+    assert not any(thread.is_alive() for thread in others)

@@ -13,8 +13,8 @@ from litejit.delegate.common.context import Context
 from litejit.delegate.cpu import driver
 from litejit.delegate.cpu.blocks import Block, Glue, inline
 from litejit.delegate.cpu.chains import CLIPPED_ROUNDS
-from litejit.delegate.cpu.lowering import lower, refusal
-from litejit.delegate.cpu.objects import compile_kernels, generate
+from litejit.delegate.cpu.lowering import Expect, lower, refusal
+from litejit.delegate.cpu.objects import Compilation, generate
 from litejit.delegate.cpu.program import Program
 from litejit.delegate.cpu.schedule import Schedule
 from litejit.delegate.cpu.steps import Step
@@ -48,8 +48,9 @@ def compile_graph(
     store: WeightStore | None = None,
     cache: DiskCache | None = None,
 ) -> Program:
-    _, schedule = plan(partition, isa, threads, precision, store)
-    (_, driver_object), *kernels = compile_kernels(schedule.kernels, isa, cache)
+    with Compilation(isa, cache) as compilation:
+        _, schedule = plan(partition, isa, threads, precision, store, compilation.expect)
+        (_, driver_object), *kernels = compilation.finish(schedule.kernels)
     symbols = [symbol for symbol, _ in kernels]
     objects = {id(code): code for code in (driver_object, *(code for _, code in kernels))}
     return Program(
@@ -80,7 +81,12 @@ def assembly(partition: Graph, isa: Isa, threads: int = 1, precision: str = "flo
 
 
 def plan(
-    partition: Graph, isa: Isa, threads: int, precision: str, store: WeightStore | None = None
+    partition: Graph,
+    isa: Isa,
+    threads: int,
+    precision: str,
+    store: WeightStore | None = None,
+    expect: Expect | None = None,
 ) -> tuple[list[Step], Schedule]:
     if precision == "half" and isa.half_dot is None:
         raise ValueError(
@@ -94,7 +100,7 @@ def plan(
         blocks = inline(partition, lambda graph: rewrite(hoist_from_loops(graph, refusal), refusal))
         graph = replace(partition, nodes=tuple(node for block in blocks for node in block.nodes))
         context = Context(graph, isa, min(threads, driver.MAX_THREADS), precision)
-        lower(blocks, context)
+        lower(blocks, context, expect)
     schedule = Schedule(blocks, context, store)
     return list(schedule.steps), schedule
 

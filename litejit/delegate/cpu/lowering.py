@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from litejit import ops
 from litejit.delegate.common.context import Context
@@ -12,11 +12,13 @@ from litejit.delegate.common.rules import has_empty_tensor
 from litejit.delegate.cpu.blocks import Block
 from litejit.delegate.cpu.kernels import RULES
 from litejit.delegate.cpu.nesting import nest
-from litejit.delegate.cpu.steps import Step
+from litejit.delegate.cpu.steps import Kernel, Step
 from litejit.graph import Node
 from litejit.ops.control import is_resource
 from litejit.ops.dtypes import ANY
 from litejit.passes.decompositions import decompose
+
+Expect = Callable[[Iterable[Kernel]], None]
 
 
 def refusal(node: Node) -> str | None:
@@ -45,15 +47,17 @@ def _inlining_refusal(node: Node) -> str | None:
     return None
 
 
-def lower(blocks: Sequence[Block], context: Context) -> None:
-    """Give each block its steps."""
+def lower(blocks: Sequence[Block], context: Context, expect: Expect | None = None) -> None:
+    """Give each block its steps. `expect` is told of their likely kernels as it goes."""
     grouped = [groups(block.nodes, context, lambda node: RULES[type(node.op)].absorbs) for block in blocks]
     nest([group for some in grouped for group in some], context)
     for block, some in zip(blocks, grouped, strict=True):
         steps: list[Step] = []
         context.forms.clear()
         for group in some:
-            steps += RULES[type(group[0].op)].lower(group, context)
+            steps += (new := RULES[type(group[0].op)].lower(group, context))
+            if expect:
+                expect(step.likely_kernel for step in new if step.likely_kernel)
             for tensor in group[-1].outputs:  # a loop's state is written more than once
                 context.forms.pop(tensor, None)
         block.steps = _merge_conversions(steps, context)

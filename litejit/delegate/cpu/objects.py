@@ -1,26 +1,30 @@
-"""From kernels to object files. A kernel is compiled only if neither this process nor the disk cache has its code."""
+"""From kernels to object files. A kernel is compiled only if neither this process nor the disk cache has its code.
+
+LLVM takes as long as all the planning, and needs no GIL. So where the process has a second core, it compiles the
+kernels of the first layers on another thread while the later ones are planned.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+import threading
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
 
 import xxhash
 
 from litejit.codegen.dsl import Function
+from litejit.codegen.dsl.machine import Machine
 from litejit.codegen.isa import Isa
 from litejit.delegate.backend import DiskCache
-from litejit.delegate.cpu import driver
+from litejit.delegate.cpu import driver, pool
 from litejit.delegate.cpu.steps import Kernel
+from litejit.delegate.cpu.stored_objects import StoredObjects
 from litejit.graph.lru import Lru
-from litejit.graph.sizes import ceil_div
 
 KEPT_KERNELS = 2000
-KERNELS_PER_OBJECT = 100  # bounds LLVM's memory, which holds a whole object's functions at once
-MOST_BORROWED = 3  # objects from the disk cache for each one that would be compiled: each slows every warm start
-LEAST_SHARE = 0.2  # of that one's kernels, which a borrowed object must have
-LEAST_STORED = 4  # kernels of an object that is worth a file
-INDEXED_OBJECTS = 256
+KERNELS_PER_OBJECT = 50  # bounds LLVM's memory, which holds a whole object's functions at once
+EARLY_OBJECTS = 4, 8, 16, 32  # the kernels of each that is begun while planning; the first is soon full
 
 # The symbol and the object file of the kernels used most recently, by ISA and kernel; None stands for the driver.
 _compiled: Lru[tuple[str, bytes]] = Lru(KEPT_KERNELS)
@@ -34,71 +38,111 @@ def generate(kernel: Kernel, isa: Isa) -> Function:
     return k
 
 
-def compile_kernels(kernels: Collection[Kernel], isa: Isa, cache: DiskCache | None) -> list[tuple[str, bytes]]:
-    """The symbol and the object file of the driver, and then of each kernel."""
-    found = {kernel: entry for kernel in (None, *kernels) if (entry := _compiled.get((isa, kernel)))}
-    missing, stored = [kernel for kernel in kernels if kernel not in found], _StoredObjects(cache, isa)
-    if None not in found:
-        found[None] = driver.RUN, stored.driver()
-    codes = dict(found.values())
-    for start in range(0, len(missing), KERNELS_PER_OBJECT):
-        functions = {kernel: generate(kernel, isa) for kernel in missing[start : start + KERNELS_PER_OBJECT]}
-        new = {function.name: function for function in functions.values() if function.name not in codes}
-        codes |= stored.find(new.keys())
-        if group := [function for name, function in new.items() if name not in codes]:
-            code = isa.machine().object(group)
-            codes |= dict.fromkeys(symbols := [function.name for function in group], code)
-            stored.add(symbols, code)
-        found |= {kernel: (function.name, codes[function.name]) for kernel, function in functions.items()}
-    stored.write_index()
-    return [_compiled.put((isa, kernel), found[kernel]) for kernel in (None, *kernels)]
+class _Job:
+    """One object file, which is compiled in the background or else once it is asked for."""
+
+    def __init__(self, functions: Sequence[Function], machine: Machine, background: bool) -> None:
+        self.symbols = [function.name for function in functions]
+        self._functions, self._machine, self._code = functions, machine, b""
+        self._thread = threading.Thread(target=self._attempt, name="litejit-compiler")
+        with suppress(RuntimeError):  # the system has no thread to give
+            if background:
+                self._thread.start()
+
+    def _attempt(self) -> None:
+        with suppress(Exception):  # `code` meets it again, on the caller's thread
+            self._code = self._machine.object(self._functions)
+
+    def wait(self) -> None:
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def code(self) -> bytes:
+        self.wait()
+        return self._code or self._machine.object(self._functions)
 
 
-class _StoredObjects:
-    """The object files in the disk cache, whichever model they were compiled for, and an index of their symbols.
+class Compilation:
+    """The kernels of one program. It is a context, which no thread of its own outlives."""
 
-    The index is only a hint. It may name an object that was evicted, or lack one that another process has just added.
-    """
+    def __init__(self, isa: Isa, cache: DiskCache | None) -> None:
+        self._isa, self._machine, self._stored = isa, isa.machine(), StoredObjects(cache, isa)
+        self._symbols: dict[Kernel | None, str] = {None: driver.RUN}
+        self._codes: dict[str, bytes] = {}  # by symbol
+        self._waiting: dict[str, Function] = {}  # that have been generated, and belong to no job yet
+        self._jobs: list[_Job] = []
+        self._early = list(EARLY_OBJECTS)
 
-    def __init__(self, cache: DiskCache | None, isa: Isa) -> None:
-        self._cache, self._isa, machine = cache, isa, isa.machine()
-        self._prefix = f"kernels {isa.name} {machine.triple} {sorted(machine.features)}"
-        self._added: dict[str, Sequence[str]] = {}
+    @cached_property
+    def _overlaps(self) -> bool:
+        return pool.available_threads() > 1
 
-    def driver(self) -> bytes:
-        if not (code := self._load("driver")):
-            self._store("driver", code := self._isa.machine().object(driver.functions(self._isa)))
-        return code
+    def __enter__(self) -> Compilation:
+        if not self._recall(None):
+            if code := self._stored.load("driver"):
+                self._codes[driver.RUN] = code
+            else:
+                self._jobs.append(_Job(driver.functions(self._isa), self._machine, self._overlaps))
+        return self
 
-    def find(self, symbols: Collection[str]) -> dict[str, bytes]:
-        """The objects of some of these symbols: a few, of which each has as many as can be."""
-        found: dict[str, bytes] = {}
-        wanted, room = set(symbols), MOST_BORROWED * ceil_div(len(symbols), KERNELS_PER_OBJECT)
-        offers = {key: some for key, its in self._index().items() if (some := wanted.intersection(its))} if room else {}
-        while room and offers:
-            offer = offers.pop(key := max(offers, key=lambda key: len(offers[key])))
-            if len(offer) >= LEAST_SHARE * min(len(symbols), KERNELS_PER_OBJECT) and (code := self._load(key)):
-                found, room = found | dict.fromkeys(offer, code), room - 1
-                offers = {key: rest for key, some in offers.items() if (rest := some - offer)}
-        return found
+    def __exit__(self, *_error: object) -> None:
+        for job in self._jobs:
+            job.wait()
 
-    def add(self, symbols: Sequence[str], code: bytes) -> None:
-        if len(symbols) >= LEAST_STORED:
-            self._store(key := xxhash.xxh3_128_hexdigest(code), code)
-            self._added[key] = symbols
+    def expect(self, kernels: Iterable[Kernel]) -> None:
+        """Make a start on kernels that the program is likely to have."""
+        for kernel in kernels:
+            if self._early and not self._recall(kernel) and self._overlaps and self._generate(kernel):
+                new = [symbol for symbol in self._waiting if not self._stored.may_have(symbol)]
+                if len(new) >= self._early[0]:
+                    del self._early[0]
+                    self._start(new, background=True)
 
-    def write_index(self) -> None:
-        if self._added:
-            older = [(key, symbols) for key, symbols in self._index().items() if key not in self._added]
-            self._store("index", dict([*self._added.items(), *older][:INDEXED_OBJECTS]))
+    def finish(self, kernels: Collection[Kernel]) -> list[tuple[str, bytes]]:
+        """The symbol and the object file of the driver, and then of each kernel."""
+        group: dict[str, None] = {}
+        for left, kernel in zip(reversed(range(len(kernels))), kernels, strict=True):
+            self._generate(kernel)
+            if (symbol := self._symbols[kernel]) in self._waiting:
+                group[symbol] = None
+            if len(group) == KERNELS_PER_OBJECT or not left:
+                self._codes |= self._stored.find(group)
+                if left:
+                    self._collect()  # so that only two objects' text is ever in memory
+                self._start(list(group), background=left > 0 and self._overlaps)
+                group.clear()
+        self._collect()
+        self._stored.write_index()
+        symbols = ((kernel, self._symbols[kernel]) for kernel in (None, *kernels))
+        return [_compiled.put((self._isa, kernel), (symbol, self._codes[symbol])) for kernel, symbol in symbols]
 
-    def _index(self) -> Mapping[str, Sequence[str]]:
-        """The newest first."""
-        return self._load("index") or {}
+    def _recall(self, kernel: Kernel | None) -> bool:
+        if entry := _compiled.get((self._isa, kernel)):
+            self._symbols[kernel] = entry[0]
+            self._codes.setdefault(*entry)
+        return bool(entry)
 
-    def _load(self, what: str) -> Any:
-        return self._cache and self._cache.load(f"{self._prefix} {what}")
+    def _generate(self, kernel: Kernel) -> bool:
+        """Give it a symbol, and say whether that is a new one, which then waits."""
+        if kernel in self._symbols or self._recall(kernel):
+            return False
+        function = generate(kernel, self._isa)
+        symbol = self._symbols[kernel] = function.name
+        if symbol in self._codes or any(symbol in job.symbols for job in self._jobs):
+            return False
+        self._waiting[symbol] = function
+        return True
 
-    def _store(self, what: str, value: object) -> None:
-        if self._cache:
-            self._cache.store(f"{self._prefix} {what}", value)
+    def _start(self, symbols: Sequence[str], background: bool) -> None:
+        functions = [self._waiting.pop(symbol) for symbol in symbols]
+        if lacking := [function for function in functions if function.name not in self._codes]:
+            self._jobs.append(_Job(lacking, self._machine, background))
+
+    def _collect(self) -> None:
+        while self._jobs:
+            code, symbols = self._jobs[0].code(), self._jobs.pop(0).symbols
+            self._codes |= dict.fromkeys(symbols, code)
+            if driver.RUN in symbols:
+                self._stored.store("driver", code)
+            else:
+                self._stored.add(symbols, code)

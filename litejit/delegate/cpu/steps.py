@@ -103,6 +103,11 @@ class Step(ABC):
         return None
 
     @property
+    def likely_kernel(self) -> Kernel | None:
+        """One that nearly any of its calls will have, which can therefore be compiled before they are known."""
+        return None
+
+    @property
     def traffic(self) -> int:
         """The bytes of tensors that it reads and writes."""
         return sum(tensor.nbytes for tensor in (*self.inputs, *self.outputs))

@@ -55,6 +55,8 @@ def _in_patterns(weights: Weights, width: int, known: list[Pattern]) -> Weights:
 
 
 class DepthwiseStep(LayerStep):
+    _kernel: Depthwise
+
     def __init__(self, plan: LayerPlan, source: Rows, target: Rows, context: Context) -> None:
         super().__init__(plan, source, target, context)
         layer, dot, layout = plan.layer, plan.dot, source.layout

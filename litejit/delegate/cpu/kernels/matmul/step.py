@@ -23,7 +23,7 @@ from litejit.delegate.cpu.kernels.matmul.packing import Packing
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.rows import Rows, RowStep
 from litejit.delegate.cpu.kernels.repeat import MOST_SEPARATE, for_each
-from litejit.delegate.cpu.steps import Address, Call, Clip, Locator, Step
+from litejit.delegate.cpu.steps import Address, Call, Clip, Kernel, Locator, Step
 from litejit.graph import Tensor
 from litejit.graph.sizes import ceil_div, power_below, round_up, share
 
@@ -46,6 +46,7 @@ class LayerStep(RowStep):
     """Computes a layer from the rows `source` into the rows `target`. Its columns are blocks of channels."""
 
     packed: PackedWeights
+    _kernel: Kernel
 
     def __init__(self, plan: LayerPlan, source: Rows, target: Rows, context: Context) -> None:
         layer, self._plan = plan.layer, plan
@@ -63,6 +64,10 @@ class LayerStep(RowStep):
         source = plan.layer.source(plan.dot, context)
         step = cls(plan, source, plan.result(context), context)
         return [*step.packed.steps, *plan.layer.staging(source, context), step]
+
+    @property
+    def likely_kernel(self) -> Kernel:
+        return self._kernel
 
     def storing(self, tensor: Tensor, type: Type, context: Context) -> Step | None:
         layout = self.target.layout
@@ -103,6 +108,8 @@ class LayerStep(RowStep):
 
 
 class GemmStep(LayerStep):
+    _kernel: Gemm
+
     def __init__(self, plan: LayerPlan, source: Rows, target: Rows, context: Context) -> None:
         super().__init__(plan, source, target, context)
         layer, dot, isa, layout, lanes = self.layer, plan.dot, context.isa, target.layout, context.isa.lanes
