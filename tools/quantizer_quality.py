@@ -29,7 +29,7 @@ from litejit.graph import Module
 from litejit.media.images import find_images, read_image
 from litejit.models.pretrained import IMAGENET
 from litejit.ops.dtypes import FLOAT32, INT8
-from litejit.quant.data import Inputs, Stream
+from litejit.quant.data import CalibrationData, Inputs
 from litejit.quant.editing import substitute
 from litejit.quant.measure import compare
 from litejit.quant.running import real, stored
@@ -142,7 +142,7 @@ def main(names, shared, schemes, data, no_data, shuffle, with_memory, no_photos)
         for name in names or MODELS:
             source, calibration, judged = float_file(name, shared), pictures(shared, False), pictures(shared, True)
             if data:
-                inputs = list(Stream(read(source), data))
+                inputs = list(CalibrationData(read(source), data))
                 calibration, judged = inputs[: 3 * len(inputs) // 4], inputs[3 * len(inputs) // 4 :]
             if shuffle:
                 random.shuffle(calibration)

@@ -18,15 +18,15 @@ from litejit.cli.checking.model import check
 from litejit.cli.common import FILE, engine_options, model_source, parse_shapes
 from litejit.cli.inspect import print_plan
 from litejit.cli.terminal import console
-from litejit.cli.timing import Schedule, Timing
+from litejit.cli.timing import RunLimits, Timing
 from litejit.codegen import isa
 from litejit.delegate.profile import Profile
 from litejit.format.files import CSV, JSON, RAW, FileType, check_outputs, write_atomically
 from litejit.graph import STRING
 from litejit.media.text import printable
 from litejit.runtime.file import open_file
+from litejit.tasks.measures import latency
 
-_REFERENCE_RUNS = 3
 # The forms of a profile; and the flags that write one, each with its form unless --op_profiling_output_mode gives it.
 _FORMS: dict[str, tuple[FileType, Callable[[Profile], str]]] = {
     "stdout": (FileType("a table of steps", rb"step +nodes "), str),
@@ -135,10 +135,10 @@ def _benchmark(name: str, flags: dict[str, Any], names: Sequence[str]) -> _Resul
         click.echo(f"{printable(name)}: compiled, and not run")
         return None
     verdict = " ".join(check(load(source, **options), inputs)) if flags["verify"] else None
-    schedule = Schedule(**{field.name: flags[field.name] for field in fields(Schedule)})
+    limits = RunLimits(**{field.name: flags[field.name] for field in fields(RunLimits)})
     profiled = any(flags[flag] for flag in ("enable_op_profiling", *_PROFILE_FILES))
-    measured, profile = timing.measure(source, options, inputs, schedule, profiled)
-    slow = timing.median_time(reference, inputs, _REFERENCE_RUNS) if flags["reference"] else None
+    measured, profile = timing.measure(source, options, inputs, limits, profiled)
+    slow = 1e6 * latency(reference, inputs) if flags["reference"] else None
     if flags["output_filepath"]:
         write_atomically(flags["output_filepath"], b"".join(map(_raw, load(source, **options).run(inputs))))
     if flags["print_postinvoke_state"]:

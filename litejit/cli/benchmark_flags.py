@@ -12,7 +12,7 @@ import numpy as np
 
 from litejit.api.arguments import as_input
 from litejit.api.model import Model
-from litejit.cli.common import Function
+from litejit.cli.common import Decorated
 from litejit.graph import STRING, Shape, Tensor
 from litejit.media import arrays
 from litejit.media.samples import random_input
@@ -52,11 +52,11 @@ class Command(click.Command):
         return super().parse_args(ctx, [respell(argument) for argument in args])
 
 
-def switch(*names: str, **settings: Any) -> Callable[[Function], Function]:
+def switch(*names: str, **settings: Any) -> Callable[[Decorated], Decorated]:
     return click.option(*names, type=click.BOOL, default=False, is_flag=False, metavar="", **settings)
 
 
-def other_flags(function: Function) -> Function:
+def other_flags(function: Decorated) -> Decorated:
     """The flags that a script may pass and that litejit has no use for. They are left out of the help."""
     for flags, reason in _OTHERS.items():
         for flag in flags.split():

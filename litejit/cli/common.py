@@ -14,7 +14,7 @@ from litejit.graph import Shape
 from litejit.media.text import file_size, printable
 from litejit.runtime.options import PRECISIONS
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -43,7 +43,7 @@ def model_source(text: str) -> str | bytes:
     return models.build(text)
 
 
-def engine_options(function: Function) -> Function:
+def engine_options(function: Decorated) -> Decorated:
     """The options that a command hands on to `litejit.load`."""
     for option in (
         signature_option,
@@ -76,7 +76,7 @@ def _parse_numbers(_context: click.Context, _parameter: click.Parameter, text: s
         raise click.BadParameter(f"{text!r} is not a number, or one for each channel with commas between") from None
 
 
-def photo_options(function: Function) -> Function:
+def photo_options(function: Decorated) -> Decorated:
     """The options that a command hands on to `preprocessing.for_input`."""
     for option in (
         click.option("--crop", type=float, metavar="SHARE", help="Keep this much of the shorter side, such as 0.875."),

@@ -21,7 +21,7 @@ from litejit.delegate.profile import Profile
 
 
 @dataclass(frozen=True)
-class Schedule:
+class RunLimits:
     """benchmark_model's flags of the same names."""
 
     num_runs: int
@@ -61,17 +61,13 @@ class Timing:
 
 
 def measure(
-    source: str | bytes, options: dict[str, Any], inputs: Sequence[np.ndarray], schedule: Schedule, profile: bool
+    source: str | bytes, options: dict[str, Any], inputs: Sequence[np.ndarray], limits: RunLimits, profile: bool
 ) -> tuple[Timing, Profile | None]:
     """Each start is timed in a new process, with a cache of its own that the first leaves for the second."""
     with tempfile.TemporaryDirectory() as cache:
         cold = in_new_process(_cold_start, cache, source, options, inputs)
-        timing, steps = in_new_process(_steady, cache, source, options, inputs, schedule, profile)
+        timing, steps = in_new_process(_steady, cache, source, options, inputs, limits, profile)
     return replace(timing, cold_start=cold), steps
-
-
-def median_time(model: Model, inputs: Sequence[np.ndarray], runs: int) -> float:
-    return float(np.median(_time_runs(model, inputs, runs, 0, np.inf, 0, 0)))
 
 
 def _start(
@@ -95,14 +91,14 @@ def _steady(
     source: str | bytes,
     options: dict[str, Any],
     inputs: Sequence[np.ndarray],
-    schedule: Schedule,
+    limits: RunLimits,
     profile: bool,
 ) -> tuple[Timing, Profile | None]:
     model, init, first = _start(cache, source, options, inputs)
-    pace = schedule.max_secs, schedule.run_delay, schedule.run_frequency
-    warmup = _time_runs(model, inputs, schedule.warmup_runs, schedule.warmup_min_secs, *pace)
+    pace = limits.max_secs, limits.run_delay, limits.run_frequency
+    warmup = _time_runs(model, inputs, limits.warmup_runs, limits.warmup_min_secs, *pace)
     cpu = time.process_time()
-    times = np.array(_time_runs(model, inputs, max(schedule.num_runs, 1), schedule.min_secs, *pace))
+    times = np.array(_time_runs(model, inputs, max(limits.num_runs, 1), limits.min_secs, *pace))
     cpu = time.process_time() - cpu
     plan, route = model.plan_for([array.shape for array in inputs])
     macs = route.rows * sum(step.macs for step in plan.steps)

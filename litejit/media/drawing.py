@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from litejit.media.framing import Region
+from litejit.media.framing import Rectangle
 from litejit.media.text import printable
 
 Colour = tuple[int, int, int]
@@ -32,14 +32,14 @@ class Canvas:
         self._unit = max(1, round(sum(photo.size) / 450))  # the width of a line
         self._font = _font(max(11, round(sum(photo.size) / 65)))
         self._line = int(self._font.getbbox("Ag")[3]) + 2 * self._unit
-        self._tags: list[Region] = []
+        self._tags: list[Rectangle] = []
 
     def tint(self, mask: np.ndarray, classes: Iterable[int]) -> None:
         """Colour the pixels that have one of these classes in the mask."""
         for number in classes:
             self.image.paste(colour(number), mask=Image.fromarray((mask == number) * np.uint8(255 * _TINT)))
 
-    def boxes(self, boxes: Sequence[tuple[int, str, Region]]) -> None:
+    def boxes(self, boxes: Sequence[tuple[int, str, Rectangle]]) -> None:
         """Each is a class, a caption and a place. The first has the first choice of room for its caption."""
         for number, _, region in reversed(boxes):
             self._draw.rectangle(region, outline=colour(number), width=self._unit)
@@ -54,7 +54,7 @@ class Canvas:
         for other in sorted(self._tags, key=lambda tag: tag.top):
             if left < other.right and other.left < left + width and abs(top - other.top) < self._line:
                 top = other.bottom
-        self._tags.append(Region(left, top, left + width, top + self._line))
+        self._tags.append(Rectangle(left, top, left + width, top + self._line))
         self._draw.rectangle(self._tags[-1], colour(number))
         self._draw.text((left + 2 * self._unit, top + self._unit // 2), caption, "black", self._font)
 

@@ -14,7 +14,7 @@ RESIZES = ("stretch", "crop", "letterbox")
 _MARGIN = (114, 114, 114)  # the grey on which YOLO is trained
 
 
-class Region(NamedTuple):
+class Rectangle(NamedTuple):
     """A rectangle, in a photo's pixels."""
 
     left: float
@@ -46,10 +46,10 @@ class Framing:
         canvas.paste(image.resize(scaled, self.resampling), corner)
         return canvas
 
-    def region(self, photo: Size, size: Size) -> Region:
+    def region(self, photo: Size, size: Size) -> Rectangle:
         """What the model sees of the photo. A letterbox reaches beyond its edges."""
         scaled, corner = self._placement(photo, size)
-        return Region(
+        return Rectangle(
             *((end[axis] - corner[axis]) * photo[axis] / scaled[axis] for end in ((0, 0), size) for axis in (0, 1))
         )
 

@@ -36,21 +36,21 @@ class UnknownNormalizationError(ValueError):
         )
 
 
-class Layout(NamedTuple):
+class ImageLayout(NamedTuple):
     size: Size
     channels: int
     planar: bool  # the channels come first
 
 
-def layout(tensor: Tensor) -> Layout | None:
+def layout(tensor: Tensor) -> ImageLayout | None:
     """None for what is not a batch of grey or RGB images."""
     match tensor.shape:
         case (_, height, width, 1 | 3 as channels):
-            return Layout((width, height), channels, False)
+            return ImageLayout((width, height), channels, False)
         case (_, 1 | 3 as channels, height, width):
-            return Layout((width, height), channels, True)
+            return ImageLayout((width, height), channels, True)
         case (1, height, width) if min(height, width) > 3:
-            return Layout((width, height), 1, False)
+            return ImageLayout((width, height), 1, False)
     return None
 
 
@@ -78,7 +78,7 @@ class Preprocessing:
             raise ValueError("mean and std must be finite, and std must not be 0")
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> ImageLayout:
         if found := layout(self.tensor):
             return found
         raise ValueError(f"input {self.tensor!r} is not a batch of grey or RGB images; give it an .npy file")

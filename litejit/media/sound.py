@@ -21,7 +21,7 @@ _RATES = (100, 768_000)
 _BLOCK = 2**16  # frames read at a time
 
 
-class Window(NamedTuple):
+class SoundWindow(NamedTuple):
     start: float  # in seconds
     end: float
     samples: np.ndarray
@@ -35,10 +35,10 @@ class Windowing:
     rate: int
     channels: int = 1
 
-    def __call__(self, file: File) -> Iterator[Window]:
+    def __call__(self, file: File) -> Iterator[SoundWindow]:
         done = 0
         for frames in self._windows(_blocks(file, self.rate, self.channels)):
-            yield Window(done / self.rate, (done + len(frames)) / self.rate, self._stored(frames))
+            yield SoundWindow(done / self.rate, (done + len(frames)) / self.rate, self._stored(frames))
             done += len(frames)
         if not done:
             raise ValueError(f"cannot read {file}: it has no sound")
@@ -89,7 +89,8 @@ def for_input(module: Module, tensor: Tensor, rate: int | None = None) -> Window
     if not (rate := rate or stated):
         raise ValueError(
             f"the model does not say at what rate input {tensor!r} takes sound. "
-            "Add the one that it was trained with, such as --rate 16000 (rate= in Python)"
+            "Add the one that it was trained with, such as --rate 16000 (rate= in Python). "
+            "If it takes a spectrogram, give it an .npy file of that instead"
         )
     if not _RATES[0] <= rate <= _RATES[1]:
         raise ValueError(f"the rate must be from {_RATES[0]} to {_RATES[1]:,} Hz, not {rate}")

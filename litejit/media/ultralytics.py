@@ -16,12 +16,12 @@ _LONGEST = 2**20  # bytes of metadata; 21,000 class names take half of it
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32))
 
 
-class Export(NamedTuple):
+class ExportMetadata(NamedTuple):
     task: str  # "detect", "segment", "classify", "pose", "obb", or "" if it is not known
     names: list[str]
 
 
-def export(module: Module) -> Export | None:
+def export(module: Module) -> ExportMetadata | None:
     """The packed metadata: JSON in newer files, and in older ones a Python literal that passes for the label file."""
     for content in attachments.unpack(module.attachments).values():
         if content.startswith(b"{") and len(content) <= _LONGEST:
@@ -33,7 +33,7 @@ def export(module: Module) -> Export | None:
                     # YOLOv5 states a stride but no task, and its classifiers are normalized otherwise.
                     detects = "stride" in found and any(len(y.shape) == 3 for y in module.main.outputs)
                     task = str(found.get("task", "detect" if detects else ""))
-                    return Export(task, [names[number] for number in range(len(names))])
+                    return ExportMetadata(task, [names[number] for number in range(len(names))])
                 except (ValueError, SyntaxError, LookupError, TypeError, AttributeError, RecursionError, MemoryError):
                     continue
     return None

@@ -18,7 +18,7 @@ from litejit.models.pretrained import Checkpoint, Folder, TimmPreprocessing, cla
 from litejit.models.seeded import seeded
 from litejit.quant.calibrate import calibrate
 from litejit.quant.convert import Recipe, convert
-from litejit.quant.data import Stream
+from litejit.quant.data import CalibrationData
 from litejit.quant.half import halve_weights
 from litejit.quant.quantizer import quantize_graphs
 from litejit.quant.schemes import SCHEMES
@@ -80,5 +80,5 @@ def _quantized(checkpoint: Checkpoint, progress: Progress) -> Module:
     # therefore also cover a copy of the network that is rescaled to give ImageNet's statistics on these pictures.
     rescaled = read(write(checkpoint.rescaled(np.stack(pictures[:_RESCALING_PICTURES]))))
     scheme = SCHEMES[variant.type]
-    calibration = calibrate(module, Stream(module, pictures), scheme, progress, rescaled)
+    calibration = calibrate(module, CalibrationData(module, pictures), scheme, progress, rescaled)
     return quantize_graphs(module, {0: calibration}, scheme, progress)[0]

@@ -27,10 +27,10 @@ class Slot(NamedTuple):
 
 
 # Gives a layer's kernel, in `Slot.shape`, and its bias, with the batch norm folded into both.
-Weights = Callable[[Slot], tuple[np.ndarray, np.ndarray]]
+WeightSource = Callable[[Slot], tuple[np.ndarray, np.ndarray]]
 
 
-def assemble(variant: Variant, weights: Weights, *, centred: bool = False) -> Graph:
+def assemble(variant: Variant, weights: WeightSource, *, centred: bool = False) -> Graph:
     """The float32 graph of a variant. `centred` pads equally on all sides, as PyTorch does, instead of as SAME."""
     return _Network(variant, weights, centred).graph()
 
@@ -42,7 +42,7 @@ def _multiple_of_eight(channels: float) -> int:
 
 
 class _Network:
-    def __init__(self, variant: Variant, weights: Weights, centred: bool) -> None:
+    def __init__(self, variant: Variant, weights: WeightSource, centred: bool) -> None:
         self.variant, self.family = variant, FAMILIES[variant.family]
         self.weights, self.centred = weights, centred
         self.builder = Builder()

@@ -13,11 +13,11 @@ from litejit.quant.layers import Layer
 from litejit.quant.running import Values
 
 # Given a layer and its sums before the bias, gives the gain on each channel's weights, and the new bias.
-Rule = Callable[[Layer, np.ndarray], tuple[np.ndarray, np.ndarray]]
+Rescaling = Callable[[Layer, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def normalize(
-    graph: Graph, pictures: np.ndarray, rule: Rule, watch: Callable[[Tensor, np.ndarray], None] = lambda *_: None
+    graph: Graph, pictures: np.ndarray, rule: Rescaling, watch: Callable[[Tensor, np.ndarray], None] = lambda *_: None
 ) -> Graph:
     """The graph with new weights. `watch` is shown each tensor's values on the pictures, which may have any size."""
     values = {graph.inputs[0]: pictures}
@@ -31,7 +31,7 @@ def normalize(
     return replace(graph, nodes=tuple(nodes), tensors=())
 
 
-def _rescaled(node: Node, values: Values, rule: Rule) -> tuple[Node, np.ndarray]:
+def _rescaled(node: Node, values: Values, rule: Rescaling) -> tuple[Node, np.ndarray]:
     layer = Layer.of(node)
     linear = replace(node, op=replace(node.op, fused_activation_function=ops.Activation.NONE), inputs=node.inputs[:2])
     sums = _evaluate(linear, values)

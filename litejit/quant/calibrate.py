@@ -13,7 +13,7 @@ from litejit import ops
 from litejit.graph import Graph, Module, Tensor
 from litejit.media.progress import Progress
 from litejit.ops.dtypes import FLOAT32
-from litejit.quant.data import Inputs, Stream
+from litejit.quant.data import CalibrationData, Inputs
 from litejit.quant.histogram import Histogram
 from litejit.quant.observed import Observed
 from litejit.quant.prepare import float_graph, prepare, sized_by_values
@@ -45,7 +45,7 @@ class Calibration:
 
 
 def calibrate(
-    module: Module, stream: Stream, scheme: Scheme, progress: Progress, rescaled: Module | None = None
+    module: Module, stream: CalibrationData, scheme: Scheme, progress: Progress, rescaled: Module | None = None
 ) -> Calibration:
     """`rescaled` is the same model with other weights. Its values count too, which widens the ranges on synthetic data.
 

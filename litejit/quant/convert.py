@@ -19,10 +19,10 @@ from litejit.quant.scales import Range, covering, same
 _FINEST = 1 / 100
 
 # What makes a layer's grid, or the rounded weights of another layer that has the same ones.
-Weights = Callable[[Layer], grids.Grid] | Rounded
+GridSource = Callable[[Layer], grids.WeightGrid] | Rounded
 # Rounds a layer, given its input in the converted graph and that graph so far.
-Rounding = Callable[[Layer, Tensor, Graph, Weights], Rounded]
-Shared = Mapping[tuple[Digest, np.dtype], Rounded]  # by the layer's digest and the type of its input
+LayerRounding = Callable[[Layer, Tensor, Graph, GridSource], Rounded]
+SharedWeights = Mapping[tuple[Digest, np.dtype], Rounded]  # by the layer's digest and the type of its input
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Recipe:
     wider: Mapping[Node, np.dtype] = field(default_factory=dict)  # float32 or int16, in place of `dtype`
     weight_bits: int = 8
     portable: bool = True  # use only the forms that tflite-runtime has, as well as LiteRT
-    shared: Shared = field(default_factory=dict)  # the weights that other graphs of the file have rounded
+    shared: SharedWeights = field(default_factory=dict)  # the weights that other graphs of the file have rounded
     tied: Container[Digest] = ()  # the weights that are also an embedding table, and must be rounded as it is
     dynamic: Container[Node] = ()  # those that have integer weights and float activations, whatever `dtype` is
 
@@ -61,16 +61,16 @@ class Converted:
     graph: Graph
     nodes: Mapping[Node, Node]  # from each float node to the one that does its work
     rounded: Mapping[Node, Rounded]  # the float nodes that are layers
-    shared: Shared  # the recipe's, and this graph's own
+    shared: SharedWeights  # the recipe's, and this graph's own
 
 
-def nearest(layer: Layer, _x: Tensor, _before: Graph, weights: Weights) -> Rounded:
+def nearest(layer: Layer, _x: Tensor, _before: Graph, weights: GridSource) -> Rounded:
     if isinstance(weights, Rounded):
         return Rounded(replace(layer, rows=weights.layer.rows), weights.grid, layer)
     return Rounded.nearest(layer, weights(layer))
 
 
-def convert(graph: Graph, recipe: Recipe, rounding: Rounding = nearest) -> Converted:
+def convert(graph: Graph, recipe: Recipe, rounding: LayerRounding = nearest) -> Converted:
     """The integer graph. Its tensors keep the indices of those that they stand for."""
     converter = _Converter(graph, recipe, rounding)
     nodes = {node: converter.node(node) for node in graph.nodes}
@@ -80,7 +80,7 @@ def convert(graph: Graph, recipe: Recipe, rounding: Rounding = nearest) -> Conve
 
 
 class _Converter:
-    def __init__(self, graph: Graph, recipe: Recipe, rounding: Rounding) -> None:
+    def __init__(self, graph: Graph, recipe: Recipe, rounding: LayerRounding) -> None:
         self.recipe, self.rounding = recipe, rounding
         self.rounded: dict[Node, Rounded] = {}
         self.shared = dict(recipe.shared)
@@ -121,7 +121,7 @@ class _Converter:
         """The inputs of a layer with integer weights."""
         layer = Layer.of(node)
         key = layer.digest, x.dtype
-        weights: Weights = partial(Layer.grid, x=x, bits=self.recipe.weight_bits, portable=self.recipe.portable)
+        weights: GridSource = partial(Layer.grid, x=x, bits=self.recipe.weight_bits, portable=self.recipe.portable)
         if key in self.shared and (self.shared[key].grid.scales.min(axis=1) >= layer.least_scales(x) / 2).all():
             weights = self.shared[key]
         elif layer.digest in self.recipe.tied and not isinstance(weights, Rounded):

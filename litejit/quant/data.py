@@ -19,7 +19,7 @@ Data = str | os.PathLike[str] | Iterable[Any]
 Inputs = list[np.ndarray]  # one array for each of the model's inputs
 
 
-class Stream:
+class CalibrationData:
     """The data as checked inputs for the model's main graph, all of one shape. `photo_options` are `for_input`'s."""
 
     def __init__(self, module: Module, data: Data, **photo_options: Any) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from litejit import ops
 from litejit.graph import Graph, Module, Tensor
 from litejit.media.progress import Progress
-from litejit.quant.convert import Converted, Recipe, Weights, convert, nearest
+from litejit.quant.convert import Converted, GridSource, Recipe, convert, nearest
 from litejit.quant.data import Inputs
 from litejit.quant.layers import Layer, Rounded
 from litejit.quant.observed import Observed
@@ -41,7 +41,7 @@ class _Fitter:
         self._exact = self._runner(graph.inputs)
         self._rounded: IncrementalRunner | None = None
 
-    def __call__(self, layer: Layer, x: Tensor, before: Graph, weights: Weights) -> Rounded:
+    def __call__(self, layer: Layer, x: Tensor, before: Graph, weights: GridSource) -> Rounded:
         self._position = self._positions[layer.node]
         self._progress("Fitting layers", self._position + 1, len(self._positions))
         if isinstance(layer.node.op, ops.Transposed) or layer.source not in self._seen:

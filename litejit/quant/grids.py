@@ -17,7 +17,7 @@ _BLOCK_SCALES = 2.0**-17, 2.0**15  # between these, float16 holds every bfloat16
 
 
 @dataclass(frozen=True)
-class Grid:
+class WeightGrid:
     """For weights with one row per output channel."""
 
     quantization: Quantization
@@ -44,21 +44,21 @@ class Grid:
         return (self.steps(rows) + self.quantization.zero_point).astype(self.dtype)
 
 
-def unsigned(rows: np.ndarray, least_scale: float) -> Grid:
-    return Grid(covering(Range.of(rows), UINT8, least_scale), UINT8)
+def unsigned(rows: np.ndarray, least_scale: float) -> WeightGrid:
+    return WeightGrid(covering(Range.of(rows), UINT8, least_scale), UINT8)
 
 
-def symmetric(rows: np.ndarray, axis: int | None, least_scales: np.ndarray | float = 0) -> Grid:
+def symmetric(rows: np.ndarray, axis: int | None, least_scales: np.ndarray | float = 0) -> WeightGrid:
     """int8, with a scale for each row if the tensor's `axis` of rows is given."""
     scales, least_scales = np.abs(rows).max(axis=1) / 127, np.maximum(least_scales, SMALLEST_SCALE)
     if axis is None:
-        return Grid(Quantization.of(max(scales.max() or 1, np.max(least_scales))))
+        return WeightGrid(Quantization.of(max(scales.max() or 1, np.max(least_scales))))
     # A row of zeros takes any scale, so it takes one that is like the others.
     scales = np.where(scales > 0, scales, scales.max() or 1)
-    return Grid(Quantization.of(np.maximum(scales, least_scales), 0, axis))
+    return WeightGrid(Quantization.of(np.maximum(scales, least_scales), 0, axis))
 
 
-def blockwise(rows: np.ndarray, name: str) -> Grid:
+def blockwise(rows: np.ndarray, name: str) -> WeightGrid:
     """int4, with the scale that leaves each block the least error.
 
     The file holds the scales as float16 and XNNPACK as bfloat16, so they are values that both types have.
@@ -73,9 +73,9 @@ def blockwise(rows: np.ndarray, name: str) -> Grid:
         best, least = np.where(error < least, scales, best), np.minimum(error, least)
     data = best.astype(FLOAT16).reshape(len(rows), -1)
     scales_tensor = Tensor(f"{name}.scales", FLOAT16, data.shape, data=data)
-    return Grid(Quantization.in_blocks(Blocks(scales_tensor, size=BLOCK)), bits=4)
+    return WeightGrid(Quantization.in_blocks(Blocks(scales_tensor, size=BLOCK)), bits=4)
 
 
-def for_floats(rows: np.ndarray, name: str, bits: int) -> Grid:
+def for_floats(rows: np.ndarray, name: str, bits: int) -> WeightGrid:
     """For a matrix that meets float values: 4 bits if they are asked for and its rows are whole blocks, or else 8."""
     return blockwise(rows, name) if bits == 4 and rows.shape[1] % BLOCK == 0 else symmetric(rows, 0)

@@ -12,7 +12,7 @@ from litejit.graph import Node, Quantization, Shape, Tensor
 from litejit.ops.dtypes import FLOAT32, INT16, INT32, INT64, UINT8
 from litejit.quant import grids
 from litejit.quant.editing import constant
-from litejit.quant.grids import Grid
+from litejit.quant.grids import WeightGrid
 
 Digest = tuple[Shape, int]  # equal for the same weights, which a file holds once
 
@@ -70,7 +70,7 @@ class Layer:
         """For each row, the finest step of the weights at which the bias still fits, on the input `x`."""
         return np.abs(self.bias) / (float(x.quant.scale) * _BIAS_STEPS if x.quantization else np.inf)
 
-    def grid(self, x: Tensor, bits: int = 8, portable: bool = True) -> Grid:
+    def grid(self, x: Tensor, bits: int = 8, portable: bool = True) -> WeightGrid:
         """The grid of the weights for the input `x`. One that is `portable` is read rightly by tflite-runtime too."""
         least, axis = self.least_scales(x), self.node.op.channel_axis
         if x.dtype == UINT8:
@@ -88,7 +88,7 @@ class Layer:
         """The float node with these weights."""
         return self._with(self.source, self._weights(self.rows.astype(FLOAT32)), self._bias(self.bias.astype(FLOAT32)))
 
-    def integer_node(self, x: Tensor, grid: Grid) -> Node:
+    def integer_node(self, x: Tensor, grid: WeightGrid) -> Node:
         """The node on the input `x`, with its weights rounded. Its output is still the float one."""
         weights = replace(self._weights(grid.stored(self.rows)), quantization=grid.quantization, bits=grid.bits)
         if x.dtype == FLOAT32:
@@ -119,11 +119,11 @@ class Rounded:
     """A layer whose rows lie on a grid."""
 
     layer: Layer
-    grid: Grid
+    grid: WeightGrid
     target: Layer  # the float layer that it approximates, which fitting adjusts to make up for earlier errors
 
     @classmethod
-    def nearest(cls, layer: Layer, grid: Grid) -> Rounded:
+    def nearest(cls, layer: Layer, grid: WeightGrid) -> Rounded:
         return cls(replace(layer, rows=grid.steps(layer.rows) * grid.scales), grid, layer)
 
 

@@ -17,7 +17,7 @@ from litejit.quant.data import Inputs
 from litejit.quant.observed import Observed
 from litejit.quant.running import Tracer, compile_nodes, real, stored
 from litejit.quant.sensitivity import gradients
-from litejit.tasks.measures import decibels
+from litejit.tasks.measures import energy, signal_to_noise
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,9 @@ class Accuracy:
 
 def compare(exact: Sequence[np.ndarray], found: Sequence[np.ndarray], classifier: bool = False) -> Accuracy:
     """Both have one array for each result, whose first axis runs over the inputs."""
-    noise = [
-        np.square(b - a, dtype=float).sum() / (np.square(a, dtype=float).sum() or 1)
-        for a, b in zip(exact, found, strict=True)
-    ]
+    snr = signal_to_noise((energy(b - a), energy(a)) for a, b in zip(exact, found, strict=True))
     agreement = float((exact[0].argmax(-1) == found[0].argmax(-1)).mean()) if classifier else None
-    return Accuracy(len(exact[0]), decibels(float(np.mean(noise))), agreement)
+    return Accuracy(len(exact[0]), snr, agreement)
 
 
 class Evaluator:
@@ -86,7 +83,7 @@ def layer_noise(
                 target = targets.get(old, old)
                 exact = ops.evaluate(target, [x and rounded.get(x, x.data) for x in target.inputs])[at]
                 errors = gradient * (real(found[new.outputs[at]], new.outputs[at]) - exact)
-                noise[old] += float(np.square(errors, dtype=float).sum()) / len(sample) / len(observed.results)
+                noise[old] += energy(errors) / len(sample) / len(observed.results)
     return {node: noise[node] for node in pairs}
 
 

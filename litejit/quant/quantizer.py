@@ -22,7 +22,7 @@ from litejit.passes.composites import inline_composites
 from litejit.quant.calibrate import Calibration, calibrate
 from litejit.quant.convert import Recipe, convert
 from litejit.quant.costs import cost
-from litejit.quant.data import Data, Stream, by_graph, is_folder
+from litejit.quant.data import CalibrationData, Data, by_graph, is_folder
 from litejit.quant.half import halve_weights
 from litejit.quant.layers import Layer, digest, embedding_table
 from litejit.quant.prepare import check_float, prepare, widen_constants
@@ -82,7 +82,7 @@ def quantize(
     check_float(module := open_file(source).module)
     module = inline_composites(module) if chosen.static else module
     data, photo_options = by_graph(module, calibration), {"mean": mean, "std": std, "resize": resize, "crop": crop}
-    streams = {at: Stream(_as_main(module, at), each, **photo_options) for at, each in sorted(data.items())}
+    streams = {at: CalibrationData(_as_main(module, at), each, **photo_options) for at, each in sorted(data.items())}
     if any(value is not None for value in photo_options.values()) and not any(map(is_folder, data.values())):
         raise ValueError("mean, std, resize and crop apply to a folder of photos; arrays are the model's own inputs")
     with default_device(device):

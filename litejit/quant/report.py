@@ -29,10 +29,6 @@ class LayerNoise:
     snr: float | None  # of the results, were this the only quantized layer; None if it has no integer form or no data
     share: float  # of the noise of all layers, were they all quantized
 
-    @property
-    def eight_bit(self) -> bool:
-        return self.dtype in ("int8", "uint8")
-
 
 @dataclass(frozen=True)
 class GraphReport:

@@ -26,7 +26,7 @@ _WIDEST = 8192
 
 
 @dataclass
-class _Stream:
+class _ResidualStream:
     tensors: list[Tensor]
     links: set[Node] = field(default_factory=set)  # sums and moves, which carry Q from their inputs to their results
     norms: list[Node] = field(default_factory=list)
@@ -45,8 +45,8 @@ def rotate_streams(graph: Graph, tied: Container[Shape]) -> Graph:
     return graph
 
 
-def _grow(graph: Graph, start: Tensor) -> _Stream:
-    stream, members = _Stream([start]), {start}
+def _grow(graph: Graph, start: Tensor) -> _ResidualStream:
+    stream, members = _ResidualStream([start]), {start}
     for tensor in stream.tensors:
         stream.closed &= tensor not in graph.outputs and not tensor.variable
         producer = graph.producers.get(tensor)
@@ -71,7 +71,7 @@ def _orthogonal(width: int) -> np.ndarray:
     return (signs * (np.cos(angles) + np.sin(angles)) / np.sqrt(width)).astype(FLOAT32)
 
 
-def _rotated(graph: Graph, stream: _Stream, tied: Container[Shape]) -> Graph:
+def _rotated(graph: Graph, stream: _ResidualStream, tied: Container[Shape]) -> Graph:
     """Rows x of the stream become x @ inward, and rows y of its norms y @ q. Unchanged if that adds too many layers."""
     q = _orthogonal(stream.tensors[0].shape[-1])
     inward = q - q.mean(axis=0) if stream.norms[0].op.centres else q

@@ -10,7 +10,7 @@ import numpy as np
 from litejit import ops
 from litejit.graph import Tensor
 from litejit.ops.dtypes import FLOAT32
-from litejit.quant.grids import Grid
+from litejit.quant.grids import WeightGrid
 from litejit.quant.layers import Layer, Rounded
 from litejit.quant.running import real
 
@@ -29,7 +29,7 @@ def fit(
     x: Tensor,
     exact: Sequence[np.ndarray],
     stored: Sequence[np.ndarray],
-    weights: Callable[[Layer], Grid] | Rounded,
+    weights: Callable[[Layer], WeightGrid] | Rounded,
     importance: np.ndarray | None = None,
     regress: bool = True,
 ) -> Rounded:

@@ -14,7 +14,7 @@ from litejit.media import labels, ultralytics
 from litejit.media.framing import Size
 from litejit.ops.detection import DetectionPostProcess, overlaps
 from litejit.tasks import postprocessing
-from litejit.tasks.decoding import Decoded, Decoder, Run, View, label_of
+from litejit.tasks.decoding import Decoded, Decoder, PhotoView, RunOutputs, label_of
 from litejit.tasks.results import NO_CLASS, Box
 
 _SSD_SCORE, _YOLO_SCORE = 0.4, 0.25
@@ -23,7 +23,7 @@ _ANCHORS = 3  # in each cell
 _MOST_SHARE = 4  # coordinates beyond this are pixels, and not shares of the input
 
 
-def ssd(run: Run) -> Decoder | None:
+def ssd(run: RunOutputs) -> Decoder | None:
     outputs, choices = run.outputs, run.choices
     nodes = [postprocessing.last_node(run.model, tensor) for tensor in outputs]
     node = next((node for node in nodes if node and isinstance(node.op, DetectionPostProcess)), None)
@@ -36,7 +36,7 @@ def ssd(run: Run) -> Decoder | None:
     if 0 < len(names) != node.op.num_classes and names[0] and labels.is_background(names[0]):
         names = names[1:]  # the operator does not count the background
 
-    def decode(values: Sequence[np.ndarray], view: View) -> Decoded:
+    def decode(values: Sequence[np.ndarray], view: PhotoView) -> Decoded:
         corners, classes, scores, count = (values[at][0] for at in positions)
         kept = np.flatnonzero(scores[: int(count)] >= choices.least_score(_SSD_SCORE))[: choices.top]
         return Decoded({positions[0]: _boxes(names, classes[kept], scores[kept], corners[kept][:, [1, 0, 3, 2]], view)})
@@ -52,7 +52,7 @@ class _Form(Enum):
     BOXES = auto()  # YOLOv10's row for each box: its corners, score and class. Near copies still occur
 
 
-def yolo(run: Run) -> Decoder | None:
+def yolo(run: RunOutputs) -> Decoder | None:
     outputs, choices, size = run.outputs, run.choices, run.size
     export = ultralytics.export(run.model.module)
     prototypes = next((at for at, y in enumerate(outputs) if len(y.shape) == 4), None)
@@ -62,7 +62,7 @@ def yolo(run: Run) -> Decoder | None:
     head, form, count = found
     names = labels.fit(run.labels(head, count), count)
 
-    def decode(values: Sequence[np.ndarray], view: View) -> Decoded:
+    def decode(values: Sequence[np.ndarray], view: PhotoView) -> Decoded:
         rows = postprocessing.real(values[head][0], outputs[head])
         rows = rows.T if form is _Form.CELLS else rows
         corners = rows[:, :4] / (size * 2 if rows[:, :4].max(initial=0) > _MOST_SHARE else 1)
@@ -86,7 +86,7 @@ def yolo(run: Run) -> Decoder | None:
 
 
 def _find_head(
-    outputs: Sequence[Tensor], size: Size, export: ultralytics.Export | None, weights: int
+    outputs: Sequence[Tensor], size: Size, export: ultralytics.ExportMetadata | None, weights: int
 ) -> tuple[int, _Form, int] | None:
     """Its position, its form and the number of classes. Without metadata, only one form is distinctive enough."""
     if export and export.task not in ("detect", "segment", "pose"):
@@ -119,13 +119,15 @@ def _suppress(corners: np.ndarray, classes: np.ndarray, iou: float, most: int) -
     return kept
 
 
-def _boxes(names: Sequence[str], classes: np.ndarray, scores: np.ndarray, corners: np.ndarray, view: View) -> list[Box]:
+def _boxes(
+    names: Sequence[str], classes: np.ndarray, scores: np.ndarray, corners: np.ndarray, view: PhotoView
+) -> list[Box]:
     placed = np.sort(view.place(np.nan_to_num(corners)).reshape(-1, 2, 2), axis=1).reshape(-1, 4)
     rows = zip(classes.astype(int).tolist(), scores.tolist(), placed.tolist(), strict=True)
     return [Box(number, label_of(names, number), score, *edges) for number, score, edges in rows]
 
 
-def _instances(boxes: Sequence[Box], weights: np.ndarray, prototypes: np.ndarray, view: View) -> np.ndarray:
+def _instances(boxes: Sequence[Box], weights: np.ndarray, prototypes: np.ndarray, view: PhotoView) -> np.ndarray:
     """An object is where its sum of the prototypes is positive, within its box. The highest score lies on top."""
     mask = np.full(view.size[::-1], NO_CLASS, np.int32)
     for box, mix in zip(boxes[::-1], weights[::-1], strict=True):

@@ -23,7 +23,7 @@ from litejit.tasks import postprocessing
 from litejit.tasks.datasets import Example
 from litejit.tasks.feeding import PHOTO, SOUND, Feeder, UnreadableError, kind_of, read_photo
 
-Shared = dict[Any, Image.Image]  # one example's photo and its framed forms, which the models share
+Pictures = dict[Any, Image.Image]  # one example's photo and its framed forms, which the models share
 
 
 class Answer(NamedTuple):
@@ -66,7 +66,7 @@ class Candidate:
         self._signals = self._signals if compared else []
         self._lock = threading.Lock() if self.model.engine.stateful else nullcontext()
 
-    def answer(self, example: Example, shared: Shared, cores: threading.Semaphore) -> Answer:
+    def answer(self, example: Example, shared: Pictures, cores: threading.Semaphore) -> Answer:
         """A sound's scores are the mean over its windows. Every example starts from a fresh state."""
         try:
             calls = self._calls(example, shared)
@@ -85,7 +85,7 @@ class Candidate:
             scores = np.concatenate([1 - scores, scores]) if self._binary else scores
         return Answer(scores, list(map(values, self._signals)), calls[0])
 
-    def _calls(self, example: Example, shared: Shared) -> list[list[np.ndarray]]:
+    def _calls(self, example: Example, shared: Pictures) -> list[list[np.ndarray]]:
         content = example.content
         if isinstance(content, str) and kind_of(content) == SOUND:
             return [[window.samples] for window in self.feeder.windows(content)]
@@ -103,7 +103,7 @@ class Candidate:
             raise ValueError(f"{self.name} has the inputs {list(self.model.input_names)}, and the data {len(rows)}")
         return [[self._fitted(row, at, example.name, shared) for at, row in enumerate(rows)]]
 
-    def _fitted(self, row: np.ndarray, position: int, name: str, shared: Shared) -> np.ndarray:
+    def _fitted(self, row: np.ndarray, position: int, name: str, shared: Pictures) -> np.ndarray:
         """A row's floats are real values. Its bytes are a picture's pixels, as is all that comes with a mean or std."""
         tensor = self.model.inputs[position]
         normalized = self.feeder.mean is not None or self.feeder.std is not None

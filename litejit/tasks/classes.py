@@ -8,13 +8,13 @@ import numpy as np
 
 from litejit.media import labels, provenance
 from litejit.tasks import postprocessing
-from litejit.tasks.decoding import Decoded, Decoder, Run, View, label_of
+from litejit.tasks.decoding import Decoded, Decoder, PhotoView, RunOutputs, label_of
 from litejit.tasks.results import Guess
 
 _TOP = 5
 
 
-def classifier(run: Run, softmax: bool = False) -> Decoder | None:
+def classifier(run: RunOutputs, softmax: bool = False) -> Decoder | None:
     """With `softmax`, the outputs are logits, and the scores are made from them."""
     model, outputs, choices = run.model, run.outputs, run.choices
     asked = choices.task is not None or choices.labels is not None
@@ -40,7 +40,7 @@ def classifier(run: Run, softmax: bool = False) -> Decoder | None:
             if not scores[number] < least
         ]
 
-    def decode(values: Sequence[np.ndarray], _: View) -> Decoded:
+    def decode(values: Sequence[np.ndarray], _: PhotoView) -> Decoded:
         return Decoded({at: guesses(at, values[at]) for at in counts})
 
     return Decoder("classify", decode)

@@ -12,7 +12,7 @@ from PIL import Image
 from litejit.api.model import Model
 from litejit.graph import Tensor
 from litejit.media import labels
-from litejit.media.framing import Region, Size
+from litejit.media.framing import Rectangle, Size
 from litejit.tasks.results import Finding
 
 TASKS = ("classify", "detect", "segment", "raw")
@@ -38,7 +38,7 @@ class Choices:
         return default if self.min_score is None else self.min_score
 
 
-class Run(NamedTuple):
+class RunOutputs(NamedTuple):
     """A model at the shapes of one run, whose outputs are to be decoded."""
 
     model: Model
@@ -52,11 +52,11 @@ class Run(NamedTuple):
         return labels.choose(self.choices.labels, self.model.module, output, classes)
 
 
-class View(NamedTuple):
+class PhotoView(NamedTuple):
     """A photo's size, and the region of it that the model's input covers."""
 
     size: Size
-    region: Region
+    region: Rectangle
 
     def place(self, corners: np.ndarray) -> np.ndarray:
         """Rows of left, top, right and bottom, from shares of the input to the photo's pixels."""
@@ -79,7 +79,7 @@ class Decoded(NamedTuple):
 
 class Decoder(NamedTuple):
     task: str
-    decode: Callable[[Sequence[np.ndarray], View], Decoded]  # from one row of each output, which keeps its batch axis
+    decode: Callable[[Sequence[np.ndarray], PhotoView], Decoded]  # from a batch of one row for each output
     note: str | None = None
 
 

@@ -22,25 +22,25 @@ from litejit.media.preprocessing import stated_framing
 from litejit.media.progress import Progress, no_progress
 from litejit.runtime.options import Options
 from litejit.tasks import measures
-from litejit.tasks.candidate import Answer, Candidate, Shared
+from litejit.tasks.candidate import Answer, Candidate, Pictures
 from litejit.tasks.datasets import Example, open_dataset
 from litejit.tasks.decoding import label_of
 from litejit.tasks.feeding import PHOTO, UnreadableError, kind_of, read_photo
-from litejit.tasks.gallery import Case, thumbnail
+from litejit.tasks.gallery import GalleryItem, thumbnail
 from litejit.tasks.parallel import parallel_map
 from litejit.tasks.results import Guess
 from litejit.tasks.scores import ClassScore, Evaluation, Score
 from litejit.tasks.tally import TOP, Highest, Tally
 from litejit.tasks.truth import Truth, resolve
 
-Source = File | bytes
+ModelSource = File | bytes
 
 _CASES = 20
 _MOST_UNREADABLE = 100  # unreadable examples at the start, after which the rest are not tried
 
 
 def evaluate(
-    models: Source | Sequence[Source] | Mapping[str, Source],
+    models: ModelSource | Sequence[ModelSource] | Mapping[str, ModelSource],
     data: File,
     *,
     labels: label_files.Labels | None = None,
@@ -80,7 +80,7 @@ def evaluate(
     cores, unreadable, reported = threading.Semaphore(threads), [], 0
 
     def answers(example: Example) -> tuple[list[Answer], Image.Image | None]:
-        shared: Shared = {}
+        shared: Pictures = {}
         return [candidate.answer(example, shared, cores) for candidate in candidates], shared.get(0)
 
     for example, future in parallel_map(answers, dataset.examples(), 2 * threads, 4 * threads):
@@ -98,7 +98,7 @@ def evaluate(
     return job.evaluation(os.fspath(data), unreadable)
 
 
-def _named(models: Source | Sequence[Source] | Mapping[str, Source]) -> list[tuple[str, Source]]:
+def _named(models: ModelSource | Sequence[ModelSource] | Mapping[str, ModelSource]) -> list[tuple[str, ModelSource]]:
     """A file goes by its own name, or by its whole path where two have the same."""
     if not models:
         raise ValueError("there is no model to evaluate")
@@ -145,7 +145,7 @@ class _Job:
             truths or self._labels or first.softmax or len(first.model.inputs[0].shape) == 4
         )
         self._offset, self._inputs = offset, list[list[np.ndarray]]()
-        self._disagreements, self._mistakes = (Highest[tuple[Case, Example]](_CASES) for _ in range(2))
+        self._disagreements, self._mistakes = (Highest[tuple[GalleryItem, Example]](_CASES) for _ in range(2))
         self.count = self._labelled = 0
 
     def add(self, example: Example, answers: Sequence[Answer], picture: Image.Image | None) -> None:
@@ -164,7 +164,7 @@ class _Job:
         for cases, others in (self._disagreements, choices), (self._mistakes, [] if truth is None else [truth]):
             if rivals := set(others) - {choices[0]}:
                 guesses = [Guess(x, self._label(x), float(row.max())) for x, row in zip(choices, scores, strict=True)]
-                case = Case(example.name, truth, None if truth is None else self._label(truth), guesses, picture)
+                case = GalleryItem(example.name, truth, None if truth is None else self._label(truth), guesses, picture)
                 lead = scores[0].max() - min(scores[0][max(rival, 0)] for rival in rivals)  # the first model's
                 cases.add(0 if math.isnan(lead) else float(lead), (case, example))
 
@@ -244,7 +244,7 @@ def _labels(candidates: Sequence[Candidate], given: label_files.Labels | None) -
     return found[0][1] if found else []
 
 
-def _pictured(case: Case, example: Example) -> Case:
+def _pictured(case: GalleryItem, example: Example) -> GalleryItem:
     """A photo is read again, so that none is held while the data streams."""
     with suppress(UnreadableError):
         if isinstance(example.content, str) and kind_of(example.content) == PHOTO:

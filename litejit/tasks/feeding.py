@@ -88,7 +88,7 @@ class Feeder:
             self._photos[position] = preprocessing.for_input(self.model.module, self.model.inputs[position], *options)
         return self._photos[position]
 
-    def windows(self, file: File) -> Iterator[sound.Window]:
+    def windows(self, file: File) -> Iterator[sound.SoundWindow]:
         if len(self.model.inputs) != 1:
             raise ValueError(f"a sound is for a model with one input, but this has {list(self.model.input_names)}")
         self._sound = self._sound or sound.for_input(self.model.module, self.model.inputs[0], self.rate)

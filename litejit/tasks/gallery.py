@@ -27,7 +27,7 @@ dl, dd { margin: 0 } dt, figcaption { opacity: .65; font-size: .75rem } dt { mar
 _PICTURE_SIZE = (256, 192)
 
 
-class Case(NamedTuple):
+class GalleryItem(NamedTuple):
     name: str
     truth: int | None
     label: str | None  # of the truth
@@ -43,11 +43,11 @@ def thumbnail(photo: Image.Image) -> Image.Image:
     )
 
 
-def gallery(cases: Sequence[Case], models: Sequence[str]) -> str:
+def gallery(cases: Sequence[GalleryItem], models: Sequence[str]) -> str:
     return '<div class="gallery">\n' + "\n".join(_figure(case, models) for case in cases) + "\n</div>"
 
 
-def _figure(case: Case, models: Sequence[str]) -> str:
+def _figure(case: GalleryItem, models: Sequence[str]) -> str:
     entries = [] if case.label is None else ["<dt>truth</dt>", page.element("dd", case.label)]
     for model, guess in zip(models, case.guesses, strict=True):
         mark = "" if case.truth is None else f' class="{"right" if guess.number == case.truth else "wrong"}"'
@@ -55,7 +55,7 @@ def _figure(case: Case, models: Sequence[str]) -> str:
     return f"<figure>{_image(case)}{page.element('figcaption', case.name)}<dl>{''.join(entries)}</dl></figure>"
 
 
-def _image(case: Case) -> str:
+def _image(case: GalleryItem) -> str:
     if case.picture is None:
         return ""
     case.picture.save(file := io.BytesIO(), "JPEG", quality=80)

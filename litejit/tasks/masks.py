@@ -12,13 +12,13 @@ from litejit import ops
 from litejit.media import labels
 from litejit.ops.tolerances import is_real
 from litejit.tasks import postprocessing
-from litejit.tasks.decoding import Decoded, Decoder, Run, View, label_of
+from litejit.tasks.decoding import Decoded, Decoder, PhotoView, RunOutputs, label_of
 from litejit.tasks.results import NO_CLASS, Segment
 
 _MOST_STRIDE, _MOST_CLASSES = 8, 255  # a coarser or deeper map is more likely a backbone's features
 
 
-def segmenter(run: Run) -> Decoder | None:
+def segmenter(run: RunOutputs) -> Decoder | None:
     """The output has a score for each class at each place, or the foreground's alone, or the class itself."""
     tensor, choices = run.outputs[0], run.choices
     if run.size is None or len(tensor.shape) not in (3, 4):
@@ -45,7 +45,7 @@ def segmenter(run: Run) -> Decoder | None:
     elif scored:
         names = labels.fit(names, depth)
 
-    def decode(values: Sequence[np.ndarray], view: View) -> Decoded:
+    def decode(values: Sequence[np.ndarray], view: PhotoView) -> Decoded:
         planes = postprocessing.real(values[0], tensor)
         planes = (
             planes.reshape(depth, height, width)
@@ -68,7 +68,7 @@ def segmenter(run: Run) -> Decoder | None:
     return Decoder("segment", decode)
 
 
-def _on_photo(view: View, height: int, width: int) -> tuple[slice, slice]:
+def _on_photo(view: PhotoView, height: int, width: int) -> tuple[slice, slice]:
     """The part of a map over the input that is not a letterbox's margin."""
 
     def span(start: float, end: float, side: int, cells: int) -> slice:
@@ -79,7 +79,7 @@ def _on_photo(view: View, height: int, width: int) -> tuple[slice, slice]:
     return span(top, bottom, view.size[1], height), span(left, right, view.size[0], width)
 
 
-def _winners(planes: dict[int, np.ndarray], view: View) -> np.ndarray:
+def _winners(planes: dict[int, np.ndarray], view: PhotoView) -> np.ndarray:
     """The scores are enlarged, and not the classes, so that the edges are smooth."""
     mask, highest = np.full(view.size[::-1], NO_CLASS, np.int32), np.full(view.size[::-1], -np.inf, np.float32)
     for number, plane in planes.items():

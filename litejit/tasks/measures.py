@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,15 @@ def change(gained: int, lost: int, total: int) -> Estimate:
 def decibels(noise: float) -> float:
     """Signal to noise, from the ratio of noise to signal."""
     return -10 * math.log10(max(noise, _LEAST_NOISE))
+
+
+def signal_to_noise(energies: Iterable[tuple[float, float]]) -> float:
+    """In dB, from each output's sums of squares of its errors and of its exact values. The outputs count equally."""
+    return decibels(float(np.mean([noise / (signal or 1) for noise, signal in energies])))
+
+
+def energy(values: np.ndarray) -> float:
+    return float(np.square(values, dtype=float).sum())
 
 
 def latency(model: Model, inputs: Sequence[np.ndarray]) -> float:

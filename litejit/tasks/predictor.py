@@ -16,12 +16,12 @@ from litejit.api.model import Model
 from litejit.delegate.cpu.system import usable_cores
 from litejit.format.files import File
 from litejit.media import folders
-from litejit.media.framing import Region, Size
+from litejit.media.framing import Rectangle, Size
 from litejit.media.labels import Labels
-from litejit.media.preprocessing import Layout, layout
+from litejit.media.preprocessing import ImageLayout, layout
 from litejit.runtime.file import ModelLike
 from litejit.tasks import boxes, classes, masks
-from litejit.tasks.decoding import Choices, Decoded, Decoder, Run, View
+from litejit.tasks.decoding import Choices, Decoded, Decoder, PhotoView, RunOutputs
 from litejit.tasks.feeding import SOUND, Feeder, UnreadableError, kind_of, open_model, suffixes_in
 from litejit.tasks.parallel import parallel_map
 from litejit.tasks.results import Result
@@ -52,7 +52,7 @@ class Predictor:
         rate: the samples a second that the model takes.
     """
 
-    _DECODERS: Sequence[tuple[str, Callable[[Run], Decoder | None]]] = (
+    _DECODERS: Sequence[tuple[str, Callable[[RunOutputs], Decoder | None]]] = (
         ("detect", boxes.ssd),
         ("detect", boxes.yolo),
         ("classify", classes.classifier),
@@ -132,9 +132,9 @@ class Predictor:
                 raise UnreadableError(f"{file}: {error}") from None  # its shapes do not suit the model
         found = layout(replace(self.model.inputs[0], shape=read.inputs[0].shape))
         size = found.size if found else (1, 1)
-        view = View(size, Region(0, 0, *size))
+        view = PhotoView(size, Rectangle(0, 0, *size))
         if read.photo:
-            view = View(read.photo, self._feeder.preprocessing().framing.region(read.photo, size))
+            view = PhotoView(read.photo, self._feeder.preprocessing().framing.region(read.photo, size))
         decoder = self._decoder(values, found, on_media=read.photo is not None)
         rows = len(values[0]) if values and values[0].ndim > 1 else 1
         if decoder is _RAW or rows == 1 or any(y.shape[:1] != (rows,) for y in values):
@@ -143,7 +143,7 @@ class Predictor:
         return replace(self._decoded(Result(file), _RAW, values, view), task=decoder.task, parts=parts)
 
     def _sound_result(self, file: str) -> Result:
-        view, parts, columns = View((1, 1), Region(0, 0, 1, 1)), [], []
+        view, parts, columns = PhotoView((1, 1), Rectangle(0, 0, 1, 1)), [], []
         with self._lock:
             self.model.reset()
             for start, end, samples in self._feeder.windows(file):
@@ -154,7 +154,7 @@ class Predictor:
         stacked = [np.stack(column) for column in zip(*columns, strict=True)]
         return self._decoded(Result(file, parts=parts), decoder, stacked, view)
 
-    def _decoded(self, result: Result, decoder: Decoder, values: Sequence[np.ndarray], view: View) -> Result:
+    def _decoded(self, result: Result, decoder: Decoder, values: Sequence[np.ndarray], view: PhotoView) -> Result:
         names = self.model.output_names
         if len(set(names)) < len(names):
             names = tuple(f"output_{at}" for at in range(len(names)))
@@ -163,12 +163,12 @@ class Predictor:
         result.found = {names[at]: findings for at, findings in found.items()}
         return result
 
-    def _decoder(self, values: Sequence[np.ndarray], image: Layout | None, on_media: bool) -> Decoder:
+    def _decoder(self, values: Sequence[np.ndarray], image: ImageLayout | None, on_media: bool) -> Decoder:
         key = (tuple(y.shape[1:] or y.shape for y in values), image, on_media)
         if key not in self._decoders:
             outputs = [replace(tensor, shape=y.shape) for tensor, y in zip(self.model.outputs, values, strict=True)]
             size, planar = (image.size, image.planar) if image else (None, False)
-            run, task = Run(self.model, outputs, size, planar, on_media, self.choices), self.choices.task
+            run, task = RunOutputs(self.model, outputs, size, planar, on_media, self.choices), self.choices.task
             tried = (find(run) for kind, find in self._DECODERS if outputs and task in (None, kind))
             if (decoder := next(filter(None, tried), _RAW)) is _RAW and task not in (None, "raw"):
                 raise ValueError(f"the outputs {outputs} are not those of a model that litejit knows to {task} with")

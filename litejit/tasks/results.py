@@ -11,7 +11,7 @@ from PIL import Image
 
 from litejit.media import labels
 from litejit.media.drawing import Canvas
-from litejit.media.framing import Region
+from litejit.media.framing import Rectangle
 from litejit.media.images import read_image
 
 NO_CLASS = -1  # in a mask
@@ -90,7 +90,7 @@ class Result:
         shown = [x for x in self._findings if not (isinstance(x, Segment) and _is_background(x))]
         if self.make_mask:
             canvas.tint(self.mask(), {finding.number for finding in shown})
-        canvas.boxes([(box.number, _caption(box), Region(*box[3:])) for box in self.boxes])
+        canvas.boxes([(box.number, _caption(box), Rectangle(*box[3:])) for box in self.boxes])
         for finding in [] if self.boxes else shown:
             canvas.tag(finding.number, _caption(finding))
         return canvas.image

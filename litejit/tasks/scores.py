@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from litejit.media import page
 from litejit.media.text import Table, duration, file_size
-from litejit.tasks.gallery import STYLE, Case, gallery
+from litejit.tasks.gallery import STYLE, GalleryItem, gallery
 from litejit.tasks.measures import Estimate
 
 _LISTED = 20
@@ -46,8 +46,8 @@ class Evaluation:
     count: int  # of the examples that were read
     labelled: int  # of those, the ones with a truth
     models: list[Score]
-    disagreements: list[Case]  # the clearest first
-    mistakes: list[Case]  # of the first model, the most confident first
+    disagreements: list[GalleryItem]  # the clearest first
+    mistakes: list[GalleryItem]  # of the first model, the most confident first
     unreadable: list[str]  # a message for each
     notes: list[str]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -13,25 +12,25 @@ import numpy as np
 from litejit.tasks import measures
 from litejit.tasks.candidate import Answer
 
-Kept = TypeVar("Kept")
+Item = TypeVar("Item")
 
 TOP = 5
 
 
-class Highest(Generic[Kept]):
+class Highest(Generic[Item]):
     """Keeps the items of the highest weights, and of equal ones the earliest."""
 
     def __init__(self, count: int) -> None:
         self._count, self._seen = count, 0
-        self._heap: list[tuple[float, int, Kept]] = []
+        self._heap: list[tuple[float, int, Item]] = []
 
-    def add(self, weight: float, item: Kept) -> None:
+    def add(self, weight: float, item: Item) -> None:
         self._seen += 1
         (heapq.heappush if len(self._heap) < self._count else heapq.heappushpop)(
             self._heap, (weight, -self._seen, item)
         )
 
-    def items(self) -> list[Kept]:
+    def items(self) -> list[Item]:
         return [item for *_, item in sorted(self._heap, reverse=True)]
 
 
@@ -46,8 +45,7 @@ class Tally:
     gained: int = 0  # right where the first model is wrong
     lost: int = 0
     comparable: bool = True
-    _noise: Counter[int] = field(default_factory=Counter)  # sums of squares, by signal
-    _signal: Counter[int] = field(default_factory=Counter)
+    _energies: dict[int, tuple[float, float]] = field(default_factory=dict)  # of the noise and the signal, by output
 
     def choice(self, scores: np.ndarray) -> int:
         return int(scores.argmax()) - self.shift
@@ -71,18 +69,13 @@ class Tally:
             ours, theirs = [ours[0][max(self.shift, 0) :]], [theirs[0][max(-self.shift, 0) :]]
         self.comparable &= bool(ours) and [x.shape for x in ours] == [x.shape for x in theirs]
         for at, (found, exact) in enumerate(zip(ours, theirs, strict=True) if self.comparable else ()):
-            self._noise.update({at: np.square(found - exact, dtype=float).sum()})
-            self._signal.update({at: np.square(exact, dtype=float).sum()})
+            noise, signal = self._energies.get(at, (0, 0))
+            self._energies[at] = noise + measures.energy(found - exact), signal + measures.energy(exact)
 
     def right(self, offset: int = 0) -> int:
         """How many choices would be right if this were added to the truth."""
         return sum(counts[truth + offset] for truth, counts in self.choices.items())
 
     def snr(self) -> float | None:
-        """In dB, with the outputs counting equally."""
-        ratios: Sequence[float] = [self._noise[at] / (signal or 1) for at, signal in self._signal.items()]
-        return (
-            measures.decibels(float(np.mean(ratios)))
-            if self.comparable and ratios and np.isfinite(ratios).all()
-            else None
-        )
+        known = self.comparable and self._energies and np.isfinite(list(self._energies.values())).all()
+        return measures.signal_to_noise(self._energies.values()) if known else None

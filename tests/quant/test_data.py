@@ -8,7 +8,7 @@ from PIL import Image
 from litejit import ops, quantize
 from litejit.format import read
 from litejit.media.arrays import read as read_arrays
-from litejit.quant.data import Stream
+from litejit.quant.data import CalibrationData
 from tests.quant import networks
 from tests.runtime import graphs
 
@@ -49,21 +49,21 @@ FORMS = {
 
 @pytest.mark.parametrize("make", FORMS.values(), ids=FORMS)
 def test_forms(make):
-    assert_array_equal([x for [x] in Stream(read(networks.batch_norm()), make())], X[:, None])
+    assert_array_equal([x for [x] in CalibrationData(read(networks.batch_norm()), make())], X[:, None])
 
 
 def test_several_inputs_go_by_name():
     module = read(graphs.calculator())
-    found = list(Stream(module, saved("pairs.npz", y=PAIRS[1], x=PAIRS[0])))
+    found = list(CalibrationData(module, saved("pairs.npz", y=PAIRS[1], x=PAIRS[0])))
     assert_array_equal(found, PAIRS.swapaxes(0, 1)[:, :, None])
     with pytest.raises(ValueError, match="equally many"):
-        list(Stream(module, saved("pairs.npz", x=PAIRS[0], y=PAIRS[1, :2])))
+        list(CalibrationData(module, saved("pairs.npz", x=PAIRS[0], y=PAIRS[1, :2])))
     with pytest.raises(ValueError, match=r"takes the inputs \['x', 'y'\]"):
-        list(Stream(module, saved("pairs.npz", x=PAIRS[0], z=PAIRS[1])))
+        list(CalibrationData(module, saved("pairs.npz", x=PAIRS[0], z=PAIRS[1])))
 
 
 def test_rows_are_gathered_into_the_models_batch():
-    assert_array_equal(list(Stream(read(graphs.chain((2, 12, 12, 3), (ops.Relu(),))), X)), [[X[:2]], [X[2:]]])
+    assert_array_equal(list(CalibrationData(read(graphs.chain((2, 12, 12, 3), (ops.Relu(),))), X)), [[X[:2]], [X[2:]]])
 
 
 def test_a_reused_buffer_is_copied():
@@ -72,7 +72,7 @@ def test_a_reused_buffer_is_copied():
             buffer[...] = x
             yield buffer
 
-    assert_array_equal(list(Stream(read(networks.batch_norm()), refill(X[0].copy()))), X[:, None, None])
+    assert_array_equal(list(CalibrationData(read(networks.batch_norm()), refill(X[0].copy()))), X[:, None, None])
 
 
 def test_photos(folder):
@@ -81,7 +81,7 @@ def test_photos(folder):
     Image.new("L", (5, 5), 110).save("photos/more/b.bmp")
     for clutter in "notes.txt", "._a.png":
         (folder / "photos" / clutter).write_text("not a photo")
-    found = [x[0, 0, 0] for [x] in Stream(read(networks.batch_norm()), "photos", mean=[10, 10, 10], std=10)]
+    found = [x[0, 0, 0] for [x] in CalibrationData(read(networks.batch_norm()), "photos", mean=[10, 10, 10], std=10)]
     assert_allclose(found, [[0, 1, 2], [10, 10, 10]])
 
 

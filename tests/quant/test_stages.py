@@ -13,7 +13,7 @@ from litejit.media.progress import no_progress
 from litejit.ops.dtypes import FLOAT32, INT8, UINT8
 from litejit.quant.calibrate import calibrate
 from litejit.quant.chains import find_chains
-from litejit.quant.data import Stream
+from litejit.quant.data import CalibrationData
 from litejit.quant.equalize import equalize
 from litejit.quant.histogram import Histogram
 from litejit.quant.layers import Layer
@@ -30,7 +30,7 @@ from tests.quant.networks import RELU, Network, inputs
 
 def observe(content):
     module = read(content)
-    return calibrate(module, Stream(module, inputs(12)), SCHEMES["qs8"], no_progress).observed
+    return calibrate(module, CalibrationData(module, inputs(12)), SCHEMES["qs8"], no_progress).observed
 
 
 def test_histogram_keeps_moments_while_its_bins_slide():
