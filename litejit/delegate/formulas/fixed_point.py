@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from enum import Enum
 
 import numpy as np
 
@@ -17,6 +18,24 @@ from litejit.graph import Node, Operation, is_8_bit
 from litejit.graph.frozen import frozen
 from litejit.ops.fixed_point import INT32_MAX, high_multiply
 
+
+class Scaling(Enum):
+    """How a multiplier is applied. Its constants are its mantissa, its exponent or shift, and half of that shift."""
+
+    ANY = 20  # each value is its instructions
+    HALVING = 1  # of a value whose lowest bit is clear
+    PRODUCT = 8  # for an exponent of 0
+    SHRINKING = 12  # for one from -30 to -1, of values that are at most 2^30 in magnitude
+
+    def apply(self, isa: Isa, x: Vec, mantissa: Vec, exponent: Vec, half: Vec) -> Vec:
+        if self is Scaling.ANY:
+            return rescale(isa, x, mantissa, exponent)
+        if self is Scaling.HALVING:
+            return x >> 1
+        product = isa.high_multiply(x, mantissa)
+        return product if self is Scaling.PRODUCT else (product + half + (product >> 31)) >> exponent
+
+
 _ZEROS, _LOW, _HIGH, _MULTIPLIERS = 0, 3, 4, 5  # where these are among the constants
 
 
@@ -27,26 +46,25 @@ class FixedPoint(Formula):
     kind: type[Operation]
     left_shift: int
     result: Type
-    shrinks: bool  # no multiplier shifts left, and each exponent is stored negated
+    scalings: tuple[Scaling, ...]  # of its multipliers
+    symmetric: bool  # all its zero points are 0
     narrows: bool  # int16 to 8 bits
 
     @property
     def cost(self) -> float:
-        return 25 if self.kind is ops.Mul else 130 if self.kind is ops.Div else 55
+        return 130 if self.kind is ops.Div else 8 + sum(scaling.value for scaling in self.scalings)
 
     def apply(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
         words = Words(constants, len(values[0]))
-        y = self._centred(isa, words, *(x.to(i32) - words(_ZEROS + number, i32) for number, x in enumerate(values)))
+        a, b = (x.to(i32) - (0 if self.symmetric else words(_ZEROS + number, i32)) for number, x in enumerate(values))
+        y = self._centred(isa, words, a, b)
         if y.type is not boolean:
-            y = y.clamp(words(_LOW, i32), words(_HIGH, i32)) + words(_ZEROS + 2, i32)
+            y = y.clamp(words(_LOW, i32), words(_HIGH, i32)) + (0 if self.symmetric else words(_ZEROS + 2, i32))
         return y.to(self.result)
 
     def _centred(self, isa: Isa, words: Words, a: Vec, b: Vec) -> Vec:
         def scaled(x: Vec, number: int) -> Vec:
-            mantissa, exponent = (words(_MULTIPLIERS + 2 * number + part, i32) for part in (0, 1))
-            if self.shrinks:
-                return rounding_shift(isa.high_multiply(x, mantissa), exponent)
-            return rescale(isa, x, mantissa, exponent)
+            return self.scalings[number].apply(isa, x, *(words(_MULTIPLIERS + 3 * number + at, i32) for at in range(3)))
 
         if self.kind is ops.Div:
             return _divide(isa, a, b, words(_MULTIPLIERS, i32), words(_MULTIPLIERS + 1, i32))
@@ -111,13 +129,29 @@ def covers(node: Node[ops.Binary]) -> bool:
     return not (isinstance(node.op, ops.Div) and is_8_bit(node.input()))
 
 
+def _scalings(node: Node[ops.Binary]) -> Iterator[Scaling]:
+    """Only an int16 with a zero point can pass 2^30 when it is shifted or multiplied."""
+    bounded = all(is_8_bit(x) or not x.quant.zero_point for x in map(node.input, (0, 1)))
+    for number, (mantissa, exponent) in enumerate(node.op.multipliers(node)):
+        if isinstance(node.op, ops.Div) or not bounded or not -30 <= exponent <= 0:
+            yield Scaling.ANY
+        elif exponent:
+            yield Scaling.SHRINKING
+        else:
+            yield Scaling.HALVING if mantissa == 2**30 and number < 2 and node.op.left_shift(node) else Scaling.PRODUCT
+
+
 def build(builder: ExpressionBuilder, node: Node[ops.Binary], values: Sequence[Value]) -> Value:
     op, result, (low, high) = node.op, _result_type(node), bounds(node)
     zeros = [zero_point(node.input(position), value.type) for position, value in enumerate(values)]
     centre = 0 if type(op) in COMPARISONS else zero_point(node.output, result)
-    shrinks = not isinstance(op, ops.Div) and all(multiplier.exponent <= 0 for multiplier in op.multipliers(node))
-    multipliers = [part for m in op.multipliers(node) for part in (m.mantissa, -m.exponent if shrinks else m.exponent)]
+    scalings, multipliers = tuple(_scalings(node)), list[int]()
+    for scaling, (mantissa, exponent) in zip(scalings, op.multipliers(node), strict=True):
+        multipliers += (
+            (mantissa, -exponent, 1 << -exponent - 1) if scaling is Scaling.SHRINKING else (mantissa, exponent, 0)
+        )
     constants = np.array([*zeros, centre, low - centre, high - centre, *multipliers], np.int32)
-    formula = FixedPoint(type(op), op.left_shift(node), result, shrinks, result is u8 and not is_8_bit(node.input()))
+    narrows = result is u8 and not is_8_bit(node.input())
+    formula = FixedPoint(type(op), op.left_shift(node), result, scalings, not any((*zeros, centre)), narrows)
     chosen = ByteFixedPoint(formula) if is_8_bit(node.input()) and builder.isa.lanes > 1 else formula
     return builder.add(chosen, result, values, constants.tobytes())
