@@ -20,7 +20,7 @@ from litejit.graph import Graph, Node, Shape, Tensor, scale_of
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_below
 from litejit.passes.activations import in_epilogues
-from litejit.passes.matching import Fusion, before_reshapes, is_reshape, sole_reader, substitute
+from litejit.passes.matching import Fusion, before_reshapes, is_formula, is_reshape, sole_reader, substitute
 from litejit.passes.regions import Refusal, order_of
 from litejit.passes.strides import Irregular, Layout, Trace, common_loops, is_view, only_stride, require, traces
 
@@ -68,7 +68,7 @@ def assemble(graph: Graph, refusal: Refusal) -> Graph:
     def find(graph: Graph, node: Node) -> list[Node] | None:
         follows = any(graph.producers.get(before_reshapes(graph, x)) in near for x in node.operands)
         copies = _is_join(node) or (is_view(node) and not is_reshape(node))
-        if not copies and not (follows and _is_formula(node) and node not in taken):
+        if not copies and not (follows and is_formula(node) and node not in taken):
             return None
         near.add(node)
         if len(node.outputs) == 1 and not node.op.stateful(node):
@@ -87,7 +87,7 @@ def by_pixels(nodes: Sequence[Node]) -> Node[Assembly] | None:
     y, made = nodes[-1].output, {node.output for node in nodes}
     read = (x for node in nodes for x in filter(None, node.inputs))
     sources = tuple(dict.fromkeys(x for x in read if x not in made and not (x.constant and x.size == 1)))
-    if not y.shape or not 0 < len(sources) <= _MOST_SOURCES or not all(map(_is_formula, nodes)):
+    if not y.shape or not 0 < len(sources) <= _MOST_SOURCES or not all(map(is_formula, nodes)):
         return None
     shape, views = (y.size // y.shape[-1], y.shape[-1]), list[Strided]()
     with suppress(Irregular):
@@ -104,10 +104,6 @@ def _is_join(node: Node) -> bool:
     if not isinstance(node.op, ops.Concatenation) or not node.input().shape or node.op.stateful(node):
         return False
     return all(scale_of(x) == scale_of(node.output) for x in node.op.parts(node))
-
-
-def _is_formula(node: Node) -> bool:
-    return isinstance(node.op, ops.Elementwise) and not node.op.stateful(node) and not isinstance(node.op, ops.Select)
 
 
 class _Cut(Exception):
@@ -163,7 +159,7 @@ class _Assembler:
         node = self._graph.producers.get(x)
         if node is None or not (x is self._root or sole_reader(self._graph, x)):
             return None
-        return node if _is_join(node) or (self._computes and _is_formula(node) and node not in self._taken) else None
+        return node if _is_join(node) or (self._computes and is_formula(node) and node not in self._taken) else None
 
     def _piece(self, body: Tensor, box: Box, y: Tensor, target: Layout) -> Piece:
         self._layouts, self._nodes, self._visits = [target], list[Node](), 0

@@ -31,6 +31,11 @@ def is_reshape(node: Node | None) -> bool:
     return not node.input().variable and scale_of(node.input()) == scale_of(node.output)
 
 
+def is_formula(node: Node) -> bool:
+    """Whether each value of its result is a function of the same place in its inputs, once those are broadcast."""
+    return isinstance(node.op, ops.Elementwise) and not node.op.stateful(node) and not isinstance(node.op, ops.Select)
+
+
 def before_reshapes(graph: Graph, tensor: Tensor) -> Tensor:
     for _ in range(_MOST_RESHAPES):
         if (node := graph.producers.get(tensor)) and is_reshape(node):

@@ -16,6 +16,7 @@ from litejit.passes.padding import fold_padding, trim_windows
 from litejit.passes.products import read_through_transposes
 from litejit.passes.quantizing import quantize_early
 from litejit.passes.regions import Refusal
+from litejit.passes.row_functions import find_row_functions
 from litejit.passes.transposes import cancel_transposes
 
 
@@ -27,4 +28,5 @@ def rewrite(graph: Graph, refusal: Refusal = lambda node: None) -> Graph:
     graph = cancel_transposes(lift_activations(graph), refusal)
     for apply in quantize_early, fold_into_producers, trim_windows, fold_padding:
         graph = apply(graph)
+    graph = find_row_functions(graph, refusal)
     return assemble(substitute(graph, read_through_transposes, refusal), refusal)

@@ -32,6 +32,63 @@ def layer_norm():
     return write(n.graph(n.Mul(n.Mul(centred, n.Rsqrt(n.Add(variance, np.float32(1e-3)))), n.weights(21))))
 
 
+class QuantizedNorm(Net):
+    """The converters' spellings, with scales that suit values up to 4."""
+
+    def __init__(self, dtype, shape):
+        super().__init__(dtype)
+        self.x, self.gamma, self.beta = self.source(*shape), self.number(1, shape[-1]), self.number(0, shape[-1])
+
+    def scale(self):
+        scale = super().scale()
+        return Quantization.of(scale.scale, scale.zero_point + 128) if self.dtype == "uint8" else scale
+
+    def number(self, centre, *shape):
+        scale = self.scale()
+        values = (centre + self.random.uniform(-0.5, 0.5, shape) * bool(shape)) / scale.scale + scale.zero_point
+        return self.constant(np.round(values).astype(self.dtype), scale)
+
+    def mean(self, x, keep_dims=True):
+        return self.Mean(x, np.int32([-1]), keep_dims=keep_dims, scale=self.scale())
+
+    def through_floats(self, op, *inputs):
+        """As converters write what a type lacks."""
+        y = self.apply(op, *(self.apply(ops.Dequantize(), x, dtype="float32") for x in inputs))
+        return self.apply(ops.Quantize(), y, dtype=self.dtype, quantization=self.scale())
+
+    def squares(self, x, mean):
+        lacks = self.dtype != "int8"
+        return self.through_floats(ops.SquaredDifference(), x, mean) if lacks else self.SquaredDifference(x, mean)
+
+    def inverse(self, variance):
+        spread = self.Add(variance, self.number(0.2))
+        return self.through_floats(ops.Rsqrt(), spread) if self.dtype == "uint8" else self.Rsqrt(spread)
+
+    def pytorch(self, x, affine=True):
+        def column(statistic):
+            return self.Reshape(statistic, np.int32([*x.shape[:-1], 1]))
+
+        mean = self.mean(x, False)
+        inverse = self.inverse(self.mean(self.squares(x, column(mean)), False))
+        y = self.Add(self.Mul(x, column(inverse)), column(self.Sub(self.number(0), self.Mul(inverse, mean))))
+        return self.Add(self.Mul(y, self.gamma), self.beta) if affine else y
+
+    def keras(self, x):
+        gain = self.Mul(self.inverse(self.mean(self.squares(x, mean := self.mean(x)))), self.gamma)
+        return self.Add(self.Mul(x, gain), self.Sub(self.beta, self.Mul(mean, gain)))
+
+    def onnx(self, x):
+        return self.rms(self.Sub(x, self.mean(x)))
+
+    def rms(self, x):
+        return self.Mul(self.Mul(x, self.inverse(self.mean(self.Mul(x, x)))), self.gamma)
+
+
+def quantized_norm(dtype):
+    n = QuantizedNorm(dtype, (5, 21))
+    return write(n.graph(n.pytorch(n.x)))
+
+
 def rotary(dtype):
     n = Net(dtype)
     x, scale = n.Transpose(n.source(1, 7, 3, 32), [0, 2, 1, 3]), n.scale()
@@ -88,6 +145,8 @@ def seeds():
     yield "attention_of_one_token", attention("float32", queries=1)
     yield "attention_in_16_bits", attention("float32", queries=30, dynamic_range=True)
     yield "layer_norm", layer_norm()
+    yield "layer_norm_int8", quantized_norm("int8")
+    yield "layer_norm_int16", quantized_norm("int16")
     yield "rotary_float32", rotary("float32")
     yield "rotary_int8", rotary("int8")
     yield "long_softmax", softmax(2, 333)

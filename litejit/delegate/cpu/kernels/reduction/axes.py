@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Ptr, Vec, i32, type_of
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, i32, type_of
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.common.views import Axis, merge
@@ -171,13 +171,18 @@ def _reduce(node: Node, context: Context) -> tuple[Reducer, Sequence[float]]:
             return reducers.Extreme(source, target, greatest, source.floating), source.limits
         return reducers.Extreme(source, target, greatest), sorted([op.initial(node), np.inf if greatest else -np.inf])
     if op.is_quantized(node) and x.dtype in QUANTIZED:
-        offset = (2**31 - op.count(node) * (zero_point(x, source))) % 2**32 - 2**31  # sums wrap too
-        return reducers.RescaledSum(source, target), (offset, *op.multiplier(node), zero_point(y, target))
+        return rescaled_sum(node, source, target)
     if isinstance(op, ops.Mean) and x.dtype in FLOATS:
         return reducers.Average(source, target), (*source.limits, 0, 0)
     if isinstance(op, ops.Mean) or x.dtype in QUANTIZED:
         return reducers.PlainSum(source, target, own, isinstance(op, ops.Mean)), ()
     return reducers.Sum(source, target), ()
+
+
+def rescaled_sum(node: Node[ops.Sum], source: Type, target: Type) -> tuple[reducers.RescaledSum, Sequence[int]]:
+    """For a quantized SUM or MEAN, with its parameters."""
+    offset = (2**31 - node.op.count(node) * zero_point(node.input(), source)) % 2**32 - 2**31  # sums wrap too
+    return reducers.RescaledSum(source, target), (offset, *node.op.multiplier(node), zero_point(node.output, target))
 
 
 def refuse_int64(node: Node) -> str | None:
