@@ -100,7 +100,7 @@ function bind(code, buffer, isa) {{
       view.set(array);
     }});
     if (code.model_run(arena, pointers, pointers + 4 * inputs.length, 0)) {{
-      throw new RangeError("an index was out of range, or a loop passed its limit of turns");
+      throw new RangeError("an index was out of range, or a loop passed its limit of iterations");
     }}
     return views.slice(inputs.length).map((view) => view.slice());
   }}
