@@ -9,6 +9,7 @@ from litejit.codegen.isa import Isa
 from litejit.graph.frozen import frozen
 
 BATCH = 32  # rows. The work on a statistic is one long chain, so it pays to have several vectors of it at once.
+FEW = 4  # rows, for which narrow statistics take half the time to compile
 
 Combine = Callable[[Vec, Vec], Vec]
 Kept = Callable[[Vec], Vec]  # from a row of a batch to its lane of a statistic
@@ -29,11 +30,12 @@ def reduce_each(vectors: Sequence[Vec], combine: Combine) -> Vec:
 
 @frozen
 class Batch:
-    """A statistic has `BATCH` lanes, of which those past `count` hold anything."""
+    """A statistic has `width` lanes, of which those past `count` hold anything."""
 
     first: Vec
     count: Vec
     lanes: int  # of a vector
+    width: int = BATCH
 
     def reduce(self, partial: Callable[[Vec], Vec], combine: Combine) -> Vec:
         """Lane i of the result combines all the lanes of `partial(i)`."""
@@ -45,21 +47,22 @@ class Batch:
         return [finish() for finish in finishes]
 
     def _put(self, row: Vec, value: Vec, combine: Combine) -> Callable[[], Vec]:
-        while (half := len(value) // 2) >= self.lanes:
+        while (half := len(value) // 2) >= min(self.lanes, self.width):
             value = combine(value.part(0, half), value.part(half, half))
         wide = value if value.type.size >= 4 else value.to(i32)  # for quicker shuffles
-        size = BATCH * wide.type.size
+        size = self.width * wide.type.size
         table = row.k.stack(len(wide) * size)
         (table + row * (len(wide) * wide.type.size)).store(wide)
         places = [table + at * size for at in range(len(wide))]
-        return lambda: reduce_each([at.load(wide.type, BATCH) for at in places], combine).to(value.type)
+        return lambda: reduce_each([at.load(wide.type, self.width) for at in places], combine).to(value.type)
 
     def keep(self, values: Vec) -> Kept:
-        table = values.k.stack(BATCH * values.type.size)
+        table = values.k.stack(self.width * values.type.size)
         table.store(values)
         return lambda row: (table + row * values.type.size).load(values.type)
 
 
 def batches(rows: Vec, isa: Isa, size: int | Vec = BATCH) -> Iterator[Batch]:
+    """A fixed size is a power of two, and one that is known only at run time is at most `BATCH`."""
     with rows.k.loop(rows, step=size) as first:
-        yield Batch(first, minimum(rows - first, size), isa.lanes)
+        yield Batch(first, minimum(rows - first, size), isa.lanes, size if isinstance(size, int) else BATCH)

@@ -14,7 +14,7 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, i8, i16, i32, maximum, minimum, u8, u16
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.reduction.batches import Batch, Kept, batches
+from litejit.delegate.cpu.kernels.reduction.batches import BATCH, Batch, Kept, batches
 from litejit.delegate.formulas.rescale import reciprocal
 from litejit.delegate.formulas.storage import restore
 from litejit.graph import Node
@@ -36,6 +36,7 @@ def _reach(nonzero: np.ndarray) -> int:
 @frozen
 class RowSoftmax:
     sizes: tuple[int, ...]  # of the tables of the low, middle and high bytes of a power, and of the results
+    batch: int = BATCH
 
     @classmethod
     def of(cls, node: Node[ops.Softmax]) -> tuple[RowSoftmax, np.ndarray]:
@@ -63,7 +64,7 @@ class RowSoftmax:
         """
         k, size, (x, x_stride, x_type), (y, y_stride, y_type) = count.k, isa.vector_size, source, target
         table = k.stack(256)
-        for batch in batches(rows, isa):
+        for batch in batches(rows, isa, self.batch):
             start = x + batch.first * x_stride
             largest, inverse, bits, last = self._statistics(isa, parameters, batch, (start, x_stride, x_type), count)
             with k.loop(batch.count) as row:

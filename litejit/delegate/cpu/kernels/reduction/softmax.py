@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from litejit import ops
 from litejit.codegen.dsl import Function, Ptr, Vec, concat, f32, i16, i32, i64, maximum, minimum, u32
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
+from litejit.delegate.cpu.kernels.reduction.batches import FEW
 from litejit.delegate.cpu.kernels.reduction.byte_softmax import RowSoftmax
 from litejit.delegate.cpu.kernels.reduction.normalization import (
     ByRow,
@@ -213,6 +215,7 @@ def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:
         return Int16Softmax(*layout), remember(x.quant, op, lambda: _int16_parameters(node))
     if is_8_bit(node.output) and x.shape[-1] >= _LONG_ROW:
         method, parameters = RowSoftmax.of(node)
+        method = replace(method, batch=FEW) if x.size <= FEW * x.shape[-1] else method
         return LongByteSoftmax(*layout[:3], False, method), parameters
     powers = remember(x.quant, op, lambda: op.exponentials(node)[::-1].astype(np.int32))
     reach = min(max(power_above(int((powers >= 2**11).sum()) + 1), 32), 256) if context.isa.lookup_words else 256
