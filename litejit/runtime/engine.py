@@ -15,6 +15,7 @@ from litejit.graph import Graph, Shape
 from litejit.graph.lru import Lru
 from litejit.graph.sizes import rows_of, with_size
 from litejit.runtime import cache
+from litejit.runtime.collector import seldom_collecting
 from litejit.runtime.file import ModelFile
 from litejit.runtime.options import Options
 from litejit.runtime.plan import Plan, Request, Route
@@ -40,7 +41,7 @@ class Engine:
         self._one_thread: Engine | None = None
         self._on_disk = bool(file.digest and backend and options.cache)
         self.shareable = file.digest is not None
-        with file.lock:
+        with file.lock, seldom_collecting():
             if (found := self._load("outline")) is None:
                 from litejit.passes.outline import has_custom_operators, outline_of
 
@@ -142,6 +143,7 @@ class Engine:
                 self.backend.restored(part.executable)  # type: ignore[union-attr]
         return plan
 
+    @seldom_collecting()
     def _make(self, request: Request) -> Plan:
         from litejit.runtime.planner import make_plan
 

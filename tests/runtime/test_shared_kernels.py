@@ -1,5 +1,6 @@
 """Kernels that one model leaves in the disk cache for another."""
 
+import gc
 import threading
 
 import numpy as np
@@ -74,6 +75,14 @@ def test_a_model_borrows_only_a_few_objects(load_afresh, monkeypatch):
     for operator in UNARY[:7]:
         load_afresh(operator, operator)
     assert len(load_afresh(*UNARY[:7])) == 7 - stored_objects.MOST_BORROWED
+
+
+def test_the_collector_is_left_as_it_was_found():
+    before = gc.get_threshold()
+    litejit.load(model_of(ops.Neg), cache=False)(X)
+    with pytest.raises(ValueError, match="bytes"):
+        litejit.load(model_of(ops.Neg)[:40])
+    assert gc.get_threshold() == before
 
 
 def layers():

@@ -285,6 +285,11 @@ class Function:
         self._slots.append(f"{name} = alloca {spelling}")
         return name
 
+    def discard(self) -> None:
+        """Free the text now. Values refer back to their function, so it would wait for the garbage collector."""
+        for lines in self._slots, *self._passages:
+            lines.clear()
+
     def text(self, linkage: str = "", attributes: str = "") -> str:
         parameters = ", ".join(map(str, self.parameters))
         head = f"define {linkage} i32 @{self.name}({parameters}) #0 {attributes} {{"

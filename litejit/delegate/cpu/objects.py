@@ -59,7 +59,10 @@ class _Job:
 
     def code(self) -> bytes:
         self.wait()
-        return self._code or self._machine.object(self._functions)
+        self._code = self._code or self._machine.object(self._functions)
+        for function in self._functions:
+            function.discard()
+        return self._code
 
 
 class Compilation:
