@@ -9,7 +9,7 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-from litejit.codegen.dsl import Function, Ptr, Sizes, Vec, minimum, u32
+from litejit.codegen.dsl import Function, Ptr, Sizes, Vec, minimum, u16, u32
 from litejit.codegen.isa import Dot, Isa, Sums
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
 from litejit.delegate.cpu.kernels.matmul.gemm import only_half
@@ -30,13 +30,15 @@ class Cover(NamedTuple):
     """How dots make the outputs of a row from one row of the input. Pixels count from the start of the padded row.
 
     A dot starts on a multiple of `align`. Starting in the middle of a group of four costs a shift, which two outputs
-    share; that way three taps are always one dot.
+    share; that way three taps are always one dot. With `blends` it costs a blend instead, which does not hold up the
+    dots as a shift may, but leaves the two pairs of pixels swapped and so needs twice as many patterns of weights.
     """
 
     window: Window
     depth: int  # of a dot
     group: int  # pixels that lie together in a lane
     align: int
+    blends: bool = False
 
     @classmethod
     def of(cls, window: Window, dot: Dot) -> Cover:
@@ -50,13 +52,15 @@ class Cover(NamedTuple):
         dots = []
         while taps:
             start = min(taps) - min(taps) % self.align
-            dots.append((start, tuple(taps.pop(start + place, -1) for place in range(self.depth))))
+            pattern = tuple(taps.pop(start + place, -1) for place in range(self.depth))
+            swapped = start % self.group if self.blends else 0
+            dots.append((start, pattern[swapped:] + pattern[:swapped]))
         return dots
 
     @property
     def patterns(self) -> list[Pattern]:
         """The vectors of weights that each row of the window needs."""
-        outputs = range(min(self.window.output, max(2, self.align)))
+        outputs = range(min(self.window.output, max(2, self.group if self.blends else self.align)))
         return list(dict.fromkeys(pattern for output in outputs for _, pattern in self.dots(output)))
 
 
@@ -179,7 +183,9 @@ class Depthwise(Kernel):
             if not within:
                 place = line(row) + (vector * layout.plane + start * layout.lanes) * type.size
                 return place.load(type, isa.vector_size // type.size)
-            low, high = (pixels(row, start + step, vector).view(u32) for step in (-within, within))
-            return isa.straddle(low, high, bool(group % 2)).view(type)
+            low, high = (pixels(row, start + step, vector).view(u16) for step in (-within, within))
+            if self.cover.blends:
+                return high.shuffle((pair + pair % 2 * len(high) for pair in range(len(high))), low).view(type)
+            return isa.straddle(low.view(u32), high.view(u32), bool(group % 2)).view(type)
 
         return pixels

@@ -11,6 +11,8 @@ from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
 
 MOST_UNROLLED = 64  # taps of the whole window
+BLENDED_TAPS = 7  # of a row; the patterns of more would not stay in registers
+BLENDED_PIXELS = 100  # of an image, to repay reading the further patterns
 BAND = 14  # rows that a call is taken to have
 
 # In instructions.
@@ -28,11 +30,17 @@ def depthwise_tile(
     cover, width, most = Cover.of(horizontal, dot), horizontal.output, isa.registers // 2
     if isa.load_store and vertical.kernel * horizontal.kernel <= MOST_UNROLLED and horizontal.stride <= 4:
         return _fewest_instructions(isa, dot, vertical, cover, channels)
+    if horizontal.kernel <= BLENDED_TAPS and vertical.output * width >= BLENDED_PIXELS and not isa.load_store:
+        cover = min(cover._replace(align=cover.group), cover._replace(blends=True), key=_dots_of_a_group)
     # Narrow images take several rows, to have enough sums to cover the dot's latency.
     most //= 2 if isa.loads_early and horizontal.stride > dot.depth else 1
     if width <= most:
         return DepthwiseTile(1 if width > 5 else most * 3 // 4 // width, width), cover
     return DepthwiseTile(1, min(range(most, 7, -4), key=lambda pixels: width % pixels > 0)), cover
+
+
+def _dots_of_a_group(cover: Cover) -> int:
+    return sum(len(cover.dots(output)) for output in range(cover.group))
 
 
 def _fewest_instructions(
