@@ -167,3 +167,5 @@ def seeds():
     )
     yield "open_length_attention", write(sequences.graph_of(open_lengths["attention"]))
     yield "open_length_slices", write(sequences.graph_of(sequences.FLOAT_ONLY["slices from both ends"]))
+    yield "strassen", convolution("qs8", (1, 10, 20, 256), 192, 1)
+    yield "inner_product", convolution("qs8", (1, 3, 4, 40), 96, 1)

@@ -12,6 +12,7 @@ from litejit.codegen.isa import runnable
 from litejit.delegate import cpu
 from litejit.delegate.cpu import compiler
 from litejit.delegate.cpu.kernels.elementwise.loops import PeriodicLoop
+from litejit.delegate.cpu.kernels.matmul.inner_product import RowsWithHeaders
 from litejit.delegate.cpu.objects import Compilation
 from litejit.delegate.cpu.sharing import General
 from litejit.delegate.cpu.steps import Kernel
@@ -53,6 +54,7 @@ def planned(content, isa):
 def test_every_kernel_is_reached_by_a_seed_and_stays_inside_its_buffers():
     """If this names a kernel, add a model that needs it to tests/cases/kernels.py."""
     missing = every_kernel() - {General, PeriodicLoop}  # only large programs have these; see test_sharing.py
+    missing -= set() if AVX2[0].spare_adders else {RowsWithHeaders}  # see test_strassen.py
     for isa, (name, content) in itertools.product([runnable()[-1], *AVX2], seeds.models().items()):
         if missing and (name.startswith("open_length") or planned(content, isa) & missing):  # buckets come later
             with mock.patch.object(Compilation, "finish", autospec=True, side_effect=Compilation.finish) as compiling:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from itertools import chain, count
+from typing import Any
 
 from litejit.codegen.dsl.memory import Cursor, Ptr
 from litejit.codegen.dsl.symbolic import Symbolic
@@ -76,6 +77,7 @@ class Function:
         self._passages = [self._lines]  # all of the body, of which `_lines` is the part being written
         self._numbers = count(1)
         self._arguments = count(0, 8)
+        self._supplied: list[Any] = []
         self._prefix = "%"  # LLVM parses numbers faster than names, but they must rise through the text
         self.blocks = 0  # that have been begun
         self.joins = 0  # those of them that may be entered from another than the block before
@@ -84,10 +86,16 @@ class Function:
     # A kernel's one parameter points at its arguments, which it takes in the order of its `Call`.
 
     def pointer(self) -> Ptr:
-        return (self.parameters[0] + next(self._arguments)).pointer()
+        return self._supplied.pop() if self._supplied else (self.parameters[0] + next(self._arguments)).pointer()
 
     def integer(self) -> Vec:
+        if self._supplied:
+            return self.index(self._supplied.pop())
         return (self.parameters[0] + next(self._arguments)).load(i64)
+
+    def supply(self, *arguments: Ptr | Vec | int) -> None:
+        """The next arguments are these, ahead of the call's own. So one kernel can be written inside another."""
+        self._supplied = list(reversed(arguments))
 
     def take_sizes(self, count: int) -> None:
         """The next arguments are those of the `Symbolic` sizes."""

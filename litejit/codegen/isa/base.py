@@ -45,6 +45,7 @@ class Isa:
     downloaded: bool = False  # users wait for the weights, so no method may multiply their size
     dot: Dot = _PAIRWISE_DOT  # on 8-bit values, exact for all of them
     quick_dot: Dot | None = None  # a faster one for constant weights, which may have a `limit` or several `pixels`
+    short_dots: tuple[Dot, ...] = ()  # deeper ones for matrix products, each faster and more limited than the last
     nibble_dot: Dot | None = None  # a faster one still for weights from -8 to 7, which may have `most_steps`
     int16_dot: Dot = _PAIRWISE_DOT  # for matrix products whose operands need all of 16 bits; its sums wrap
     float_dot: Dot = FLOAT_DOT
@@ -67,6 +68,7 @@ class Isa:
     high_multiply: Callable[[Vec, Vec], Vec] = portable.high_multiply
     # table[index] for a whole vector of u8 indices into 256 bytes. A third argument promises that the indices are less.
     lookup: Callable[..., Vec] = portable.lookup
+    lookup_step: int = 256  # each time that the promise is lower by this much, it is quicker
     # The same for i32 indices into so many words, a power of two from 32. None where a load for each is as quick.
     # It ignores the indices' higher bits.
     lookup_words: Callable[[Ptr, Vec, int], Vec] | None = None

@@ -30,12 +30,14 @@ class Dot:
     depth: int
     accumulate: Callable[[Vec, Vec, Vec], Vec]  # (accumulator, inputs, weights)
     cycles: float = 0.5  # for each accumulator, back to back
+    latency: float = 4.5  # cycles before a sum can take its next step
     temporaries: int = 0  # registers that `accumulate` needs for itself
     span: int = 1  # steps that are best taken in one round of a loop
     # For one that is exact only on some weights: the nearest such ones to an array's, whose last axis is whole lanes.
     limit: Callable[[np.ndarray], np.ndarray] | None = None
     nibbles: int = 0
     overreads: bool = False  # `multiply` may read the inputs of one step more than it takes
+    header: int = 0  # bytes before each pixel's inputs, of which the first four are to be added to all its sums
 
     pixels: ClassVar[int] = 1  # that one instruction serves; with more than one, only `multiply` may be used
     most_steps: ClassVar[int] = 0  # that may be taken inside one `arranged`, if there is a limit
@@ -60,6 +62,11 @@ class Dot:
     def widened(self) -> Dot:
         """The same dot on weights that are stored as it takes them."""
         return replace(self, weights=self.inputs if self.inputs.size > 1 else self.weights, nibbles=0)
+
+    @property
+    def for_extras(self) -> Dot:
+        """The dot of the extra steps, which take what `fit` leaves. Its depth divides this one's."""
+        return self
 
     def step_size(self, lanes: int) -> int:
         """Bytes of weights for one step of so many channels."""
@@ -135,7 +142,7 @@ class Dot:
     def __repr__(self) -> str:
         # Kernels are named after their fields, so this must be the same in every process.
         fields: tuple = self.accumulate.__name__, self.inputs, self.weights, self.depth, self.span, self.nibbles
-        fields += ("overreads",) * self.overreads
+        fields += ("overreads",) * self.overreads + ("header",) * bool(self.header)
         return f"{type(self).__name__}({', '.join(map(str, fields))})"
 
 

@@ -33,7 +33,7 @@ from litejit.codegen.dsl import (
     u16,
 )
 from litejit.codegen.dsl.values import select_extreme
-from litejit.codegen.isa import portable, x86
+from litejit.codegen.isa import portable, x86_dots
 from litejit.codegen.isa.base import Isa
 from litejit.codegen.isa.dot import Dot
 
@@ -175,7 +175,7 @@ _RELAXED = replace(
 AVX2 = replace(
     _RELAXED,
     name="wasm-avx2",
-    quick_dot=Dot(u8, i8, i32, 4, _relaxed_pairs, cycles=1, temporaries=_KEPT + 2, limit=x86.unsaturating),
+    quick_dot=Dot(u8, i8, i32, 4, _relaxed_pairs, cycles=1, temporaries=_KEPT + 2, limit=x86_dots.unsaturating),
 )
 SDOT = replace(_RELAXED, name="wasm-sdot", dot=Dot(i8, i8, i32, 4, _relaxed_dot, temporaries=_KEPT))
 VNNI = replace(_RELAXED, name="wasm-vnni", dot=Dot(u8, i8, i32, 4, _relaxed_dot, temporaries=_KEPT))

@@ -5,66 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
-import numpy as np
-
-from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, bf16, concat, f32, i8, i16, i32, i64, u8, u16
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, bf16, concat, f32, i8, i16, i32, i64, u8, u16
 from litejit.codegen.isa import portable
 from litejit.codegen.isa.base import Isa
-from litejit.codegen.isa.dot import Dot, Sums
+from litejit.codegen.isa.dot import Dot
+from litejit.codegen.isa.x86_dots import (
+    NibbleDot,
+    ShortSumDot,
+    bits,
+    byte_dot,
+    vpdpbusd,
+    vpmaddubsw_vpaddw,
+    vpmaddwd,
+)
 
 _BFLOAT = Type("bfloat", "bfloat", 16, floating=True)  # as the instructions that compute on bf16 take it
-
-
-def _bits(vector: Vec) -> int:
-    return len(vector) * vector.type.bits
-
-
-def _vpdpbusd(accumulator: Vec, x: Vec, w: Vec) -> Vec:
-    # LLVM picks the VEX or the EVEX encoding by the features.
-    return x.k.intrinsic(f"llvm.x86.avx512.vpdpbusd.{_bits(x)}", i32, len(accumulator), accumulator, x, w)
-
-
-def _vpmaddwd(accumulator: Vec, x: Vec, w: Vec) -> Vec:
-    name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[_bits(x)]
-    return accumulator + x.k.intrinsic(f"llvm.x86.{name}", i32, len(accumulator), x, w)
-
-
-def _pair_sums(x: Vec, w: Vec) -> Vec:
-    name = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}[_bits(x)]
-    return x.k.intrinsic(f"llvm.x86.{name}", i16, len(x) // 2, x, w)
-
-
-def _vpmaddubsw(accumulator: Vec, x: Vec, w: Vec) -> Vec:
-    pairs = _pair_sums(x, w)
-    return _vpmaddwd(accumulator, pairs, pairs.like(1))
-
-
-def _vpmaddubsw_vpaddw(halves: Vec, x: Vec, w: Vec) -> Vec:
-    return (halves.view(i16) + _pair_sums(x, w)).view(i32)
-
-
-class _ShortSumDot(Dot):
-    """Each lane is two sums of 16 bits until the end, which saves a multiplication in every step."""
-
-    most_steps = 8  # 8 * 2 * 255 * -8 is -32640
-
-    @contextmanager
-    def arranged(self, sums: Sums) -> Iterator[Sums]:
-        short = [[Var(whole.value.like(0)) for whole in row] for row in sums]
-        yield short
-        for whole, halves in zip(chain(*sums), chain(*short), strict=True):
-            pairs = halves.value.view(i16)
-            whole.value = _vpmaddwd(whole.value, pairs, pairs.like(1))
-
-
-def unsaturating(weights: np.ndarray) -> np.ndarray:
-    """vpmaddubsw saturates at 32767, which 255 * 128 stays under. So two weights of one sign may add up to 128."""
-    first, result = weights[..., ::2], weights.copy()
-    result[..., 1::2] = weights[..., 1::2].clip(-128 - np.minimum(first, 0), 128 - np.maximum(first, 0))
-    return result
 
 
 def _vcvtneps2bf16(x: Vec) -> Vec:
@@ -76,12 +33,12 @@ def _vcvtneps2bf16(x: Vec) -> Vec:
 
 def _vdpbf16ps(accumulator: Vec, x: Vec, w: Vec) -> Vec:
     x, w = x.view(_BFLOAT), w.view(_BFLOAT)
-    return x.k.intrinsic(f"llvm.x86.avx512bf16.dpbf16ps.{_bits(x)}", f32, len(accumulator), accumulator, x, w)
+    return x.k.intrinsic(f"llvm.x86.avx512bf16.dpbf16ps.{bits(x)}", f32, len(accumulator), accumulator, x, w)
 
 
 def _packuswb(a: Vec, b: Vec) -> Vec:
-    name = {128: "sse2.packuswb.128", 256: "avx2.packuswb", 512: "avx512.packuswb.512"}[_bits(a)]
-    return a.k.intrinsic(f"llvm.x86.{name}", u8, _bits(a) // 8, a.view(i16), b.view(i16))
+    name = {128: "sse2.packuswb.128", 256: "avx2.packuswb", 512: "avx512.packuswb.512"}[bits(a)]
+    return a.k.intrinsic(f"llvm.x86.{name}", u8, bits(a) // 8, a.view(i16), b.view(i16))
 
 
 def _narrow(vectors: Sequence[Vec]) -> tuple[Vec, list[int]]:
@@ -186,26 +143,43 @@ PORTABLE_OPTIONS: dict[str, dict[str, Any]] = {
     "sse4.1": {"high_multiply": _high_multiply},
 }
 
-_VNNI: dict[str, Any] = {"dot": Dot(u8, i8, i32, 4, _vpdpbusd), "quick_dot": None, "nibble_dot": None}
-_WORD_DOT = Dot(i16, i16, i32, 2, _vpmaddwd, cycles=0.67, temporaries=1)
-_BYTE_DOT = Dot(u8, i8, i32, 4, _vpmaddubsw, cycles=1, temporaries=2, limit=unsaturating)
-_NIBBLE_DOT = _ShortSumDot(u8, i8, i32, 4, _vpmaddubsw_vpaddw, cycles=0.67, temporaries=1)
+# Only AMD's cores have clzero. Four of their vector units add and two multiply; Intel's have three or two in all.
+_ZEN = {"clzero": {"spare_adders": True}}
+_VNNI: dict[str, Any] = {
+    "dot": Dot(u8, i8, i32, 4, vpdpbusd),
+    "quick_dot": None,
+    "short_dots": (),
+    "tunings": _ZEN,
+    "nibble_dot": None,
+}
+_WORD_DOT = Dot(i16, i16, i32, 2, vpmaddwd, cycles=0.67, temporaries=1)
+_WIDE_WORD_DOT = replace(_WORD_DOT, cycles=1)
+_NIBBLE_DOT = NibbleDot(u8, i8, i32, 4, vpmaddubsw_vpaddw, cycles=0.67, temporaries=1)
+
+
+def _short_dots(scale: float) -> tuple[Dot, ...]:
+    """Their cycles against `_WORD_DOT`'s are those of a Zen 5, and close to the counts of their instructions."""
+    return tuple(ShortSumDot.of(rounds, scale * (0.65 * rounds + 0.6)) for rounds in (2, 3, 4, 6))
+
 
 AVX2 = Isa(
     "avx2",
     "x86_64",
     needs=frozenset({"avx2", "fma", "f16c"}),
+    tunings={"clzero": {"spare_adders": True, "quick_dot": byte_dot(1.22)}},
     vector_size=32,
     fma=True,
     converts_halves=True,
     dot=_WORD_DOT,
-    quick_dot=_BYTE_DOT,
+    quick_dot=byte_dot(1),
+    short_dots=_short_dots(1),
     nibble_dot=_NIBBLE_DOT,
     int16_dot=_WORD_DOT,
     narrow=_narrow,
-    pair_dot=_vpmaddwd,
+    pair_dot=vpmaddwd,
     high_multiply=_high_multiply,
     lookup=_vpshufb_lookup,
+    lookup_step=32,
     pause=_pause,
     float_mode=_flush_denormals,
 )
@@ -220,12 +194,15 @@ AVX512 = replace(
     options={"avx512vbmi": {"lookup": _vpermi2b_lookup}},
     vector_size=64,
     registers=32,
+    tunings=_ZEN,
     masks=True,
-    dot=replace(AVX2.dot, cycles=1),
-    quick_dot=replace(_BYTE_DOT, cycles=1.5),
+    dot=_WIDE_WORD_DOT,
+    quick_dot=byte_dot(1.5),
+    short_dots=_short_dots(1.5),
     nibble_dot=replace(_NIBBLE_DOT, cycles=1),
-    int16_dot=replace(_WORD_DOT, cycles=1),
+    int16_dot=_WIDE_WORD_DOT,
     lookup=_vpermi2w_lookup,
+    lookup_step=128,
     exp2=_vscalefps_exp2,
     lookup_words=_vpermi2d_lookup,
 )
@@ -238,8 +215,6 @@ AVX512_VNNI = replace(
         "avx512vbmi2": {},
         "avx512bf16": {"half_dot": Dot(bf16, bf16, f32, 2, _vdpbf16ps), "to_bfloat": _vcvtneps2bf16},
     },
-    # Only AMD's cores have clzero. Four of their vector units add and two multiply, where Intel's have two in all.
-    tunings={"clzero": {"spare_adders": True}},
     int16_dot=replace(_WORD_DOT, cycles=0.5),
     **_VNNI,
 )

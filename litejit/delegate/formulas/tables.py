@@ -23,6 +23,7 @@ from litejit.delegate.formulas.storage import shift
 from litejit.graph import Node, Tensor, scale_of
 from litejit.graph.frozen import frozen
 from litejit.graph.memo import remember
+from litejit.graph.sizes import round_up
 from litejit.ops.dtypes import INT16
 
 T = TypeVar("T")
@@ -30,12 +31,18 @@ T = TypeVar("T")
 
 @frozen
 class Table(ByteFormula):
+    """With a `size` under 256, it lacks the first entries, which equal the next."""
+
     type: Type
+    size: int = 256
 
     cost = 8
 
     def apply_whole(self, isa: Isa, constants: Ptr, values: Sequence[Vec]) -> Vec:
-        return isa.lookup(constants, values[0].view(u8)).view(self.type)
+        indices = values[0].view(u8)
+        if self.size < 256:
+            indices = indices.apply("usub.sat", 256 - self.size)
+        return isa.lookup(constants, indices, self.size).view(self.type)
 
 
 @frozen
@@ -159,7 +166,9 @@ def tabulate(builder: ExpressionBuilder, nodes: Sequence[Node], type: Type) -> V
     identity = np.arange(256, dtype=np.uint8).view(value.type.dtype).astype(np.int64)
     if result.dtype != bool and np.array_equal(unmoved, identity.clip(low, high)):
         return clamp(builder, value, low, high)
-    return builder.add(Table(type), type, [value], table.tobytes())
+    # The tables of hard-swish and its like are flat on the left.
+    size = round_up(257 - max(1, int((table != table[0]).argmax())), builder.isa.lookup_step)
+    return builder.add(Table(type, size), type, [value], table[-size:].tobytes())
 
 
 def int16_table(nodes: Sequence[Node], source: Tensor) -> bytes:

@@ -9,7 +9,7 @@ from litejit import ops
 from litejit.codegen.isa import arm, x86
 from litejit.delegate.cpu import bands, compiler
 from litejit.delegate.cpu.kernels.convolution.winograd import choice
-from litejit.delegate.cpu.kernels.convolution.winograd.inner_product import InnerProductDot
+from litejit.delegate.cpu.kernels.matmul.inner_product import InnerProductDot
 from litejit.format import Builder
 from litejit.graph import Quantization
 from tests.cases.weighted import Layer

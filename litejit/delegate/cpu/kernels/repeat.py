@@ -8,7 +8,7 @@ from litejit.codegen.dsl import Function, i64
 from litejit.codegen.isa import Isa
 from litejit.delegate.cpu.steps import Address, Call, Kernel
 from litejit.graph.frozen import frozen
-from litejit.graph.sizes import ceil_div
+from litejit.graph.sizes import ceil_div, share
 
 MOST_SEPARATE = 16  # calls; so few are quicker to plan than one more kernel is to compile
 
@@ -49,6 +49,15 @@ def for_each(items: range, calls: Callable[[int], Iterable[Call]]) -> Iterator[C
         strides = {at: stride for at, (a, b) in pairs if (stride := _offset(b) - _offset(a))}
         kernel = Repeated(first.kernel, hidden + len(first.arguments), tuple(strides))
         yield first._replace(kernel=kernel, arguments=(*first.arguments, len(items), *strides.values()), clip=None)
+
+
+def in_chunks(rows: range, size: int, calls: Callable[[range], Iterable[Call]]) -> Iterator[Call]:
+    """Very many chunks all have `size` rows, so that they can be a loop. The last few share what is left."""
+    looped = len(rows) // size - 1 if len(rows) > (MOST_SEPARATE + 2) * size else 0
+    yield from for_each(range(looped), lambda number: calls(rows[number * size : (number + 1) * size]))
+    rest = rows[looped * size :]
+    for number in range(chunks := ceil_div(len(rest), size)):
+        yield from calls(share(rest, number, chunks))
 
 
 def by_image(rows: range, height: int, calls: Callable[[int, range], Iterable[Call]]) -> Iterator[Call]:

@@ -13,7 +13,7 @@ from litejit.delegate.cpu.kernels.convolution.depthwise import MOST_TAPS, input_
 from litejit.delegate.cpu.kernels.convolution.staging import PadRows, padded_layout
 from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Layer, Walk, operands
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain
-from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Rows
+from litejit.delegate.cpu.kernels.matmul.rows import Rows
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.graph import Node
 from litejit.graph.frozen import frozen
@@ -31,6 +31,8 @@ class ConvLayer(Layer):
 
     vertical: Window
     horizontal: Window
+
+    stager = PadRows
 
     @classmethod
     def of(cls, node: Node[ops.Convolution]) -> ConvLayer:
@@ -101,6 +103,8 @@ class ConvLayer(Layer):
 
     def source(self, dot: Dot, context: Context) -> Rows:
         """A staged copy has exactly the rows that the windows pass over."""
+        if self.pointwise and not self.runs_depthwise:
+            return super().source(dot, context)
         layout = (
             input_layout(self.horizontal, self.depth, dot, context.isa.lanes)
             if self.runs_depthwise
@@ -111,6 +115,3 @@ class ConvLayer(Layer):
             return Rows(self.input, replace(layout, pitch=context.pitch(self.input)), self.vertical.size)
         images, padding = self.input_shape[0], self.padding(context)
         return Rows.like(self.input, layout, images, self.vertical.extent, padding, self.vertical.before)
-
-    def _stager(self, source: Rows, context: Context) -> ConvertRows:
-        return PadRows(context.stored(self.input), source.layout, context.pitch(self.input))

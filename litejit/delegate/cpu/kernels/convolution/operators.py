@@ -13,7 +13,7 @@ from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.convolution.volumes import VolumeLayer, volume_layer
 from litejit.delegate.cpu.kernels.matmul import hybrid, methods
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
-from litejit.delegate.cpu.kernels.matmul.step import GemmStep, LayerStep
+from litejit.delegate.cpu.kernels.matmul.step import LayerStep
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor
@@ -84,13 +84,14 @@ def _lower(group: Sequence[Node], context: Context) -> list[Step]:
     plans = [methods.plain_plan(layer, post_ops, context) for layer, post_ops in layers]
     rows = [*(plan.layer.source(plan.dot, context) for plan in plans), plans[-1].result(context)]
     steps = plans[0].layer.staging(rows[0], context)
-    for (layer, _), plan, (source, target) in zip(layers, plans, pairwise(rows), strict=True):
-        steps.append(_step_kind(layer)(plan, source, target, context))
+    for plan, (source, target) in zip(plans, pairwise(rows), strict=True):
+        steps.append(_step_kind(plan)(plan, source, target, context))
     return steps
 
 
-def _step_kind(layer: ConvLayer) -> type[LayerStep]:
-    return DepthwiseStep if layer.runs_depthwise else GemmStep
+def _step_kind(plan: LayerPlan) -> type[LayerStep]:
+    assert isinstance(plan.layer, ConvLayer)
+    return DepthwiseStep if plan.layer.runs_depthwise else methods.step_kind(plan)
 
 
 def lower(layer: ConvLayer, post_ops: Sequence[Node], context: Context) -> list[Step]:
@@ -106,4 +107,4 @@ def lower(layer: ConvLayer, post_ops: Sequence[Node], context: Context) -> list[
         return [*steps, *winograd.lower(plan, method, context)]
     elif methods.is_plain(layer) and grouped.pays(layer, isa):
         first, layer = grouped.spread(layer, context)
-    return [*filter(None, [first]), *methods.lower(layer, post_ops, context, _step_kind(layer))]
+    return [*filter(None, [first]), *methods.lower(layer, post_ops, context, _step_kind)]

@@ -15,6 +15,7 @@ from litejit.graph.sizes import ceil_div
 LARGE = 2**18  # from here on they are stored in 8 bits, even for a dot that takes 16
 HUGE = 2**22  # and from here on their size counts for more than a quick dot
 FEW_EXTRAS = 0.05  # for each step; so few hardly add to that size
+SOME_EXTRAS = 0.25  # with more, a deeper dot would need too many
 
 # Enough to tell how often weights need extra steps.
 SAMPLED_BLOCKS = 4
@@ -70,12 +71,20 @@ def integer_dot(layer: Layer, isa: Isa) -> Dot:
         return usual
     if layer.serves_any_rows and layer.weights.size >= HUGE and _extras(layer, quick, isa) >= FEW_EXTRAS:
         return usual
-    run = layer.weights.columns // layer.window[0]
-    return min(usual, quick, key=lambda dot: ceil_div(run, dot.depth) * dot.cycles * (1 + _extras(layer, dot, isa)))
+    dots = [usual, quick]
+    if layer.image_rows and not layer.depthwise:  # a layer that may have few rows would wait for the larger weights
+        dots += isa.short_dots if _extras(layer, quick, isa) < SOME_EXTRAS else ()
+    return min(dots, key=lambda dot: run_cycles(layer, dot, isa))
+
+
+def run_cycles(layer: Layer, dot: Dot, isa: Isa) -> float:
+    """For one vector of sums and one row of the window, with the extra steps."""
+    steps = ceil_div(layer.weights.columns // layer.window[0], dot.depth)
+    return steps * (dot.cycles + _extras(layer, dot, isa) * dot.for_extras.cycles)
 
 
 def _extras(layer: Layer, dot: Dot, isa: Isa) -> float:
-    """The share of steps that need an extra one, in a sample."""
+    """The extra steps for each step, in a sample."""
     weights = layer.weights
     block = isa.lanes if layer.depthwise else 2 * isa.lanes  # the channels that share an extra step
     run = min(weights.columns // layer.window[0], SAMPLED_COLUMNS)
@@ -85,6 +94,7 @@ def _extras(layer: Layer, dot: Dot, isa: Isa) -> float:
         sample = weights.read(rows, slice(0, min(weights.columns, SAMPLED_COLUMNS) // run * run)).astype(np.int16)
         sample = np.pad(sample.reshape(len(rows), -1, run), [(0, -len(rows) % block), (0, 0), (0, -run % dot.depth)])
         steps = sample.reshape(len(sample) // block, block, -1, dot.depth)
-        return (dot.fit(steps) != steps).any((1, 3)).mean()
+        cut = (dot.fit(steps) != steps).any(1)
+        return cut.reshape(-1, dot.for_extras.depth).any(1).sum() * dot.depth / cut.size
 
     return weights.remember((dot, block, run), share)

@@ -187,10 +187,13 @@ class EpilogueWriter:
         for values, group, order in groups:
             scatter = Scatter(group, layout.group, isa.lanes, order, isa.load_store)
             operands = [load(kind, at, group, order) for kind, at in tensors if isinstance(kind, PerValue) and at]
-            values = restore(self._apply(constants, [scatter.arrange(self._clamp(values)), *operands]), epilogue.result)
+            # Arranging comes last where it can, so that it merges with any widening.
+            values = scatter.arrange(self._clamp(values)) if operands else self._clamp(values)
+            values = restore(self._apply(constants, [values, *operands]), epilogue.result)
+            values = values if operands else scatter.arrange(values)
             if scatter.has_padding:
                 values = scatter.pad(values, self._constant(Constant.PADDING, epilogue.result))
-            scatter.store(base, values.to(layout.type))
+            scatter.store(base, _widened(values, layout.type, layout.group))
 
     def _apply(self, constants: Ptr, values: list[Vec]) -> Vec:
         expression = self.epilogue.expression
@@ -225,6 +228,15 @@ class EpilogueWriter:
         offset = zero + RESULT_BITS
         for sum_ in sums:
             sum_.value = rescale(self.isa, sum_.value, mantissa, exponent).clamp(low, high) + offset
+
+
+def _widened(values: Vec, type: Type, group: int) -> Vec:
+    """Written as a shuffle, the widening of interleaved bytes merges with the shuffle that arranged them."""
+    if group == 1 or values.type is not u8 or type.size != 2:
+        return values.to(type)
+    return values.shuffle((pick for lane in range(len(values)) for pick in (lane, len(values))), values.like(0)).view(
+        type
+    )
 
 
 def _in_groups(tile: Sequence[Cell], size: int) -> list[Sequence[Cell]]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from litejit.codegen.dsl import Function, Ptr, Sizes, Symbolic, Var, Vec, f32, fma, minimum, u32
@@ -71,6 +72,9 @@ class Gemm(Kernel):
             group: Sequence[Block], source: Ptr, offsets: Sequence[Vec], pixels: int, first: Vec | None = None
         ) -> None:
             sums = [writer.start(block, pixels, f32 if self.scales else self.dot.accumulator) for block in group]
+            if self.dot.header:
+                self._add_headers(sums, source, pixels)
+                source += self.dot.header
             with nullcontext(sums) if self._by_runs else self._arranged(sums) as arranged:
                 weights = [block.weights for block in group]
                 if first is not None:
@@ -147,6 +151,8 @@ class Gemm(Kernel):
         count = self.walk[-1][0]
         if isinstance(count, Symbolic):
             return count.factor
+        if self.dot.for_extras is not self.dot:  # each step is several rounds already
+            return 1
         if count <= UNROLLED_STEPS:
             return max(count - self.odd, 1)
         # A tall tile's widened weights of two steps would not fit the registers.
@@ -246,11 +252,17 @@ class Gemm(Kernel):
                 for row, term in zip(part, terms, strict=True):
                     row[vector].value = fma(term[vector].value.to(f32), scales, row[vector].value)
 
+    def _add_headers(self, sums: Sequence[Sums], source: Ptr, pixels: int) -> None:
+        for header, *rows in zip(self._inputs(source, pixels), *sums, strict=True):
+            term = header.broadcast(self.dot.accumulator, rows[0][0].lanes)
+            for sum_ in chain(*rows):
+                sum_.value += term
+
     def _add_extras(self, sums: Sums, source: Ptr, pixels: int, block: Block) -> None:
         if self.table.has_extras:
-            step_size = len(self.counts) * self.dot.step_size(sums[0][0].lanes)
-            with block.extra_steps(self._steps, step_size) as (offset, weights):
-                self.dot.multiply(sums, self._inputs(source + offset, pixels), weights, 1)
+            dot, width = self.dot.for_extras, len(self.counts) * sums[0][0].lanes
+            with block.extra_steps(self._steps * self.dot.step_size(width), dot.step_size(width)) as (offset, weights):
+                dot.multiply(sums, self._inputs(source + offset, pixels), weights, 1)
 
     def _prefetch_pixels(self, source: Ptr, target: Ptr) -> None:
         """A tile's outputs, and the next tile's inputs."""

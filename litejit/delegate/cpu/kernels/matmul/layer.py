@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from litejit.codegen.isa import Dot
 from litejit.delegate.common.context import Context
+from litejit.delegate.cpu.kernels.matmul.inner_product import RowsWithHeaders
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain
 from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Padding, Rows, StagingStep, padding_value
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
@@ -53,6 +54,8 @@ class Layer:
     groups: int = 1
     image_rows: int | None = None  # of one item of any batch, if that is fixed and enough to fill a tile
     ranges: Tensor | None = None  # the scales and zero points of an input that was quantized as it arrived
+
+    stager: ClassVar[type[ConvertRows]] = ConvertRows
 
     @property
     def group_depth(self) -> int:
@@ -166,7 +169,7 @@ class Layer:
     def source(self, dot: Dot, context: Context) -> Rows:
         """What the kernel reads: the input as it lies, if that will do, and otherwise room for a staged copy."""
         images, height, width = self.input_shape
-        layout = Plain(dot.inputs, self.depth, width)
+        layout = Plain(dot.inputs, self.depth, width, pitch=dot.header and self.depth + dot.header // dot.inputs.size)
         if self._reads_in_place(dot, context):
             return Rows(self.input, replace(layout, pitch=context.pitch(self.input)), height)
         return Rows.like(self.input, layout, images, height, self.padding(context))
@@ -175,10 +178,9 @@ class Layer:
         """The step, if one is needed, that fills `source` from the input."""
         if source.tensor is self.input:
             return []
-        return [StagingStep(self.node, self.input, self.input_shape[1], self._stager(source, context), source)]
-
-    def _stager(self, source: Rows, context: Context) -> ConvertRows:
-        return ConvertRows(context.stored(self.input), source.layout, context.pitch(self.input))
+        kind = RowsWithHeaders if isinstance(source.layout, Plain) and source.layout.pitch else self.stager
+        kernel = kind(context.stored(self.input), source.layout, context.pitch(self.input))
+        return [StagingStep(self.node, self.input, self.input_shape[1], kernel, source)]
 
     def _reads_in_place(self, dot: Dot, context: Context) -> bool:
         # A run that ends inside a dot reads a little past itself, against weights of zero. Only the arena allows that.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from litejit.delegate.cpu.kernels.matmul import (
     int16,
     runtime_weights,
     split_k,
+    strassen,
 )
 from litejit.delegate.cpu.kernels.matmul.dots import integer_dot
 from litejit.delegate.cpu.kernels.matmul.half_vectors import halved
@@ -117,12 +118,19 @@ def _same_kind(a: Tensor, b: Tensor) -> bool:
 def plain_plan(layer: Layer, post_ops: Sequence[Node], context: Context) -> LayerPlan:
     if context.precision == "half" and context.isa.half_dot and half_precision.applies(layer, context.isa.half_dot):
         return half_precision.plan(layer, post_ops, context.isa.half_dot)
-    choose = integer_dot if layer.is_8_bit else float16_weights.float_dot
-    return LayerPlan(layer, post_ops, choose(layer, context.isa))
+    if not layer.is_8_bit:
+        return LayerPlan(layer, post_ops, float16_weights.float_dot(layer, context.isa))
+    return LayerPlan(layer, post_ops, strassen.chosen(layer, integer_dot(layer, context.isa), context.isa))
 
 
-def lower(layer: Layer, post_ops: Sequence[Node], context: Context, kind: type[LayerStep] = GemmStep) -> list[Step]:
-    """The steps of a layer whose result is a tensor. Those of `kind` do the multiplying."""
+def step_kind(plan: LayerPlan) -> type[LayerStep]:
+    return strassen.StrassenStep if isinstance(plan.dot, strassen.StrassenDot) else GemmStep
+
+
+def lower(
+    layer: Layer, post_ops: Sequence[Node], context: Context, kind: Callable[[LayerPlan], type[LayerStep]] = step_kind
+) -> list[Step]:
+    """The steps of a layer whose result is a tensor. `kind` gives the class of those that multiply."""
     if not layer.constant:
         steps, plan = runtime_weights.prepare(layer, context)
     elif layer.hybrid:
@@ -134,4 +142,4 @@ def lower(layer: Layer, post_ops: Sequence[Node], context: Context, kind: type[L
     else:
         plan = plain_plan(layer.stacked(), post_ops, context)
         steps, plan = [], plan._replace(dot=halved(plan.dot, layer, context.isa.lanes))
-    return [*steps, *kind.lower(plan, context), *plan.following]
+    return [*steps, *kind(plan).lower(plan, context), *plan.following]

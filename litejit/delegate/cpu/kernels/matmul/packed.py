@@ -104,8 +104,8 @@ class Block:
         return self._field("mode")
 
     @contextmanager
-    def extra_steps(self, steps: int, step_size: int) -> Iterator[tuple[Vec, Ptr]]:
-        """Loop over the extra steps that follow `steps` others; yields the offset of its inputs, and its weights."""
+    def extra_steps(self, start: int, step_size: int) -> Iterator[tuple[Vec, Ptr]]:
+        """Loop over those that begin `start` bytes after the first step. Yields their inputs' offset and weights."""
         with self._entry.k.loop(self._field("extras")) as number:
-            step = self.weights + steps * step_size + number * (LINE + step_size)
+            step = self.weights + start + number * (LINE + step_size)
             yield step.load(i64), step + LINE

@@ -69,6 +69,10 @@ class Packing:
     def step_size(self) -> int:
         return self.dots * self.dot.step_size(self.width)
 
+    @property
+    def extra_size(self) -> int:
+        return LINE + self.dots * self.dot.for_extras.step_size(self.width)
+
     def blocks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each block's channels, with -1 for a spare lane, and the offsets of its inputs and of its outputs."""
         channels, outputs = self.target.blocks(self.groups, self.vectors, self.lanes)
@@ -90,7 +94,7 @@ class Frame:
         self._parameters, self._row_size = parameters, 4 * packing.width
         self.steps_size = packing.runs * packing.run_steps * packing.step_size
         heads = parameters.counts.astype(np.int64) * self._row_size
-        sizes = heads + self.steps_size + all_scales + extras * (LINE + packing.step_size)
+        sizes = heads + self.steps_size + all_scales + extras * packing.extra_size
         reach = max(int(sizes.sum()) + len(sizes) * TableFormat().entry_size + LINE, inputs.max(), outputs.max())
         self.format = TableFormat(i32 if reach <= LARGEST_INT32_OFFSET else i64, bool(extras.any()))
         self.table_size = round_up(len(sizes) * self.format.entry_size, LINE)
@@ -118,7 +122,7 @@ class _Piece(NamedTuple):
     first_step: int
     steps: np.ndarray  # [blocks, steps, weights], as much of each weight as the dot takes
     extra_blocks: np.ndarray  # for each extra step, in order: its block,
-    extra_steps: np.ndarray  # the step whose inputs it reads,
+    extra_steps: np.ndarray  # the inputs that it reads, counted in steps of its own depth,
     extras: np.ndarray  # and its weights
 
 
@@ -159,7 +163,7 @@ def fold(
         for start in frame.starts:
             stored = packed[start : start + frame.steps_size].view(dot.weights.dtype)
             origins = packed[start - 4 * packing.width : start].view(np.int32)  # the row from which the sums start
-            origins -= dot.surplus(stored.reshape(*shape[1:], packing.width, dot.depth))
+            origins -= dot.surplus(stored.reshape(*shape[1:], packing.width, -1))
     return PackedWeights(constant(packed), frame.format, frame.modes, len(inputs), frame.size // matrices, matrices)
 
 
@@ -190,9 +194,11 @@ def _piece(packing: Packing, weights: Weights, rows: np.ndarray, blocks: range, 
     if whole:
         return _Piece(blocks, first, values, *np.zeros((3, 0), np.int64))
     fitting = dot.fit(values)
-    places, extras = _extras(dot, (values - fitting).reshape(-1, values.shape[2]))
-    block, step = np.divmod(places, values.shape[1])
-    return _Piece(blocks, first, fitting.astype(dot.weights.dtype), block + blocks.start, step + first, extras)
+    parts, extra = dot.depth // dot.for_extras.depth, dot.for_extras
+    rest = (values - fitting).reshape(-1, packing.dots * packing.width, parts, extra.depth).swapaxes(1, 2)
+    places, extras = _extras(extra, rest.reshape(-1, values.shape[2] // parts))
+    block, step = np.divmod(places, values.shape[1] * parts)
+    return _Piece(blocks, first, fitting.astype(dot.weights.dtype), block + blocks.start, step + first * parts, extras)
 
 
 def _extras(dot: Dot, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -209,12 +215,12 @@ def _extras(dot: Dot, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _append_extras(packed: np.ndarray, ends: np.ndarray, packing: Packing, piece: _Piece) -> None:
-    blocks, size = piece.extra_blocks, LINE + packing.step_size
-    counts, strides = zip(*packing.walk, strict=True)
+    blocks, size, dot = piece.extra_blocks, packing.extra_size, packing.dot.for_extras
+    counts, strides = zip(*packing.walk, (packing.dot.depth // dot.depth, dot.group_size), strict=True)
     inputs = np.array(strides, np.int64) @ np.array(np.unravel_index(piece.extra_steps, counts))
     starts = ends[blocks] + (np.arange(len(blocks)) - np.searchsorted(blocks, blocks)) * size
     _scatter(packed, starts, inputs.repeat(LINE // 8).reshape(len(blocks), -1))
-    _scatter(packed, starts + LINE, packing.dot.encode(piece.extras, packing.lanes))
+    _scatter(packed, starts + LINE, dot.encode(piece.extras, packing.lanes))
     np.add.at(ends, blocks, size)
 
 

@@ -205,7 +205,7 @@ class StagingStep(RowStep):
         self.cycles = target.tensor.nbytes * (1 + target.layout.group) / 64
         self._kernel, self._row_size = kernel, target.layout.width * kernel.pixel_size
         layout = target.layout
-        unpadded = isinstance(layout, Plain) and not (layout.left or layout.right or target.top)
+        unpadded = isinstance(layout, Plain) and not (layout.left or layout.right or layout.pitch or target.top)
         if unpadded and target.height == height:
             self.converts = layout.type
 

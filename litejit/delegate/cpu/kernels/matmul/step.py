@@ -22,10 +22,10 @@ from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights, Scales
 from litejit.delegate.cpu.kernels.matmul.packing import Packing
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.rows import Rows, RowStep
-from litejit.delegate.cpu.kernels.repeat import MOST_SEPARATE, for_each
+from litejit.delegate.cpu.kernels.repeat import in_chunks
 from litejit.delegate.cpu.steps import Address, Call, Clip, Kernel, Locator, Step
 from litejit.graph import Tensor
-from litejit.graph.sizes import ceil_div, power_below, round_up, share
+from litejit.graph.sizes import ceil_div, power_below, round_up
 
 # Shares of the second-level cache.
 CHUNK_SHARE = 1 / 4  # for the input and output that stay there while every block of channels passes over them
@@ -223,13 +223,7 @@ class GemmStep(LayerStep):
             start = offset + (chunk.start - rows.start) * self.target.layout.row
             return [self._call(image, chunk, start, columns, at)]
 
-        # Very many chunks are all of one length, so that they can be a loop. The last few share what is left.
-        size = self._chunk
-        looped = len(rows) // size - 1 if len(rows) > (MOST_SEPARATE + 2) * size else 0
-        yield from for_each(range(looped), lambda number: calls(rows[number * size : (number + 1) * size]))
-        rest = rows[looped * size :]
-        for number in range(chunks := ceil_div(len(rest), size)):
-            yield from calls(share(rest, number, chunks))
+        return in_chunks(rows, self._chunk, calls)
 
     def _call(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Call:
         kernel, pixels = self._kernel, len(rows) * self.layer.width

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from litejit.codegen.isa import Dot, Isa
 from litejit.graph.sizes import ceil_div
 
-LATENCY = 4.5  # cycles before a sum can take its next product
 LOADS_PER_CYCLE = 1.1  # two can issue, but tiles that need more than this were measured to be slower
 LOAD_CYCLES = 0.3  # what a load costs even so, since operands come from the second-level cache
 ISSUES_PER_CYCLE = 4
@@ -57,7 +56,7 @@ def gemm_tile(
     def cycles(pixels: int, across: int) -> float:
         sums, loads = pixels * across, dot.step_loads(pixels, across)
         step = max(
-            dot.step_cycles(pixels, across), LATENCY, loads / LOADS_PER_CYCLE, (sums + loads + 4) / ISSUES_PER_CYCLE
+            dot.step_cycles(pixels, across), dot.latency, loads / LOADS_PER_CYCLE, (sums + loads + 4) / ISSUES_PER_CYCLE
         )
         waiting = STORE_CYCLES * max(0, sums - OVERLAPPED_STORES) * wide
         # Without masks, bytes that end in a lone word take several instructions to store.

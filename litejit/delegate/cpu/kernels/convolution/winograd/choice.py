@@ -10,12 +10,12 @@ from litejit.codegen.isa import Dot, Isa
 from litejit.codegen.isa.caches import DEFAULT_CACHES
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.convolution.winograd import nibbles
-from litejit.delegate.cpu.kernels.convolution.winograd.inner_product import InnerProductDot
 from litejit.delegate.cpu.kernels.convolution.winograd.integers import exact_parts, sums_fit_16_bits
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS, TILE, Strided, Transform, Unstrided
 from litejit.delegate.cpu.kernels.matmul.dots import has_4_bits, integer_dot
 from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING
 from litejit.delegate.cpu.kernels.matmul.half_vectors import HalvedDot, halved
+from litejit.delegate.cpu.kernels.matmul.inner_product import InnerProductDot
 from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
 
@@ -53,8 +53,9 @@ def choose(layer: ConvLayer, isa: Isa) -> Method | None:
     if layer.depth < isa.lanes or (layer.channels < isa.lanes and not integer) or isa.downloaded:
         return None
     transform, dot = kind(integer), isa.int16_dot if integer else isa.float_dot
-    # With one vector of channels, the loads of the inputs are the limit.
-    quick = InnerProductDot.of(dot) if integer and isa.spare_adders and layer.channels > isa.lanes else dot
+    # With one vector of channels, the loads of the inputs are the limit. Each pixel's further sum takes a register.
+    trades = integer and isa.spare_adders and layer.channels > isa.lanes and isa.registers > 16
+    quick = InnerProductDot.of(dot) if trades else dot
     if not _pays(layer, Method(transform, quick), isa):  # before the weights are read
         return None
     if not (parts := exact_parts(transform, layer.weights) if integer else 1):

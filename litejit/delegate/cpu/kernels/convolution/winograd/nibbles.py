@@ -11,9 +11,9 @@ import numpy as np
 
 from litejit.codegen.dsl import Function, Vec, i8, i32
 from litejit.codegen.isa import Dot, Isa
-from litejit.delegate.cpu.kernels.convolution.winograd.inner_product import InnerProductDot
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS, Transform
 from litejit.delegate.cpu.kernels.matmul.epilogue_plan import EpiloguePlan
+from litejit.delegate.cpu.kernels.matmul.inner_product import InnerProductDot
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain
 from litejit.delegate.cpu.kernels.matmul.packed import Block, PackedWeights, TableFormat

@@ -1,0 +1,129 @@
+"""Winograd's inner product of 1968, which trades multiplications for additions.
+
+Two steps take one multiplication, as x₀w₀ + x₁w₁ = (x₀ + w₁)(x₁ + w₀) - x₀x₁ - w₀w₁. The weights' own products are
+summed while packing. The inputs' own are the same for all channels: either each tile sums them, or they are staged in a
+header before each pixel. Any input plus any weight must fit in 16 bits. The sums may wrap.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from litejit.codegen.dsl import Function, Ptr, Var, Vec, i16, i32, u64
+from litejit.codegen.isa import Dot, Isa, Sums
+from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows
+from litejit.graph.frozen import frozen
+
+# Of the plain dot's cycles, apart from x₀x₁. Measured on a Zen 5.
+CYCLES = 0.7  # with VNNI, which adds as it multiplies
+STAGED_CYCLES = 0.92  # without it
+
+PAIR = 4  # inputs of two steps
+UNROLLED = 4  # vectors of a pixel
+
+
+class InnerProductDot(Dot):
+    @classmethod
+    def of(cls, dot: Dot) -> InnerProductDot:
+        """Every third step is a plain one, which keeps the multipliers as busy as the adders."""
+        return cls(**vars(replace(dot, span=3, cycles=CYCLES * dot.cycles)))
+
+    @classmethod
+    def staged(cls, isa: Isa) -> InnerProductDot:
+        """For inputs with headers, in whole pairs of steps. A header is as long as a vector, to keep those aligned."""
+        changes = replace(isa.dot, span=2, cycles=STAGED_CYCLES * isa.dot.cycles, latency=1, header=isa.vector_size)
+        return cls(**vars(changes))
+
+    def registers(self, pixels: int, vectors: int, steps: int) -> int:
+        return pixels * (vectors + (not self.header)) + 2 * vectors + 4
+
+    def step_cycles(self, pixels: int, vectors: int) -> float:
+        return pixels * (vectors + (0 if self.header else 0.5)) * self.cycles
+
+    def step_loads(self, pixels: int, vectors: int) -> float:
+        # The additions leave time for all but the broadcasts of a tile that is one vector wide.
+        return pixels / 2 if self.header else super().step_loads(pixels, vectors)
+
+    def surplus(self, steps: np.ndarray) -> np.ndarray:
+        products = np.multiply(steps[:, : -1 : self.span], steps[:, 1 :: self.span], dtype=np.int32)
+        return products.sum((0, 1), np.int32).sum(1, np.int32)
+
+    def surplus_at(self, weights: Ptr, steps: int, vectors: int, lanes: int) -> list[Vec]:
+        """The same in generated code, for each vector of a block that has one run."""
+        k = weights.k
+        totals = [Var(k.constant(self.accumulator, 0, lanes)) for _ in range(vectors)]
+        with k.loop(steps - 1, step=self.span) as step:
+            span = weights + step * (vectors * self.step_size(lanes))
+            for vector, total in enumerate(totals):
+                w0, w1 = (self.load_weights(span, vector + offset, lanes) for offset in (0, vectors))
+                total.value = self.accumulate(total.value, w0, w1)
+        return [total.value for total in totals]
+
+    @contextmanager
+    def arranged(self, sums: Sums) -> Iterator[Sums]:
+        """With no headers, each pixel has one more sum, of x₀x₁."""
+        if self.header:
+            yield sums
+            return
+        extended = [[*row, Var(row[0].value.like(0))] for row in sums]
+        yield extended
+        for *row, of_inputs in extended:
+            for sum_ in row:
+                sum_.value -= of_inputs.value
+
+    def multiply(self, sums: Sums, inputs: Sequence[Ptr], weights: Ptr, steps: int) -> None:
+        lanes, across, paired = sums[0][0].lanes, len(sums[0]) - (not self.header), steps & 2
+        if paired:
+            w = [self.load_weights(weights, vector, lanes) for vector in range(2 * across)]
+            for source, row in zip(inputs, sums, strict=True):
+                x0, x1 = (self.broadcast(source + offset, lanes) for offset in (0, self.group_size))
+                for of_inputs in row[across:]:
+                    of_inputs.value = self.accumulate(of_inputs.value, x0, x1)
+                for sum_, w0, w1 in zip(row, w[:across], w[across:], strict=False):
+                    sum_.value = self.accumulate(sum_.value, x0 + w1, x1 + w0)
+                    if self.header:  # or LLVM would regroup the additions, and run out of registers
+                        weights.k.keep_order(sum_.value)
+        rest = [source + paired * self.group_size for source in inputs]
+        weights += paired * across * self.step_size(lanes)
+        super().multiply([row[:across] for row in sums], rest, weights, steps - paired)
+
+
+def pieces(k: Function, length: int, lanes: int) -> Iterator[tuple[int | Vec, int]]:
+    """The start and the count of each vector of a pixel. All but the last few are in a loop."""
+    looped = length - length % (UNROLLED * lanes) if length >= 2 * UNROLLED * lanes else 0
+    if looped:
+        with k.loop(looped, step=UNROLLED * lanes) as first:
+            yield from ((first + number * lanes, lanes) for number in range(UNROLLED))
+    yield from ((start, min(lanes, length - start)) for start in range(looped, length, lanes))
+
+
+def store_header(isa: Isa, header: Ptr, inputs: Iterable[Vec]) -> None:
+    """It holds minus the sum of x₀x₁ over a pixel's vectors of int16, of which the last is filled up with zeros."""
+    total = Var(header.k.constant(i32, 0, isa.lanes))
+    for x in inputs:
+        total.value = isa.pair_dot(total.value, x, (x.view(u64) >> 32).view(i16))
+    header.store(-total.value.view(u64).reduce(operator.add).to(i32))
+
+
+@frozen
+class RowsWithHeaders(ConvertRows):
+    """From bytes to int16. Each pixel of the layout has its header first, and then its channels."""
+
+    def emit(self, k: Function, isa: Isa) -> None:
+        source, target, count = k.pointer(), k.pointer(), k.integer()
+        layout, lanes = self.layout, 2 * isa.lanes
+        with k.loop(count * layout.width) as number:
+            pixel, header = source + number * self.pixel_size, target + number * (layout.stride * i16.size)
+
+            def copied() -> Iterator[Vec]:
+                for start, part in pieces(k, layout.channels, lanes):
+                    values = self._convert(isa, (pixel + start).load(self.type, lanes, part))
+                    (header + isa.vector_size + start * i16.size).store(values, part)
+                    yield values
+
+            store_header(isa, header, copied())
