@@ -101,7 +101,7 @@ def test_names_stay_text_and_mistakes_are_named():
         f"TypeError: input 0 ({name}) must be Int32Array, not Array",
         f"TypeError: input 0 ({name}) must be Int32Array, not Float32Array",
         f"RangeError: input 0 ({name}) must have 3 values, for [1,3], not 4",
-        "RangeError: an index was out of range, or a loop passed its limit of turns",
+        "RangeError: an index was out of range, or a loop passed its limit of iterations",
     ]
     assert missing == "Error: this engine cannot run wasm-vnni; the export has code for wasm-simd"
     assert result == [2, 1, 2]

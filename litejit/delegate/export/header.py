@@ -73,7 +73,7 @@ int {name}_reset(void *arena);
 
 /* Runs the model, on the calling thread alone if `pool` is NULL. Inputs and outputs may not overlap, and runs at the
    same time need an arena each. Returns 0, LITEJIT_UNSUPPORTED_CPU, LITEJIT_NOT_RESET, or a positive number if an
-   index was out of range or a loop passed its limit of turns. */
+   index was out of range or a loop passed its limit of iterations. */
 int {name}_run(void *arena, const void *const inputs[], void *const outputs[], litejit_pool *pool);
 
 /* The object file cannot ask the system about the CPU, so calls of those two pass through here. */
