@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from litejit.format.files import reason
+from litejit.format.files import File, reason
 from litejit.media.folders import walk
 
 _PHOTO_FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"}
@@ -28,11 +28,11 @@ def find_images(folder: Path) -> list[Path]:
     return paths
 
 
-def read_image(file: str | os.PathLike[str] | BinaryIO) -> Image.Image:
+def read_image(file: File | BinaryIO | Image.Image) -> Image.Image:
     """The picture as a viewer shows it: upright, 8-bit RGB, with anything transparent laid over white."""
     name = os.fspath(file) if isinstance(file, str | os.PathLike) else "the image"
     try:
-        with Image.open(file) as stored:
+        with file.copy() if isinstance(file, Image.Image) else Image.open(file) as stored:
             stored.load()
             ImageOps.exif_transpose(stored, in_place=True)
             return _to_rgb(stored)

@@ -1,17 +1,18 @@
-"""Calibration data, read one input at a time from a folder of photos, an .npy or .npz file, or any iterable."""
+"""Calibration data, read one input at a time from photos, an .npy or .npz file, or any iterable."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL import Image
 
 from litejit.api.arguments import as_input, find_signature, in_order
-from litejit.graph import Module, Shape, Signature, Tensor
+from litejit.graph import STRING, Module, Shape, Signature, Tensor
 from litejit.media import arrays, images, preprocessing
 from litejit.ops.dtypes import FLOAT32, FLOATS
 
@@ -31,12 +32,11 @@ class CalibrationData:
         self.done = 0
         self._items: Iterator[Any]
         self.preprocessing: preprocessing.Preprocessing | None = None
-        if is_folder(data):
+        if photos := _photos(data, self._tensors):
             if len(self._tensors) != 1:
                 raise ValueError(f"the model has {len(self._tensors)} inputs, so it needs an .npz with {self._names}")
-            paths = images.find_images(Path(data))
             self.preprocessing = preprocessing.for_input(module, self._tensors[0], **photo_options)
-            self._items, self.total = map(self.preprocessing, map(images.read_image, paths)), len(paths)
+            self._items, self.total = map(self.preprocessing, map(images.read_image, photos)), len(photos)
         elif isinstance(data, str | os.PathLike):
             if not os.path.exists(data):
                 raise ValueError(f"the calibration data {os.fspath(data)} does not exist")
@@ -98,8 +98,13 @@ class CalibrationData:
             yield values[0] if len(values) == 1 else dict(zip(columns, values, strict=True))
 
 
-def is_folder(data: Data | None) -> TypeGuard[str | os.PathLike[str]]:
-    return isinstance(data, str | os.PathLike) and Path(data).is_dir()
+def _photos(data: Data, inputs: Sequence[Tensor]) -> Sequence[Any]:
+    """Those of a folder, or of a list of paths or Pillow images. A model that takes text is given strings too."""
+    if isinstance(data, str | os.PathLike):
+        return images.find_images(Path(data)) if os.path.isdir(data) else []
+    if not isinstance(data, list | tuple) or any(tensor.dtype == STRING for tensor in inputs):
+        return []
+    return data if all(isinstance(item, str | os.PathLike | Image.Image) for item in data) else []
 
 
 def by_graph(module: Module, data: Data | None) -> dict[int, Data]:

@@ -22,7 +22,7 @@ from litejit.passes.composites import inline_composites
 from litejit.quant.calibrate import Calibration, calibrate
 from litejit.quant.convert import Recipe, convert
 from litejit.quant.costs import cost
-from litejit.quant.data import CalibrationData, Data, by_graph, is_folder
+from litejit.quant.data import CalibrationData, Data, by_graph
 from litejit.quant.half import halve_weights
 from litejit.quant.layers import Layer, digest, embedding_table
 from litejit.quant.prepare import check_float, prepare, widen_constants
@@ -65,11 +65,11 @@ def quantize(
     """Turn a float32 or float16 model into one with integer weights.
 
     Args:
-        calibration: typical inputs: a folder of photos, an .npy or .npz of stacked inputs, any iterable, or a dict
-            with one of these for each signature. "dynamic8" and "int4" can do without.
+        calibration: typical inputs: a folder or list of photos, an .npy or .npz of stacked inputs, any iterable, or a
+            dict with one of these for each signature. "dynamic8" and "int4" can do without.
         scheme: "qs8", "qu8", "mixed", "16x8", "dynamic8" or "int4".
         float_io: keep the inputs and outputs in float32.
-        mean, std: a photo in a folder becomes (pixel - mean) / std, for pixels from 0 to 255.
+        mean, std: a photo becomes (pixel - mean) / std, for pixels from 0 to 255.
         resize, crop: how a photo gets the input's size: "stretch", "crop" or "letterbox", and the share that is kept.
         min_snr: keep as few layers out of 8 bits as reach this signal to noise, in dB.
         min_agreement: the same for the share of inputs, from 0 to 1, on which a classifier keeps its top class.
@@ -83,8 +83,9 @@ def quantize(
     module = inline_composites(module) if chosen.static else module
     data, photo_options = by_graph(module, calibration), {"mean": mean, "std": std, "resize": resize, "crop": crop}
     streams = {at: CalibrationData(_as_main(module, at), each, **photo_options) for at, each in sorted(data.items())}
-    if any(value is not None for value in photo_options.values()) and not any(map(is_folder, data.values())):
-        raise ValueError("mean, std, resize and crop apply to a folder of photos; arrays are the model's own inputs")
+    preprocessing = next((each.preprocessing for each in streams.values() if each.preprocessing), None)
+    if any(value is not None for value in photo_options.values()) and not preprocessing:
+        raise ValueError("mean, std, resize and crop apply to photos; arrays are the model's own inputs")
     with default_device(device):
         calibrations = {at: calibrate(_as_main(module, at), each, chosen, progress) for at, each in streams.items()}
         quantized, reports = quantize_graphs(module, calibrations, chosen, progress, float_io, targets)
@@ -101,7 +102,7 @@ def quantize(
         scheme=chosen,
         before=cost(source, keys[first] if first else None, inputs),
         after=cost(content, keys[first] if first else None, inputs),
-        preprocessing=next((str(each.preprocessing) for each in streams.values() if each.preprocessing), None),
+        preprocessing=str(preprocessing) if preprocessing else None,
         signature=keys.get(first, "main"),
         others={keys.get(at, "main"): each for at, each in reports.items()},
         float_graphs=len(_called(quantized)) if chosen.static else 0,

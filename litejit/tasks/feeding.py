@@ -20,6 +20,8 @@ from litejit.media.framing import Framing
 from litejit.media.preprocessing import Preprocessing
 from litejit.runtime.file import ModelLike
 
+Input = File | Image.Image
+
 PHOTO, SOUND, ARRAY = "photo", "sound", "array"
 
 
@@ -27,11 +29,21 @@ class UnreadableError(ValueError):
     """One file or row is at fault, and not the model or the options, so the others can go on."""
 
 
-def kind_of(file: File) -> str:
+def kind_of(file: Input) -> str:
+    if isinstance(file, Image.Image):
+        return PHOTO
+    if not isinstance(file, str | os.PathLike):
+        raise ValueError(
+            f"an input is a path or a Pillow image, not {type(file).__name__}; for pixels, use Image.fromarray"
+        )
     suffix = os.path.splitext(file)[1].lower()
     if suffix in sound.SUFFIXES or suffix in sound.UNSUPPORTED_FORMATS:
         return SOUND
     return ARRAY if suffix in arrays.SUFFIXES else PHOTO
+
+
+def name_of(file: Input) -> str:
+    return os.fspath(file) if isinstance(file, str | os.PathLike) else "the image"
 
 
 def suffixes_in(folder: File, model: Model) -> set[str]:
@@ -53,7 +65,7 @@ def open_model(model: ModelLike | Model, **options: Any) -> Model:
     return load(bundles.source(model) if isinstance(model, str | os.PathLike) else model, **options)
 
 
-def read_photo(file: File) -> Image.Image:
+def read_photo(file: Input) -> Image.Image:
     try:
         return images.read_image(file)
     except ValueError as error:
@@ -99,30 +111,31 @@ class Feeder:
         except ValueError as error:
             raise UnreadableError(str(error)) from None
 
-    def read(self, files: Sequence[File]) -> tuple[list[np.ndarray], Image.Image | None]:
+    def read(self, files: Sequence[Input]) -> tuple[list[np.ndarray], Image.Image | None]:
         """The inputs from an .npy or a photo for each in order, or an .npz with them by name; and the first's photo."""
         values, first = self._values(files)
         try:
             return [as_input(value, tensor) for value, tensor in zip(values, self.model.inputs, strict=True)], first
         except ValueError as error:
-            raise UnreadableError(f"{', '.join(map(str, files))}: {error}") from None
+            raise UnreadableError(f"{', '.join(map(name_of, files))}: {error}") from None
 
-    def arrays(self, files: Sequence[File]) -> list[np.ndarray]:
+    def arrays(self, files: Sequence[Input]) -> list[np.ndarray]:
         """One for each input, not yet checked against it."""
         return self._values(files)[0]
 
-    def _values(self, files: Sequence[File]) -> tuple[list[np.ndarray], Image.Image | None]:
+    def _values(self, files: Sequence[Input]) -> tuple[list[np.ndarray], Image.Image | None]:
         names, first = self.model.input_names, None
         values: list[np.ndarray] = []
         named: dict[str, np.ndarray] = {}
         for file in files:
+            path = name_of(file)
             if kind_of(file) == ARRAY:
-                unnamed, by_name = self._arrays(file)
+                unnamed, by_name = self._arrays(path)
                 values, named = values + unnamed, named | by_name
             elif len(values) >= len(names):
-                raise ValueError(f"{file} is one file too many: the model's inputs are {list(names)}")
+                raise ValueError(f"{path} is one file too many: the model's inputs are {list(names)}")
             elif kind_of(file) == SOUND:
-                values.append(next(self.windows(file)).samples)
+                values.append(next(self.windows(path)).samples)
             else:
                 prepare, photo = self.preprocessing(len(values)), read_photo(file)
                 first = first if values else photo
@@ -130,7 +143,7 @@ class Feeder:
         try:
             return in_order(names, values, named), first
         except ValueError as error:
-            raise UnreadableError(f"{', '.join(map(str, files))}: {error}") from None
+            raise UnreadableError(f"{', '.join(map(name_of, files))}: {error}") from None
 
     def _arrays(self, file: File) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
         """Those that go by their order, and those that go by name."""

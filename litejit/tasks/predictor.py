@@ -22,11 +22,11 @@ from litejit.media.preprocessing import ImageLayout, layout
 from litejit.runtime.file import ModelLike
 from litejit.tasks import boxes, classes, masks
 from litejit.tasks.decoding import Choices, Decoded, Decoder, PhotoView, RunOutputs
-from litejit.tasks.feeding import SOUND, Feeder, UnreadableError, kind_of, open_model, suffixes_in
+from litejit.tasks.feeding import SOUND, Feeder, Input, UnreadableError, kind_of, name_of, open_model, suffixes_in
 from litejit.tasks.parallel import parallel_map
 from litejit.tasks.results import Result
 
-Files = Sequence[File]  # those of one run
+Files = Sequence[Input]  # those of one run
 
 _MOST_READERS = 4
 _RAW = Decoder("raw", lambda *_: Decoded({}))
@@ -86,11 +86,11 @@ class Predictor:
         """How the files so far were made inputs, and the outputs read."""
         return [*self._feeder.notes(), *dict.fromkeys(x.note for x in self._decoders.values() if x.note)]
 
-    def __call__(self, *files: File) -> Result:
-        """For a photo, a sound or an .npy; or one file for each of several inputs, or an .npz with them all."""
+    def __call__(self, *files: Input) -> Result:
+        """For a photo, a Pillow image, a sound or an .npy; or one for each of several inputs, or an .npz with all."""
         return self._result(files, self._read(files))
 
-    def runs(self, sources: Iterable[File]) -> list[Files]:
+    def runs(self, sources: Iterable[File]) -> list[Sequence[File]]:
         """Files and folders, as the files of each run. For several inputs they are one run, unless each has all."""
         files: list[File] = []
         for source in sources:
@@ -109,7 +109,7 @@ class Predictor:
             try:
                 yield self._result(files, reading.result())
             except UnreadableError as error:
-                yield Result(os.fspath(files[0]), str(error))
+                yield Result(name_of(files[0]), str(error))
 
     def _read(self, files: Files) -> _Read | None:
         """None for a sound, which is read as it is run."""
@@ -119,7 +119,7 @@ class Predictor:
         return _Read(inputs, photo.size if photo else None)
 
     def _result(self, files: Files, read: _Read | None) -> Result:
-        file = os.fspath(files[0])
+        file = name_of(files[0])
         if read is None:
             return self._sound_result(file)
         with self._lock:
@@ -138,7 +138,7 @@ class Predictor:
         decoder = self._decoder(values, found, on_media=read.photo is not None)
         rows = len(values[0]) if values and values[0].ndim > 1 else 1
         if decoder is _RAW or rows == 1 or any(y.shape[:1] != (rows,) for y in values):
-            return self._decoded(Result(file, photo=file if read.photo else None), decoder, values, view)
+            return self._decoded(Result(file, photo=files[0] if read.photo else None), decoder, values, view)
         parts = [self._decoded(Result(file), decoder, [y[at, None] for y in values], view) for at in range(rows)]
         return replace(self._decoded(Result(file), _RAW, values, view), task=decoder.task, parts=parts)
 
@@ -176,7 +176,7 @@ class Predictor:
         return self._decoders[key]
 
 
-def _count_arrays(files: Files) -> int:
+def _count_arrays(files: Sequence[File]) -> int:
     """Of the first file, if it is an .npz."""
     if not (files and zipfile.is_zipfile(files[0])):
         return 0

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from litejit.format.files import File
 from litejit.media import labels
 from litejit.media.drawing import Canvas
 from litejit.media.framing import Rectangle
@@ -56,7 +57,7 @@ class Result:
     found: dict[str, Sequence[Finding]] = field(default_factory=dict)  # under the name of the output that says so
     parts: list[Result] = field(default_factory=list, repr=False)
     seconds: tuple[float, float] | None = None  # where a window starts and ends
-    photo: str | None = field(default=None, repr=False)
+    photo: File | Image.Image | None = field(default=None, repr=False)
     make_mask: Callable[[], np.ndarray] | None = field(default=None, repr=False, compare=False)
 
     @property

@@ -8,6 +8,7 @@ from PIL import Image
 from litejit import ops, quantize
 from litejit.format import read
 from litejit.media.arrays import read as read_arrays
+from litejit.media.images import find_images
 from litejit.quant.data import CalibrationData
 from tests.quant import networks
 from tests.runtime import graphs
@@ -83,6 +84,9 @@ def test_photos(folder):
         (folder / "photos" / clutter).write_text("not a photo")
     found = [x[0, 0, 0] for [x] in CalibrationData(read(networks.batch_norm()), "photos", mean=[10, 10, 10], std=10)]
     assert_allclose(found, [[0, 1, 2], [10, 10, 10]])
+    listed = [find_images(folder / "photos")[1], Image.new("RGB", (3, 3), (30, 40, 50))]
+    found = [x[0, 0, 0] for [x] in CalibrationData(read(networks.batch_norm()), listed, mean=10, std=10)]
+    assert_allclose(found, [[10, 10, 10], [2, 3, 4]])
 
 
 def test_a_folder_of_only_heic_photos_is_not_called_empty(folder):

@@ -174,6 +174,14 @@ def test_boxes_are_drawn_on_the_upright_photo_at_its_own_size():
     assert [picture.getpixel(at) for at in [(50, 70), (30, 90), (150, 50)]] == [colour(0), colour(1), (255, 255, 255)]
 
 
+def test_a_pillow_image_is_taken_as_its_file_is_and_left_as_it_was():
+    predictor, image = litejit.Predictor(toys.colour_classifier(), std=255), Image.open("wide.png")
+    before, result, expected = image.tobytes(), predictor(image), predictor("wide.png")
+    assert result.classes == expected.classes and result.draw() == expected.draw() and image.tobytes() == before
+    with pytest.raises(ValueError, match="not ndarray; for pixels, use Image"):
+        predictor(np.asarray(image))
+
+
 def test_a_photo_with_nothing_in_it_still_has_its_row():
     Path("yolo.tflite").write_bytes(toys.answering([CELLS * 0], packed=exported()))
     says("run yolo.tflite wide.png -o out.csv")
