@@ -107,6 +107,11 @@ def convolution(kind, shape, channels, kernel):
     return net.file(net.conv(net.input(shape), channels, kernel), kind)
 
 
+def two_convolutions(kind, shape, channels):
+    net = Layers()
+    return net.file(net.conv(net.conv(net.input(shape), channels, 3), 16, 3, stride=2), kind)
+
+
 def banded():
     """The expanded tensors pass through a thread's scratch, a few rows at a time."""
     net = Layers()
@@ -156,6 +161,7 @@ def seeds():
     yield "large_dynamic_range_image", convolution("dynamic8", (1, 70, 70, 8), 8, 3)
     yield "split_bytes", convolution("16x8", (2, 3, 4, 250), 5, 3)
     yield "winograd_int4", write(layer_case("conv", "int8", Layer(size=(40, 40), depth=48, channels=48, bits=4)).graph)
+    yield "two_dynamic_range_images", two_convolutions("dynamic8", (1, 65, 65, 2), 8)
     yield "many_images", convolution("qs8", (21, 4, 4, 3), 5, 3)
     yield "banded", banded()
     yield "split_stage", split_stage("qs8", 16)

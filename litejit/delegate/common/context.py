@@ -31,6 +31,7 @@ class Context:
         self.places: dict[Tensor, Place] = {}  # by `owner`; a back end that nests tensors fills it before it lowers
         self.views = {node for node in graph.nodes if self._share(node)}  # reshapes that move nothing
         # Other forms of a tensor's present value, such as its quantized one, that earlier steps of this block make.
+        # Under the class of steps is the one that makes the value itself.
         self.forms: dict[Tensor, dict[Hashable, Any]] = defaultdict(dict)
 
     def _share(self, node: Node[ops.Operator]) -> bool:

@@ -11,6 +11,7 @@ from litejit.delegate.common.grouping import groups
 from litejit.delegate.common.rules import has_empty_tensor
 from litejit.delegate.cpu.blocks import Block
 from litejit.delegate.cpu.kernels import RULES
+from litejit.delegate.cpu.kernels.extremes import ClearStep
 from litejit.delegate.cpu.nesting import nest
 from litejit.delegate.cpu.steps import Kernel, Step
 from litejit.graph import Node
@@ -59,7 +60,9 @@ def lower(blocks: Sequence[Block], context: Context, expect: Expect | None = Non
             if expect:
                 expect(step.likely_kernel for step in new if step.likely_kernel)
             for tensor in group[-1].outputs:  # a loop's state is written more than once
-                context.forms.pop(tensor, None)
+                context.forms[tensor] = {Step: steps[-1]} if steps and steps[-1].outputs == (tensor,) else {}
+        if finders := [step for step in steps if step.extremes]:
+            steps.insert(0, ClearStep(finders))
         block.steps = _merge_conversions(steps, context)
 
 

@@ -92,6 +92,7 @@ class Step(ABC):
     clips: bool = False  # its calls may have a `Clip`
     copies: tuple[Tensor, Tensor] | None = None  # a source and a target, if all it does is copy the one to the other
     converts: Type | None = None  # if all it does is store its one input, element for element, as this type
+    extremes: Tensor | None = None  # an output with two floats for each image, which must start as zeros
     in_place: bool = False  # it is expected to leave most of its output as it finds it, so threads would gain nothing
 
     @abstractmethod
@@ -100,6 +101,10 @@ class Step(ABC):
 
     def storing(self, tensor: Tensor, type: Type, context: Context) -> Step | None:
         """The same step with its one output converted to another type, in that tensor, if it can do so for nothing."""
+        return None
+
+    def find_extremes(self, images: int) -> Tensor | None:
+        """Have it also find the `extremes` of so many equal parts of its float output, if it can for little."""
         return None
 
     @property

@@ -71,6 +71,31 @@ def test_an_image_has_the_range_of_all_its_pieces(extreme, place):
     harness.check(graph, BEST, [images], tolerance=0)
 
 
+@pytest.mark.parametrize(
+    ("op", "weights", "shape"),
+    [
+        (ops.Conv2D(), (21, 1, 1, 3), (1, 41, 39, 3)),
+        (ops.Conv2D(stride_w=2), (5, 2, 2, 3), (2, 83, 161, 3)),
+        (ops.Conv2D(), (48, 3, 3, 48), (2, 27, 26, 48)),
+        (ops.DepthwiseConv2D(), (1, 3, 3, 19), (2, 43, 41, 19)),
+    ],
+    ids=["pointwise", "spare lanes", "Winograd", "depthwise"],
+)
+@pytest.mark.two_isas
+def test_a_layer_finds_the_extremes_of_its_result_for_the_next(isa, op, weights, shape):
+    """The bias lies beyond every result, and is what a spare lane would hold."""
+    builder, channels = Builder(), weights[3 if isinstance(op, ops.DepthwiseConv2D) else 0]
+    negative = builder.constant(-np.abs(_weights(builder, *weights).value), Quantization.of(0.01))
+    y = builder.apply(op, builder.input(shape), negative, np.full(channels, 99, np.float32))
+    last = ops.Conv2D(stride_h=8, stride_w=8)
+    graph = builder.graph(builder.apply(last, y, _weights(builder, 3, 2, 2, channels), np.zeros(3, np.float32)))
+    steps = labels(graph, isa).split(" / ")
+    assert steps[0] == "clear the extremes"
+    assert "find the input's extremes" not in steps[2:]
+    images = np.random.default_rng(0).uniform(1, 2, shape) * np.array([1, 3])[: shape[0], None, None, None]
+    harness.check(graph, isa, [np.float32(images)], tolerance=0, threads=(1, 3))
+
+
 def test_readers_share_a_quantized_input_only_if_their_rows_are_the_same():
     builder = Builder()
     x = builder.apply(ops.Abs(), builder.input((6, 32)))

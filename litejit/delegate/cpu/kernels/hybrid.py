@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import reduce
 from itertools import product
 
 import numpy as np
 
-from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, concat, f32, f64, i8, i16, i32, maximum, minimum, u32
+from litejit.codegen.dsl import Function, Ptr, Type, Vec, concat, f32, f64, i8, i16, i32, maximum, minimum
 from litejit.codegen.isa import Isa
+from litejit.delegate.cpu.kernels.extremes import TYPES, Extremes
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.reduction.batches import reduce_each
 from litejit.delegate.cpu.steps import Kernel
@@ -22,10 +22,6 @@ PIECE = 8192  # values of an image whose extremes are found together
 GROUP = 4  # vectors of floats that make one of bytes
 # Adding a float's negative to this leaves the nearest integer in the low half of the bits, as `Isa.narrow` takes it.
 _ROUNDER = -1.5 * 2**23
-
-# The greatest bits of a row are its greatest float if they are read as signed, and its least if unsigned. Infinities
-# and NaNs lie beyond all others. These are the types, each with the bits of the zero that it starts from.
-_EXTREMES = (u32, 2**31), (i32, 0)
 
 
 @frozen
@@ -44,7 +40,7 @@ class QuantizeRows(Kernel):
         """
         source, target, ranges, rows = k.pointer(), k.pointer(), k.pointer(), k.integer()
         length, lanes, size = self.length or k.integer(), isa.lanes, 4 * isa.lanes
-        extremes, factors = [k.stack(lanes * size) for _ in _EXTREMES], k.stack(4 * size)
+        extremes, factors = [k.stack(lanes * size) for _ in TYPES], k.stack(4 * size)
         offsets, lag = range(0, lanes * size, size), lanes if self.length else 0
         for table, offset in product(extremes, offsets):
             (table + offset).store(k.constant(f32, 0, lanes))
@@ -57,7 +53,7 @@ class QuantizeRows(Kernel):
                         (table + row * size).store(extreme)
                 low, high = (
                     reduce_each([(table + offset).load(type, lanes) for offset in offsets], maximum)
-                    for table, (type, _) in zip(extremes, _EXTREMES, strict=True)
+                    for table, type in zip(extremes, TYPES, strict=True)
                 )
                 parameters = _parameters(low, high, self.asymmetric)
                 _store_parameters(ranges + first * 8, factors + (first & lanes) * 8, self.target, parameters, count)
@@ -162,11 +158,10 @@ def _groups(
 
 def _extremes(isa: Isa, row: Ptr, source: Type, length: int | Vec) -> list[Vec]:
     """By lane, the bits of the least and of the greatest value, with zero among them."""
-    found = [Var(row.k.constant(type, zero, isa.lanes)) for type, zero in _EXTREMES]
+    found = Extremes(row.k, isa.lanes)
     for _, _, values in _groups(isa, row, source, length):
-        for extreme, (type, _) in zip(found, _EXTREMES, strict=True):
-            extreme.value = maximum(extreme.value, reduce(maximum, (value.view(type) for value in values)))
-    return [extreme.value for extreme in found]
+        found.add(values)
+    return found.bits
 
 
 def _symmetric(low: Vec, high: Vec) -> tuple[Vec, Vec, Vec]:

@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 from litejit.codegen.dsl import Function, Ptr, Sizes, Type, Var, Vec, concat, f32, i32, maximum, minimum, u8
 from litejit.codegen.isa import Isa, Sums
 from litejit.delegate.cpu.kernels.elementwise import Expression
+from litejit.delegate.cpu.kernels.extremes import Extremes
 from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
 from litejit.delegate.cpu.kernels.matmul.packed import Block
 from litejit.delegate.cpu.kernels.matmul.tile_store import Cell, Scatter
@@ -64,6 +65,7 @@ class Epilogue:
     operands: tuple[PerValue | PerPixel | None, ...] = ()  # of the expression; None stands for a row of parameters
     abreast: int = 1  # vectors of floats that pass through the expression as one, so that their instructions alternate
     narrowed: Type = u8  # of requantized values, as the expression takes them
+    finds_extremes: bool = False  # of its floats, for a pair whose address is its last argument
 
     def generalized(self, size: Sizes, lanes: int) -> Epilogue:
         """It stays as it is if any of its tensors has more between its pixels than their channels."""
@@ -84,6 +86,7 @@ class EpilogueWriter:
         self._constants = self._all_constants
         self._expression_constants = k.pointer() if epilogue.expression else self._constants
         self._operands = [k.pointer() if type else None for type in epilogue.operands]
+        self._extremes = k.pointer() if epilogue.finds_extremes else None
 
     def start(self, block: Block, pixels: int, type: Type) -> Sums:
         starts = [self._parameter(block, 0, vector, type) for vector in range(self.vectors)]
@@ -159,11 +162,16 @@ class EpilogueWriter:
                 yield from (joined.part(n * lanes, lanes) for n in range(len(part)))
 
         base, values = self.output + offset * layout.type.size, results()
+        found = Extremes(self.k, lanes) if self._extremes else None
         for group in _in_groups(tile, layout.group):
             parts = [next(values) for cell in group if cell.pixel is not None]
+            if found:
+                found.add([_first_lanes(part, cell.count) for part, cell in zip(parts, group, strict=True)])
             parts += [parts[0].like(0)] * (len(group) - len(parts))  # the padding that completes a group
             scatter = Scatter(group, layout.group, lanes, range(lanes * layout.group))
             scatter.store(base, scatter.arrange(self.isa.convert(concat(parts), layout.type)))
+        if found and self._extremes:
+            found.merge_into(self._extremes)
 
     def _write_bytes(self, sums: Sums, tile: Sequence[Cell], offset: Vec) -> None:
         epilogue, layout = self.epilogue, self.epilogue.layout
@@ -237,6 +245,13 @@ def _widened(values: Vec, type: Type, group: int) -> Vec:
     return values.shuffle((pick for lane in range(len(values)) for pick in (lane, len(values))), values.like(0)).view(
         type
     )
+
+
+def _first_lanes(values: Vec, count: int) -> Vec:
+    """With zeros in the others."""
+    if count == len(values):
+        return values
+    return (values.k.vector(i32, range(len(values))) < values.k.index(count).to(i32)).select(values, 0)
 
 
 def _in_groups(tile: Sequence[Cell], size: int) -> list[Sequence[Cell]]:

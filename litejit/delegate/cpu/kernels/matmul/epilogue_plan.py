@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights
 from litejit.delegate.cpu.kernels.matmul.packing import Packing, Parameters, fold
 from litejit.delegate.cpu.kernels.matmul.rows import padding_value
 from litejit.delegate.cpu.kernels.matmul.weights import Weights, identity
-from litejit.delegate.cpu.steps import Address, Locator, constant
+from litejit.delegate.cpu.steps import Address, Locator, Step, constant
 from litejit.delegate.formulas.requantize_fma import prove
 from litejit.delegate.formulas.storage import shift, zero_point
 from litejit.graph import Node, Tensor
@@ -51,6 +52,7 @@ class EpiloguePlan:
         self.tensors = tuple(tensor for tensor in self._operands if tensor not in self._by_channel)
         self._clamps, words = self._limits()
         self._constants = constant(words)
+        self.extremes: Tensor | None = None
 
     @property
     def _types(self) -> tuple[Type, Type]:
@@ -83,6 +85,16 @@ class EpiloguePlan:
 
     def arguments(self, output: Address, offset: int, at: Locator) -> list[Address]:
         """For a call that writes from `offset` elements into `output` on, which is where a pixel starts."""
+        arguments = self._arguments(output, offset, at)
+        if extremes := self.extremes:
+            arguments.append(at(extremes) + 8 * self._part(extremes, offset))
+        return arguments
+
+    def _part(self, pairs: Tensor, offset: int) -> int:
+        """The row, of a tensor that has one for each equal part of the output, for an offset in the output."""
+        return offset * pairs.shape[0] // (self.layer.pixels * self.layout.stride)
+
+    def _arguments(self, output: Address, offset: int, at: Locator) -> list[Address]:
         pixel = offset // self.layout.stride
         fused = [self._fused.constants] if self._fused else []
         tensors = [
@@ -203,3 +215,20 @@ class RequantizingPlan(EpiloguePlan):
         table = np.concatenate([table, np.array(multiplier, np.int32)[:, rows]])
         flags = fixed @ (FIXED_POINT << np.arange(fixed.shape[1]))
         return Parameters(fmas | flags, np.where(flags, len(table), 1 + 2 * fmas), table)
+
+
+class EpilogueStep(Step):
+    """A step whose kernel ends in an epilogue."""
+
+    epilogue: EpiloguePlan
+    _kernel: Any  # a dataclass with the field `epilogue`
+
+    def find_extremes(self, images: int) -> Tensor | None:
+        """No call may span two images."""
+        plan, layer = self.epilogue, self.epilogue.layer
+        whole = self.outputs[0].size == layer.pixels * layer.channels and images in (1, layer.batch)
+        if whole and not self.extremes and plan.layout.type is f32 and plan.layout.group == 1:
+            self.extremes = plan.extremes = Tensor(plan.result.name, f32.dtype, (images, 2))
+            self.outputs += (self.extremes,)
+            self._kernel = replace(self._kernel, epilogue=replace(self._kernel.epilogue, finds_extremes=True))
+        return self.extremes if self.extremes and self.extremes.shape[0] == images else None

@@ -1,8 +1,9 @@
 """The steps that quantize the input of dynamic-range layers, once for all the layers that read it.
 
 Each of the input's equal parts has a scale and a zero point. A short part, such as a token's row, is done in one go,
-and so can share a band with the step that makes it. An image's range is known only when it is whole. Its pieces are
-searched first, and its values are then quantized in bands with the layer that reads them.
+and so can share a band with the step that makes it. An image's range is known only when it is whole. The layer
+that makes it finds its extremes, or else its pieces are searched, and its values are then quantized in bands with the
+layer that reads them.
 """
 
 from __future__ import annotations
@@ -83,10 +84,10 @@ class _RangesStep(Step):
 
     label = "find the input's scale"
 
-    def __init__(self, extremes: Step, result: Quantized, context: Context) -> None:
+    def __init__(self, layer: Layer, extremes: Tensor, result: Quantized, context: Context) -> None:
         self.factors = Tensor(result.ranges.name, f32.dtype, result.ranges.shape)
-        self.nodes, self.inputs, self.outputs = extremes.nodes, extremes.outputs, (result.ranges, self.factors)
-        self.rows, self.cycles = result.ranges.shape[0], 2 * extremes.rows
+        self.nodes, self.inputs, self.outputs = (layer.node,), (extremes,), (result.ranges, self.factors)
+        self.rows, self.cycles = result.ranges.shape[0], extremes.size / context.isa.lanes
         self._kernel = ImageRanges(context.stored(result.values))
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
@@ -131,6 +132,9 @@ def quantize(layer: Layer, parts: int, type: Type, context: Context) -> tuple[li
     forms[parts, type] = result
     if x.size // parts < max(LARGE_PART, 2 * layer.depth):
         return [_RowsStep(layer, result, context)], result
-    extremes = _ExtremesStep(layer, parts, context)
-    ranges = _RangesStep(extremes, result, context)
-    return [extremes, ranges, _ImagesStep(layer, result.values, ranges.factors, context)], result
+    steps: list[Step] = []
+    if not (extremes := Step in forms and forms[Step].find_extremes(parts)):
+        steps.append(_ExtremesStep(layer, parts, context))
+        (extremes,) = steps[0].outputs
+    ranges = _RangesStep(layer, extremes, result, context)
+    return [*steps, ranges, _ImagesStep(layer, result.values, ranges.factors, context)], result

@@ -14,7 +14,7 @@ from litejit.codegen.isa import Dot
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.driver import Region
 from litejit.delegate.cpu.kernels.matmul import narrowing, tiling
-from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING
+from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING, EpilogueStep
 from litejit.delegate.cpu.kernels.matmul.gemm import Gemm
 from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Walk
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain
@@ -42,7 +42,7 @@ LEAD = 16 * 1024  # how far ahead a tensor is prefetched, where it is passed ove
 WIDENING_TILES = 4
 
 
-class LayerStep(RowStep):
+class LayerStep(RowStep, EpilogueStep):
     """Computes a layer from the rows `source` into the rows `target`. Its columns are blocks of channels."""
 
     packed: PackedWeights

@@ -72,13 +72,12 @@ class FormulaPlan(EpiloguePlan):
         expression = Expression((Instruction(formula, tuple(range(1 + len(operands))), 0),), 1 + len(operands))
         return replace(plain, clamps=(False, False), expression=expression, operands=operands)
 
-    def arguments(self, output: Address, offset: int, at: Locator) -> list[Address]:
-        target, constants, *rest = super().arguments(output, offset, at)
+    def _arguments(self, output: Address, offset: int, at: Locator) -> list[Address]:
+        target, constants, *rest = super()._arguments(output, offset, at)
         expression = rest.pop(0) if self._fused else constants  # with no fused nodes, the kernel ignores it
         tensors, own = rest[: self._fused_tensors], []
         if (ranges := self.layer.ranges) and self._sums.ranged:
-            row = offset * ranges.shape[0] // (self.layer.pixels * self.layout.stride)
-            own = [at(ranges) + 8 * row + field for field in (0, 4)]
+            own = [at(ranges) + 8 * self._part(ranges, offset) + field for field in (0, 4)]
         return [target, constants, expression, *own, *tensors]
 
     @property

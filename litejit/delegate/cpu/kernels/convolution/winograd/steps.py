@@ -23,6 +23,7 @@ from litejit.delegate.cpu.kernels.convolution.winograd.integers import IntegerOu
 from litejit.delegate.cpu.kernels.convolution.winograd.kernels import Outputs, Patches
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TILE, Transform
 from litejit.delegate.cpu.kernels.matmul.dots import has_4_bits
+from litejit.delegate.cpu.kernels.matmul.epilogue_plan import EpilogueStep
 from litejit.delegate.cpu.kernels.matmul.half_vectors import halved
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain
@@ -158,7 +159,7 @@ class _PatchesStep(_TransformStep):
         return by_image(rows, count, calls)
 
 
-class _OutputsStep(_TransformStep):
+class _OutputsStep(_TransformStep, EpilogueStep):
     """Its strips are as long as the products' tile, so that a band wastes none of those."""
 
     label = "Winograd, transform the products"
@@ -167,7 +168,7 @@ class _OutputsStep(_TransformStep):
         layer, dot = plan.layer, method.dot
         assert isinstance(layer, ConvLayer)
         super().__init__(layer, method.transform, products.target, products.strip, context)
-        self._epilogue = epilogue = plan.epilogue(plan.result(context).layout, context)
+        self.epilogue = epilogue = plan.epilogue(plan.result(context).layout, context)
         self._height = layer.height
         self.nodes, self.outputs = epilogue.nodes, (epilogue.result,)
         self.inputs, self.operands = (products.target.tensor, *epilogue.tensors), epilogue.tensors
@@ -193,7 +194,7 @@ class _OutputsStep(_TransformStep):
         tiles, height = self._tiles(rows), self._layer.batch * self._height
         if tensor is self._places.tensor:
             return range(tiles.start * self._places.row_size, tiles.stop * self._places.row_size)
-        if tensor not in self._epilogue.tensors or tensor is self._layer.ranges:
+        if tensor not in self.epilogue.tensors or tensor is self._layer.ranges:
             return super().needs(tensor, rows)
         first, last = self._first_row(tiles[0]), min(self._first_row(tiles[-1]) + TILE, height)
         own = range(first * self._extent(tensor) // height, last * self._extent(tensor) // height)
@@ -212,8 +213,8 @@ class _OutputsStep(_TransformStep):
                 (tiles[max(own.start, whole) : own.stop], rest),
             ):
                 if part:
-                    offset = self._first_row(part.start) * self._epilogue.layout.row
-                    output = self._epilogue.arguments(at(self.outputs[0]), offset, at)
+                    offset = self._first_row(part.start) * self.epilogue.layout.row
+                    output = self.epilogue.arguments(at(self.outputs[0]), offset, at)
                     blocks = self._packed.entry(0, 0, at), self._packed.blocks
                     yield Call(replace(self._kernel, height=height), (*self._arguments(part, at), *blocks, *output))
 
