@@ -5,10 +5,12 @@ bytes, on one tensor or node, or on the whole model in ways that keep it valid. 
 and leaves its file in the folder; give such files as FILES to run them again.
 """
 
+import pkgutil
 import random
 import sys
 import time
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
 
 import atheris
@@ -16,8 +18,11 @@ import click
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # the seeds and mutations are those of the quick test
 
-# The kernels' generators are left out: their branches follow the shapes, and counting them only slows the run.
-with atheris.instrument_imports(include=["litejit"], exclude=["litejit.codegen.dsl", "litejit.delegate.cpu.kernels"]):
+# The DSL is left out: it has few branches and runs most often, so counting them only slows the run.
+with atheris.instrument_imports(include=["litejit"], exclude=["litejit.codegen.dsl"]):
+    for package in "ops", "passes", "runtime", "delegate.cpu":  # which litejit would import later, uncounted
+        for module in pkgutil.walk_packages(import_module(f"litejit.{package}").__path__, f"litejit.{package}."):
+            import_module(module.name)
     from tests.format import exercise, mutations, seeds
 
 _SLOW_SECONDS = 5  # of this process's CPU time, so that a busy machine is no fault

@@ -343,6 +343,10 @@ class Pow(Binary):
     function = np.power
     cost = 16
 
+    def real(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        require(b.dtype.kind == "f" or (b >= 0).all(), "it cannot raise integers to negative integer powers")
+        return super().real(a, b)
+
 
 @operator("ATAN2")
 class Atan2(Binary):

@@ -15,6 +15,7 @@ from litejit.format import read
 from litejit.graph import STRING, limits
 from litejit.media import labels
 from litejit.ops import control
+from litejit.ops.sampling import Sampling
 from litejit.passes.specialize import specialize
 from litejit.runtime.engine import open_engine
 from litejit.runtime.file import open_file
@@ -67,7 +68,10 @@ def exercise(content, **options):
         if not (plan.cut or any(part.compiled for part in plan.partitions)):
             return Outcome.INTERPRETED if any(results) else outcome
         with harness.guarded_frames(at_end=False):
-            assert _bits(_run(content, calls, **options)) == _bits(results), "the results depend on memory's noise"
+            again = _run(content, calls, **options)
+        if any(isinstance(node.op, Sampling) and not node.op.seeded for part in module.graphs for node in part.nodes):
+            return Outcome.COMPILED
+        assert _bits(again) == _bits(results), "the results depend on memory's noise"
         if sum(node.op.work(node) for part in graphs for node in part.nodes) < _REFERENCE_WORK:
             compare(module, results, lambda: _run(content, calls, reference=True))
         return Outcome.COMPILED if any(results) else outcome
@@ -150,7 +154,15 @@ def _refusals():
     try:
         yield
     except (ValueError, RuntimeError) as error:
-        origin = traceback.extract_tb(error.__traceback__)[-1]
+        cause = error
+        while cause.__cause__ and _passes_on(cause):
+            cause = cause.__cause__
+        origin = traceback.extract_tb(cause.__traceback__)[-1]
         ours = Path(origin.filename).is_relative_to(Path(litejit.__file__).parent)
         if not (ours and origin.line.startswith("raise ")) or isinstance(error, NotImplementedError | RecursionError):
             raise
+
+
+def _passes_on(error):
+    """Whether it was raised where a node's name is added to any error, or where one from a call changes type."""
+    return traceback.extract_tb(error.__traceback__)[-1].name in ("__exit__", "run")
