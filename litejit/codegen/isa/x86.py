@@ -159,7 +159,7 @@ _NIBBLE_DOT = NibbleDot(u8, i8, i32, 4, vpmaddubsw_vpaddw, cycles=0.67, temporar
 
 def _short_dots(scale: float) -> tuple[Dot, ...]:
     """Their cycles against `_WORD_DOT`'s are those of a Zen 5, and close to the counts of their instructions."""
-    return tuple(ShortSumDot.of(rounds, scale * (0.65 * rounds + 0.6)) for rounds in (2, 3, 4, 6))
+    return tuple(ShortSumDot.of(rounds, scale * (0.68 * rounds + 0.75)) for rounds in (2, 3, 4, 6))
 
 
 AVX2 = Isa(

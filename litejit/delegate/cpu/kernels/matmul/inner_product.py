@@ -46,8 +46,7 @@ class InnerProductDot(Dot):
         return pixels * (vectors + (0 if self.header else 0.5)) * self.cycles
 
     def step_loads(self, pixels: int, vectors: int) -> float:
-        # The additions leave time for all but the broadcasts of a tile that is one vector wide.
-        return pixels / 2 if self.header else super().step_loads(pixels, vectors)
+        return super().step_loads(pixels, vectors) * (0.55 if self.header else 1)  # the additions leave time for more
 
     def surplus(self, steps: np.ndarray) -> np.ndarray:
         products = np.multiply(steps[:, : -1 : self.span], steps[:, 1 :: self.span], dtype=np.int32)

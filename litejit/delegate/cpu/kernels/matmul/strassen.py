@@ -30,20 +30,21 @@ from litejit.delegate.cpu.kernels.matmul.step import LayerStep
 from litejit.delegate.cpu.kernels.matmul.tiling import gemm_tile
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.cpu.kernels.repeat import in_chunks
-from litejit.delegate.cpu.steps import Call, Locator
+from litejit.delegate.cpu.steps import Address, Call, Locator, Stream
 from litejit.graph import Tensor
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div, round_up
 
 # In the cycles that a `Dot` counts. Tuned on a Zen 5.
-FACTOR_CYCLES = 2.2  # for a vector of one product's inputs
-RESULT_CYCLES = 3.0  # for a vector of its sums: to start, to store and to add it, and its share of one more pass
-HEADER_CYCLES = 2.5, 1.0, 0.3  # for a pixel, for each vector of its inputs, and for each vector of sums
-WEIGHT_BYTE = 0.3  # the least that the products take, as their weights arrive from the shared cache
+FACTOR_CYCLES = 3.2  # for a vector of one product's inputs
+RESULT_CYCLES = 2.5  # for a vector of its sums: to start, to store and to add it, and its share of one more pass
+HEADER_CYCLES = 2.5, 1.1, 0.3  # for a pixel, for each vector of its inputs, and for each vector of sums
+WEIGHT_BYTE = 0.4  # the least that the products take, as their weights arrive from the shared cache
 LEAST_GAIN = 1.01  # of Strassen's method, for its memory and its time to compile
 
 LARGEST_WEIGHTS = 2**20  # elements
 CHUNK_PIXELS = 200  # that share one pass over the weights
+SMALLEST_TILE = 2  # rows of a product
 FINISHED_PIXELS = 4  # of the epilogue's tile
 
 
@@ -65,6 +66,7 @@ class Method(NamedTuple):
         row = sums * run_cycles(layer, dot, isa) / side + (dot.header and np.dot(HEADER_CYCLES, (1, inputs, sums)))
         if not levels:
             return row
+        rows = round_up(rows, SMALLEST_TILE)
         row += inputs * FACTOR_CYCLES + sums * RESULT_CYCLES
         waiting = sums * isa.lanes * layer.depth / side * i16.size * WEIGHT_BYTE
         return LEAST_GAIN * 7**levels * max(rows * row, waiting) / pixels
@@ -142,7 +144,9 @@ class StrassenStep(LayerStep):
 
         typical = ceil_div(min(self._chunk, layer.image_rows or 1) * layer.width, side)
         # The inner product is at its fastest on the smallest tile, which also wastes the fewest rows.
-        pixels = 2 if dot.header else gemm_tile(isa, dot, walk[0][0], vectors, typical, 1, True, vectors).pixels
+        pixels = (
+            SMALLEST_TILE if dot.header else gemm_tile(isa, dot, walk[0][0], vectors, typical, 1, True, vectors).pixels
+        )
         rows = max(pixels, ceil_div(self._chunk * layer.width, side))
         row_size = dot.header + round_up(length * i16.size, isa.vector_size)
         # Planes are an odd number of cache lines apart, so that they meet different sets of the cache.
@@ -191,15 +195,17 @@ class StrassenStep(LayerStep):
 
     def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
         kernel, products, side = self._kernel, self._products, 2**self._kernel.levels
+        weights = products.place
+        assert isinstance(weights, Address)
         blocks = range(self.packed.blocks)[columns.start * side : columns.stop * side]
 
         def calls(chunk: range) -> list[Call]:
             pixels, start = len(chunk) * self.layer.width, offset + (chunk.start - rows.start) * self.target.layout.row
             x, table, count = self._operands(image, chunk.start, blocks, at)
             tiles = len(columns) * products.blocks * ceil_div(pixels, side * kernel.multiply.pixels)
-            stream = products.stream(
-                columns.start, range(len(columns) * products.blocks), tiles * kernel.multiply.slots
-            )
+            # The epilogue's parameters follow the products' weights, and are read at the same pace.
+            size = len(columns) * (products.size + self.packed.size // self.columns)
+            stream = Stream(weights + columns.start * products.size, size, tiles * kernel.multiply.slots)
             output = self.epilogue.arguments(at(self.target.tensor), start, at)
             first, scratch = products.entry(columns.start, 0, at), map(at, self.scratch)
             return [Call(kernel, (x, first, table, count, pixels, *scratch, *output), stream)]
