@@ -15,7 +15,7 @@ from litejit.format.table import Table
 from litejit.graph import RESOURCE, STRING, Blocks, Quantization, Shape, Tensor, limits
 from litejit.graph.packed import PackedArray, unpack
 from litejit.graph.sizes import ceil_div
-from litejit.ops.dtypes import BFLOAT16, FLOAT16, FLOAT32, INTEGERS
+from litejit.ops.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INTEGERS
 
 _STORED_RANGES = {dtype: np.iinfo(dtype) for dtype in INTEGERS}
 _BLOCKWISE = "BlockwiseQuantization"
@@ -94,11 +94,12 @@ class TensorReader:
         size, values = math.prod(shape), np.frombuffer(buffer, dtype, len(buffer) // dtype.itemsize)
         if sparsity is not None:
             self._reserve(size * dtype.itemsize + (len(values) * 8 // bits if bits else 0))
-            return _frozen(densify(unpack(values, bits) if bits else values, shape, sparsity))
+            return _frozen(_plain_bools(densify(unpack(values, bits) if bits else values, shape, sparsity)))
         if len(buffer) < (needed := ceil_div(size * (bits or 8 * dtype.itemsize), 8)):
             raise ValueError(f"its shape {list(shape)} needs {needed:,} bytes, but its buffer has {len(buffer):,}")
         if (key := (index, dtype, bits, shape)) not in self._arrays:
-            self._reserve(size if bits else 0)
+            self._reserve(size if bits or dtype == BOOL else 0)
+            values = _plain_bools(values[:size])
             self._arrays[key] = PackedArray(values[:needed], bits, shape) if bits else values[:size].reshape(shape)
         return self._arrays[key]
 
@@ -122,6 +123,12 @@ def _blame(table: Table, index: int) -> Iterator[None]:
 def _frozen(data: np.ndarray) -> np.ndarray:
     data.flags.writeable = False
     return data
+
+
+def _plain_bools(values: np.ndarray) -> np.ndarray:
+    """Any byte but 0 is true, and kernels need it to be 1."""
+    odd = values.dtype == BOOL and values.view(np.uint8).max(initial=0) > 1
+    return _frozen(values.view(np.uint8).astype(BOOL)) if odd else values
 
 
 def _same(a: Quantization, b: Quantization) -> bool:

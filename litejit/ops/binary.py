@@ -307,8 +307,8 @@ class Prelu(Binary):
         return np.where(a >= 0, rescale(a, *above), self.rescale_product(node, a * b, below))
 
 
-@operator("MAXIMUM")
-class Maximum(Binary):
+@frozen
+class Extremum(Binary):
     """As in the reference, the result is b if either is NaN."""
 
     types = (*NUMBERS, BFLOAT16)
@@ -318,21 +318,15 @@ class Maximum(Binary):
     quantizes_to = QUANTIZED
     shares_scale = True
 
+
+@operator("MAXIMUM")
+class Maximum(Extremum):
     def real(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.where(a > b, a, b)
 
 
 @operator("MINIMUM")
-class Minimum(Binary):
-    """As in the reference, the result is b if either is NaN."""
-
-    types = (*NUMBERS, BFLOAT16)
-    rescales = False
-    options_table = "MaximumMinimumOptions"
-    versions = {INT8: 2, INT16: 4, ABOVE_RANK_4: 3}
-    quantizes_to = QUANTIZED
-    shares_scale = True
-
+class Minimum(Extremum):
     def real(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.where(a < b, a, b)
 

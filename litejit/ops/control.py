@@ -8,13 +8,7 @@ import numpy as np
 
 from litejit.graph import Graph, Node, Shape, Tensor
 from litejit.graph.frozen import frozen
-from litejit.ops.base import (
-    MANY,
-    Arrays,
-    Operator,
-    Runner,
-    operator,
-)
+from litejit.ops.base import MANY, Arrays, Operator, Runner, operator
 from litejit.ops.checks import check_same_type, check_type, require
 from litejit.ops.dtypes import BOOL, VALUES
 

@@ -8,14 +8,7 @@ import numpy as np
 
 from litejit.graph import STRING, Node, Shape
 from litejit.graph.frozen import frozen
-from litejit.ops.base import (
-    Arrays,
-    AxisMap,
-    OnePass,
-    Operator,
-    elements,
-    operator,
-)
+from litejit.ops.base import Arrays, AxisMap, OnePass, Operator, elements, operator
 from litejit.ops.checks import broadcast, check_same_type, check_scalar, check_type, integers, positive_axis, require
 from litejit.ops.dtypes import BOOL, FIXED_SIZE, FLOAT32, INDICES, INT8, INT16, INT32, VALUES
 from litejit.ops.reshaping import Movement

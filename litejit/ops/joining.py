@@ -10,14 +10,7 @@ import numpy as np
 from litejit.graph import Node, Quantization, Shape, Tensor, scale_of
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import with_size
-from litejit.ops.base import (
-    MANY,
-    Arrays,
-    AxisMap,
-    Order,
-    Reordered,
-    operator,
-)
+from litejit.ops.base import MANY, Arrays, AxisMap, Order, Reordered, operator
 from litejit.ops.checks import check_quantized, check_same_type, check_shape, positive_axis, require
 from litejit.ops.dtypes import BYTES, FLOAT32, INT8, INT16, QUANTIZED, UINT8, VALUES
 from litejit.ops.fitting import Fit, Gathering, open_axes

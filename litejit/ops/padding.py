@@ -9,16 +9,7 @@ import numpy as np
 
 from litejit.graph import Node, Shape, Tensor, limits
 from litejit.graph.frozen import frozen
-from litejit.ops.base import (
-    ABOVE_RANK_4,
-    NUMPY_CALL,
-    Arrays,
-    AxisMap,
-    Order,
-    Reordered,
-    operator,
-    same_axes,
-)
+from litejit.ops.base import ABOVE_RANK_4, NUMPY_CALL, Arrays, AxisMap, Order, Reordered, operator, same_axes
 from litejit.ops.checks import check_quantized, check_rank, check_same_type, check_scalar, integers, require
 from litejit.ops.dtypes import FIXED_SIZE, INT8, INT16, QUANTIZED
 from litejit.ops.fitting import Fit, Gathering, Masking, open_axes

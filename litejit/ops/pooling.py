@@ -6,13 +6,7 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.graph.frozen import frozen
-from litejit.ops.base import (
-    NUMPY_CALL,
-    Arrays,
-    AxisMap,
-    operator,
-    same_axes,
-)
+from litejit.ops.base import NUMPY_CALL, Arrays, AxisMap, operator, same_axes
 from litejit.ops.checks import check_like_type, check_quantized, check_rank
 from litejit.ops.dtypes import FLOAT32, FLOATS, INT8, INT16, QUANTIZED, REALS, extremes
 from litejit.ops.fitting import Fit, open_axes

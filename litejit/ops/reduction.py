@@ -26,19 +26,7 @@ from litejit.ops.base import (
     same_axes,
 )
 from litejit.ops.checks import axis_of, integers, positive_axis
-from litejit.ops.dtypes import (
-    BOOL,
-    BYTES,
-    FLOATS,
-    INDICES,
-    INT8,
-    INT16,
-    INT32,
-    NUMBERS,
-    QUANTIZED,
-    Types,
-    extremes,
-)
+from litejit.ops.dtypes import BOOL, BYTES, FLOATS, INDICES, INT8, INT16, INT32, NUMBERS, QUANTIZED, Types, extremes
 from litejit.ops.fitting import Fit, Gathering, Masking, open_axes
 from litejit.ops.fixed_point import (
     FIXED_POINT_WORK,
@@ -204,6 +192,9 @@ class Extreme(Reduction):
     """
 
     rescales = False
+    versions = {INT8: 2, INT16: 3}
+    quantizes_to = QUANTIZED
+    shares_scale = True
 
     def starts_from_first(self, node: Node) -> bool:
         return len(self.axes(node)) == len(node.input().shape) and node.input().size > 0
@@ -223,17 +214,11 @@ class Extreme(Reduction):
 @operator("REDUCE_MAX")
 class ReduceMax(Extreme):
     function = np.fmax
-    versions = {INT8: 2, INT16: 3}
-    quantizes_to = QUANTIZED
-    shares_scale = True
 
 
 @operator("REDUCE_MIN")
 class ReduceMin(Extreme):
     function = np.fmin
-    versions = {INT8: 2, INT16: 3}
-    quantizes_to = QUANTIZED
-    shares_scale = True
 
 
 @operator("REDUCE_ANY")

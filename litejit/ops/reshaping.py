@@ -199,13 +199,21 @@ class Transpose(Permuting):
         return {(0, source): axis for axis, source in enumerate(self.permutation(node))}
 
 
-@operator("SPACE_TO_DEPTH")
-class SpaceToDepth(Permuting):
+@frozen
+class BlockPermuting(Permuting):
+    """Moves each square block of an image's pixels into one pixel's channels, or back."""
+
     versions = {INT8: 2}
     quantizes_to = BYTES
     shares_scale = True
     block_size: int = 1
 
+    def axis_map(self, node: Node) -> AxisMap:
+        return same_axes([0])
+
+
+@operator("SPACE_TO_DEPTH")
+class SpaceToDepth(BlockPermuting):
     def view(self, node: Node) -> tuple[Shape, tuple[int, ...]]:
         (batch, height, width, channels), block = node.input().shape, self.block_size
         return (batch, height // block, block, width // block, block, channels), (0, 1, 3, 2, 4, 5)
@@ -216,17 +224,9 @@ class SpaceToDepth(Permuting):
         require(block > 0 and height % block == width % block == 0, f"blocks of {block} do not tile {node.input()!r}")
         return batch, height // block, width // block, channels * block**2
 
-    def axis_map(self, node: Node) -> AxisMap:
-        return same_axes([0])
-
 
 @operator("DEPTH_TO_SPACE")
-class DepthToSpace(Permuting):
-    versions = {INT8: 2}
-    quantizes_to = BYTES
-    shares_scale = True
-    block_size: int = 1
-
+class DepthToSpace(BlockPermuting):
     def view(self, node: Node) -> tuple[Shape, tuple[int, ...]]:
         (batch, height, width, channels), block = node.input().shape, self.block_size
         return (batch, height, width, block, block, channels // block**2), (0, 1, 3, 2, 4, 5)
@@ -236,9 +236,6 @@ class DepthToSpace(Permuting):
         (batch, height, width, channels), block = node.input().shape, self.block_size
         require(block > 0 and channels % block**2 == 0, f"{channels} channels do not fill blocks of {block}")
         return batch, height * block, width * block, channels // block**2
-
-    def axis_map(self, node: Node) -> AxisMap:
-        return same_axes([0])
 
 
 @operator("REVERSE_V2")

@@ -8,14 +8,7 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.graph.frozen import frozen
-from litejit.ops.base import (
-    BAND,
-    NUMPY_CALL,
-    Arrays,
-    AxisMap,
-    operator,
-    same_axes,
-)
+from litejit.ops.base import BAND, NUMPY_CALL, Arrays, AxisMap, operator, same_axes
 from litejit.ops.checks import check_rank, integers, require
 from litejit.ops.dtypes import FIXED_SIZE, FLOAT32, INT8, INT16, INT64, QUANTIZED, REALS, UINT8
 from litejit.ops.fixed_point import round_away, rounding_shift

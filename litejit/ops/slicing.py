@@ -10,15 +10,7 @@ import numpy as np
 from litejit.graph import STRING, Node, Shape
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import with_size
-from litejit.ops.base import (
-    ABOVE_RANK_4,
-    Arrays,
-    AxisMap,
-    OnePass,
-    Runner,
-    axes_besides,
-    operator,
-)
+from litejit.ops.base import ABOVE_RANK_4, Arrays, AxisMap, OnePass, Runner, axes_besides, operator
 from litejit.ops.checks import axis_of, check_same_type, integers, positive_axis, require
 from litejit.ops.dtypes import BOOL, INT8, INT16, INT32, QUANTIZED, UINT8, VALUES
 from litejit.ops.fitting import Fit, Masking

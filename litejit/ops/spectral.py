@@ -6,14 +6,7 @@ import numpy as np
 
 from litejit.graph import Node, Shape
 from litejit.graph.limits import MAX_RANK
-from litejit.ops.base import (
-    Arrays,
-    AxisMap,
-    Operator,
-    elements,
-    operator,
-    same_axes,
-)
+from litejit.ops.base import Arrays, AxisMap, Operator, elements, operator, same_axes
 from litejit.ops.checks import check_rank, check_type, integers, require
 from litejit.ops.dtypes import COMPLEX64, FLOAT32, FLOAT64
 

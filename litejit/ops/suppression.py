@@ -10,7 +10,7 @@ import numpy as np
 from litejit.graph import Node, Shape
 from litejit.ops.base import NUMPY_CALL, Arrays, Operator, Runner, operator
 from litejit.ops.checks import check_outputs, check_rank, check_scalar, check_shape, check_type, integers, require
-from litejit.ops.detection import overlaps as overlaps
+from litejit.ops.detection import overlaps
 from litejit.ops.dtypes import FLOAT32, INT32
 
 

@@ -26,6 +26,11 @@ def test_strings_keep_every_byte():
     assert content == np.int32([4, 24, 27, 27, 29, 30]).tobytes() + b"ab\0\xc3\xa9\xff"
 
 
+def test_any_byte_but_zero_is_true():
+    tensor, content = stored(np.uint8([0, 1, 2, 255]).view(bool))
+    assert (content, tensor.value.tobytes()) == (b"\0\1\2\xff", b"\0\1\1\1")
+
+
 def test_text_becomes_utf8():
     assert stored("é")[0].value[()] == b"\xc3\xa9"
 

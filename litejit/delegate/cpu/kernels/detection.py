@@ -10,13 +10,14 @@ from itertools import chain
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Type, Var, Vec, concat, f32, f64, i64, maximum, minimum
+from litejit.codegen.dsl import Function, Type, Var, Vec, concat, f32, f64, i64, maximum
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.heap import HIGHEST, LOWEST, Heap
 from litejit.delegate.cpu.kernels.reduction import reducers
 from litejit.delegate.cpu.kernels.repeat import for_each
 from litejit.delegate.cpu.kernels.rules import lowers
+from litejit.delegate.cpu.kernels.suppression import overlaps
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Node, Tensor, is_8_bit
@@ -139,7 +140,8 @@ class _Emitter:
             slot = rival.value * self.kernel.labels
             same = (self.classes + slot * 4).load(f32).equals(label.to(f32)) if self.kernel.regular else kept > 0
             with k.when(same):
-                overlap = _overlap(box, (self.boxes + slot * 16).load(f32, 4))
+                other = [(self.boxes + slot * 16 + 4 * at).load(f32) for at in range(4)]
+                overlap = overlaps([box.lane(at) for at in range(4)], other)
                 room.value = (overlap > self.parameter(_Parameter.IOU_THRESHOLD)).select(k.index(0), room.value - 1)
             rival.value += 1
         return room.value > 0
@@ -163,16 +165,6 @@ class _Emitter:
             key = _KEYS.key_of(self.isa, self.stored_score(anchor, label).to(f32), label)
             best.value = (key < ceiling).select(maximum(best.value, key), best.value)
         return best.value
-
-
-def _overlap(a: Vec, b: Vec) -> Vec:
-    """Intersection over union."""
-
-    def area(sides: Vec) -> Vec:
-        return sides.lane(0) * sides.lane(1)
-
-    shared = area(maximum(minimum(a, b).part(2, 2) - maximum(a, b).part(0, 2), 0))
-    return shared / (area(a.part(2, 2) - a.part(0, 2)) + area(b.part(2, 2) - b.part(0, 2)) - shared)
 
 
 def _exp(x: Vec) -> Vec:

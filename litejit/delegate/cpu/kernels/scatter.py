@@ -33,7 +33,7 @@ _COMBINE: dict[str, Callable[[Vec, Vec], Vec]] = {
 _ACCUMULATED = (FLOAT32, *QUANTIZED, *INDICES, BOOL)  # float16 would be rounded after each value
 
 
-class Form(NamedTuple):
+class Placement(NamedTuple):
     """target[outer, *indices[outer, pick], :] takes values[pick, :], or the one value that there is."""
 
     indices: Tensor
@@ -101,15 +101,15 @@ class Scatter(Kernel):
             done = stop
 
 
-def _scatter(node: Node, form: Form, context: Context) -> Step:
-    y, rank, places, own = node.output, len(form.indexed), math.prod(form.indexed), type_of(node.output.dtype)
-    indices, values, rest, target = map(context.stored, tensors := (form.indices, form.values, form.rest, y))
-    kernel = Scatter(own, (indices, values, rest, target), rank, form.run, form.combine, form.skips, bool(form.total))
-    picks, inner = form.indices.size // rank, form.inner
-    walk = (picks // inner, inner, places * inner, 1, inner) if inner else (1, picks, 0, 0, form.run)
-    sizes = y.size, *walk, form.run * own.size * (form.values.size > 1), *form.indexed
-    cycles = (y.nbytes + form.values.nbytes) / context.isa.vector_size + 6 * picks
-    return OneCall(node, "scatter", kernel, (*tensors, *sizes, *filter(None, [form.total])), cycles)
+def _scatter(node: Node, how: Placement, context: Context) -> Step:
+    y, rank, places, own = node.output, len(how.indexed), math.prod(how.indexed), type_of(node.output.dtype)
+    indices, values, rest, target = map(context.stored, tensors := (how.indices, how.values, how.rest, y))
+    kernel = Scatter(own, (indices, values, rest, target), rank, how.run, how.combine, how.skips, bool(how.total))
+    picks, inner = how.indices.size // rank, how.inner
+    walk = (picks // inner, inner, places * inner, 1, inner) if inner else (1, picks, 0, 0, how.run)
+    sizes = y.size, *walk, how.run * own.size * (how.values.size > 1), *how.indexed
+    cycles = (y.nbytes + how.values.nbytes) / context.isa.vector_size + 6 * picks
+    return OneCall(node, "scatter", kernel, (*tensors, *sizes, *filter(None, [how.total])), cycles)
 
 
 @lowers(ops.ScatterNd, dtypes=_ACCUMULATED)
@@ -117,37 +117,37 @@ def _lower_scatter(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     y, rank = node.output, node.input(0).shape[-1]
     combine = "fmax" if y.dtype == BOOL else "add"
-    form = Form(
+    how = Placement(
         node.input(0), node.input(1), filler_of(0, y).tensor, y.shape[:rank], math.prod(y.shape[rank:]), combine
     )
-    return [_scatter(node, form, context)]
+    return [_scatter(node, how, context)]
 
 
 @lowers(ops.SparseToDense, dtypes=(*NUMBERS, BOOL))
 def _lower_sparse(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
-    return [_scatter(node, Form(node.input(0), node.input(2), node.input(3), node.output.shape), context)]
+    return [_scatter(node, Placement(node.input(0), node.input(2), node.input(3), node.output.shape), context)]
 
 
 @lowers(*(kind for kind in ops.OPERATORS.values() if issubclass(kind, Segmented)), dtypes=_ACCUMULATED)
 def _lower_segments(nodes: Sequence[Node[Segmented]], context: Context) -> list[Step]:
     (node,) = nodes
     y, rest = node.output, filler_of(node.op.start(node.output.dtype), node.output).tensor
-    form = Form(node.input(1), node.input(0), rest, y.shape[:1], y.size // y.shape[0], node.op.function.__name__)
-    return [_scatter(node, form._replace(skips="negative"), context)]
+    how = Placement(node.input(1), node.input(0), rest, y.shape[:1], y.size // y.shape[0], node.op.function.__name__)
+    return [_scatter(node, how._replace(skips="negative"), context)]
 
 
 @lowers(BoundedSegmentSum, dtypes=_ACCUMULATED)
 def _lower_segment_sum(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,) = nodes
     y, count = node.outputs
-    form = Form(node.input(1), node.input(0), filler_of(0, y).tensor, y.shape[:1], y.size // y.shape[0], "add")
-    return [_scatter(node, form._replace(skips="negative", total=count), context)]
+    how = Placement(node.input(1), node.input(0), filler_of(0, y).tensor, y.shape[:1], y.size // y.shape[0], "add")
+    return [_scatter(node, how._replace(skips="negative", total=count), context)]
 
 
 @lowers(ops.OneHot, dtypes=(*NUMBERS, BOOL))
 def _lower_one_hot(nodes: Sequence[Node[ops.OneHot]], context: Context) -> list[Step]:
     (node,) = nodes
     depth, *inner = node.output.shape[node.op.axis :]
-    form = Form(node.input(0), node.input(2), node.input(3), (depth,), skips="outside", inner=math.prod(inner))
-    return [_scatter(node, form, context)]
+    how = Placement(node.input(0), node.input(2), node.input(3), (depth,), skips="outside", inner=math.prod(inner))
+    return [_scatter(node, how, context)]

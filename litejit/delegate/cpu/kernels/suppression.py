@@ -112,7 +112,7 @@ class Suppress(Kernel):
         with k.loop(stop, first, lanes) as start:
             others = [(row + start * 4).load(f32, lanes) for row in rows]
             present = k.vector(i32, range(lanes)) < (stop - start).to(i32)
-            shares = _overlaps([edge.splat(lanes) for edge in box], others)
+            shares = overlaps([edge.splat(lanes) for edge in box], others)
             shares = (present & (shares > 0)).select(shares, 0)
             worst.value = maximum(worst.value, shares)
             if self.soft:
@@ -120,8 +120,8 @@ class Suppress(Kernel):
         return (first < stop).select(worst.value.reduce(maximum), np.nan), factor.value.reduce(operator.mul)
 
 
-def _overlaps(a: list[Vec], b: list[Vec]) -> Vec:
-    """`ops.detection.overlaps`, of boxes whose edges are in order."""
+def overlaps(a: list[Vec], b: list[Vec]) -> Vec:
+    """Intersection over union, as in `ops.detection`, of boxes given as their top, left, bottom and right."""
     height, width = (maximum(minimum(a[at + 2], b[at + 2]) - maximum(a[at], b[at]), 0) for at in range(2))
     first, second = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
     return height * width / (first + second - height * width)

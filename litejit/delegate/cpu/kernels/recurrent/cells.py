@@ -16,7 +16,7 @@ from litejit.codegen.isa import Dot, Isa
 from litejit.delegate.cpu.kernels.hybrid import QuantizeRows
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.matmul.dots import pair_dot
-from litejit.delegate.cpu.kernels.recurrent.products import Product
+from litejit.delegate.cpu.kernels.recurrent.products import Gemv
 from litejit.delegate.cpu.kernels.recurrent.sequence import Lstm, Normalizer
 from litejit.delegate.formulas import maths
 from litejit.delegate.formulas.rescale import ON_I64, rescale, rounding_shift
@@ -36,7 +36,7 @@ def activate(x: Vec, activation: ops.Activation) -> Vec:
 
 def quantize_row(isa: Isa, source: Ptr, type: Type, staged: Ptr, count: int, asymmetric: bool) -> None:
     """Stage floats for a product with 8-bit weights."""
-    QuantizeRows(type, i16, asymmetric).row(isa, source, staged, staged + Product.SCALE, source.k.index(count))
+    QuantizeRows(type, i16, asymmetric).row(isa, source, staged, staged + Gemv.SCALE, source.k.index(count))
 
 
 def _sum(isa: Isa, values: Ptr, type: Type, count: int, term: Callable[[Vec], Vec]) -> Vec:

@@ -41,7 +41,7 @@ def stage_centred(isa: Isa, source: Ptr, stored: Type, own: Type, zero: Vec, tar
 
 
 @frozen
-class Product:
+class Gemv:
     """`count` matrices times one vector of `depth` inputs, for a block of `lanes` rows of each."""
 
     dot: Dot
@@ -84,7 +84,7 @@ class Product:
 
 
 def matrix(weights: Tensor, bias: Tensor | None, zero: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """For `Product.pack`: the weights, a bias that also takes the inputs' stored zero off, and the weights' scale."""
+    """For `Gemv.pack`: the weights, a bias that also takes the inputs' stored zero off, and the weights' scale."""
     values, scale = (weights.value.view(INT8), float(weights.quant.scale)) if is_8_bit(weights) else (weights.value, 1)
     given = np.zeros(len(values), np.int32) if bias is None else bias.value
     return values, given - zero * values.sum(1, np.int64) if zero else given, scale

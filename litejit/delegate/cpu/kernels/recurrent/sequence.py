@@ -15,7 +15,7 @@ from typing import NamedTuple
 from litejit.codegen.dsl import Function, Ptr, Type, Vec, f32, i32
 from litejit.codegen.isa import Dot, Isa
 from litejit.delegate.aligned import LINE
-from litejit.delegate.cpu.kernels.recurrent.products import Product, transfer
+from litejit.delegate.cpu.kernels.recurrent.products import Gemv, transfer
 from litejit.delegate.cpu.steps import Kernel
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div, round_up
@@ -141,13 +141,15 @@ class Lstm(Kernel):
             (at.hidden + block * isa.vector_size).store(self.squash(at.parameters, CELL, totals[CELL]))
             return
         cell = self._cell(isa, at, block)
-        totals |= {index: self._peep(isa, at, block, index, totals[index], cell) for index in totals if index != OUTPUT}
+        totals |= {
+            index: self._peephole(isa, at, block, index, totals[index], cell) for index in totals if index != OUTPUT
+        }
         if self.form.normalized:
             for index, total in totals.items():
                 (at.totals[index] + block * isa.vector_size).store(total)
         else:
             cell = self._store_cell(isa, at, block, cell, totals)
-            self._store_hidden(isa, at, block, cell, self._peep(isa, at, block, OUTPUT, totals[OUTPUT], cell))
+            self._store_hidden(isa, at, block, cell, self._peephole(isa, at, block, OUTPUT, totals[OUTPUT], cell))
 
     def _normalized_step(self, k: Function, isa: Isa, at: Places) -> None:
         """The output gate's turn comes last, since its peephole looks at the new cell."""
@@ -167,7 +169,7 @@ class Lstm(Kernel):
             totals = {index: normalized(block) for index, normalized in inner.items()}
             cell = self._store_cell(isa, at, block, self._cell(isa, at, block), totals)
             last = at.totals[OUTPUT] + block * isa.vector_size
-            last.store(self._peep(isa, at, block, OUTPUT, last.load(self.wide, isa.lanes), cell))
+            last.store(self._peephole(isa, at, block, OUTPUT, last.load(self.wide, isa.lanes), cell))
         outer = normalizer(OUTPUT)
         with self._blocks(k, isa) as block:
             self._store_hidden(isa, at, block, self._cell(isa, at, block), outer(block))
@@ -175,12 +177,12 @@ class Lstm(Kernel):
     def _cell(self, isa: Isa, at: Places, block: Vec) -> Vec:
         return (at.cells + block * (isa.lanes * self.cell.size)).load(self.cell, isa.lanes).to(self.wide)
 
-    def _peep(self, isa: Isa, at: Places, block: Vec, index: int, total: Vec, cell: Vec) -> Vec:
+    def _peephole(self, isa: Isa, at: Places, block: Vec, index: int, total: Vec, cell: Vec) -> Vec:
         """A gate's sum with what any peephole adds to it."""
-        looking = self.form.peepholes
-        if index not in looking:
+        gates = self.form.peepholes
+        if index not in gates:
             return total
-        weights = at.peepholes + (block * len(looking) + looking.index(index)) * isa.vector_size
+        weights = at.peepholes + (block * len(gates) + gates.index(index)) * isa.vector_size
         return self.add_peephole(isa, at.parameters, index, total, cell * weights.load(self.wide, isa.lanes))
 
     def _store_cell(self, isa: Isa, at: Places, block: Vec, cell: Vec, totals: dict[int, Vec]) -> Vec:
@@ -198,11 +200,11 @@ class Lstm(Kernel):
         """That of the lanes in which it computes."""
         return f32 if self.cell.floating else i32
 
-    def products(self, isa: Isa) -> list[Product]:
+    def products(self, isa: Isa) -> list[Gemv]:
         """With each of the form's `multiplied` vectors, and then that of the projection."""
         form, dot = self.form, self.dot(isa)
         shapes = *((len(form.gates), depth) for depth in form.multiplied), (1, form.cells)
-        return [Product(dot, isa.lanes, *shape, self.cell.floating != dot.inputs.floating) for shape in shapes]
+        return [Gemv(dot, isa.lanes, *shape, self.cell.floating != dot.inputs.floating) for shape in shapes]
 
     def stage(self, isa: Isa, source: Ptr, type: Type, staged: Ptr, count: int) -> None:
         """Make values into the inputs of a product."""

@@ -13,7 +13,7 @@ from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.matmul.dots import pair_dot
 from litejit.delegate.cpu.kernels.recurrent.cells import look_up, scaled, squashing_tables
-from litejit.delegate.cpu.kernels.recurrent.products import Product, by_block, stage_centred
+from litejit.delegate.cpu.kernels.recurrent.products import Gemv, by_block, stage_centred
 from litejit.delegate.cpu.steps import Kernel, OneCall, Step, constant
 from litejit.delegate.formulas import maths
 from litejit.delegate.formulas.rescale import rescale, rounding_shift
@@ -40,9 +40,9 @@ class BasicStep(Kernel):
     types: tuple[Type, ...]  # of the input, the last output, the output and the two joined
     replaces: tuple[bool, bool]  # the last output and the last cell
 
-    def product(self, isa: Isa) -> Product:
+    def product(self, isa: Isa) -> Gemv:
         dot = isa.float_dot if self.types[0].floating else pair_dot(isa)
-        return Product(dot, isa.lanes, 4, self.depth + self.cells, scaled=False)
+        return Gemv(dot, isa.lanes, 4, self.depth + self.cells, scaled=False)
 
     def emit(self, k: Function, isa: Isa) -> None:
         x, last, last_cell, output, cell, joined, sums, staged, packed, parameters = (k.pointer() for _ in range(10))
@@ -108,8 +108,8 @@ class ByteStep(Kernel):
     cells: int
     types: tuple[Type, Type]  # of the same
 
-    def products(self, isa: Isa) -> list[Product]:
-        return [Product(pair_dot(isa), isa.lanes, 1, depth, scaled=False) for depth in (*self.depths, self.cells)]
+    def products(self, isa: Isa) -> list[Gemv]:
+        return [Gemv(pair_dot(isa), isa.lanes, 1, depth, scaled=False) for depth in (*self.depths, self.cells)]
 
     def emit(self, k: Function, isa: Isa) -> None:
         x, last, cell, output, staged_x, staged_last, hidden, gates = (k.pointer() for _ in range(8))

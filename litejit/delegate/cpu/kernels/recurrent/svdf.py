@@ -15,7 +15,7 @@ from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.matmul.dots import pair_dot
 from litejit.delegate.cpu.kernels.recurrent.cells import activate, quantize_row, scaled
-from litejit.delegate.cpu.kernels.recurrent.products import Product, matrix, refusal, transfer
+from litejit.delegate.cpu.kernels.recurrent.products import Gemv, matrix, refusal, transfer
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas.storage import restore, zero_point
@@ -55,10 +55,10 @@ class Svdf(Kernel):
     def wide(self) -> Type:
         return f32 if self.source.floating else i32
 
-    def product(self, isa: Isa) -> Product:
+    def product(self, isa: Isa) -> Gemv:
         """Its matrices are the feature weights, dealt out a vector of filters at a time."""
         dot = pair_dot(isa) if self.hybrid else isa.float_dot if self.source.floating else isa.dot
-        return Product(dot, isa.lanes, min(STREAMS, ceil_div(self.filters, isa.lanes)), self.depth, self.hybrid)
+        return Gemv(dot, isa.lanes, min(STREAMS, ceil_div(self.filters, isa.lanes)), self.depth, self.hybrid)
 
     def scratch(self, isa: Isa) -> tuple[int, int, int]:
         """Where the staged input, the newest features and the sums start. The sums are no longer than the features."""
@@ -149,7 +149,7 @@ class SvdfStep(NodeStep):
         yield Call(self._kernel, (*starts, at(self.scratch[0]), *self._constants, len(rows)))
 
 
-def _dealt(rows: np.ndarray, product: Product) -> list[np.ndarray]:
+def _dealt(rows: np.ndarray, product: Gemv) -> list[np.ndarray]:
     """An array's rows, padded with zeros and dealt to the product's matrices a vector at a time."""
     padding = [(0, -len(rows) % (product.count * product.lanes))] + [(0, 0)] * (rows.ndim - 1)
     blocks = np.pad(rows, padding).reshape(-1, product.count, product.lanes, *rows.shape[1:])
