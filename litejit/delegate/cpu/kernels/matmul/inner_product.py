@@ -123,6 +123,7 @@ class RowsWithHeaders(ConvertRows):
                 for start, part in pieces(k, layout.channels, lanes):
                     values = self._convert(isa, (pixel + start).load(self.type, lanes, part))
                     (header + isa.vector_size + start * i16.size).store(values, part)
-                    yield values
+                    # Converting turns the zeros that fill up a partial vector into something else.
+                    yield values if part == lanes else (k.vector(i16, range(lanes)) < part).select(values, 0)
 
             store_header(isa, header, copied())
