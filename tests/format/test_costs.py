@@ -1,15 +1,18 @@
-"""A small file cannot make loading take much memory or repeat much work."""
+"""Small files that ask for much: none may make loading fail, take much memory or repeat much work."""
 
 import tracemalloc
 from unittest import mock
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import litejit
 from litejit import ops
 from litejit.format import Builder
 from litejit.graph import STRING, Quantization, Tensor
+from litejit.graph.limits import MAX_RANK
+from litejit.ops.stablehlo.windows import ReduceWindow
 from tests.delegate import harness
 
 LONG = 2**24
@@ -35,6 +38,27 @@ def test_no_table_is_made_for_a_very_long_axis(op, shapes, constants):
         assert tracemalloc.get_traced_memory()[1] < 4 * LONG  # its input and its output
     finally:
         tracemalloc.stop()
+
+
+ONES, ALTERNATE = np.ones(MAX_RANK, np.int32), np.arange(0, MAX_RANK, 2, dtype=np.int32)
+# An operator and its inputs after the first, which has the highest rank. A tuple is the shape of one of int32.
+DEEP = {
+    "window": (ReduceWindow(), np.int32(0), 2 * ONES, ONES, ONES),
+    "transpose": (ops.Transpose(), np.arange(MAX_RANK, dtype=np.int32)[::-1]),
+    "sum": (ops.Sum(), ALTERNATE),
+    "broadcast": (ops.Add(), (3, 1) * (MAX_RANK // 2)),
+    "gather": (ops.GatherNd(), (2, MAX_RANK)),
+    "update": (ops.DynamicUpdateSlice(), (2,) * MAX_RANK, (MAX_RANK,)),
+}
+
+
+@pytest.mark.parametrize("case", DEEP.values(), ids=DEEP)
+def test_the_highest_rank_is_planned_and_right(case):
+    b, (op, *others) = Builder(), case
+    inputs = [b.input(x, np.int32) if isinstance(x, tuple) else x for x in ((3,) * MAX_RANK, *others)]
+    graph = b.graph(b.apply(op, *inputs))
+    arrays = [x % 3 for x in harness.random_inputs(graph)]
+    assert_array_equal(litejit.load(graph, cache=False)(*arrays), litejit.load(graph, reference=True)(*arrays))
 
 
 @pytest.mark.parametrize("op", [ops.Sum(), ops.ReverseV2(), ops.Reshape()], ids=lambda op: op.name)

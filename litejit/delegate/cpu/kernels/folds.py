@@ -35,6 +35,7 @@ _COMBINE: dict[Combiner, Callable[[Vec, Vec], Vec]] = {
     Combiner.ALL: lambda a, b: (a.differs(0) & b.differs(0)).to(a.type),
     Combiner.ANY: lambda a, b: (a.differs(0) | b.differs(0)).to(a.type),
 }
+_MOST_LOOPS = 18  # so that their arguments fit in a call
 _MOST_EXTRA_WORK = 32  # times that of the reference, which folds one axis at a time
 
 
@@ -117,6 +118,8 @@ def _window_refusal(node: Node[WindowReduction]) -> str | None:
     sweeps = node.op.sweeps(node)
     if any(sweep.spread != Spread() for sweep in sweeps):
         return "it pads or dilates its input"
+    if sum(sweep.taps > 1 for sweep in sweeps) + sum(size > 1 for size in node.output.shape) > _MOST_LOOPS:
+        return "its windows have too many axes"
     work = node.output.size * math.prod(sweep.taps for sweep in sweeps)
     return "its windows are too large" if work > _MOST_EXTRA_WORK * node.op.work(node) else None
 
