@@ -44,8 +44,8 @@ def small_with_outliers():
 
 
 def test_avx2_takes_the_quick_dot_only_where_few_weights_need_extra_steps():
-    two, _, four, six = x86.AVX2.short_dots
-    for value, dot in (20, six), (30, four), (64, two), (100, x86.AVX2.dot):
+    *_, four, six = x86.AVX2.short_dots
+    for value, dot in (20, six), (30, four), (64, x86.AVX2.quick_dot), (100, x86.AVX2.dot):
         assert integer_dot(ConvLayer.of(pointwise(np.full((32, 96), value, np.int8)).nodes[0]), x86.AVX2) is dot
 
 
