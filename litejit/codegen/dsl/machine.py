@@ -100,11 +100,9 @@ class Machine:
         parts += [line for function in bodies for line in function.declarations.values()]
         # LLVM would spill a 64-byte register across two cache lines rather than align the stack for it.
         parts.append(f"attributes #0 = {{ {_ATTRIBUTES} {'alignstack=64' * ('avx512f' in self.features)} }}")
-        with (
-            llvm.create_context() as context,
-            self._target() as target,
-            llvm.parse_assembly("\n".join(dict.fromkeys(parts)), context) as module,  # kernels may be equal too
-        ):
+        target, heading = _kept_target(self)
+        text = "\n".join([heading, *dict.fromkeys(parts)])  # kernels may be equal too
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
             _prepare(module, target)
             yield target, module
 
@@ -133,9 +131,15 @@ class Machine:
         return target.create_target_machine("", features, opt=1, reloc=reloc, codemodel=model)
 
 
+@cache
+def _kept_target(machine: Machine) -> tuple[llvm.TargetMachine, str]:
+    """With the lines that declare it in a module. Its tables take as long to build as a small kernel to compile."""
+    target = machine._target()
+    return target, f'target triple = "{target.triple}"\ntarget datalayout = "{target.target_data}"'
+
+
 def _prepare(module: llvm.ModuleRef, target: llvm.TargetMachine) -> None:
     """Kernels arrive tiled, unrolled and vectorized, so the only pass is the one that puts variables in registers."""
-    module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     with llvm.create_new_module_pass_manager() as passes, llvm.create_pipeline_tuning_options() as options:
         passes.add_sroa_pass()
