@@ -72,9 +72,10 @@ def test_a_damaged_object_is_compiled_again(load_afresh):
 
 def test_a_model_borrows_only_a_few_objects(load_afresh, monkeypatch):
     monkeypatch.setattr(stored_objects, "LEAST_STORED", 1)
-    for operator in UNARY[:7]:
+    monkeypatch.setattr(stored_objects, "MOST_BORROWED", 3)
+    for operator in UNARY[:5]:
         load_afresh(operator, operator)
-    assert len(load_afresh(*UNARY[:7])) == 7 - stored_objects.MOST_BORROWED
+    assert len(load_afresh(*UNARY[:5])) == 2
 
 
 def test_the_collector_is_left_as_it_was_found():

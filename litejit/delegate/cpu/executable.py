@@ -17,7 +17,7 @@ from litejit.delegate.cpu import pool
 from litejit.delegate.cpu.driver import PAUSED, Io
 from litejit.delegate.cpu.program import Program
 
-_load = lru_cache(maxsize=16)(Library)  # programs for other shapes of one model share their objects
+_load = lru_cache(maxsize=48)(Library)  # programs for other shapes of one model share their objects
 Entry = ctypes.CFUNCTYPE(ctypes.c_int32)  # its pointers are converted beforehand, which halves the cost of a call
 _ROWS, _TENSORS = int(Io.ROWS), int(Io.TENSORS)  # an enum's members are slow to look up
 

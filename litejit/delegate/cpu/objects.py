@@ -24,7 +24,7 @@ from litejit.graph.lru import Lru
 
 KEPT_KERNELS = 2000
 KERNELS_PER_OBJECT = 50  # bounds LLVM's memory, which holds a whole object's functions at once
-EARLY_OBJECTS = 4, 8, 16, 32  # the kernels of each that is begun while planning; the first is soon full
+EARLY_OBJECTS = 4, 6, 8, 10, 12, 16  # the kernels of each that is begun while planning: it is full by its turn
 
 # The symbol and the object file of the kernels used most recently, by ISA and kernel; None stands for the driver.
 _compiled: Lru[tuple[str, bytes]] = Lru(KEPT_KERNELS)

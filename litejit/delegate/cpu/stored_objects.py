@@ -11,7 +11,7 @@ import xxhash
 from litejit.codegen.isa import Isa
 from litejit.delegate.backend import DiskCache
 
-MOST_BORROWED = 5  # objects for each one that would be compiled: each slows every warm start
+MOST_BORROWED = 7  # objects for each one that would be compiled: each slows every warm start
 LEAST_SHARE = 0.1  # of that one's kernels, which a borrowed object must have
 LEAST_STORED = 4  # kernels of an object that is worth a file
 INDEXED_OBJECTS = 512
