@@ -32,6 +32,7 @@ LEAST_BLOB = 1 << 16  # bytes
 _CHECKSUM_BYTES = 16
 _SUFFIX = ".litejit"
 _arrays: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()  # the blobs that this process has in memory
+_unlisted: dict[Path, int] = {}  # the bytes that it has written to a folder since it last listed that
 
 
 def directory() -> Path:
@@ -167,8 +168,16 @@ def _write(chunks: Iterable[bytes | memoryview], name: str = "") -> BinaryIO:
     finally:
         Path(draft).unlink(missing_ok=True)
     written = path.open("rb")
-    clear(keeping=MAX_BYTES)
+    _evict(os.fstat(written.fileno()).st_size)
     return written
+
+
+def _evict(added: int) -> None:
+    """Listing a full cache takes longer than a write, so a process does it at its first, and then seldom."""
+    _unlisted[folder] = _unlisted.get(folder := directory(), MAX_BYTES) + added
+    if _unlisted[folder] > MAX_BYTES // 256:
+        _unlisted[folder] = 0
+        clear(keeping=MAX_BYTES)
 
 
 def _name(key: str) -> str:

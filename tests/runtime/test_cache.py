@@ -128,6 +128,14 @@ def test_the_entries_used_longest_ago_go_first(monkeypatch):
     assert [key for key in "abcd" if cache.load(key)] == ["a", "c", "d"]
 
 
+def test_small_writes_do_not_each_list_the_cache(monkeypatch):
+    listings = []
+    monkeypatch.setattr(cache, "entries", lambda: listings.append(1) or {})
+    for key in "abc":
+        cache.store(key, 1)
+    assert len(listings) == 1
+
+
 def test_readers_see_whole_entries_while_others_write():
     def write_then_read(number):
         cache.store("key", (number, np.full(50_000, number, np.uint8)))
