@@ -16,49 +16,7 @@ from litejit.codegen.dsl.memory import Cursor, Ptr
 from litejit.codegen.dsl.symbolic import Symbolic
 from litejit.codegen.dsl.types import Type, boolean, i32, i64
 from litejit.codegen.dsl.values import Gap, Vec, select_extreme
-
-
-class Var:
-    """A value that changes across branches and loops. It ends up in a register.
-
-    Most of a tile's code would be loads and stores of its sums, which LLVM only parses to remove. So the last value is
-    remembered until paths join, and a store is written only once a load may follow it.
-    """
-
-    def __init__(self, initial: Vec) -> None:
-        self._first, self.lanes = initial, len(initial)
-        self._slot, self._known, self._joins = "", initial, initial.k.joins
-        self._loops = tuple(initial.k.loops)  # in each turn of these it starts afresh
-        self._stores: dict[int, tuple[Gap, Vec]] = {}  # not yet written: the last of each block
-        self.value = initial
-
-    @property
-    def value(self) -> Vec:
-        first, k = self._first, self._first.k
-        if self._joins != k.joins:
-            self.write_stores()
-            for loop in k.loops:
-                if loop not in self._loops:
-                    loop.carried.append(self)
-            self._known, self._joins = k.value(first.type, first.lanes, f"load {first.spelling}, {self._slot}"), k.joins
-        return self._known
-
-    @value.setter
-    def value(self, value: Vec | float) -> None:
-        k = self._first.k
-        self._known, self._joins = self._first.like(value), k.joins
-        self._stores[k.blocks] = k.gap(), self._known
-
-    def write_stores(self) -> None:
-        self._slot = self._slot or f"ptr {self._first.k.allocate(self._first.spelling)}"
-        for (lines, place), value in self._stores.values():
-            lines[place] = f"store {value}, {self._slot}"
-        self._stores.clear()
-
-
-class _Loop:
-    def __init__(self) -> None:
-        self.carried: list[Var] = []  # those that a turn loads, and so may take from the turn before
+from litejit.codegen.dsl.variables import Loop, Var
 
 
 class Function:
@@ -74,14 +32,14 @@ class Function:
         self.declarations: dict[str, str] = {}
         self._slots: list[str] = []
         self._lines: list[str] = []
-        self._passages = [self._lines]  # all of the body, of which `_lines` is the part being written
+        self._sections = [self._lines]  # all of the body, of which `_lines` is the part being written
         self._numbers = count(1)
         self._arguments = count(0, 8)
         self._supplied: list[Any] = []
         self._prefix = "%"  # LLVM parses numbers faster than names, but they must rise through the text
         self.blocks = 0  # that have been begun
         self.joins = 0  # those of them that may be entered from another than the block before
-        self.loops: list[_Loop] = []  # that are open
+        self.loops: list[Loop] = []  # that are open
 
     # A kernel's one parameter points at its arguments, which it takes in the order of its `Call`.
 
@@ -146,7 +104,7 @@ class Function:
             self._jump(f"br label %{body}", body)
         else:
             self._branch(self.index(start) < self.index(stop), body, done)
-        with self._turn():
+        with self._loop_body():
             index = counter.value
             yield index
             counter.value = following = index + step
@@ -158,18 +116,14 @@ class Function:
         if count == 1:
             yield [start for start, _ in walks]
             return
-        (first, stride), slots, body, done = (
-            walks[0],
-            [self.allocate("ptr") for _ in walks],
-            self._label(),
-            self._label(),
-        )
+        (first, stride), slots = walks[0], [self.allocate("ptr") for _ in walks]
+        body, done = self._label(), self._label()
         end = (first + count * stride).opaque()
         for slot, (start, _) in zip(slots, walks, strict=True):
             self.emit(f"store {start}, ptr {slot}")
         self._jump(f"br label %{body}", body)
         places: list[Ptr] = [Cursor(self, Ptr(self, slot).pointer().base) for slot in slots]
-        with self._turn():
+        with self._loop_body():
             yield places
         moved = [(place + stride).opaque() for place, (_, stride) in zip(places, walks, strict=True)]
         for slot, place in zip(slots, moved, strict=True):
@@ -186,7 +140,7 @@ class Function:
             self._branch(~condition, self._label(), done)
 
         self._jump(f"br label %{body}", body)
-        with self._turn():
+        with self._loop_body():
             yield leave_if
         self._jump(f"br label %{body}", done, joins=True)
 
@@ -242,10 +196,10 @@ class Function:
         self.joins += joins
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _loop_body(self) -> Iterator[None]:
         """The body of a loop, which is also entered from its end."""
         self.joins += 1
-        self.loops.append(_Loop())
+        self.loops.append(Loop())
         yield
         for variable in self.loops.pop().carried:
             variable.write_stores()
@@ -254,12 +208,12 @@ class Function:
 
     def bookmark(self) -> Callable[[], AbstractContextManager[None]]:
         """Gives a context in which code is written at this place, whatever has followed it since."""
-        passage, self._lines = self._lines, []
-        self._passages.append(self._lines)
+        section, self._lines = self._lines, []
+        self._sections.append(self._lines)
 
         @contextmanager
         def there() -> Iterator[None]:
-            current, self._lines, self._prefix = (self._lines, self._prefix), passage, "%v"
+            current, self._lines, self._prefix = (self._lines, self._prefix), section, "%v"
             yield
             self._lines, self._prefix = current
 
@@ -295,10 +249,10 @@ class Function:
 
     def discard(self) -> None:
         """Free the text now. Values refer back to their function, so it would wait for the garbage collector."""
-        for lines in self._slots, *self._passages:
+        for lines in self._slots, *self._sections:
             lines.clear()
 
     def text(self, linkage: str = "", attributes: str = "") -> str:
         parameters = ", ".join(map(str, self.parameters))
         head = f"define {linkage} i32 @{self.name}({parameters}) #0 {attributes} {{"
-        return "\n".join([head, *self._slots, *chain(*self._passages), "ret i32 0", "}"])
+        return "\n".join([head, *self._slots, *chain(*self._sections), "ret i32 0", "}"])

@@ -11,11 +11,12 @@ from itertools import chain
 
 import llvmlite.binding as llvm
 
-from litejit.codegen.dsl.function import Function, Var
+from litejit.codegen.dsl.function import Function
 from litejit.codegen.dsl.machine import Machine, _initialize
 from litejit.codegen.dsl.memory import Ptr
 from litejit.codegen.dsl.types import Type, u32
 from litejit.codegen.dsl.values import Vec, concat
+from litejit.codegen.dsl.variables import Var
 
 WARP = 32  # threads
 WIDEST_ACCESS = 16  # bytes
@@ -124,7 +125,7 @@ class Thread(Function):
         # Told of no least number of blocks, ptxas spills a few registers now and then to fit one more.
         bounds = f'"nvvm.maxntid"="{self.threads}" "nvvm.minctasm"="1"'
         head = f"define ptx_kernel void @{self.name}({', '.join(self._signature)}) #0 {bounds} {{"
-        return "\n".join([head, *self._slots, *chain(*self._passages), "ret void", "}"])
+        return "\n".join([head, *self._slots, *chain(*self._sections), "ret void", "}"])
 
 
 def instruction(name: str, type: Type, *operands: Vec) -> Vec:

@@ -186,10 +186,9 @@ def _straddle(first: Vec, second: Vec, odd: bool) -> Vec:
     return a.shuffle([1, 9, 3, 11, 5, 13, 7, 15], b.shuffle(swapped)).view(first.type)
 
 
+@portable.by_fours
 def _high_multiply(a: Vec, b: Vec) -> Vec:
-    if len(a) % 4:
-        return portable.high_multiply(a, b)
-    return concat([_neon("sqrdmulh.v4i32", i32, a.part(at, 4), b.part(at, 4)) for at in range(0, len(a), 4)])
+    return _neon("sqrdmulh.v4i32", i32, a, b)
 
 
 def _lookup(table: Ptr, indices: Vec, size: int = 256) -> Vec:

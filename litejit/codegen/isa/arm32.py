@@ -60,10 +60,9 @@ def _vmlal(accumulator: Vec, x: Vec, w: Vec) -> Vec:
     return accumulator + _neon("vmulls.v4i32", i32, 4, x, w)
 
 
+@portable.by_fours
 def _high_multiply(a: Vec, b: Vec) -> Vec:
-    if len(a) % 4:
-        return portable.high_multiply(a, b)
-    return concat([_neon("vqrdmulh.v4i32", i32, 4, a.part(at, 4), b.part(at, 4)) for at in range(0, len(a), 4)])
+    return _neon("vqrdmulh.v4i32", i32, 4, a, b)
 
 
 def _lookup(table: Ptr, indices: Vec, size: int = 256) -> Vec:

@@ -140,7 +140,7 @@ class Dot:
         return loaded.to(self.widened.weights)
 
     def __repr__(self) -> str:
-        # Kernels are named after their fields, so this must be the same in every process.
+        """Short, and with no address of a function."""
         fields: tuple = self.accumulate.__name__, self.inputs, self.weights, self.depth, self.span, self.nibbles
         fields += ("overreads",) * self.overreads + ("header",) * bool(self.header)
         return f"{type(self).__name__}({', '.join(map(str, fields))})"

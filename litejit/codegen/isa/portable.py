@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from litejit.codegen.dsl import Function, Ptr, Vec, bf16, concat, f16, f32, fma, i16, i32, u8, u16, u32, u64
@@ -36,6 +36,17 @@ def high_multiply(a: Vec, b: Vec) -> Vec:
     # Baseline x86-64 widens only unsigned products. Read as unsigned, a negative factor adds 2^32 times the other.
     product = a.view(u32).to(u64) * b.view(u32).to(u64)
     return ((product + (1 << 30)) >> 31).to(i32) - ((((a >> 31) & b) + ((b >> 31) & a)) << 1)
+
+
+def by_fours(multiply: Callable[[Vec, Vec], Vec]) -> Callable[[Vec, Vec], Vec]:
+    """A `high_multiply` for any number of lanes, from one for four."""
+
+    def any_lanes(a: Vec, b: Vec) -> Vec:
+        if len(a) % 4:
+            return high_multiply(a, b)
+        return concat([multiply(a.part(at, 4), b.part(at, 4)) for at in range(0, len(a), 4)])
+
+    return any_lanes
 
 
 def lookup(table: Ptr, indices: Vec, size: int = 256) -> Vec:

@@ -114,15 +114,10 @@ def _narrow(vectors: Sequence[Vec]) -> tuple[Vec, list[int]]:
     return pack(pack(a, b), pack(c, d)), list(range(16))
 
 
+@portable.by_fours
 def _high_multiply(a: Vec, b: Vec) -> Vec:
-    if len(a) % 4:
-        return portable.high_multiply(a, b)
-
-    def four(a: Vec, b: Vec) -> Vec:
-        low, high = ((a.part(at, 2).to(i64) * b.part(at, 2).to(i64) + (1 << 30)) << 1 for at in (0, 2))
-        return low.view(i32).shuffle([1, 3, 5, 7], high.view(i32))
-
-    return concat([four(a.part(at, 4), b.part(at, 4)) for at in range(0, len(a), 4)])
+    low, high = ((a.part(at, 2).to(i64) * b.part(at, 2).to(i64) + (1 << 30)) << 1 for at in (0, 2))
+    return low.view(i32).shuffle([1, 3, 5, 7], high.view(i32))
 
 
 def _lookup(table: Ptr, indices: Vec, size: int = 256) -> Vec:
