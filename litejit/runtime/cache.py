@@ -174,7 +174,8 @@ def _write(chunks: Iterable[bytes | memoryview], name: str = "") -> BinaryIO:
 
 def _evict(added: int) -> None:
     """Listing a full cache takes longer than a write, so a process does it at its first, and then seldom."""
-    _unlisted[folder] = _unlisted.get(folder := directory(), MAX_BYTES) + added
+    folder = directory()
+    _unlisted[folder] = _unlisted.get(folder, MAX_BYTES) + added
     if _unlisted[folder] > MAX_BYTES // 256:
         _unlisted[folder] = 0
         clear(keeping=MAX_BYTES)

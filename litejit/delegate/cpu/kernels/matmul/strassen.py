@@ -133,6 +133,8 @@ def _weight_factors(weights: Weights, channels: np.ndarray, levels: int) -> Weig
 class StrassenStep(LayerStep):
     """Each column is a set of 2^levels blocks of channels."""
 
+    _kernel: kernels.Strassen
+
     def __init__(self, plan: LayerPlan, source: Rows, target: Rows, context: Context) -> None:
         super().__init__(plan, source, target, context)
         assert isinstance(plan.dot, StrassenDot)
