@@ -65,7 +65,8 @@ class CpuExecutable:
         raise RuntimeError(f"the compiled code lacks {symbol}")
 
     def allocate(self, runner: object = None) -> CpuFrame:
-        return CpuFrame(self, aligned.zeros((self.arena_size,), np.dtype(np.uint8)))
+        # No kernel depends on what the arena holds, and NumPy 1 asks for huge pages only if it need not clear them.
+        return CpuFrame(self, aligned.empty((self.arena_size,), np.dtype(np.uint8)))
 
 
 class CpuFrame:
