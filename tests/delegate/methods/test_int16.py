@@ -53,9 +53,10 @@ def test_is_exact_on_both_sides_of_the_limits_of_one_product(isa, bias, scale):
     harness.check(graph, isa, [np.arange(-(2**15), 2**15, dtype=np.int16)[:, None]], threads=1)
 
 
-def test_sums_past_38_bits_are_left_to_the_reference():
-    assert harness.refusals(_dense(2**16, np.int64)) == []
-    assert "sums could pass" in harness.refusals(_dense(2**16 + 1, np.int64))[0]
+def test_sums_past_38_bits_take_more_parts_if_they_are_rounded_once(isa):
+    harness.check(
+        _dense(2**16 + 1, np.int64), isa, [np.full((3, 2**16 + 1), [[-32768], [32767], [-1]], np.int16)], threads=1
+    )
 
 
 @pytest.mark.parametrize("scale", [0.07, 0.002])

@@ -73,12 +73,13 @@ def test_constant_matrices_are_packed_while_compiling(isa, kind, second):
 def _extreme_product(maker, depth):
     a = maker.feed(np.int16([[[-32768], [32767], [-1]]] * 2).repeat(depth, 2), 1e-4)
     b = maker.feed(np.int16([[[-32768, 32767, 255]]] * 2).repeat(depth, 1), 1e-4)
-    return maker.node(ops.BatchMatmul(), [a, b], maker.output("int16", 0.1))
+    return maker.node(ops.BatchMatmul(), [a, b], maker.output("int16", depth / 2560))
 
 
-def test_int16_products_are_exact_up_to_the_depth_that_is_claimed(isa):
-    check(Case("deepest", _extreme_product, 256), isa)
-    assert "38 bits" in harness.refusals(Case("too deep", _extreme_product, 257).graph)[0]
+@pytest.mark.parametrize("depth", [256, 4096, 16384])
+def test_int16_products_are_exact_up_to_the_depth_that_is_claimed(depth, isa):
+    check(Case("deepest", _extreme_product, depth), isa)
+    assert "44 bits" in harness.refusals(Case("too deep", _extreme_product, 16385).graph)[0]
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from litejit.delegate.formulas.expression import Formula
 from litejit.delegate.formulas.rescale import rescale
 from litejit.delegate.formulas.storage import zero_point
 from litejit.graph.frozen import frozen
+from litejit.graph.limits import MAX_TENSOR_BYTES
 from litejit.ops.fixed_point import factor_and_shift
 
 WIDE_NORM = 2**31 // 2**15  # the L1 norm of one channel's weights from which its sums could pass 32 bits
@@ -44,11 +45,19 @@ def splits(layer: Layer) -> bool:
     return not layer.node.op.wraps(layer.node) and _largest_norm(layer) >= WIDE_NORM
 
 
+def _parts(layer: Layer) -> int | None:
+    """That its inputs are split into. Only the rescale with one rounding takes the sums of more than two."""
+    choices = split_bytes.PARTS if layer.node.op.wide(layer.node) else split_bytes.PARTS[:1]
+    return next((parts for parts in choices if _largest_norm(layer) <= split_bytes.largest_norm(parts)), None)
+
+
 def refusal(layer: Layer) -> str | None:
     if not splits(layer):
         return None
-    if _largest_norm(layer) > split_bytes.LARGEST_NORM:
-        return "its sums could pass 38 bits"
+    if not (parts := _parts(layer)):
+        return f"its sums could pass {44 if layer.node.op.wide(layer.node) else 38} bits"
+    if 4 * parts * max(layer.input.size, layer.output.size) > MAX_TENSOR_BYTES:
+        return "the parts of its input or of its sums would be too large a tensor"
     if not layer.node.op.wide(layer.node) and layer.multipliers().exponent.max() > 0:
         return "its sums could pass 32 bits, and it has no bias and a multiplier of 1 or more"
     return None
@@ -137,6 +146,6 @@ def _requantization(layer: Layer, context: Context) -> SumFormula:
 def prepare(layer: Layer, context: Context) -> tuple[list[Step], LayerPlan]:
     """For 16-bit inputs, which have no zero point, and an output of any integer type."""
     sums = _requantization(layer, context)
-    if splits(layer):
-        return split_bytes.prepare(layer, sums, context)
+    if splits(layer) and (parts := _parts(layer)):
+        return split_bytes.prepare(layer, sums, parts, context)
     return [], LayerPlan(layer, (), wide_dot(layer, context.isa), sums)
