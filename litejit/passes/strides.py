@@ -72,6 +72,12 @@ class Layout:
         axes = self.axes((1,) * (len(result) - len(shape)) + shape)
         return Layout.of([axis or [(size, 0)] for axis, size in zip(axes, result, strict=True)], self.offset)
 
+    def ordered_by(self, places: Layout) -> Layout:
+        """The same elements, visited in the order of their places in another layout, which is a permutation."""
+        shape, (ranks, strides) = common_loops([places, self])
+        loops = sorted(zip(ranks, shape, strides, strict=True), reverse=True)
+        return Layout.of([[(count, stride) for _, count, stride in loops]], self.offset)
+
     def starts(self, loops: Sequence[Factor]) -> np.ndarray:
         """The position of each element that these of its loops reach."""
         positions = np.array([self.offset], np.int64)

@@ -14,15 +14,37 @@ from tests.delegate.patterns.nets import Net
 from tests.runtime import sequences
 from tools.harness.layers import RELU, Layers
 
+SHARES = {"float32": None, "int8": Quantization.of(2**-8, -128), "int16": Quantization.of(2**-15)}
+
 
 def attention(dtype, queries=9, dynamic_range=False):
-    n, scale = Net(dtype), Quantization.of(2**-8, -128) if dtype == "int8" else None
+    n, scale = Net(dtype), SHARES[dtype]
     scores = n.BatchMatmul(n.source(2, queries, 12), n.source(2, 19, 12), adj_y=True, scale=n.scale())
     shares = n.Softmax(n.Add(scores, n.source(queries, 19)), beta=1.0, scale=scale)
     y = n.BatchMatmul(shares, n.source(2, 19, 7), scale=n.scale())
     if dynamic_range:
         y = n.FullyConnected(y, n.constant(np.eye(7, dtype="int8"), Quantization.of(1)))
     return write(n.graph(y))
+
+
+def jax_attention(dtype, form):
+    """Two heads of keys, each for three heads of 5 queries. The scores are transposed on both sides of the softmax."""
+    n = Net(dtype)
+    q, k, v, scale = n.source(2, 5 * 3, 12), n.source(2, 19, 12), n.source(2, 19, 8), n.scale()
+    wide = scale and Quantization.of(scale.scale * 9, scale.zero_point)
+    if form == "keys first":
+        scores = n.Reshape(n.BatchMatmul(k, q, adj_y=True, scale=wide), [2, 19, 5, 3])
+        scores = n.Transpose(n.Add(n.Transpose(scores, [0, 3, 2, 1]), n.source(3, 1, 19), scale=wide), [1, 0, 2, 3])
+    else:
+        scores = n.Transpose(n.Reshape(n.BatchMatmul(q, k, adj_y=True, scale=wide), [2, 5, 3, 19]), [2, 0, 1, 3])
+    scores = n.Add(scores, n.source(5, 19), scale=wide)
+    if form == "shifted":
+        lowest = n.constant(np.array(np.finfo("float32").min if wide is None else -128, dtype), wide)
+        top = n.Maximum(n.ReduceMax(scores, [3]), lowest, scale=wide)
+        scores = n.Sub(scores, n.Reshape(top, [3, 2, 5, 1]), scale=wide and Quantization.of(0.1, 120))
+    shares = n.Reshape(n.Transpose(n.Softmax(scores, beta=0.3, scale=SHARES[dtype]), [1, 3, 2, 0]), [2, 19, 15])
+    y = n.BatchMatmul(n.Transpose(v, [0, 2, 1]), shares, scale=scale)
+    return n.graph(n.Transpose(n.Reshape(y, [2, 8, 5, 3]), [2, 0, 3, 1]))
 
 
 def layer_norm():
@@ -147,6 +169,9 @@ def filtered_words():
 def seeds():
     yield "attention_float32", attention("float32")
     yield "attention_int8", attention("int8")
+    yield "attention_int16", attention("int16")
+    yield "attention_shifted", write(jax_attention("int8", "shifted"))
+    yield "attention_transposed", write(jax_attention("float32", "keys first"))
     yield "attention_of_one_token", attention("float32", queries=1)
     yield "attention_in_16_bits", attention("float32", queries=30, dynamic_range=True)
     yield "layer_norm", layer_norm()

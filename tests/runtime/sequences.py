@@ -90,7 +90,7 @@ def frames(builder, x):
     return builder.apply(ops.Gather(axis=2), x, indices)
 
 
-def attention(builder, x):
+def attention(builder, x, transposed=False):
     sizes = builder.apply(ops.Pack(values_count=4), np.int32(1), length_of(builder, x), np.int32(2), np.int32(4))
 
     def heads(y):
@@ -98,7 +98,8 @@ def attention(builder, x):
         return step(ops.Transpose(), [0, 2, 1, 3])(builder, split)
 
     queries, keys = heads(x), heads(dense(keep_num_dims=True)(builder, x))
-    shares = builder.apply(ops.Softmax(beta=1.0), builder.apply(ops.BatchMatmul(adj_y=True), queries, keys))
+    scores = builder.apply(ops.BatchMatmul(adj_y=True), queries, keys)
+    shares = builder.apply(ops.Softmax(beta=1.0), LAST(builder, scores) if transposed else scores)
     joining = step(ops.Transpose(), [0, 2, 1, 3]), step(ops.Reshape(), [1, 1, -1, CHANNELS])
     return through(builder, builder.apply(ops.BatchMatmul(), shares, keys), joining)
 
@@ -160,6 +161,7 @@ ANY_TYPE = {
     "the place of the maximum": [step(ops.ArgMax(), 2, dtype=np.int32)],
     "a softmax over time": [LAST, step(ops.Softmax(beta=1.0))],
     "attention": [attention, dense(keep_num_dims=True)],
+    "attention with transposed scores": [lambda builder, x: attention(builder, x, transposed=True)],
 }
 FLOAT_ONLY = {
     "reversed": [step(ops.ReverseV2(), [2]), conv(3)],

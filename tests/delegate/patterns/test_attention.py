@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from litejit.delegate.cpu import compiler, objects
 from litejit.format import Builder
 from litejit.graph import Quantization
 from tests import cases
+from tests.cases.kernels import jax_attention
 from tests.delegate import harness
 from tests.delegate.elementwise.chains import labels
 from tests.reference import Reference
@@ -32,9 +34,11 @@ class Model:
     exposed: str = ""  # a tensor that is an output too
 
     def build(self):
-        b, found, integer = Builder(), {}, self.dtype == "int8"
+        b, found, integer = Builder(), {}, self.dtype != "float32"
 
         def scale(value, zero):
+            if self.dtype == "int16":
+                return Quantization.of(2**-15 if zero == -128 else value / 256)
             return Quantization.of(value, zero) if integer else None
 
         def operand(tokens, heads, depth, zero):
@@ -52,7 +56,7 @@ class Model:
         q = operand(self.queries, self.heads, self.depth, -7)
         k = operand(self.keys, self.heads // self.sharing, self.depth, 11)
         v = operand(self.keys, self.heads // self.sharing, self.width, 23)
-        factor = b.constant(np.int8(100), scale(0.004, 0)) if integer else np.float32(0.4)
+        factor = b.constant(np.array(100, self.dtype), Quantization.of(0.004)) if integer else np.float32(0.4)
         k = b.apply(ops.Mul(), k, factor, quantization=scale(0.009, -5))
         scores = b.apply(ops.BatchMatmul(adj_y=True), q, k, quantization=scale(self.score_scale, 9))
         found["scores"] = scores
@@ -85,9 +89,12 @@ CASES = {
 
 
 @pytest.mark.two_isas
-@pytest.mark.parametrize("dtype", ["float32", "int8"])
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_attention_is_one_step_with_the_result_of_its_nodes(case, dtype, isa):
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [*product(CASES, ["float32", "int8"]), *product(list(CASES)[:4], ["int16"])],
+)
+def test_attention_is_one_step_with_the_result_of_its_nodes(name, dtype, isa):
+    case = CASES[name]
     graph = Model(**vars(case) | {"dtype": dtype}).build()
     harness.check(graph, isa)
     others = [label for label in labels(graph) if not label.startswith("attention")]
@@ -99,6 +106,27 @@ def test_int8_attention_is_exact_at_the_ends_of_its_range(scale, isa):
     graph = Model(dtype="int8", score_scale=scale).build()
     inputs = [np.where(x < 0, -128, 127).astype("int8") for x in harness.random_inputs(graph)]
     harness.check(graph, isa, inputs, threads=1)
+
+
+@pytest.mark.two_isas
+@pytest.mark.parametrize(("depth", "scale"), [(256, 9), (256, 1e-9), (257, 9)])
+def test_int16_attention_is_exact_at_the_ends_of_its_range(depth, scale, isa):
+    graph = Model(dtype="int16", queries=3, depth=depth, heads=1, score_scale=scale).build()
+    inputs = [np.where(x < 0, -32768, 32767).astype("int16") for x in harness.random_inputs(graph)]
+    inputs[0][0, 0], inputs[0][0, 1], inputs[1][0, :9], inputs[2][0] = -32768, 32767, -32768, -32768
+    harness.check(graph, isa, inputs, threads=1)
+    assert labels(graph)[0].startswith("attention") == (depth <= 256)
+
+
+@pytest.mark.two_isas
+@pytest.mark.parametrize(
+    ("dtype", "form"),
+    [*product(["float32", "int8"], ["grouped", "keys first", "shifted"]), ("int16", "keys first")],
+)
+def test_attention_as_jax_writes_it(dtype, form, isa):
+    graph = jax_attention(dtype, form)
+    harness.check(graph, isa, threads=2)
+    assert len(labels(graph)) == 1
 
 
 @pytest.mark.parametrize("hidden", [-np.inf, np.finfo("float32").min])
@@ -146,7 +174,7 @@ def test_attention_before_a_dynamic_range_layer_loses_less_than_that_layer(mask,
     results = harness.run(graph, isa, inputs, threads=2), Reference(harness._module(graph))(*inputs)
     ours, theirs = (np.linalg.norm(y.ravel() - exact.ravel()) for (y,) in results)
     assert ours < 1.03 * theirs
-    assert labels(graph)[0].startswith("attention, int16")
+    assert labels(graph)[0].startswith("attention, rounded")
 
 
 def test_rounded_attention_averages_a_row_with_every_key_masked_and_passes_nan_on(isa):

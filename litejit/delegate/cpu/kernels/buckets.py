@@ -181,7 +181,7 @@ def rounding(isa: Isa, graph: Graph, node: Node, axes: Sequence[int]) -> Callabl
     if isinstance(op, Normalization) and len(node.output.shape) - 1 in axes:
         return lambda node: lanes_for(node, isa)
     if floats and isinstance(op, ops.BatchMatmul) and len(node.operands) == 2:
-        return size_class
+        return lambda node: tuple(map(size_class, node.output.shape[-2:]))  # either axis may be attention's queries
     if isinstance(op, ops.Reduction):
         moves = floats and node in remember(graph, "reorderable", lambda: reorderable(graph))
         require(not moves, f"whether {node} is transposed depends on the masks around it")

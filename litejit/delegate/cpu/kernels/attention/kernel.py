@@ -64,7 +64,7 @@ class Frame:
         self._by_row = [k.pointer() for _ in range(2 + len(kernel.masks))]  # the queries, the result and the masks
         self._by_group, self.strides = [k.pointer(), k.pointer()], [k.integer(), k.integer()]
         self._rows, self._groups = k.pointer(), k.pointer()  # tables of the offsets into those
-        self.constants, self.parameters = [k.pointer() for _ in range(4)], k.pointer()  # of the expressions; the rest
+        self.constants, self.parameters = [k.pointer() for _ in range(5)], k.pointer()  # of the expressions; the rest
         self.key_count = k.pointer().load(i32).to(i64).clamp(1, k.integer())
         self._query_count, self._head_rows = k.pointer().load(i32).to(i64), k.integer()
         self.queries, self.scores, self.results, self.row_terms, self.probabilities = (k.pointer() for _ in range(5))
@@ -126,6 +126,7 @@ class Frame:
 class Attend(Kernel):
     operands: tuple[Operand, ...]
     adjustment: Expression | None  # of the scores and the masks
+    shift: Expression | None  # of the adjusted scores and their row's greatest
     masks: tuple[tuple[Type, bool], ...]  # and whether each varies from key to key
     hiding: int | None  # the mask that is added last, which can hide keys
     target: Type
@@ -176,6 +177,8 @@ class Attend(Kernel):
                 if self.adjustment:
                     with k.loop(f.count) as row:
                         self._adjust(f, row, self.adjustment)
+                if self.shift:
+                    self._shift(f, self.shift)
                 self.softmax(f)
                 self.weigh(f)
                 with k.loop(f.count) as row:
@@ -200,6 +203,20 @@ class Attend(Kernel):
             all_low = (highest > -math.inf) & (highest <= floor / 2)
             live.value = maximum(live.value, all_low.select(total, ends.value.reduce(maximum).to(i64)))
         return live.value
+
+    def _shift(self, f: Frame, expression: Expression) -> None:
+        type, k = self.score_type(), f.k
+        lanes = f.isa.vector_size // type.size
+        with k.loop(f.count) as row:
+            scores, top = f.scores + row * f.score_stride, Var(k.constant(type, type.limits[0], lanes))
+            (scores + f.live * type.size).store(top.value)
+            with k.loop(f.live * type.size, step=f.isa.vector_size) as at:
+                top.value = maximum(top.value, (scores + at).load(type, lanes))
+            greatest = top.value.reduce(maximum).splat(lanes)
+            with k.loop(f.live * type.size, step=f.isa.vector_size) as at:
+                (scores + at).store(
+                    expression.apply(f.isa, f.constants[4], [(scores + at).load(type, lanes), greatest])
+                )
 
     def _adjust(self, f: Frame, row: Vec, expression: Expression) -> None:
         type, scores = self.score_type(), f.scores + row * f.score_stride

@@ -46,6 +46,7 @@ class PackedAttend(Attend):
     scoring: Dot
     weighing: Dot
     chunk: ClassVar[int]  # keys that a tile of results takes before it is added to memory
+    parts: ClassVar[int] = 1  # rows of a tile of scores that each query is split into
 
     @abstractmethod
     def stage(self, f: Frame, operand: int, index: Vec, target: Ptr) -> None:
@@ -69,7 +70,9 @@ class PackedAttend(Attend):
         return f.scores
 
     def score_rows(self, isa: Isa) -> int:
-        return _height(isa, self.scoring, KEY_VECTORS, (12, 8, 6, 5, 4))
+        """The queries of a tile."""
+        choices = [rows for rows in (12, 8, 6, 5, 4) if rows % self.parts == 0]
+        return _height(isa, self.scoring, KEY_VECTORS, choices) // self.parts
 
     def result_tile(self, isa: Isa) -> tuple[int, int]:
         """Its rows, each of which takes a register for its address, and its vectors."""
@@ -145,11 +148,12 @@ class PackedAttend(Attend):
         k, height, lanes, row_size = f.k, self.score_rows(f.isa), f.isa.lanes, self.row_size(f.isa)
         self.stage_queries(f)
         with k.loop(f.live, step=KEY_VECTORS * lanes) as key, k.loop(f.count, step=height) as row:
-            first = f.queries + row * row_size
+            first, weights = f.queries + row * row_size, f.keys + key * self.key_size(f.isa)
             starts = [
-                [self.first_scores(f, row + i, key + j * lanes) for j in range(KEY_VECTORS)] for i in range(height)
+                [self.first_scores(f, row + i // self.parts, key + j * lanes) for j in range(KEY_VECTORS)]
+                for i in range(height * self.parts)
             ]
-            inputs, weights = [first + i * row_size for i in range(height)], f.keys + key * self.key_size(f.isa)
+            inputs = [first + i * row_size // self.parts for i in range(height * self.parts)]
             self.store_scores(f, multiply(self.scoring, inputs, weights, self.key_steps, starts), row, key)
 
     def weigh(self, f: Frame) -> None:

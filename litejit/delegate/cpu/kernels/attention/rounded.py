@@ -25,7 +25,7 @@ _GREATEST = int(np.finfo(np.float32).max.view(np.int32))
 
 
 @frozen
-class Int16Attend(Float32Attend):
+class RoundedAttend(Float32Attend):
     """The terms of the rows, the keys and the values are their steps."""
 
     chunk = 64

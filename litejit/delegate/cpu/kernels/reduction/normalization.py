@@ -20,7 +20,7 @@ from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_below
 from litejit.ops.dtypes import INT32
 
-_BATCH_VALUES = 2048  # which, with their results and their spare words, stay in the first-level cache
+BATCH_VALUES = 2048  # which, with their results and their spare words, stay in the first-level cache
 
 
 @frozen
@@ -120,7 +120,14 @@ class Normalize(Kernel):
 
     def emit(self, k: Function, isa: Isa) -> None:
         source, target, parameters, spare = (k.pointer() for _ in range(4))
-        count, together, stride, length = (k.integer() for _ in range(4))
+        self.normalize(isa, source, target, parameters, spare, *(k.integer() for _ in range(4)))
+
+    def normalize(
+        self, isa: Isa, source: Ptr, target: Ptr, parameters: Ptr, spare: Ptr, count: Vec, together: Vec, stride: Vec,
+        length: Vec,
+    ) -> None:  # fmt: skip
+        """`count` rows of `length` values, which start `stride` values apart, in batches of `together`."""
+        k = count.k
         for batch in batches(count, isa, together):
             rows = Rows(self, isa, batch, source, spare, stride, length)
             results = self.prepare(rows, parameters)
@@ -142,7 +149,7 @@ class NormalizeStep(NodeStep):
         self._kernel, self._parameters = kernel, constant(parameters)
         self._count = node.output.shape[-1]
         self.rows = math.prod(node.output.shape[:-1])
-        self.least_rows = self._batch = max(1, min(_BATCH_VALUES // self._count, BATCH))
+        self.least_rows = self._batch = max(1, min(BATCH_VALUES // self._count, BATCH))
         self.scratch = (Tensor("spare words", INT32, (self.least_rows * self._count if kernel.spares else 1,)),)
         self.label = f"normalize x{kernel.lanes}"
         self.cycles = self.rows * (15 + self._count * kernel.cycles)

@@ -170,6 +170,11 @@ class Int16Softmax(Normalize):
 
     cycles, spares = 1.5, True
 
+    @classmethod
+    def of(cls, node: Node[ops.Softmax], context: Context) -> tuple[Int16Softmax, np.ndarray]:
+        """With its parameters."""
+        return cls(*layout_of(node, context)), remember(node.input().quant, node.op, lambda: _int16_parameters(node))
+
     def prepare(self, rows: Rows, parameters: Ptr) -> ByRow:
         rows.look_up(_by_distance(parameters + 4 * (STEPS + 1), 2**16, 2, rows.largest()), i16)
         totals = rows.keep(rows.total(lambda row: row.word))
@@ -212,7 +217,7 @@ def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:
     if isinstance(op, ops.LogSoftmax):
         return ByteLogSoftmax(*layout), np.flip([op.exponentials(node), op.exponents(node)], 1).astype(np.int32)
     if x.dtype == INT16:
-        return Int16Softmax(*layout), remember(x.quant, op, lambda: _int16_parameters(node))
+        return Int16Softmax.of(node, context)
     if is_8_bit(node.output) and x.shape[-1] >= _LONG_ROW:
         method, parameters = RowSoftmax.of(node)
         method = replace(method, batch=FEW) if x.size <= FEW * x.shape[-1] else method
