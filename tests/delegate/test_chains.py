@@ -1,12 +1,13 @@
 """How steps are dealt to threads."""
 
+from unittest import mock
+
 import pytest
 
 from litejit import ops
 from litejit.codegen.isa import x86
 from litejit.delegate.cpu import bands, compiler, schedule
 from litejit.delegate.cpu.chains import Chain, Grid
-from litejit.delegate.cpu.driver import Header
 from tests.delegate import harness
 from tests.delegate.networks import Network
 
@@ -55,5 +56,8 @@ def test_each_thread_repeats_small_steps_to_save_a_phase():
     net = Network((1, 14, 14, 96), "int8").conv(240).depthwise((5, 5))
     x = net.x
     net.x = net.builder.apply(ops.Mean(keep_dims=True), x, net.builder.constant([1, 2]))
-    words = plan(net.conv(16).conv(240).apply(ops.Mul(), x).conv(96).graph(), 2)[1].words
-    assert words[Header.TASKS] - words[Header.PHASES] - 1 == 2
+    with mock.patch.object(schedule, "Tasks", wraps=schedule.Tasks) as tasks:
+        plan(net.conv(16).conv(240).apply(ops.Mul(), x).conv(96).graph(), 2)
+    last = tasks.call_args.args[0]
+    assert last.tasks == 2
+    assert sum(step.rows == 1 for step in last.steps) >= 2
