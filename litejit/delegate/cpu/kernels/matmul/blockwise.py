@@ -36,7 +36,7 @@ class DequantizeFloats(Dequantize):
         return maths.clamp(sums * scale + bias, *self.bounds)
 
 
-def scales_of(tensor: Tensor) -> tuple[int, np.ndarray]:
+def _scales(tensor: Tensor) -> tuple[int, np.ndarray]:
     """The length of a run, and the scales as [channels, runs]."""
     assert tensor.quant.blocks
     (_, run), scales, _ = tensor.quant.blocks.layout(tensor.shape)
@@ -45,7 +45,7 @@ def scales_of(tensor: Tensor) -> tuple[int, np.ndarray]:
 
 def _totals(weights: Weights) -> np.ndarray:
     """The sum of each row's real values."""
-    (run, scales), totals = scales_of(weights.tensor), np.zeros(weights.rows)
+    (run, scales), totals = _scales(weights.tensor), np.zeros(weights.rows)
     for rows, runs in boxes(scales.shape, PIECE // run):
         values = weights.read(np.array(rows), slice(runs.start * run, runs.stop * run))
         sums = values.reshape(len(rows), -1, run).astype(np.float32) @ np.ones(run, np.float32)  # which is exact
@@ -54,7 +54,7 @@ def _totals(weights: Weights) -> np.ndarray:
 
 
 def prepare(layer: Layer, post_ops: Sequence[Node], context: Context) -> tuple[list[Step], LayerPlan]:
-    run, scales = scales_of(layer.weights.tensor)
+    run, scales = _scales(layer.weights.tensor)
     type = f16 if scales.dtype == np.float16 and context.isa.converts_halves else f32
     dot = whole_dot(layer, context.isa, run)
     steps, layer = quantized(layer, dot.inputs, context)

@@ -30,7 +30,7 @@ def applies(layer: Layer, dot: Dot) -> bool:
 
 @frozen
 class AddHalves(Formula):
-    """Each lane holds two float16 sums, of the even and of the odd plans."""
+    """Each lane holds two float16 sums, of the even and of the odd products."""
 
     bounds: Bounds
 

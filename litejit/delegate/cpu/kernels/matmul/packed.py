@@ -30,7 +30,7 @@ from litejit.graph.sizes import round_up
 # From the entry to the block's first step; the offsets of the block's inputs, in bytes, and of its outputs, in
 # elements; the epilogue's mode; and the number of extra steps.
 FIELDS = "weights", "input", "output", "mode", "extras"
-_REACH = 1008
+_REACH = 1008  # bytes: the largest offset at which Arm loads a pair of vectors
 
 
 class Scales(NamedTuple):

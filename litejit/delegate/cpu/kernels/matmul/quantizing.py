@@ -23,8 +23,8 @@ from litejit.graph import Tensor
 from litejit.graph.sizes import ceil_div
 from litejit.ops import Reshaping
 
-SHORT_ROW = 256  # values
-LARGE_PART = 4 * PIECE  # values
+SHORT_ROW = 256  # values, up to which the length of a row is compiled in
+LARGE_PART = 4 * PIECE  # values, from which threads share the work on one part
 
 
 class Quantized(NamedTuple):

@@ -61,9 +61,9 @@ def choose(layer: ConvLayer, isa: Isa) -> Method | None:
     if not (parts := exact_parts(transform, layer.weights) if integer else 1):
         return None
     # A part that ends inside a step reads one input more, which may be anything.
-    if quick is not dot and layer.depth // parts % dot.depth == 0 and sums_fit_16_bits(transform, layer.weights):
-        dot = quick
-    return method if _pays(layer, method := Method(transform, dot, parts), isa) else None
+    exact = trades and layer.depth // parts % dot.depth == 0 and sums_fit_16_bits(transform, layer.weights)
+    method = Method(transform, quick if exact else dot, parts)
+    return method if _pays(layer, method, isa) else None
 
 
 def _pays(layer: ConvLayer, method: Method, isa: Isa) -> bool:

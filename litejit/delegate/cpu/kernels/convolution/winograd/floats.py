@@ -13,6 +13,7 @@ from litejit.codegen.isa import Sums
 from litejit.delegate.cpu.kernels.convolution.winograd.kernels import Image, Outputs, Tile
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS
 from litejit.delegate.cpu.kernels.matmul.packed import Block
+from litejit.delegate.cpu.kernels.reduction.batches import reduce_each
 from litejit.graph import Node
 from litejit.graph.frozen import frozen
 from litejit.ops.fused import Fused
@@ -36,17 +37,10 @@ def _exceeds(values: Vec, limit: Vec) -> Vec:
 
 
 def _least_of_largest(vectors: Sequence[Vec]) -> Vec:
-    """The least, over the vectors, of the largest magnitude in each.
-
-    Each round merges two vectors into one that has half as many lanes for each of those that it stands for.
-    """
-    vectors, lanes = [abs(vector) for vector in vectors], len(vectors[0])
-    for stride in (lanes >> round_ for round_ in range(1, lanes.bit_length())):
-        low = [lanes + lane - stride if lane & stride else lane for lane in range(lanes)]
-        high = [pick + stride for pick in low]
-        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
-        vectors = [maximum(a.shuffle(low, b), a.shuffle(high, b)) for a, b in pairs]
-    return reduce(minimum, vectors).reduce(minimum)
+    """The least, over the vectors, of the largest magnitude in each."""
+    lanes, magnitudes = len(vectors[0]), [abs(vector) for vector in vectors]
+    groups = ((magnitudes[start : start + lanes] * lanes)[:lanes] for start in range(0, len(vectors), lanes))
+    return reduce(minimum, (reduce_each(group, maximum) for group in groups)).reduce(minimum)
 
 
 @frozen

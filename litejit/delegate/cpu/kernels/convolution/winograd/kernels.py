@@ -9,6 +9,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple, Self
 
 from litejit.codegen.dsl import Function, Ptr, Sizes, Var, Vec, f32, i16, i32, maximum, u64
@@ -24,6 +25,8 @@ from litejit.delegate.cpu.steps import Kernel
 from litejit.delegate.formulas.storage import restore
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_below
+
+AHEAD = 18  # pixels; tuned on a Zen 5
 
 
 class Tile(NamedTuple):
@@ -54,13 +57,16 @@ class Image:
         pixel = (row - maximum(self._top, 0)) * self._layout.width + column
         return self._rows + (pixel * self._layout.stride + channel) * self._layout.type.size
 
+    def beside(self, start: Ptr, y: int, x: int) -> Ptr:
+        """So many rows and pixels from an address."""
+        return start + (y * self._layout.width + x) * self._layout.stride * self._layout.type.size
+
     def load(self, start: Ptr, y: int, x: int, lanes: int | None, inside: Vec | None = None) -> Vec:
-        """The channels so many rows and pixels from an address. Where it is not `inside`, that is the padding."""
-        layout = self._layout
-        place = start + (y * layout.width + x) * layout.stride * layout.type.size
+        """The channels `beside` an address. Where that is not `inside`, they are the padding."""
+        place = self.beside(start, y, x)
         if inside is not None:
             place = Ptr.at(inside.select(place.address, self._padding.address))
-        values = place.load(layout.type, lanes)
+        values = place.load(self._layout.type, lanes)
         return restore(values, self._isa.byte).to(i16) if self._transform.integer else self._isa.convert(values, f32)
 
 
@@ -93,6 +99,8 @@ class _TileKernel(Kernel):
 class Patches(_TileKernel):
     """Bᵀ patch B, which for integers takes 16 bits."""
 
+    prefetches: bool  # for pixels of half a cache line or less, which it passes over too quickly for the CPU to do so
+
     def emit(self, k: Function, isa: Isa) -> None:
         walk, image = self._tiles(k.pointer(), k.integer(), k.integer()), Image(k, isa, self)
         transform, depth, last = self.transform, self.source.channels, self.transform.patch - 1
@@ -102,6 +110,10 @@ class Patches(_TileKernel):
         def patch(tile: Tile, top: Vec, left: Vec, edge: bool) -> None:
             with tiles(k, depth, lanes) as channel:
                 start, places = image.address(top, left, channel), tile.places + channel * size
+
+                if self.prefetches and not edge:
+                    for y, x in product(range(transform.patch), range(0, TILE * transform.stride, 2)):
+                        image.beside(start, y, x + AHEAD).prefetch(level=1)
 
                 def load(y: int, x: int) -> Vec:
                     return image.load(start, y, x, lanes, image.holds(top + y, left + x) if edge else None)

@@ -36,9 +36,9 @@ from litejit.delegate.cpu.steps import Address, Call, Locator, Step
 from litejit.graph import Tensor
 from litejit.graph.sizes import ceil_div, share
 
-FEW_TILES = 24  # in a band, when the weights are cached
+FEW_TILES = 24  # the fewest in a band, when the weights are cached
 MANY_TILES = 48  # and when they are not
-PREFETCHED = 64 * 1024  # bytes of a tensor
+PREFETCHED = 64 * 1024  # bytes from which the products prefetch a tensor for the transforms
 
 
 class _ProductsStep(GemmStep):
@@ -148,7 +148,8 @@ class _PatchesStep(_TransformStep):
     def __init__(self, layer: ConvLayer, transform: Transform, target: Rows, context: Context) -> None:
         super().__init__(layer, transform, target, 1, context)
         self.inputs, self.outputs = (layer.input, *self._padding.tensors), (target.tensor,)
-        self._kernel = Patches(*self._geometry)
+        pixel_size = self._row_size // layer.horizontal.size
+        self._kernel = Patches(*self._geometry, prefetches=2 * pixel_size <= LINE <= context.isa.vector_size)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         count = self._down * self._across
