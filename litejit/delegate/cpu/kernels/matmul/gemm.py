@@ -6,7 +6,9 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from functools import reduce
 from itertools import chain
+from operator import or_
 from typing import NamedTuple
 
 from litejit.codegen.dsl import Function, Ptr, Sizes, Symbolic, Var, Vec, f32, fma, minimum, u32
@@ -57,6 +59,8 @@ class Gemm(Kernel):
     # whose address is the last argument.
     widens_once: bool = False
     odd: bool = False  # whether each run ends on half a pair of 16-bit floats, of which the other half may be NaN
+    # If each run of bytes ends on a step with only so many, the last steps of several runs are joined into one.
+    tail: int = 0
     leads: bool = False  # whether it prefetches its own weights just ahead of their use, as it reads them only once
     scattered: bool = False  # whether each pixel of a flat row has a cache line of inputs, far from the next one's
     scales: Scales | None = None  # with these, each run's integer sums are scaled and added up as floats
@@ -128,7 +132,7 @@ class Gemm(Kernel):
     def generalized(self, size: Sizes, isa: Isa) -> Gemm:
         (*outer, (count, stride)), unrolled, counts, epilogue = self.walk, self._unrolled, self.counts, self.epilogue
         if count > UNROLLED_STEPS and not self.scales:
-            count = size(count, unrolled + self.odd, unrolled)
+            count = size(count, unrolled + self._ends, unrolled)
         if counts[-1] == isa.lanes or (isa.masks and len(counts) > 1 and not self.scattered):
             epilogue = epilogue.generalized(size, isa.lanes)
         if counts[-1] < isa.lanes and isinstance(epilogue.layout.channels, Symbolic):
@@ -140,6 +144,11 @@ class Gemm(Kernel):
     @property
     def _steps(self) -> int:
         return math.prod(count for count, _ in self.walk)
+
+    @property
+    def _ends(self) -> bool:
+        """Whether the last step of each run is taken apart from the others."""
+        return self.odd or self.tail > 0
 
     @property
     def _by_runs(self) -> bool:
@@ -154,7 +163,7 @@ class Gemm(Kernel):
         if self.dot.for_extras is not self.dot:  # each step is several rounds already
             return 1
         if count <= UNROLLED_STEPS:
-            return max(count - self.odd, 1)
+            return max(count - self._ends, 1)
         # A tall tile's widened weights of two steps would not fit the registers.
         most = SMALL_TILE // 2 if self.dot.widens and self.pixels > 1 else SMALL_TILE
         small = self.pixels * self.blocks * len(self.counts) <= most and count % 2 == 0
@@ -188,7 +197,7 @@ class Gemm(Kernel):
         dot, wide, lanes, vectors = self.dot, self.dot.widened, sums[0][0][0].lanes, len(self.counts)
         *outer, (count, stride) = self.walk
         nest = _nest if self.scales else _moving_nest
-        rounds, rest = divmod(count - self.odd, unrolled := self._unrolled)
+        rounds, rest = divmod(count - self._ends, unrolled := self._unrolled)
         gap = scales_size(self.scales.type.size, vectors, lanes) if self.scales else 0
         streams = [] if widened else [_Steps(block, vectors * dot.step_size(lanes), gap) for block in blocks]
         streams += [_Steps(scratch, vectors * wide.step_size(lanes))] if scratch else []
@@ -224,6 +233,26 @@ class Gemm(Kernel):
                 for part, place in zip(parts, places, strict=True):
                     inputs = self._inputs(run + (count - 1) * stride, pixels)
                     halved.multiply(part, inputs, place.start + (count - 1) * place.size, 1)
+        for part, block in zip(sums, blocks, strict=True) if self.tail else ():
+            self._add_tails(part, source, block)
+
+    def _add_tails(self, sums: Sums, source: Ptr, weights: Ptr) -> None:
+        """Each run's last inputs are loaded so that they fall into bytes of their own, and its weights moved to match."""
+        dot, lanes, across, bits = self.dot, sums[0][0].lanes, len(self.counts), 8 * self.tail
+        (runs, apart), (count, stride) = self.walk
+        for first in range(0, runs, dot.depth // self.tail):
+            joined = list(enumerate(range(runs)[first : first + dot.depth // self.tail]))
+            steps = [(n, weights + ((run + 1) * count - 1) * across * dot.step_size(lanes)) for n, run in joined]
+            vectors = [
+                reduce(or_, (dot.load_weights(step, vector, lanes).view(u32) << n * bits for n, step in steps))
+                for vector in range(across)
+            ]
+            for pixel, row in zip(self._inputs(source + (count - 1) * stride, len(sums)), sums, strict=True):
+                x, *others = ((pixel + run * apart + -n * self.tail).broadcast(u32, lanes) for n, run in joined)
+                for n, other in enumerate(others, 1):
+                    x ^= (x ^ other) & 2**32 - 2 ** (n * bits)
+                for sum_, w in zip(row, vectors, strict=True):
+                    sum_.value = dot.accumulate(sum_.value, x.view(dot.inputs), w.view(dot.weights))
 
     @contextmanager
     def _arranged(self, sums: Sequence[Sums]) -> Iterator[Sequence[Sums]]:

@@ -34,12 +34,20 @@ BLOCK_SHARE = 3 / 8  # for a block of a dense layer's weights; the one in use an
 FAR_SHARE = 2  # from which a tensor is worth prefetching too
 WIDENED_SHARE = 1  # for a block that is widened once
 
+MOST_JOINED = 8  # runs whose last steps are joined, and steps in each
 CHUNK_PIXELS = 96  # the fewest in a chunk, which pay for reading the weights again
 PREFETCHED = 8 * 1024  # bytes of weights from which a layer prefetches
 LEADING = 64 * 1024  # from which one that reads them only once prefetches them by itself
 LEAD = 16 * 1024  # how far ahead a tensor is prefetched, where it is passed over only once
 # On Intel's cores, widening to floats takes a turn of a unit that multiplies. From this many tiles on, it is done once.
 WIDENING_TILES = 4
+
+
+def _tail(dot: Dot, walk: Walk, run: int) -> int:
+    """`Gemm.tail`. A 3x3 window on three channels takes seven steps in place of nine, but as many loads."""
+    plain = type(dot) is Dot and dot.depth == dot.group_size == 4 and not dot.limit and not dot.nibbles
+    few = len(walk) == 2 and walk[0][0] <= MOST_JOINED and 1 < walk[1][0] <= MOST_JOINED
+    return run % dot.depth if plain and few and run % dot.depth <= 2 else 0
 
 
 class LayerStep(RowStep, EpilogueStep):
@@ -146,6 +154,7 @@ class GemmStep(LayerStep):
             epilogue=self.epilogue.describe(packed),
             blocks=tile.blocks,
             odd=dot.inputs is bf16 and layer.weights.columns // packing.runs % 2 == 1,
+            tail=_tail(dot, walk, layer.weights.columns // packing.runs) if tile.vectors > 1 else 0,
             leads=leads,
             scales=plan.scales,
         )
