@@ -11,6 +11,7 @@ from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
 
 MOST_UNROLLED = 64  # taps of the whole window
+SMALL_WINDOW = 9
 BLENDED_TAPS = 7  # of a row; the patterns of more would not stay in registers
 BLENDED_PIXELS = 100  # of an image, to repay reading the further patterns
 BAND = 14  # rows that a call is taken to have
@@ -34,6 +35,12 @@ def depthwise_tile(
         cover = min(cover._replace(align=cover.group), cover._replace(blends=True), key=_dots_of_a_group)
     # Narrow images take several rows, to have enough sums to cover the dot's latency.
     most //= 2 if isa.loads_early and horizontal.stride > dot.depth else 1
+    if dot.depth == 4 and isa.registers > 16 and vertical.kernel * horizontal.kernel <= SMALL_WINDOW:
+        # The CPU prefetches for each load instruction, so it pays to give each row of the window its own.
+        if width > 2 * most:
+            return DepthwiseTile(1, most, unrolled=True), cover
+        if 5 < width <= most // 2 and channels % (2 * isa.lanes) == 0:
+            return DepthwiseTile(1, width, 2, unrolled=True), cover
     if width <= most:
         return DepthwiseTile(1 if width > 5 else most * 3 // 4 // width, width), cover
     return DepthwiseTile(1, min(range(most, 7, -4), key=lambda pixels: width % pixels > 0)), cover
