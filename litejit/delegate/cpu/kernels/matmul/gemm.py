@@ -237,7 +237,7 @@ class Gemm(Kernel):
             self._add_tails(part, source, block)
 
     def _add_tails(self, sums: Sums, source: Ptr, weights: Ptr) -> None:
-        """Each run's last inputs are loaded so that they fall into bytes of their own, and its weights moved to match."""
+        """Each run's last inputs are loaded into bytes of their own, and its weights are moved to match."""
         dot, lanes, across, bits = self.dot, sums[0][0].lanes, len(self.counts), 8 * self.tail
         (runs, apart), (count, stride) = self.walk
         for first in range(0, runs, dot.depth // self.tail):

@@ -25,6 +25,7 @@ from litejit.delegate.cpu.kernels.matmul.rows import Rows, RowStep
 from litejit.delegate.cpu.kernels.repeat import in_chunks
 from litejit.delegate.cpu.steps import Address, Call, Clip, Kernel, Locator, Step
 from litejit.graph import Tensor
+from litejit.graph.memo import remember
 from litejit.graph.sizes import ceil_div, power_below, round_up
 
 # Shares of the second-level cache.
@@ -41,6 +42,13 @@ LEADING = 64 * 1024  # from which one that reads them only once prefetches them 
 LEAD = 16 * 1024  # how far ahead a tensor is prefetched, where it is passed over only once
 # On Intel's cores, widening to floats takes a turn of a unit that multiplies. From this many tiles on, it is done once.
 WIDENING_TILES = 4
+
+
+def _stays_cached(context: Context) -> bool:
+    """Whether all the model's constants are still in a core's cache at its next call."""
+    graph = context.graph
+    size = remember(graph, _stays_cached, lambda: sum(tensor.nbytes for tensor in graph.consumers if tensor.constant))
+    return size <= STREAMED_SHARE * context.isa.caches.l2
 
 
 def _tail(dot: Dot, walk: Walk, run: int) -> int:
@@ -137,7 +145,7 @@ class GemmStep(LayerStep):
         self.packed = packed = plan.pack(self.epilogue, packing)
         # The schedule's prefetches run along just one block, and need a layer that has time to spare.
         size = packed.size if isinstance(packed.place, Address) else 0
-        leads = self._flat and layer.pixels <= tile.pixels and size >= LEADING
+        leads = self._flat and layer.pixels <= tile.pixels and size >= LEADING and not _stays_cached(context)
         fetched = size if tile.blocks == 1 and not leads else 0
         stored = tile.vectors * lanes if isinstance(layout, Interleaved) else channels
         staged = source.tensor is not layer.input  # so it lies in the arena, which has room past its end

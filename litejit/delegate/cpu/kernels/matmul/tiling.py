@@ -14,7 +14,7 @@ ISSUES_PER_CYCLE = 4
 TILE_CYCLES = 8  # to enter and leave a tile's loops
 MANY_PIXELS = 840  # a multiple of every likely tile
 MOST_PIXELS = 16  # more would run out of registers for addresses, for no gain
-MOST_VECTORS = 8
+MOST_VECTORS = 8  # or three blocks of three, since two such have too few sums to cover the latency
 OVERLAPPED_STORES = 12  # of whole vectors; more of them hold up the next tile's products. Measured on a Zen 5.
 STORE_CYCLES = 16
 
@@ -72,7 +72,7 @@ def gemm_tile(
             row += cycles(pixels, across) if overlaps else cycles(rest, across) + 0.02 * row  # twice the code
         return GemmTile(pixels, block or across, across // (block or across), ceil_div(vectors, across) * row / width)
 
-    widest = block if block and not joins else min(vectors, MOST_VECTORS)
+    widest = block if block and not joins else min(vectors, MOST_VECTORS + (block == 3))
     unit = block or (2 if dot.nibbles and vectors % 2 == 0 else 1)
     widths = range(unit, widest + 1, unit)
     candidates = [
