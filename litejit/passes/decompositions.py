@@ -24,6 +24,7 @@ from litejit.passes.spelling import spell_out_attention
 
 _LARGEST = 2**23  # elements of a tensor of the node, which bounds the constants and the intermediates that are made
 _LONGEST_FRAME = 2**16
+_DEEPEST_PRODUCT = 2**18  # in float64, whose channels are padded to whole vectors
 _TALLEST_TRANSFORM = 256  # rows, past which a product with the Fourier matrix is slower than NumPy's transform
 
 
@@ -55,9 +56,6 @@ class _Parts(list[Node]):
         begin, size = np.zeros(len(x.shape), INT32), np.array(x.shape, INT32)
         begin[axis], size[axis] = indices.start, len(indices)
         return self.apply(ops.Slice(), x, begin, size)
-
-    def ending_in(self, y: Tensor) -> list[Node]:
-        return [*self[:-1], replace(self[-1], outputs=(y,))]
 
 
 def _constant(value: Any) -> Tensor:
@@ -93,10 +91,9 @@ def _without_empty_tensors(node: Node[ops.Operator]) -> list[Node] | None:
         return [replace(node, inputs=tuple(x for x in node.inputs if x and x.size))] if joins else None
     if not node.operands or max(y.size for y in node.outputs) > _LARGEST or op.work(node) > 16 * _LARGEST:
         return None
+    arrays = [x and (x.value if x.constant else np.empty(x.shape, x.dtype)) for x in node.inputs]
     try:
-        results = ops.evaluate(
-            node, [x and (x.value if x.constant else np.empty(x.shape, x.dtype)) for x in node.inputs]
-        )
+        results = ops.evaluate(node, arrays)
     except ValueError:  # which is for a call to report
         return None
     for y, result in zip(node.outputs, results, strict=True):
@@ -200,17 +197,15 @@ def _spectrogram(node: Node[AudioSpectrogram], parts: _Parts) -> list[Node] | No
     x = parts.apply(ops.Gather(axis=1), parts.reshape(x, channels, samples // run, run), picks)
     x = parts.apply(ops.Mul(), parts.reshape(x, channels, frames, 1, op.window_size), op.window)
     x = parts.apply(ops.ComplexAbs(), parts.apply(ops.Rfft2D(), x, [1, op.fft_length], dtype=COMPLEX64), dtype=FLOAT32)
-    parts.reshape(parts.apply(ops.Square(), x) if op.magnitude_squared else x, *node.output.shape)
-    return parts.ending_in(node.output)
+    x = parts.apply(ops.Square(), x) if op.magnitude_squared else x
+    parts.add(ops.Reshape(new_shape=node.output.shape), [x], node.output)
+    return parts
 
 
 def _cepstrum(node: Node[Mfcc], parts: _Parts) -> list[Node] | None:
     x, rate, y, bands = node.input(0), node.input(1), node.output, node.op.filterbank_channel_count
-    if (
-        not rate.constant
-        or rate.value.item() <= 0
-        or bands * max(*x.shape[2:], *y.shape[2:], math.prod(y.shape[:2])) > _LARGEST
-    ):
+    largest = bands * max(x.shape[2], y.shape[2], math.prod(y.shape[:2]))
+    if not rate.constant or rate.value.item() <= 0 or largest > _LARGEST:
         return None
     bins = node.op.bins(node, rate.value.item())
     if bins is None:
@@ -261,7 +256,7 @@ def _in_blocks(node: Node, parts: _Parts, bias: Tensor | None, bounds: Bounds, t
     x, weights = node.input(0), node.input(1)
     if x.dtype not in QUANTIZED or not (weights.constant and weights.quant.blocks) or len(weights.shape) != 2:
         return None
-    if bias and not bias.constant:
+    if (bias and not bias.constant) or max(weights.shape) > _DEEPEST_PRODUCT:
         return None
     real = dequantize(weights.value, weights)
     real = real.T if transposed else real

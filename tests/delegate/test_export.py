@@ -354,7 +354,7 @@ def test_refusals_name_their_cause_and_write_nothing(options, message):
 
 def test_unclaimed_nodes_are_listed():
     builder = Builder()
-    x = builder.input((4,), np.complex128)
-    graph = builder.graph([builder.apply(op, x, dtype=np.float64) for op in (ops.Real(), ops.Imag())])
-    with pytest.raises(ValueError, match=r"only Python can run:\n  node 0 \(REAL\): .*\n  node 1 \(IMAG\): "):
+    x = builder.input((4,), object)
+    graph = builder.graph([builder.apply(op, x, x, dtype=bool) for op in (ops.Equal(), ops.NotEqual())])
+    with pytest.raises(ValueError, match=r"only Python can run:\n  node 0 \(EQUAL\): .*\n  node 1 \(NOT_EQUAL\): "):
         litejit.export(graph, "model")

@@ -43,7 +43,7 @@ def _inlining_refusal(node: Node) -> str | None:
         if other := next((x for x in (*graph.inputs, *graph.outputs) if x.dtype not in ANY), None):
             return f"it works on {other.type_name}"
         for inner in graph.nodes:
-            if reason := refusal(inner):
+            if reason := "it has an empty tensor" if has_empty_tensor(inner) else refusal(inner):
                 return f"in its graphs, {inner} is left, as {reason}"
     return None
 
