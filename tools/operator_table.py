@@ -17,6 +17,7 @@ from litejit import format, ops
 from litejit.delegate.cpu import lowering
 from litejit.graph import STRING, Module, Node, is_8_bit
 from litejit.ops.dtypes import FIXED_SIZE, FLOAT32
+from litejit.passes.bounds import bound_sizes
 from litejit.passes.specialize import specialize
 from litejit.quant.editing import substitute
 from tests.cases import CASES, stablehlo
@@ -67,7 +68,7 @@ def verdicts(modules: list[Module]) -> Iterator[bool]:
     """For each model that is valid and leaves work for run time, whether all of that is compiled."""
     for module in modules:
         with suppress(ValueError):
-            graph = specialize(module)
+            graph = bound_sizes(specialize(module), lowering.refusal)
             if graph.nodes:
                 yield all(lowering.refusal(node) is None for node in graph.nodes)
 

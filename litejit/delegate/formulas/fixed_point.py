@@ -8,7 +8,7 @@ from enum import Enum
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Ptr, Type, Vec, boolean, i16, i32, maximum, u8
+from litejit.codegen.dsl import Ptr, Type, Vec, boolean, i16, i32, i64, maximum, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.formulas.expression import ByteFormula, ExpressionBuilder, Formula, Value, Words
 from litejit.delegate.formulas.real import COMPARISONS, FUNCTIONS
@@ -16,7 +16,7 @@ from litejit.delegate.formulas.rescale import bit_length, reciprocal, rescale, r
 from litejit.delegate.formulas.storage import shift, zero_point
 from litejit.graph import Node, Operation, is_8_bit
 from litejit.graph.frozen import frozen
-from litejit.ops.fixed_point import INT32_MAX, high_multiply
+from litejit.ops.fixed_point import INT32_MAX, factor_and_shift, high_multiply
 
 
 class Scaling(Enum):
@@ -26,10 +26,14 @@ class Scaling(Enum):
     HALVING = 1  # of a value whose lowest bit is clear
     PRODUCT = 8  # for an exponent of 0
     SHRINKING = 12  # for one from -30 to -1, of values that are at most 2^30 in magnitude
+    WIDE = 24  # `rescale_int64`, of an int16 product that may pass 32 bits; its mantissa is the factor
 
     def apply(self, isa: Isa, x: Vec, mantissa: Vec, exponent: Vec, half: Vec) -> Vec:
         if self is Scaling.ANY:
             return rescale(isa, x, mantissa, exponent)
+        if self is Scaling.WIDE:
+            bits = exponent.to(i64)
+            return ((x * mantissa.to(i64) + (x.like(1) << bits - 1)) >> bits).clamp(*i32.limits).to(i32)
         if self is Scaling.HALVING:
             return x >> 1
         product = isa.high_multiply(x, mantissa)
@@ -70,10 +74,9 @@ class FixedPoint(Formula):
             return _divide(isa, a, b, words(_MULTIPLIERS, i32), words(_MULTIPLIERS + 1, i32))
         if self.kind is ops.Mul and self.narrows:
             return rounding_shift(high_multiply(a, b, 15).clamp(*i16.limits), 8)
-        if self.kind is ops.Mul:
-            return scaled(a * b, 0)
-        if self.kind is ops.Prelu:
-            return (a >= 0).select(scaled(a, 0), scaled(a * b, 1))
+        if self.kind in (ops.Mul, ops.Prelu):
+            product = a.to(i64) * b.to(i64) if Scaling.WIDE in self.scalings else a * b
+            return scaled(product, 0) if self.kind is ops.Mul else (a >= 0).select(scaled(a, 0), scaled(product, 1))
         combined = FUNCTIONS[self.kind][0](scaled(a << self.left_shift, 0), scaled(b << self.left_shift, 1))
         return combined if self.kind in COMPARISONS else scaled(combined, 2)
 
@@ -121,19 +124,22 @@ def bounds(node: Node[ops.Binary]) -> tuple[int, int]:
 
 
 def covers(node: Node[ops.Binary]) -> bool:
-    """False for whatever needs more than 32 bits, and for 8-bit division, whose table is quicker."""
+    """False for sums and narrowing products past 32 bits, and for 8-bit division, whose table is quicker."""
     if isinstance(node.op, ops.Add | ops.Sub):
         return node.op.multipliers(node)[2].exponent <= 0
     if isinstance(node.op, ops.Mul | ops.Prelu):
-        return node.op.products_fit_int32(node)
+        return node.op.products_fit_int32(node) or not is_8_bit(node.output)
     return not (isinstance(node.op, ops.Div) and is_8_bit(node.input()))
 
 
 def _scalings(node: Node[ops.Binary]) -> Iterator[Scaling]:
     """Only an int16 with a zero point can pass 2^30 when it is shifted or multiplied."""
     bounded = all(is_8_bit(x) or not x.quant.zero_point for x in map(node.input, (0, 1)))
-    for number, (mantissa, exponent) in enumerate(node.op.multipliers(node)):
-        if isinstance(node.op, ops.Div) or not bounded or not -30 <= exponent <= 0:
+    wide = isinstance(node.op, ops.Mul | ops.Prelu) and not node.op.products_fit_int32(node)
+    for number, (mantissa, exponent) in enumerate(multipliers := node.op.multipliers(node)):
+        if wide and number == len(multipliers) - 1:
+            yield Scaling.WIDE
+        elif isinstance(node.op, ops.Div) or not bounded or not -30 <= exponent <= 0:
             yield Scaling.ANY
         elif exponent:
             yield Scaling.SHRINKING
@@ -147,6 +153,7 @@ def build(builder: ExpressionBuilder, node: Node[ops.Binary], values: Sequence[V
     centre = 0 if type(op) in COMPARISONS else zero_point(node.output, result)
     scalings, multipliers = tuple(_scalings(node)), list[int]()
     for scaling, (mantissa, exponent) in zip(scalings, op.multipliers(node), strict=True):
+        mantissa, exponent = factor_and_shift(mantissa, exponent) if scaling is Scaling.WIDE else (mantissa, exponent)
         multipliers += (
             (mantissa, -exponent, 1 << -exponent - 1) if scaling is Scaling.SHRINKING else (mantissa, exponent, 0)
         )

@@ -23,6 +23,7 @@ MOST_INPUTS = 6
 _MOST_BOUNDARIES = 1024  # past which NumPy's bisection is quicker than comparing with each
 _COMMON = tuple(map(np.dtype, ("float32", "float16", "uint8", "int8", "int16", "int32", "int64", "bool")))
 DTYPES = (*_COMMON, *map(np.dtype, ("uint16", "uint32", "uint64", "float64")))
+# The operators that have a formula for each. Only a kernel that does nothing else loads and stores these types.
 RARE_TYPES: dict[np.dtype, Sequence[type]] = {
     BFLOAT16: [kind for kind in real.OPERATORS if not issubclass(kind, real.ON_STORED)],
     FLOAT64: (ops.Sign, ops.Atan2, ops.Bucketize),
@@ -39,7 +40,7 @@ class FusedChain:
 
 
 def refusal(node: Node, rare_types: bool = False) -> str | None:
-    """Why a node cannot be part of an expression, or None if it can. Few kernels load and store `RARE_TYPES`."""
+    """Why a node cannot be part of an expression, or None if it can."""
     if type(node.op) not in OPERATORS:
         return f"{node.op.name} has no elementwise formula"
     if len(node.inputs) > MOST_INPUTS:

@@ -138,8 +138,8 @@ class Leaky(Formula):
 
 
 @frozen
-class Snap(Formula):
-    """FAKE_QUANT."""
+class FakeQuant(Formula):
+    """Its constants are the ends of its range, the step, and the step's inverse."""
 
     cost = 10
 
@@ -149,7 +149,7 @@ class Snap(Formula):
 
 
 @frozen
-class Reached(Formula):
+class Bucketize(Formula):
     """How many of `count` boundaries a value is not below."""
 
     count: int
@@ -224,9 +224,9 @@ def build(builder: ExpressionBuilder, node: Node) -> Value:
         return builder.add(Leaky(), result, values, f32.dtype.type(op.alpha).tobytes())
     if isinstance(op, ops.FakeQuant):
         low, high, step = op.grid()
-        return builder.add(Snap(), result, values, np.array([low, high, step, 1 / step], np.float32).tobytes())
+        return builder.add(FakeQuant(), result, values, np.array([low, high, step, 1 / step], np.float32).tobytes())
     if isinstance(op, ops.Bucketize):
-        return builder.add(Reached(len(op.boundaries)), result, values, np.array(op.boundaries, np.float32).tobytes())
+        return builder.add(Bucketize(len(op.boundaries)), result, values, np.array(op.boundaries, np.float32).tobytes())
     if isinstance(op, ops.Gelu) and builder.coarse:
         return builder.add(CoarseGelu(op.approximate), result, values)
     if isinstance(op, ops.Logistic) and builder.coarse:

@@ -143,13 +143,19 @@ def test_an_int16_chain_is_one_kernel(zero, isa):
     assert names == ["FixedPoint", "Int16Table"]
 
 
+@pytest.mark.two_isas
+@pytest.mark.parametrize(("op", "scale"), [(ops.Mul(), 4e-3), (ops.Mul(), 1e-12), (ops.Prelu(), 4e-3)])
+def test_int16_products_past_32_bits(op, scale, isa):
+    values = np.int16([-32768, -32767, -4096, -1, 0, 1, 1000, 30000, 32767])
+    graph = single(op, (9, 1), (9,), dtype="int16", scales=[(2e-4, 32767), (1e-4, -32768), (scale, 9)])
+    harness.check(graph, isa, [values[:, None], values], threads=1)
+
+
 @pytest.mark.parametrize(
     ("op", "dtype", "quantization"),
     [
-        (ops.Mul(), "int16", Quantization.of(1, 5)),
         (ops.Div(), "int16", None),
         (ops.Add(), "int8", None),
-        (ops.Maximum(), "bfloat16", None),
     ],
 )
 def test_what_no_formula_computes_exactly_is_left_to_the_reference(op, dtype, quantization):

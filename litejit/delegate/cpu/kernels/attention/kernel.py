@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from litejit.codegen.dsl import Function, Ptr, Type, Var, Vec, f32, i32, i64, maximum, minimum
 from litejit.codegen.isa import Isa
-from litejit.delegate.cpu.kernels.elementwise import Expression
 from litejit.delegate.cpu.kernels.loops import vectors
 from litejit.delegate.cpu.kernels.reduction.batches import BATCH, Combine, batches
 from litejit.delegate.cpu.steps import Kernel
+from litejit.delegate.formulas.expression import Expression
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import round_up
 

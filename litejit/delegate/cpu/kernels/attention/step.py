@@ -14,19 +14,18 @@ from litejit.codegen.dsl import Type, f32, i8, i16, u8
 from litejit.codegen.isa import Isa, portable
 from litejit.delegate.aligned import LINE
 from litejit.delegate.common.context import Context
-from litejit.delegate.cpu.kernels import elementwise
 from litejit.delegate.cpu.kernels.attention import int8, int16
 from litejit.delegate.cpu.kernels.attention.floats import Float32Attend, StreamingAttend
 from litejit.delegate.cpu.kernels.attention.kernel import PARTS, Attend, Operand
 from litejit.delegate.cpu.kernels.attention.packed import PackedAttend
 from litejit.delegate.cpu.kernels.attention.rounded import RoundedAttend
-from litejit.delegate.cpu.kernels.elementwise import FusedChain
 from litejit.delegate.cpu.kernels.matmul.dots import pair_dot
 from litejit.delegate.cpu.kernels.reduction.byte_softmax import RowSoftmax
 from litejit.delegate.cpu.kernels.reduction.softmax import Int16Softmax
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Address, Call, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas import fusion
+from litejit.delegate.formulas.fusion import FusedChain
 from litejit.graph import Node, Tensor
 from litejit.graph.sizes import ceil_div, round_up
 from litejit.ops.dtypes import FLOAT32, INT8, INT16, UINT8
@@ -116,7 +115,7 @@ class AttentionStep(NodeStep):
     def _fuse(self, nodes: Sequence[Node], head: Tensor, head_type: Type, result_type: Type) -> FusedChain:
         """Inlining gives a loop's body new tensors, so the node's own replace those that its operator knows."""
         own = [replace(node, inputs=tuple(x and self._tensors.get(x, x) for x in node.inputs)) for node in nodes]
-        return elementwise.fuse(own, self._context, head, head_type, result_type)
+        return fusion.fuse(own, self._context, head, head_type, result_type)
 
     def _hiding(self) -> int | None:
         op = self._op
@@ -155,7 +154,7 @@ def _pairs_are_faster(isa: Isa) -> bool:
 def _refusal(node: Node[Attention]) -> str | None:
     op = node.op
     inner = (*op.adjustments, *op.shifts, *(scaling for access in op.reads for scaling in access.nodes))
-    return next(filter(None, map(elementwise.refusal, inner)), None)
+    return next(filter(None, map(fusion.refusal, inner)), None)
 
 
 @lowers(Attention, refusal=_refusal)

@@ -10,8 +10,8 @@ from litejit.delegate.common.broadcast import Broadcasting
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels import assembly
 from litejit.delegate.cpu.kernels.elementwise.broadcast import choose_tile
-from litejit.delegate.cpu.kernels.elementwise.divisor import DivisorStep
 from litejit.delegate.cpu.kernels.elementwise.loops import BroadcastLoop, FlatLoop, Loop
+from litejit.delegate.cpu.kernels.elementwise.operand_check import OperandCheck
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Locator, Step
 from litejit.delegate.formulas import division
@@ -106,7 +106,7 @@ def _absorbs(group: Sequence[Node], node: Node) -> bool:
 
 
 def _refusal(node: Node) -> str | None:
-    """A division that may fail can only begin an expression, since its divisor is checked in memory."""
+    """A division or a power that may fail can only begin an expression, since its operand is checked in memory."""
     return division.refusal(node) if division.may_fail(node) else refusal(node, rare_types=True)
 
 
@@ -118,5 +118,5 @@ def _pitched(nodes: Sequence[Node]) -> set[Tensor]:
 def lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     if any(context.pitch(tensor) for node in nodes for tensor in (*node.operands, node.output)):
         return assembly.lower(nodes, context)
-    checks = [DivisorStep(nodes[0], context)] if division.may_fail(nodes[0]) else []
+    checks = [OperandCheck(nodes[0], context)] if division.may_fail(nodes[0]) else []
     return [*checks, ElementwiseStep(nodes, context)]

@@ -20,11 +20,11 @@ from typing import Any, TypeVar
 
 from litejit.codegen.dsl import Function, Ptr, Sizes, Type, Var, Vec, concat, f32, i32, maximum, minimum, u8
 from litejit.codegen.isa import Isa, Sums
-from litejit.delegate.cpu.kernels.elementwise import Expression
 from litejit.delegate.cpu.kernels.extremes import Extremes
 from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
 from litejit.delegate.cpu.kernels.matmul.packed import Block
 from litejit.delegate.cpu.kernels.matmul.tile_store import Cell, Scatter
+from litejit.delegate.formulas.expression import Expression
 from litejit.delegate.formulas.requantize_fma import RESULT_BITS
 from litejit.delegate.formulas.rescale import rescale
 from litejit.delegate.formulas.storage import restore

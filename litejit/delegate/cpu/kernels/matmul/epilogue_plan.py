@@ -10,7 +10,6 @@ import numpy as np
 
 from litejit.codegen.dsl import Type, f32, u8
 from litejit.delegate.common.context import Context
-from litejit.delegate.cpu.kernels import elementwise
 from litejit.delegate.cpu.kernels.matmul.epilogue import FIXED_POINT, FLOAT, Epilogue, PerValue
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
@@ -19,6 +18,7 @@ from litejit.delegate.cpu.kernels.matmul.packing import Packing, Parameters, fol
 from litejit.delegate.cpu.kernels.matmul.rows import padding_value
 from litejit.delegate.cpu.kernels.matmul.weights import Weights, identity
 from litejit.delegate.cpu.steps import Address, Locator, Step, constant
+from litejit.delegate.formulas import fusion
 from litejit.delegate.formulas.requantize_fma import prove
 from litejit.delegate.formulas.storage import shift, zero_point
 from litejit.graph import Node, Tensor
@@ -46,7 +46,7 @@ class EpiloguePlan:
         self.layer, self.layout, self._context = layer, layout, context
         self.nodes = (layer.node, *post_ops)
         self.result = post_ops[-1].output if post_ops else layer.output
-        self._fused = elementwise.fuse(post_ops, context, layer.output, *self._types) if post_ops else None
+        self._fused = fusion.fuse(post_ops, context, layer.output, *self._types) if post_ops else None
         self._operands = self._fused.operands if self._fused else ()
         self._by_channel = [tensor for tensor in self._operands if layer.is_channel_constant(tensor)]
         self.tensors = tuple(tensor for tensor in self._operands if tensor not in self._by_channel)

@@ -8,7 +8,6 @@ import numpy as np
 
 from litejit import ops
 from litejit.delegate.common.context import Context
-from litejit.delegate.cpu.kernels import elementwise
 from litejit.delegate.cpu.kernels.matmul import (
     blockwise,
     float16_weights,
@@ -25,6 +24,7 @@ from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.step import GemmStep, LayerStep
 from litejit.delegate.cpu.steps import Step
+from litejit.delegate.formulas import fusion
 from litejit.delegate.formulas.expression import is_scalar
 from litejit.graph import Node, Tensor, is_8_bit
 from litejit.graph.limits import MAX_TABLE, MAX_TENSOR_BYTES
@@ -87,7 +87,7 @@ def fuses(layer: Layer, post_ops: Sequence[Node], node: Node) -> bool:
         and len(post_ops) < MOST_POST_OPS
         and len(others) + sum(len(other_operands(member, made)) for member in post_ops) <= MOST_OPERANDS
         and (layer.is_8_bit or sum(isinstance(n.op, ops.Unary) for n in (*post_ops, node)) <= MOST_FLOAT_FUNCTIONS)
-        and elementwise.refusal(node) is None
+        and fusion.refusal(node) is None
         and _same_rows(node.output, result)
         and all(_same_kind(tensor, result) for tensor in (node.output, *others))
         and all(_same_rows(tensor, result) or layer.is_channel_constant(tensor) for tensor in others)

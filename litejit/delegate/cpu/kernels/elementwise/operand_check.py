@@ -30,15 +30,15 @@ class FindRefused(Kernel):
                     k.leave(1)
 
 
-class DivisorStep(Step):
+class OperandCheck(Step):
     label, outputs = "check the second input", ()
 
     def __init__(self, node: Node, context: Context) -> None:
-        self._divisor = divisor = node.input(1)
-        type, power = context.stored(divisor), isinstance(node.op, ops.Pow)
-        self._kernel, self.cycles = FindRefused(type, shift(divisor, type), power), divisor.size / context.isa.lanes
+        self._operand = operand = node.input(1)
+        type, power = context.stored(operand), isinstance(node.op, ops.Pow)
+        self._kernel, self.cycles = FindRefused(type, shift(operand, type), power), operand.size / context.isa.lanes
         self.failure = "integers cannot be raised to negative powers" if power else "division by zero"
-        self.nodes, self.inputs = (node,), () if divisor.constant else (divisor,)
+        self.nodes, self.inputs = (node,), () if operand.constant else (operand,)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
-        yield Call(self._kernel, (at(self._divisor), self._divisor.size))
+        yield Call(self._kernel, (at(self._operand), self._operand.size))
