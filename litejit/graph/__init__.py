@@ -10,10 +10,11 @@ from litejit.graph.tensor import (
     Tensor,
     initial_value,
     is_8_bit,
+    is_scalar,
     scale_of,
 )
 
 __all__ = [
     "RESOURCE", "STRING", "Blocks", "Cut", "Graph", "Module", "Node", "Operation", "Quantization", "Shape",
-    "Signature", "Tensor", "initial_value", "is_8_bit", "scale_of",
+    "Signature", "Tensor", "initial_value", "is_8_bit", "is_scalar", "scale_of",
 ]  # fmt: skip

@@ -111,6 +111,13 @@ class Tensor:
     variable: bool = False  # state that outlives a call; the nodes that take it as an input update it in place
     bits: int | None = None  # 4 or 2 for integers that the file packs; in an array each has a whole int8 or uint8
 
+    @classmethod
+    def of(cls, values: np.ndarray, name: str = "") -> Tensor:
+        """A constant."""
+        data = values.view()
+        data.flags.writeable = False
+        return cls(name, data.dtype, data.shape, data=data)
+
     @property
     def stored(self) -> np.ndarray | PackedArray | None:
         """`data`, with nothing unpacked."""
@@ -168,6 +175,11 @@ def initial_value(variable: Tensor, zeros: Callable[[Shape, np.dtype], np.ndarra
     elif variable.dtype == np.int8 and variable.quantization:
         array[...] = variable.quant.zero_point
     return array
+
+
+def is_scalar(tensor: Tensor) -> bool:
+    """Whether it is a constant of one value."""
+    return tensor.constant and tensor.size == 1
 
 
 def is_8_bit(tensor: Tensor) -> bool:

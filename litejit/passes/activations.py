@@ -6,11 +6,11 @@ import math
 from dataclasses import replace
 
 from litejit import ops
-from litejit.graph import Graph, Node, Tensor
+from litejit.graph import Graph, Node, Tensor, is_scalar
 from litejit.ops import Add, Mul, Pow, Square, Tanh
 from litejit.ops.dtypes import FLOAT32, INT16
-from litejit.passes.matching import Pattern, is_reshape, matches, sole_reader
-from litejit.passes.regions import order_of
+from litejit.passes.matching import Pattern, is_formula, is_reordering, matches, sole_reader
+from litejit.passes.nodes import replacing
 
 _LONGEST = 8  # nodes, of an activation or of the copies before it
 
@@ -38,7 +38,7 @@ def find_gelu(graph: Graph, node: Node) -> list[Node] | None:
 def _is_part(tensor: Tensor, number: float | None, y: Tensor) -> bool:
     if number is None:
         return tensor.shape == y.shape and not tensor.constant
-    return tensor.constant and tensor.size == 1 and math.isclose(tensor.value.item(), number, rel_tol=1e-6)
+    return is_scalar(tensor) and math.isclose(tensor.value.item(), number, rel_tol=1e-6)
 
 
 def in_epilogues(graph: Graph) -> set[Node]:
@@ -61,7 +61,7 @@ def lift_activations(graph: Graph) -> Graph:
         if not isinstance(layer.op, ops.Weighted):
             continue
         x, copies = layer.output, list[Node]()
-        while len(copies) < _LONGEST and (node := sole_reader(graph, x)) and (is_reshape(node) or order_of(node)):
+        while len(copies) < _LONGEST and (node := sole_reader(graph, x)) and is_reordering(node):
             copies.append(node)
             x = node.output
         if copies and (nodes := _activation(graph, x)):
@@ -75,7 +75,7 @@ def lift_activations(graph: Graph) -> Graph:
                 result = y if node is copies[-1] else replace(y, shape=node.output.shape, index=-1)
                 new.append(replace(node, inputs=(new[-1].output, *node.inputs[1:]), outputs=(result,)))
             moved |= dict.fromkeys((*copies, *nodes), []) | {copies[0]: new}  # noqa: RUF024
-    return replace(graph, nodes=tuple(new for node in graph.nodes for new in moved.get(node, [node])))
+    return replacing(graph, moved)
 
 
 def _activation(graph: Graph, x: Tensor) -> list[Node]:
@@ -83,9 +83,8 @@ def _activation(graph: Graph, x: Tensor) -> list[Node]:
     nodes, known, closed = list[Node](), [x], 0
 
     def is_ready(node: Node) -> bool:
-        given = all(t in known or (t.constant and t.size == 1) for t in filter(None, node.inputs))
-        plain = isinstance(node.op, ops.Elementwise) and not isinstance(node.op, ops.Select)
-        return given and plain and node.output.shape == x.shape and node.output.dtype == x.dtype
+        given = all(t in known or is_scalar(t) for t in filter(None, node.inputs))
+        return given and is_formula(node) and node.output.shape == x.shape and node.output.dtype == x.dtype
 
     while len(nodes) < _LONGEST and known[-1] not in graph.outputs:
         waiting = [node for tensor in known for node in graph.consumers[tensor] if node not in nodes]

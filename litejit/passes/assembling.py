@@ -16,15 +16,16 @@ from typing import NamedTuple
 import numpy as np
 
 from litejit import ops
-from litejit.graph import Graph, Node, Shape, Tensor, scale_of
+from litejit.graph import Graph, Node, Shape, Tensor, is_scalar, scale_of
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_below
 from litejit.passes.activations import in_epilogues
 from litejit.passes.matching import Fusion, before_reshapes, is_formula, is_reshape, sole_reader, substitute
-from litejit.passes.regions import Refusal, order_of
+from litejit.passes.nodes import Refusal, reshape
+from litejit.passes.regions import order_of
 from litejit.passes.strides import Irregular, Layout, Trace, common_loops, is_view, only_stride, require, traces
 
-Box = tuple[range, ...]
+Ranges = tuple[range, ...]  # the indices of a box along each axis
 
 _MOST_PIECES = 32
 _MOST_NODES, _MOST_SOURCES, _MOST_LOOPS = 12, 6, 6  # of a piece
@@ -86,7 +87,7 @@ def by_pixels(nodes: Sequence[Node]) -> Node[Assembly] | None:
     """A chain of elementwise nodes as one piece whose runs are the last axis, if that is no slower."""
     y, made = nodes[-1].output, {node.output for node in nodes}
     read = (x for node in nodes for x in filter(None, node.inputs))
-    sources = tuple(dict.fromkeys(x for x in read if x not in made and not (x.constant and x.size == 1)))
+    sources = tuple(dict.fromkeys(x for x in read if x not in made and not is_scalar(x)))
     if not y.shape or not 0 < len(sources) <= _MOST_SOURCES or not all(map(is_formula, nodes)):
         return None
     shape, views = (y.size // y.shape[-1], y.shape[-1]), list[Strided]()
@@ -140,7 +141,7 @@ class _Assembler:
         require(y not in self._inputs)
         (first, *others), (source, *_) = pieces, self._inputs
         if not others and not first.nodes and first.sources[0][1:] == first.target[1:] and source.size == y.size:
-            return Node(ops.Reshape(new_shape=y.shape), (source,), (y,))
+            return reshape(source, y)
         require(len(self._copies) + self._computes > 1)
         return Node(op, tuple(self._inputs), (y,))
 
@@ -161,7 +162,7 @@ class _Assembler:
             return None
         return node if _is_join(node) or (self._computes and is_formula(node) and node not in self._taken) else None
 
-    def _piece(self, body: Tensor, box: Box, y: Tensor, target: Layout) -> Piece:
+    def _piece(self, body: Tensor, box: Ranges, y: Tensor, target: Layout) -> Piece:
         self._layouts, self._nodes, self._visits = [target], list[Node](), 0
         self._leaves: dict[tuple[Tensor, Layout], tuple[Tensor, int]] = {}
         self._value(body, body.shape, box)
@@ -181,7 +182,7 @@ class _Assembler:
         views = list(map(Strided, (y, *tensors), own, (layout.offset for layout in self._layouts)))
         return Piece(shape, views[0], tuple(views[1:]), inputs, tuple(self._nodes))
 
-    def _value(self, x: Tensor, shape: Shape, box: Box) -> Tensor:
+    def _value(self, x: Tensor, shape: Shape, box: Ranges) -> Tensor:
         """The tensor that stands, among the piece's nodes, for this box of `x` broadcast to `shape`."""
         node = self._inner(x) if x.shape == shape else None
         if node is None:
@@ -198,11 +199,11 @@ class _Assembler:
             start = stop - part.shape[axis]
             own = range(wanted.start - start, wanted.stop - start)
             return self._value(part, part.shape, (*box[:axis], own, *box[axis + 1 :]))
-        inputs = [x if not x or (x.constant and x.size == 1) else self._value(x, shape, box) for x in node.inputs]
+        inputs = [x if not x or is_scalar(x) else self._value(x, shape, box) for x in node.inputs]
         self._nodes.append(replace(node, inputs=tuple(inputs), outputs=(replace(x, index=-1),)))
         return self._nodes[-1].output
 
-    def _leaf(self, x: Tensor, shape: Shape, box: Box) -> Tensor:
+    def _leaf(self, x: Tensor, shape: Shape, box: Ranges) -> Tensor:
         for trace in traces(self._graph, x, scalings=False):
             with suppress(Irregular):
                 layout = trace.layout.broadcast(x.shape, shape).sliced(shape, box)

@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from litejit import ops
-from litejit.graph import Graph, Node, Shape, Tensor
+from litejit.graph import Graph, Node, Shape, Tensor, is_scalar
 from litejit.graph.frozen import frozen
 from litejit.ops.dtypes import FLOAT32, INT8, INT16
 from litejit.passes.masking import Counted, Mask
-from litejit.passes.matching import Fusion, is_formula, is_reshape, sole_reader
-from litejit.passes.regions import order_of, transpose
-from litejit.passes.shifts import find_shifts
+from litejit.passes.matching import Fusion, is_formula, is_reordering, sole_reader
+from litejit.passes.max_subtraction import find_shifts
+from litejit.passes.nodes import transpose
+from litejit.passes.regions import order_of
 from litejit.passes.strides import Irregular, Layout, Trace, is_view, only_stride, relinked, require, rows_of, traces
 
 MOST_ROWS = 2**20  # of queries in all heads, each of which has its entry in a table
@@ -152,7 +153,7 @@ class _Matcher:
                 return
             if self._is_product(node):
                 yield node, later
-            elif len(later) < _MOST_BETWEEN and (_moves_rows(node) or is_formula(node)):
+            elif len(later) < _MOST_BETWEEN and (is_reordering(node) or is_formula(node)):
                 for x in node.operands:
                     yield from back(x, [node, *later])
 
@@ -168,11 +169,11 @@ class _Matcher:
         masks: list[Access] = []
         link = scores
         for node in nodes:
-            if _moves_rows(node):
+            if is_reordering(node):
                 places = places.after(node, node.output)
             else:
                 for x in filter(None, node.inputs):
-                    if x is not link and not (x.constant and x.size == 1):
+                    if x is not link and not is_scalar(x):
                         layout = Layout.dense(x.size).broadcast(x.shape, node.output.shape).ordered_by(places)
                         masks.append(Access(x, *rows_of(layout, (link.size // self._keys, self._keys), repeats=True)))
                 chain.append(relinked(node, link, chain[-1].output if chain else scores))
@@ -194,7 +195,7 @@ class _Matcher:
                 places = places.transposed(tensor.shape, _swapping(tensor)) if swapped else places
                 return node, side, np.argsort(self._rows(places))
             if not self._hides_keys(node, self._keys):
-                require(_moves_rows(node))
+                require(is_reordering(node))
                 places = places.after(node, node.output)
             tensor = node.output
         raise Irregular
@@ -244,7 +245,7 @@ class _Matcher:
         """The latest tensor that can be written in place of the product's, or else a new one and a copy from it."""
         path: list[Node] = []
         while len(path) < _MOST_BETWEEN and (node := sole_reader(self._graph, path[-1].output if path else y)):
-            if not _moves_rows(node):
+            if not is_reordering(node):
                 break
             path.append(node)
         shape = _swap(y.shape) if swapped else y.shape
@@ -266,10 +267,6 @@ class _Matcher:
                 return bool(node and isinstance(node.op, ops.Weighted) and node.op.quantizes_input(node))
             y = node.output
         return False
-
-
-def _moves_rows(node: Node) -> bool:
-    return is_reshape(node) or bool(order_of(node))
 
 
 def _lies_across(product: Node[ops.BatchMatmul], side: int) -> bool:

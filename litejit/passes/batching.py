@@ -92,7 +92,7 @@ def widen(module: Module, row: Graph, rows: int) -> Graph:
         if not isinstance(node.op, ops.Reshape) or not node.output.shape:
             return node
         sizes = np.array(with_size(node.output.shape, 0, rows * node.output.shape[0]), np.int64)
-        return replace(node, inputs=(node.input(), Tensor("shape", sizes.dtype, sizes.shape, data=sizes)))
+        return replace(node, inputs=(node.input(), Tensor.of(sizes, "shape")))
 
     source = replace(row, nodes=tuple(map(widened, row.nodes)))
     return specialize(module, source, [with_size(x.shape, 0, rows) for x in row.inputs])

@@ -18,7 +18,7 @@ from litejit.graph.frozen import frozen
 from litejit.graph.sizes import with_size
 from litejit.ops.base import Arrays, Prepared, Runner, evaluate, settle
 from litejit.ops.dtypes import INT64
-from litejit.passes.regions import Refusal
+from litejit.passes.nodes import Refusal
 
 _LARGEST = 2**24  # elements
 

@@ -8,60 +8,20 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from litejit import ops
-from litejit.graph import Node, Quantization, Shape, Tensor
+from litejit.graph import Node, Quantization, Tensor
 from litejit.graph.frozen import frozen
-from litejit.ops.audio import ENERGY_FLOOR, AudioSpectrogram, Mfcc
-from litejit.ops.base import with_shapes
-from litejit.ops.checks import integers
-from litejit.ops.dtypes import COMPLEX64, FLOAT32, INT8, INT16, INT32, QUANTIZED, UINT8
+from litejit.ops.audio import AudioSpectrogram, Mfcc
+from litejit.ops.dtypes import FLOAT32, INT8, INT16, INT32, QUANTIZED, UINT8
+from litejit.ops.genai import ScaledDotProductAttention
 from litejit.ops.matmul import WeightsFormat, unshuffled
 from litejit.ops.quantization import Bounds, dequantize
 from litejit.ops.quantizer_tools import NumericVerify
-from litejit.passes.spelling import spell_out_attention
+from litejit.passes import spectra
+from litejit.passes.nodes import LARGEST, Parts, constant
 
-_LARGEST = 2**23  # elements of a tensor of the node, which bounds the constants and the intermediates that are made
-_LONGEST_FRAME = 2**16
 _DEEPEST_PRODUCT = 2**18  # in float64, whose channels are padded to whole vectors
-_TALLEST_TRANSFORM = 256  # rows, past which a product with the Fourier matrix is slower than NumPy's transform
-
-
-class _Parts(list[Node]):
-    """The nodes that stand for one."""
-
-    def add(self, op: ops.Operator, inputs: list[Any], like: Tensor) -> Tensor:
-        """An input that is no tensor becomes a constant."""
-        tensors = (x if isinstance(x, Tensor | None) else _constant(x) for x in inputs)
-        self.append(Node(op, tuple(tensors), (like,)))
-        return like
-
-    def apply(self, op: ops.Operator, *inputs: Any, dtype: DTypeLike = None, shape: Shape | None = None) -> Tensor:
-        """The result has the first input's type, and is a constant if all the inputs are."""
-        self.add(op, list(inputs), Tensor("", np.dtype(inputs[0].dtype if dtype is None else dtype), ()))
-        node = self.pop()
-        node = with_shapes(node, [shape] if shape else op.shapes(node))
-        if not node.operands:
-            return replace(node.output, data=ops.evaluate(node, [x and x.value for x in node.inputs])[0])
-        self.append(node)
-        return node.output
-
-    def reshape(self, x: Tensor, *shape: int) -> Tensor:
-        return self.apply(ops.Reshape(new_shape=shape), x)
-
-    def crop(self, x: Tensor, axis: int, indices: range) -> Tensor:
-        if len(indices) == x.shape[axis]:
-            return x
-        begin, size = np.zeros(len(x.shape), INT32), np.array(x.shape, INT32)
-        begin[axis], size[axis] = indices.start, len(indices)
-        return self.apply(ops.Slice(), x, begin, size)
-
-
-def _constant(value: Any) -> Tensor:
-    data = np.array(value, order="C")
-    data = data.astype({"f": FLOAT32, "i": INT32}.get(data.dtype.kind, data.dtype))
-    return Tensor("", data.dtype, data.shape, data=data)
 
 
 def decompose(node: Node) -> list[Node]:
@@ -69,19 +29,19 @@ def decompose(node: Node) -> list[Node]:
     tensors = [*filter(None, node.inputs), *node.outputs]
     if not all(x.size for x in tensors):
         parts = _without_empty_tensors(node)
-    elif (rule := _RULES.get(type(node.op))) and not node.op.late(node) and max(x.size for x in tensors) <= _LARGEST:
+    elif (rule := _RULES.get(type(node.op))) and not node.op.late(node) and max(x.size for x in tensors) <= LARGEST:
         try:
-            parts = rule(node, _Parts()) if node.operands else None
+            parts = rule(node, Parts()) if node.operands else None
         except ValueError:  # a constant holds a bad index, which is for a call to report
             parts = None
     else:
-        return spell_out_attention(node)
+        parts = _attention(node, Parts()) if isinstance(node.op, ScaledDotProductAttention) else None
     return [node] if parts is None else [replace(part, index=node.index) for part in parts]
 
 
 def _without_empty_tensors(node: Node[ops.Operator]) -> list[Node] | None:
     """An empty tensor is neither written nor read. What is computed from nothing else is a constant."""
-    op, parts = node.op, _Parts()
+    op, parts = node.op, Parts()
     if op.stateful(node) or op.late(node) or isinstance(op, ops.ControlFlow):
         return None
     if not any(y.size for y in node.outputs):
@@ -89,7 +49,7 @@ def _without_empty_tensors(node: Node[ops.Operator]) -> list[Node] | None:
     if any(x.size for x in node.operands):
         joins = isinstance(op, ops.Concatenation)
         return [replace(node, inputs=tuple(x for x in node.inputs if x and x.size))] if joins else None
-    if not node.operands or max(y.size for y in node.outputs) > _LARGEST or op.work(node) > 16 * _LARGEST:
+    if not node.operands or max(y.size for y in node.outputs) > LARGEST or op.work(node) > 16 * LARGEST:
         return None
     arrays = [x and (x.value if x.constant else np.empty(x.shape, x.dtype)) for x in node.inputs]
     try:
@@ -104,7 +64,7 @@ def _without_empty_tensors(node: Node[ops.Operator]) -> list[Node] | None:
     return parts
 
 
-def _select(node: Node[ops.Select], parts: _Parts) -> list[Node] | None:
+def _select(node: Node[ops.Select], parts: Parts) -> list[Node] | None:
     condition, shape = node.input(), node.op.condition_shape(node)
     if condition.size in (1, node.output.size):
         return None
@@ -112,7 +72,7 @@ def _select(node: Node[ops.Select], parts: _Parts) -> list[Node] | None:
     return parts
 
 
-def _verify(node: Node[NumericVerify], parts: _Parts) -> list[Node] | None:
+def _verify(node: Node[NumericVerify], parts: Parts) -> list[Node] | None:
     if node.op.checks:
         return None
     parts.add(ops.Sub(), [parts.apply(ops.Dequantize(), node.input(), dtype=FLOAT32), node.input(1)], node.output)
@@ -128,7 +88,7 @@ def _by_channel(tensor: Tensor) -> tuple[np.ndarray, np.ndarray] | None:
     return quant.scales.reshape(shape), quant.zero_points.reshape(shape)
 
 
-def _dequantize(node: Node, parts: _Parts) -> list[Node] | None:
+def _dequantize(node: Node, parts: Parts) -> list[Node] | None:
     if node.input().dtype.kind not in "iu" or node.output.dtype != FLOAT32 or not (line := _by_channel(node.input())):
         return None
     real = parts.apply(ops.Cast(), node.input(), dtype=FLOAT32)
@@ -136,7 +96,7 @@ def _dequantize(node: Node, parts: _Parts) -> list[Node] | None:
     return parts
 
 
-def _quantize(node: Node, parts: _Parts) -> list[Node] | None:
+def _quantize(node: Node, parts: Parts) -> list[Node] | None:
     y = node.output
     if node.input().dtype != FLOAT32 or not (line := _by_channel(y)):
         return None
@@ -148,81 +108,32 @@ def _quantize(node: Node, parts: _Parts) -> list[Node] | None:
     return parts
 
 
-def _pairs(parts: _Parts, x: Tensor) -> Tensor:
-    """Complex numbers as floats, with one more axis."""
-    return parts.apply(ops.Bitcast(), x, dtype=FLOAT32, shape=(*x.shape, 2))
+def _attention(node: Node[ScaledDotProductAttention], parts: Parts) -> list[Node]:
+    """In the operators that newer language models use."""
+    logits, (_, _, groups, depth) = node.op.logits_shape(node), node.input(1).shape
+    batch, heads, tokens, keys = logits
 
+    def by_group(x: Tensor) -> Tensor:
+        _, rows, own, _ = x.shape
+        return parts.reshape(parts.apply(ops.Transpose(), x, [0, 2, 1, 3]), batch, groups, own // groups, rows, depth)
 
-def _swapped(parts: _Parts, pairs: Tensor) -> Tensor:
-    return parts.apply(ops.ReverseV2(), pairs, [len(pairs.shape) - 1])
-
-
-def _complex_product(node: Node, parts: _Parts) -> list[Node] | None:
-    """a * b = a * real(b) + (i * a) * imag(b)."""
-    if node.output.dtype != COMPLEX64:
-        return None
-    a, b = sorted(map(node.input, (0, 1)), key=lambda x: x.constant)
-    pairs, shape = _pairs(parts, a), (*b.shape, 1)
-    real, imaginary = (parts.reshape(parts.apply(op, b, dtype=FLOAT32), *shape) for op in (ops.Real(), ops.Imag()))
-    turned = parts.apply(ops.Mul(), parts.apply(ops.Mul(), _swapped(parts, pairs), [-1.0, 1.0]), imaginary)
-    total = parts.apply(ops.Add(), turned, parts.apply(ops.Mul(), pairs, real))
-    parts.add(ops.Bitcast(), [total], node.output)
+    q, k, v = (by_group(node.input(position)) for position in range(3))
+    q = parts.apply(ops.Mul(), q, float(node.op.scale or 1 / math.sqrt(depth)))
+    y = parts.reshape(parts.apply(ops.BatchMatmul(adj_y=True), q, k), *logits)
+    if cap := float(node.op.logit_cap):
+        y = parts.apply(ops.Mul(), parts.apply(ops.Tanh(), parts.apply(ops.Div(), y, cap)), cap)
+    if mask := node.optional(3):
+        y = parts.apply(ops.Add(), y, mask)
+    y = parts.reshape(parts.apply(ops.Softmax(beta=1), y), *q.shape[:-1], keys)
+    y = parts.reshape(parts.apply(ops.BatchMatmul(), y, v), batch, heads, tokens, depth)
+    parts.add(ops.Transpose(), [y, [0, 2, 1, 3]], node.output)
     return parts
 
 
-def _fourier(node: Node, parts: _Parts) -> list[Node] | None:
-    """The rows' transforms, and then those of the columns as a product with the Fourier matrix."""
-    x, (height, width) = node.input(), integers(node.input(1))
-    if not 1 < height <= _TALLEST_TRANSFORM:
-        return None
-    x = parts.crop(x, len(x.shape) - 2, range(min(height, x.shape[-2])))
-    count, rows = math.prod(x.shape[:-2]), x.shape[-2]
-    spectra = parts.apply(ops.Rfft2D(), parts.reshape(x, count, rows, 1, x.shape[-1]), [1, width], dtype=COMPLEX64)
-    pairs = _pairs(parts, spectra)
-    both = parts.apply(ops.Concatenation(1), pairs, parts.apply(ops.Mul(), _swapped(parts, pairs), [1.0, -1.0]))
-    angles = np.outer(np.arange(height), np.arange(rows)) * (2 * math.pi / height)
-    matrix = _constant(np.hstack([np.cos(angles), np.sin(angles)]))
-    product = parts.apply(ops.BatchMatmul(), matrix, parts.reshape(both, count, 2 * rows, 2 * spectra.shape[-1]))
-    parts.add(ops.Bitcast(), [product], node.output)
-    return parts
-
-
-def _spectrogram(node: Node[AudioSpectrogram], parts: _Parts) -> list[Node] | None:
-    op, (samples, channels), frames = node.op, node.input().shape, node.output.shape[1]
-    if op.fft_length > _LONGEST_FRAME:
-        return None
-    run = math.gcd(op.window_size, op.stride)  # frames are gathered in runs of this many samples
-    x = parts.apply(ops.Transpose(), parts.crop(node.input(), 0, range(samples - samples % run)), [1, 0])
-    picks = np.arange(frames)[:, None] * (op.stride // run) + np.arange(op.window_size // run)
-    x = parts.apply(ops.Gather(axis=1), parts.reshape(x, channels, samples // run, run), picks)
-    x = parts.apply(ops.Mul(), parts.reshape(x, channels, frames, 1, op.window_size), op.window)
-    x = parts.apply(ops.ComplexAbs(), parts.apply(ops.Rfft2D(), x, [1, op.fft_length], dtype=COMPLEX64), dtype=FLOAT32)
-    x = parts.apply(ops.Square(), x) if op.magnitude_squared else x
-    parts.add(ops.Reshape(new_shape=node.output.shape), [x], node.output)
-    return parts
-
-
-def _cepstrum(node: Node[Mfcc], parts: _Parts) -> list[Node] | None:
-    x, rate, y, bands = node.input(0), node.input(1), node.output, node.op.filterbank_channel_count
-    largest = bands * max(x.shape[2], y.shape[2], math.prod(y.shape[:2]))
-    if not rate.constant or rate.value.item() <= 0 or largest > _LARGEST:
-        return None
-    bins = node.op.bins(node, rate.value.item())
-    if bins is None:
-        parts.add(ops.BroadcastTo(), [0.0, y.shape], y)
-    if not bins:
-        return parts or None
-    dense, bank = ops.FullyConnected(keep_num_dims=True), node.op.filter_bank(node, rate.value.item(), bins)
-    energies = parts.apply(dense, parts.apply(ops.Sqrt(), parts.crop(x, 2, bins)), bank.T, None)
-    logarithms = parts.apply(ops.Log(), parts.apply(ops.Maximum(), _constant(ENERGY_FLOOR), energies))
-    parts.add(dense, [logarithms, node.op.cosines.T, None], y)
-    return parts
-
-
-def _sparse_lookup(node: Node[ops.EmbeddingLookupSparse], parts: _Parts) -> list[Node] | None:
+def _sparse_lookup(node: Node[ops.EmbeddingLookupSparse], parts: Parts) -> list[Node] | None:
     (ids, coordinates, _, weights, table), y = map(node.input, range(5)), node.output
     groups, width = y.shape[: coordinates.shape[1] - 1], table.size // table.shape[0]
-    if not groups or ids.size * width > _LARGEST:
+    if not groups or ids.size * width > LARGEST:
         return None
     places, weights = parts.crop(coordinates, 1, range(len(groups))), parts.reshape(weights, ids.size, 1)
 
@@ -234,7 +145,7 @@ def _sparse_lookup(node: Node[ops.EmbeddingLookupSparse], parts: _Parts) -> list
     if node.op.combiner != ops.Combiner.SUM:
         squares = node.op.combiner == ops.Combiner.SQRTN
         norms = parts.apply(ops.Sqrt(), total(parts.apply(ops.Square(), weights))) if squares else total(weights)
-        used = parts.apply(ops.Greater(), total(_constant(np.ones(weights.shape))), 0.0, dtype=bool)
+        used = parts.apply(ops.Greater(), total(constant(np.ones(weights.shape))), 0.0, dtype=bool)
         sums = parts.apply(ops.Div(), sums, parts.apply(ops.SelectV2(), used, norms, 1.0, dtype=FLOAT32))
     parts.add(ops.Reshape(new_shape=y.shape), [sums], y)
     return parts
@@ -252,7 +163,7 @@ class RealProduct(ops.Operator):
         return self.stands_for
 
 
-def _in_blocks(node: Node, parts: _Parts, bias: Tensor | None, bounds: Bounds, transposed: bool) -> list[Node] | None:
+def _in_blocks(node: Node, parts: Parts, bias: Tensor | None, bounds: Bounds, transposed: bool) -> list[Node] | None:
     x, weights = node.input(0), node.input(1)
     if x.dtype not in QUANTIZED or not (weights.constant and weights.quant.blocks) or len(weights.shape) != 2:
         return None
@@ -265,13 +176,13 @@ def _in_blocks(node: Node, parts: _Parts, bias: Tensor | None, bounds: Bounds, t
     return parts
 
 
-def _batch_product(node: Node[ops.BatchMatmul], parts: _Parts) -> list[Node] | None:
+def _batch_product(node: Node[ops.BatchMatmul], parts: Parts) -> list[Node] | None:
     if node.op.adj_x or node.input().dtype not in QUANTIZED or node.output.dtype not in QUANTIZED:
         return None
     return _in_blocks(node, parts, None, node.output.limits, not node.op.adj_y)
 
 
-def _dense(node: Node[ops.FullyConnected], parts: _Parts) -> list[Node] | None:
+def _dense(node: Node[ops.FullyConnected], parts: Parts) -> list[Node] | None:
     """From uint8 to int16, it is a layer of int16 by int8 whose sums have 32 bits."""
     (x, weights), bias, y = map(node.input, (0, 1)), node.op.bias(node), node.output
     if x.dtype not in QUANTIZED or not weights.constant:
@@ -293,15 +204,15 @@ def _dense(node: Node[ops.FullyConnected], parts: _Parts) -> list[Node] | None:
     return parts
 
 
-_RULES: dict[type, Callable[[Any, _Parts], list[Node] | None]] = {
+_RULES: dict[type, Callable[[Any, Parts], list[Node] | None]] = {
     ops.Select: _select,
     NumericVerify: _verify,
     ops.Dequantize: _dequantize,
     ops.Quantize: _quantize,
-    ops.Mul: _complex_product,
-    ops.Rfft2D: _fourier,
-    AudioSpectrogram: _spectrogram,
-    Mfcc: _cepstrum,
+    ops.Mul: spectra.complex_product,
+    ops.Rfft2D: spectra.fourier,
+    AudioSpectrogram: spectra.spectrogram,
+    Mfcc: spectra.cepstrum,
     ops.FullyConnected: _dense,
     ops.BatchMatmul: _batch_product,
     ops.EmbeddingLookupSparse: _sparse_lookup,

@@ -9,25 +9,23 @@ import numpy as np
 from litejit import ops
 from litejit.graph import Graph, Node, Tensor
 from litejit.graph.memo import remember
+from litejit.passes.matching import sole_reader
+from litejit.passes.nodes import replacing
 
 _LARGEST_FACTOR = 2.0**40  # and its inverse the least, so that weights neither overflow nor vanish
 _LONGEST_RUN = 16  # of nodes folded into one
 
 
 def fold_into_producers(graph: Graph) -> Graph:
-    results, folded, nodes = set(graph.outputs), set(), []
+    folded: dict[Node, list[Node]] = {}
     for node in graph.nodes:
-        if node in folded:
-            continue
         if isinstance(node.op, ops.Weighted | ops.Pool) and node.output.dtype == np.float32:
             fold = _Fold(node)
-            while fold.result not in results and len(readers := graph.consumers[fold.result]) == 1:
-                if not fold.take(readers[0]):
-                    break
-            folded.update(fold.taken)
-            node = fold.finish()
-        nodes.append(node)
-    return replace(graph, nodes=tuple(nodes)) if folded else graph
+            while (reader := sole_reader(graph, fold.result)) and fold.take(reader):
+                folded[reader] = []
+            if fold.taken:
+                folded[node] = [fold.finish()]
+    return replacing(graph, folded)
 
 
 class _Fold:
@@ -76,8 +74,6 @@ class _Fold:
 
     def finish(self) -> Node:
         node = self._producer
-        if not self.taken:
-            return node
         return replace(
             node,
             op=replace(node.op, fused_activation_function=self._activation),
@@ -94,9 +90,10 @@ class _Fold:
         def make() -> tuple[Tensor, Tensor]:
             along = [-1 if axis == node.op.channel_axis else 1 for axis in range(len(weights.shape))]
             with np.errstate(all="ignore"):
+                biases = Tensor.of(offset.astype(np.float32), owner.name)
                 if (factor == 1).all():
-                    return weights, _tensor(owner.name, offset)
-                return _tensor(weights.name, _scaled(weights.value, factor.reshape(along))), _tensor(owner.name, offset)
+                    return weights, biases
+                return Tensor.of(_scaled(weights.value, factor.reshape(along)), weights.name), biases
 
         inputs = [node.optional(position) for position in range(node.op.bias_input + 1)]
         key = "folded", weights, node.op.channel_axis, factor.tobytes(), offset.tobytes()
@@ -107,7 +104,3 @@ class _Fold:
 def _scaled(weights: np.ndarray, factor: np.ndarray) -> np.ndarray:
     """Multiplied in float64, with no temporary of that type."""
     return np.multiply(weights, factor, out=np.empty(weights.shape, np.float32), casting="same_kind")
-
-
-def _tensor(name: str, values: np.ndarray) -> Tensor:
-    return Tensor(name, np.dtype(np.float32), values.shape, data=values.astype(np.float32, copy=False))

@@ -8,12 +8,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from litejit import ops
-from litejit.graph import Graph, Node, Shape, Tensor
+from litejit.graph import Graph, Node, Shape
 from litejit.graph.sizes import with_size
 from litejit.ops.base import with_shapes
 from litejit.passes.batching import carried_axis
 from litejit.passes.indices import find_counters
-from litejit.passes.regions import Refusal
+from litejit.passes.nodes import Refusal, reshape
 
 _WEIGHT_DOMINANCE = 8  # how many times larger than one turn's result the weights must be
 _MOST_HELD = 1 << 26  # bytes of a layer's results for all turns
@@ -46,7 +46,7 @@ def _hoist(loop: Node, refusal: Refusal) -> list[Node]:
             if whole and not refusal(whole):
                 outside = replace(layer.output, shape=(turns, *layer.output.shape), index=-1)
                 held[outside] = inside = replace(outside)
-                moved = _reshape(sequences[sequence], whole.operands[0]), whole, _reshape(whole.output, outside)
+                moved = reshape(sequences[sequence], whole.operands[0]), whole, reshape(whole.output, outside)
                 before += [replace(node, index=loop.index) for node in moved]
                 nodes[position] = Node(ops.Gather(), (inside, counter), layer.outputs, layer.index)
     if not held:
@@ -75,7 +75,3 @@ def _for_all_turns(layer: Node, turns: int) -> Node | None:
     except ValueError:
         return None
     return whole if whole.output.shape == stacked(layer.output.shape) and carried_axis(whole, {items: 0}) == 0 else None
-
-
-def _reshape(source: Tensor, result: Tensor) -> Node:
-    return Node(ops.Reshape(new_shape=result.shape), (source,), (result,))

@@ -14,6 +14,8 @@ from litejit.ops.checks import require
 from litejit.ops.dtypes import INDICES
 from litejit.ops.moving import MovingSlice, MovingStridedSlice, Splice
 from litejit.passes.indices import Index, Producers, formulas, is_plain
+from litejit.passes.matching import sole_reader
+from litejit.passes.nodes import replacing
 
 
 def splice_updates(graph: Graph) -> Graph:
@@ -22,18 +24,16 @@ def splice_updates(graph: Graph) -> Graph:
     That is how TensorFlow's converter writes an item into a list. The result is the same wherever x[i : i + n] lies
     inside x, and an error elsewhere.
     """
-    results = set(graph.outputs)
-    splices = {node: new for node in graph.nodes if (new := _as_splice(node, graph, results))}
-    slices = {part for new in splices.values() for part in new.absorbed}
-    return replace(graph, nodes=tuple(splices.get(n, n) for n in graph.nodes if n not in slices)) if splices else graph
+    splices = {node: [new] for node in graph.nodes if (new := _as_splice(node, graph))}
+    return replacing(graph, splices | {part: [] for (new,) in splices.values() for part in new.absorbed})
 
 
-def _as_splice(node: Node, graph: Graph, results: set[Tensor]) -> Node | None:
+def _as_splice(node: Node, graph: Graph) -> Node | None:
     if not isinstance(node.op, ops.Concatenation) or not is_plain(node, 3):
         return None
     first, item, last = map(node.input, range(3))
     before, after = graph.producers.get(first), graph.producers.get(last)
-    if before is None or after is None or any(len(graph.consumers[x]) > 1 or x in results for x in (first, last)):
+    if before is None or after is None or not all(sole_reader(graph, x) for x in (first, last)):
         return None
     if not all(isinstance(part.op, ops.Slice) and is_plain(part, 3) for part in (before, after)):
         return None

@@ -24,6 +24,7 @@ from litejit.ops.fitting import Fit, Masking
 from litejit.ops.weighted import Product
 from litejit.passes.folding import fold_into_producers
 from litejit.passes.lengths import Lengths, Rounding, Rule, Solution
+from litejit.passes.nodes import reshape
 
 _NO_FIT = Fit(())
 
@@ -162,9 +163,9 @@ class Bucket:
         merged = *x.shape[: axes.start], count, *x.shape[axes.stop :]
         given, taken = (replace(x, shape=merged, data=None, index=-1) for _ in range(2))
         self._nodes += [
-            Node(ops.Reshape(new_shape=merged), (x,), (given,), node.index),
+            reshape(x, given, node.index),
             Node(ops.Gather(axis=axes.start), (given, sources), (taken,), node.index),
-            Node(ops.Reshape(new_shape=y.shape), (taken,), (y,), node.index),
+            reshape(taken, y, node.index),
         ]
         return y
 

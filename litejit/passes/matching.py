@@ -12,7 +12,8 @@ from dataclasses import replace
 from litejit import ops
 from litejit.graph import Graph, Node, Tensor, scale_of
 from litejit.graph.frozen import frozen
-from litejit.passes.regions import Refusal
+from litejit.passes.nodes import Refusal
+from litejit.passes.regions import order_of
 
 # A name stands for any tensor, the same one wherever it recurs. A tuple is a name, the class of the operator that makes
 # that tensor, and patterns for its first inputs. A list has alternatives. Reshapes may come before any of them.
@@ -29,6 +30,11 @@ def is_reshape(node: Node | None) -> bool:
     if node is None or not isinstance(node.op, ops.Reshaping) or node.operands != [node.input()]:
         return False
     return not node.input().variable and scale_of(node.input()) == scale_of(node.output)
+
+
+def is_reordering(node: Node) -> bool:
+    """Whether it is a reshape or a TRANSPOSE."""
+    return is_reshape(node) or bool(order_of(node))
 
 
 def is_formula(node: Node) -> bool:

@@ -1,13 +1,40 @@
-"""Rewrites of the padding around convolutions."""
+"""Rewrites of the padding around convolutions. They give windows that no file can express, which back ends take."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import fields, replace
 
 from litejit import ops
 from litejit.graph import Graph, Node, Tensor, scale_of
+from litejit.graph.frozen import frozen
 from litejit.graph.memo import remember
-from litejit.passes.padded import with_windows
+from litejit.ops import Window
+from litejit.passes.nodes import replacing
+
+
+@frozen
+class _Padded(ops.Convolution):
+    given: tuple[Window, ...] = ()  # the vertical and the horizontal window, in place of those that the options imply
+
+    def windows(self, node: Node) -> tuple[Window, Window]:
+        return self.given[0], self.given[1]
+
+
+@frozen
+class PaddedConv2D(_Padded, ops.Conv2D):
+    """CONV_2D with any padding."""
+
+
+@frozen
+class PaddedDepthwiseConv2D(_Padded, ops.DepthwiseConv2D):
+    """DEPTHWISE_CONV_2D with any padding."""
+
+
+def _with_windows(op: ops.Convolution, windows: Iterable[Window]) -> _Padded:
+    options = {field.name: getattr(op, field.name) for field in fields(op)}
+    options["given"] = tuple(windows)
+    return (PaddedConv2D if isinstance(op, ops.Conv2D) else PaddedDepthwiseConv2D)(**options)
 
 
 def trim_windows(graph: Graph) -> Graph:
@@ -32,23 +59,18 @@ def _trim(node: Node[ops.Convolution]) -> Node:
         for window, kept in zip(windows, taps, strict=True)
     )
     inputs = node.input(0), remember(weights, ("taps", taps), cut), *node.inputs[2:]
-    new = replace(node, op=with_windows(node.op, trimmed), inputs=inputs)
+    new = replace(node, op=_with_windows(node.op, trimmed), inputs=inputs)
     return node if new.op.quantizes_pixels(new) else new  # which would change the input's scales
 
 
 def fold_padding(graph: Graph) -> Graph:
     """A PAD of rows and columns becomes part of the windows of the convolutions that read it."""
-    results = set(graph.outputs)
-    pads = {
-        node.output: node
-        for node in graph.nodes
-        if _pads_an_image(node)
-        and node.output not in results
-        and all(_convolves(reader, node.output) for reader in graph.consumers[node.output])
-    }
-    nodes = (node for node in graph.nodes if not (node.outputs and node.output in pads))
-    folded = (_fold(pads[node.input()], node) if node.inputs and node.inputs[0] in pads else node for node in nodes)
-    return replace(graph, nodes=tuple(folded)) if pads else graph
+    folded: dict[Node, list[Node]] = {}
+    for pad in filter(_pads_an_image, graph.nodes):
+        readers = graph.consumers[pad.output]
+        if pad.output not in graph.outputs and all(_convolves(reader, pad.output) for reader in readers):
+            folded |= {pad: [], **{reader: [_fold(pad, reader)] for reader in readers}}
+    return replacing(graph, folded)
 
 
 def _convolves(node: Node, image: Tensor) -> bool:
@@ -69,5 +91,5 @@ def _fold(pad: Node, node: Node) -> Node:
         window._replace(size=size, before=window.before + extra)
         for window, size, (extra, _) in zip(node.op.windows(node), x.shape[1:3], borders[1:3], strict=True)
     )
-    op = with_windows(node.op, windows)
+    op = _with_windows(node.op, windows)
     return replace(node, op=op, inputs=(x, *node.inputs[1:]), absorbed=(*pad.absorbed, pad, *node.absorbed))

@@ -10,6 +10,7 @@ from litejit import ops
 from litejit.graph import Graph, Node
 from litejit.graph.frozen import frozen
 from litejit.passes.matching import is_reshape
+from litejit.passes.nodes import reshape
 from litejit.passes.strides import Factor, Irregular, only_stride, require, traces
 
 _MOST_LOOPS = 4  # over the matrices
@@ -36,6 +37,5 @@ def read_through_transposes(graph: Graph, node: Node) -> list[Node] | None:
             options = {field.name: getattr(node.op, field.name) for field in fields(node.op)}
             op = PermutedMatmul(**options, strides=(*matrices, *own[:: 1 if node.op.adj_y else -1]))
             unmoved = replace(b, index=-1)
-            reshape = Node(ops.Reshape(new_shape=b.shape), (trace.source,), (unmoved,))
-            return [reshape, replace(node, op=op, inputs=(node.input(), unmoved))]
+            return [reshape(trace.source, unmoved), replace(node, op=op, inputs=(node.input(), unmoved))]
     return None

@@ -10,16 +10,17 @@ from dataclasses import replace
 
 from litejit import ops
 from litejit.graph import Graph, Node, Tensor, is_8_bit
+from litejit.passes.matching import sole_reader
+from litejit.passes.nodes import replacing
 
 
 def quantize_early(graph: Graph) -> Graph:
-    results = set(graph.outputs)
     moved: dict[Node, list[Node]] = {}
     for node in graph.nodes:
         if not (isinstance(node.op, ops.Quantize) and node.input().dtype.kind == "f" and is_8_bit(node.output)):
             continue
         source, result, first = node.input(), node.output, node
-        while source not in results and len(graph.consumers[source]) == 1 and (copy := _copier(graph, source)):
+        while sole_reader(graph, source) and (copy := _copier(graph, source)):
             source = copy.input()
             early = replace(node.output, shape=source.shape, index=-1)
             moved[copy] = [replace(copy, inputs=(early, *copy.inputs[1:]), outputs=(result,))]
@@ -27,7 +28,7 @@ def quantize_early(graph: Graph) -> Graph:
         if first is not node:
             moved[first].insert(0, replace(node, inputs=(source,), outputs=(result,)))
             moved[node] = []
-    return replace(graph, nodes=tuple(new for node in graph.nodes for new in moved.get(node, [node])))
+    return replacing(graph, moved)
 
 
 def _copier(graph: Graph, tensor: Tensor) -> Node | None:

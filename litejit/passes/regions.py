@@ -7,7 +7,7 @@ NHWC too, what is left is pairs that cancel.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,8 +16,7 @@ from litejit import ops
 from litejit.graph import Graph, Node, Tensor, scale_of
 from litejit.graph.memo import remember
 from litejit.ops.base import Order
-
-Refusal = Callable[[Node], str | None]  # why a back end leaves a node, or None if it claims it
+from litejit.passes.nodes import Refusal, replacing, transpose
 
 
 def order_of(node: Node | None) -> Order | None:
@@ -27,12 +26,8 @@ def order_of(node: Node | None) -> Order | None:
     return node.op.permutation(node) if scale_of(node.input()) == scale_of(node.output) else None
 
 
-def transpose(source: Tensor, order: Order, result: Tensor, index: int = -1) -> Node:
-    return Node(ops.Transpose(), (source, _integers(order)), (result,), index)
-
-
-def reorder_regions(graph: Graph, refusal: Refusal) -> list[Node]:
-    """The nodes, with a TRANSPOSE at each border of the regions that change their order; many will be unused."""
+def reorder_regions(graph: Graph, refusal: Refusal) -> Graph:
+    """With a TRANSPOSE at each border of the regions that change their order; many will be unused."""
     results = set(graph.outputs)
     replacements: dict[Node, list[Node]] = {}
     for region in _regions(graph):
@@ -41,7 +36,7 @@ def reorder_regions(graph: Graph, refusal: Refusal) -> list[Node]:
             moved = _reorder(region, order)
             if not any(refusal(node) for nodes in moved.values() for node in nodes):
                 replacements |= moved
-    return [new for node in graph.nodes for new in replacements.get(node, [node])]
+    return replacing(graph, replacements)
 
 
 def reorderable(graph: Graph) -> set[Node]:
@@ -125,7 +120,9 @@ def _reorder(region: Sequence[Node], order: Order) -> dict[Node, list[Node]]:
 def _in_order(node: Node, order: Order, twins: dict[Tensor, Tensor]) -> Node:
     op, parameters = node.op.reordered(node, order)
     inputs = [
-        _integers(parameters[at]) if at in parameters else x and (twins.get(x) or _constant_in_order(x, order))
+        Tensor.of(np.array(parameters[at], np.int32))
+        if at in parameters
+        else x and (twins.get(x) or _constant_in_order(x, order))
         for at, x in enumerate(node.inputs)
     ]
     return replace(node, op=op, inputs=tuple(inputs), outputs=(twins[node.output],))
@@ -137,8 +134,3 @@ def _constant_in_order(tensor: Tensor, order: Order) -> Tensor:
         return replace(tensor, shape=data.shape, data=data, index=-1)
 
     return remember(tensor, ("transposed", order), make)
-
-
-def _integers(values: tuple) -> Tensor:
-    data = np.array(values, np.int32)
-    return Tensor("axes", data.dtype, data.shape, data=data)

@@ -11,11 +11,11 @@ from litejit.passes.attention import find_attention
 from litejit.passes.decompositions import decompose
 from litejit.passes.folding import fold_into_producers
 from litejit.passes.matching import substitute
+from litejit.passes.nodes import Refusal
 from litejit.passes.norms import find_norm
 from litejit.passes.padding import fold_padding, trim_windows
 from litejit.passes.products import read_through_transposes
 from litejit.passes.quantizing import quantize_early
-from litejit.passes.regions import Refusal
 from litejit.passes.row_functions import find_row_functions
 from litejit.passes.transposes import cancel_transposes
 

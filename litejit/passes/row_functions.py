@@ -9,20 +9,17 @@ from collections.abc import Container
 from dataclasses import replace
 from enum import Enum
 
-import numpy as np
-
 from litejit import ops
-from litejit.graph import Graph, Node, Tensor
+from litejit.graph import Graph, Node, Tensor, is_scalar
 from litejit.graph.frozen import frozen
-from litejit.ops.dtypes import INT32, QUANTIZED
+from litejit.ops.dtypes import QUANTIZED
 from litejit.passes.activations import in_epilogues
 from litejit.passes.matching import Fusion, before_reshapes, is_formula, is_reshape, sole_reader, substitute
-from litejit.passes.regions import Refusal
+from litejit.passes.nodes import Refusal, constant
 from litejit.passes.strides import Irregular, require
 
 _MOST_NODES, _MOST_INPUTS = 32, 6
 _LEAST_ROW = 16  # values
-_LAST_AXIS = Tensor("axis", INT32, (), data=np.array(1, INT32))
 
 
 class Varies(Enum):
@@ -105,7 +102,7 @@ class _Matcher:
         inputs: tuple[Tensor | None, ...]
         if node and varies is Varies.BY_ROW and _is_row_sum(node):
             require(node.input().shape[-1] == columns)
-            inputs = self._visit(node.input(), Varies.BY_BOTH, summed=True), _LAST_AXIS
+            inputs = self._visit(node.input(), Varies.BY_BOTH, summed=True), constant(1)
         elif node and is_formula(node) and (varies is Varies.BY_ROW or self._takes_in(node, varies, summed)):
             inputs = tuple(self._operand(operand, varies) for operand in node.inputs)
         else:
@@ -116,7 +113,7 @@ class _Matcher:
         return twin
 
     def _operand(self, x: Tensor | None, result: Varies) -> Tensor | None:
-        if x is None or (x.constant and x.size == 1):
+        if x is None or is_scalar(x):
             return x
         columns, width = self._y.shape[-1], (x.shape or (1,))[-1]
         if result is Varies.BY_ROW or width == 1:

@@ -19,6 +19,7 @@ from litejit.ops.stablehlo.indexing import BoundScatter, Scatter
 from litejit.ops.stablehlo.padding import Pad, Spread
 from litejit.ops.stablehlo.windows import BoundReduceWindow, StablehloReduceWindow, Sweep
 from litejit.ops.windows import MAX_SPAN
+from litejit.passes.nodes import constant
 
 MAX_BRANCHES = 20  # of a STABLEHLO_CASE, as in LiteRT
 
@@ -110,7 +111,7 @@ class _Lowering:
             otherwise = self._add(lambda _: Graph(tuple(nodes), inputs, outputs))
         chosen = Tensor(f"is branch {first}", BOOL, case.input().shape)
         return [
-            replace(case, op=ops.Equal(), inputs=(case.input(), _constant(first)), outputs=(chosen,)),
+            replace(case, op=ops.Equal(), inputs=(case.input(), constant(first)), outputs=(chosen,)),
             replace(case, op=ops.If(branches[first], otherwise), inputs=(chosen, *case.inputs)),
         ]
 
@@ -121,18 +122,12 @@ def _unscaled(node: Node) -> bool:
     return all(x.dtype == node.input().dtype and not x.quantization for x in tensors)
 
 
-def _constant(values: object) -> Tensor:
-    data = np.array(values, INT32)
-    data.flags.writeable = False
-    return Tensor("", INT32, data.shape, data=data)
-
-
 def _pad(node: Node, axes: Sequence[Spread], outputs: tuple[Tensor, ...]) -> list[Node]:
     """A PADV2 of input 0 with input 1, if that is all that the axes ask for."""
     plain = all(axis.step == 1 and 0 <= min(axis[:2]) <= max(axis[:2]) <= MAX_SPAN for axis in axes)
     if not plain or not axes or node.input().dtype not in (FLOAT32, INT32):
         return []
-    inputs = node.input(0), _constant([axis[:2] for axis in axes]), node.input(1)
+    inputs = node.input(0), constant([axis[:2] for axis in axes]), node.input(1)
     return [replace(node, op=ops.PadV2(), inputs=inputs, outputs=outputs)]
 
 

@@ -47,19 +47,14 @@ def _uses(graph: Graph) -> Iterator[tuple[Node, int]]:
 def _contents(node: Node) -> Table:
     with blame(node):
         keys, firsts = np.unique(node.input(1).value, return_index=True)
-        return _constant("keys", keys), _constant("values", node.input(2).value.ravel()[firsts])
-
-
-def _constant(name: str, data: np.ndarray) -> Tensor:
-    data.flags.writeable = False
-    return Tensor(f"table {name}", data.dtype, data.shape, data=data)
+        return Tensor.of(keys, "table keys"), Tensor.of(node.input(2).value.ravel()[firsts], "table values")
 
 
 def _frozen(graph: Graph, tables: Mapping[int, Table]) -> Graph:
     readers = {}
     for node, number in _uses(graph):
         if isinstance(node.op, HashtableSize):
-            keys = tables[number][0] if number in tables else _constant("keys", np.empty(0, INT64))
+            keys = tables[number][0] if number in tables else Tensor.of(np.empty(0, INT64), "table keys")
             readers[node] = replace(node, inputs=(keys,))
         elif isinstance(node.op, HashtableFind):
             require(number in tables, f"{node}: nothing fills table {number}")

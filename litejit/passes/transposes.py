@@ -8,13 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from litejit.graph import Graph, Node, Tensor
-from litejit.passes.regions import Order, Refusal, order_of, reorder_regions, transpose
+from litejit.passes.nodes import Refusal, transpose
+from litejit.passes.regions import Order, order_of, reorder_regions
 
 
 def cancel_transposes(graph: Graph, refusal: Refusal = lambda node: None) -> Graph:
     if sum(order_of(node) is not None for node in graph.nodes) < 2:
         return graph
-    nodes = _without_unused(list(_merge(reorder_regions(graph, refusal), set(graph.outputs))), graph.outputs)
+    nodes = _without_unused(list(_merge(reorder_regions(graph, refusal).nodes, set(graph.outputs))), graph.outputs)
     return replace(graph, nodes=_account_for(graph.nodes, nodes))
 
 

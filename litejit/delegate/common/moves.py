@@ -15,7 +15,7 @@ from litejit.graph import Node, Operation, Tensor
 from litejit.graph.sizes import ceil_div, round_up
 from litejit.ops.padding import Borders, MirrorMode
 from litejit.ops.stablehlo import padding as spreading
-from litejit.passes.regions import Refusal
+from litejit.passes.nodes import Refusal
 
 Describe = Callable[[Node], Iterable[Move]]
 
@@ -42,7 +42,7 @@ def _moves(*operators: type[ops.Operator], refusal: Refusal = lambda node: None)
 
 
 def filler_of(value: float | np.number, like: Tensor) -> View:
-    return View.of(Tensor("fill", like.dtype, (), data=np.array(value, like.dtype)))
+    return View.of(Tensor.of(np.array(value, like.dtype), "fill"))
 
 
 @_moves(ops.Reshape, ops.Squeeze, ops.ExpandDims, ops.Densify, ops.ReadVariable)

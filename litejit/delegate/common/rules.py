@@ -11,8 +11,8 @@ from litejit.delegate.common.views import Move
 from litejit.graph import Node, Operation, Tensor
 from litejit.graph.frozen import frozen
 from litejit.ops.dtypes import ANY, Types
+from litejit.passes.nodes import Refusal
 
-Refusal = Callable[[Node], str | None]
 Moves = Callable[[Node], Iterable[Move]]
 Pitched = Callable[[Sequence[Node]], Container[Tensor]]
 Lowered = TypeVar("Lowered")

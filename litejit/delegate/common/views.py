@@ -86,17 +86,15 @@ class View:
     def keeps_to_pixels(self) -> bool:
         """Whether no axis runs from one pixel's channels on into the next one's, which `at_pitch` requires."""
         pixel = math.prod(self.tensor.shape[-1:]) * self.tensor.dtype.itemsize
-        channels = _span(
-            self.offset % pixel, zip(self.shape, (int(math.fmod(s, pixel)) for s in self.strides), strict=True), 1
-        )
+        within = (int(math.fmod(stride, pixel)) for stride in self.strides)
+        channels = _span(self.offset % pixel, zip(self.shape, within, strict=True), 1)
         return channels.start >= 0 and channels.stop <= pixel
 
     def at_pitch(self, pitch: int) -> View:
         """The same elements, if the tensor's pixels lie so many elements apart."""
-        pixel, room = (
-            count * self.tensor.dtype.itemsize for count in (self.tensor.shape[-1], pitch - self.tensor.shape[-1])
-        )
-        offset, *strides = (at + int(at / pixel) * room for at in (self.offset, *self.strides))
+        size, channels = self.tensor.dtype.itemsize, self.tensor.shape[-1]
+        room = (pitch - channels) * size
+        offset, *strides = (at + int(at / (channels * size)) * room for at in (self.offset, *self.strides))
         return replace(self, strides=tuple(strides), offset=offset)
 
     def broadcast(self, shape: Shape) -> View:

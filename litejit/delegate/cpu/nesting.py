@@ -53,7 +53,12 @@ class _Nester:
             return
         start, first, axes = Move(context.spaced(outside), inside).box()
         *loops, (run, *steps) = axes or [Axis(1, 1, 1)]
-        if inside.nbytes != inner.nbytes or first or steps != [1, 1] or len(loops) > 1:
+        if (
+            inside.nbytes != inner.nbytes
+            or first
+            or steps != [1, 1]
+            or [loop.target for loop in loops] not in ([], [run])
+        ):
             return
         pitch = loops[0].source if loops else 0
         if not loops or (pitch > run == inner.shape[-1] * inner.dtype.itemsize >= _LEAST_PIXEL and self._spaces(inner)):

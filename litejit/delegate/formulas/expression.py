@@ -105,10 +105,6 @@ class Value(NamedTuple):
     type: Type
 
 
-def is_scalar(tensor: Tensor) -> bool:
-    return tensor.constant and tensor.size == 1
-
-
 class ExpressionBuilder:
     """An expression under construction, with its constants."""
 

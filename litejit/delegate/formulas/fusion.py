@@ -12,8 +12,8 @@ from litejit.codegen.isa import Isa
 from litejit.delegate.common.buffers import Address, constant
 from litejit.delegate.common.context import Context
 from litejit.delegate.formulas import conversions, division, quantized, real, tables
-from litejit.delegate.formulas.expression import Expression, ExpressionBuilder, Value, is_scalar
-from litejit.graph import Node, Tensor, is_8_bit
+from litejit.delegate.formulas.expression import Expression, ExpressionBuilder, Value
+from litejit.graph import Node, Tensor, is_8_bit, is_scalar
 from litejit.graph.frozen import frozen
 from litejit.ops.dtypes import BFLOAT16, FLOAT64, UINT32
 

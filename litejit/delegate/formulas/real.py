@@ -12,8 +12,8 @@ from litejit import ops
 from litejit.codegen.dsl import Ptr, Type, Var, Vec, boolean, f32, fma, i32, maximum, minimum, type_of, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.formulas import maths
-from litejit.delegate.formulas.expression import ExpressionBuilder, Formula, Value, Words, is_scalar
-from litejit.graph import Node, Operation, Tensor, is_8_bit
+from litejit.delegate.formulas.expression import ExpressionBuilder, Formula, Value, Words
+from litejit.graph import Node, Operation, Tensor, is_8_bit, is_scalar
 from litejit.graph.frozen import frozen
 from litejit.ops.dtypes import SHORT_FLOATS
 from litejit.ops.stablehlo import elementwise as stablehlo

@@ -17,10 +17,9 @@ from litejit.delegate.formulas.expression import (
     Formula,
     Value,
     Words,
-    is_scalar,
 )
 from litejit.delegate.formulas.storage import shift
-from litejit.graph import Node, Tensor, scale_of
+from litejit.graph import Node, Tensor, is_scalar, scale_of
 from litejit.graph.frozen import frozen
 from litejit.graph.memo import remember
 from litejit.graph.sizes import round_up

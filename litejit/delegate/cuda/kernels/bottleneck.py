@@ -27,8 +27,7 @@ from litejit.delegate.cuda.kernels.patches import Corner, is_pointwise
 from litejit.delegate.cuda.kernels.product import TILE_PATCHES, Sums, loaded_patches, summed_patches
 from litejit.delegate.cuda.program import Grid
 from litejit.delegate.cuda.steps import THREADS, Call, Context, Kernel, Step
-from litejit.delegate.formulas.expression import is_scalar
-from litejit.graph import Node
+from litejit.graph import Node, is_scalar
 from litejit.graph.sizes import ceil_div, round_up
 
 _WARPS = THREADS // WARP

@@ -28,7 +28,7 @@ from litejit.graph.limits import MAX_TENSOR_BYTES
 from litejit.graph.sizes import ceil_div, round_up
 from litejit.ops.convolution import Transposed
 from litejit.ops.dtypes import FLOAT32, UINT8
-from litejit.passes.padded import PaddedConv2D
+from litejit.passes.padding import PaddedConv2D
 
 _STEP = 64  # bytes of the depth; a shallow layer takes half as many if that spares it padding
 _SHALLOW = 3 * _STEP

@@ -31,7 +31,7 @@ from litejit.graph import Node
 from litejit.graph.limits import MAX_TENSOR_BYTES
 from litejit.graph.sizes import ceil_div, round_up
 from litejit.ops import Window
-from litejit.passes.padded import PaddedDepthwiseConv2D
+from litejit.passes.padding import PaddedDepthwiseConv2D
 
 CHUNK = 32  # the constants have channels for a whole number of these
 _MOST_UNROLLED = 25  # taps

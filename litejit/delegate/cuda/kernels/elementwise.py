@@ -10,9 +10,8 @@ from litejit.delegate.cuda.kernels.epilogue import Epilogue, Sink, absorbs, refu
 from litejit.delegate.cuda.kernels.indexing import vector_lanes
 from litejit.delegate.cuda.program import Grid
 from litejit.delegate.cuda.steps import Call, Context, Kernel, Step, lowers
-from litejit.delegate.formulas.expression import is_scalar
 from litejit.delegate.formulas.fusion import OPERATORS
-from litejit.graph import Node
+from litejit.graph import Node, is_scalar
 
 _CHEAP = 8  # instructions for a value, up to which wide accesses matter more than short code
 

@@ -14,8 +14,8 @@ from litejit.delegate.common.broadcast import Broadcasting, strides
 from litejit.delegate.cuda.kernels.indexing import ROWS, Walk, offset_of, row_stride, walk
 from litejit.delegate.cuda.steps import Argument, Context
 from litejit.delegate.formulas import division, fusion
-from litejit.delegate.formulas.expression import ByteFormula, Expression, is_scalar
-from litejit.graph import Node, Tensor
+from litejit.delegate.formulas.expression import ByteFormula, Expression
+from litejit.graph import Node, Tensor, is_scalar
 
 _LONGEST_CHAIN = 8
 

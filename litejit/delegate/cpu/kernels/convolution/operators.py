@@ -18,7 +18,7 @@ from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor
 from litejit.graph.limits import MAX_TENSOR_BYTES
-from litejit.passes.padded import PaddedConv2D, PaddedDepthwiseConv2D
+from litejit.passes.padding import PaddedConv2D, PaddedDepthwiseConv2D
 
 MOST_PADDING = 100  # times the pixels of the input and the output together
 LEAST_INTERLEAVED = 4  # pixels in a row that a `Gemm` writes for a depthwise layer

@@ -31,7 +31,7 @@ from litejit.graph.frozen import frozen
 from litejit.graph.limits import MAX_TENSOR_BYTES
 from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
-from litejit.passes.padded import PaddedConv2D
+from litejit.passes.padding import PaddedConv2D
 
 FEW_CHANNELS = 16  # below this, phases share a convolution even if it then computes a border that is dropped
 MOST_DILATED_PHASES = 27  # each is a convolution of its own

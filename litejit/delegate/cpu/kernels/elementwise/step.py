@@ -15,9 +15,9 @@ from litejit.delegate.cpu.kernels.elementwise.operand_check import OperandCheck
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Call, Locator, Step
 from litejit.delegate.formulas import division
-from litejit.delegate.formulas.expression import ByteFormula, is_scalar
+from litejit.delegate.formulas.expression import ByteFormula
 from litejit.delegate.formulas.fusion import DTYPES, MOST_INPUTS, OPERATORS, RARE_TYPES, fuse, refusal
-from litejit.graph import Node, Shape, Tensor
+from litejit.graph import Node, Shape, Tensor, is_scalar
 from litejit.graph.sizes import ceil_div
 
 LONGEST_CHAIN = 12

@@ -25,8 +25,7 @@ from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.step import GemmStep, LayerStep
 from litejit.delegate.cpu.steps import Step
 from litejit.delegate.formulas import fusion
-from litejit.delegate.formulas.expression import is_scalar
-from litejit.graph import Node, Tensor, is_8_bit
+from litejit.graph import Node, Tensor, is_8_bit, is_scalar
 from litejit.graph.limits import MAX_TABLE, MAX_TENSOR_BYTES
 from litejit.graph.sizes import round_up
 

@@ -72,16 +72,12 @@ def _widening(tensor: Tensor) -> list[Node]:
     if tensor.dtype == np.float16:
         return [Node(ops.Cast(), (tensor,), (Tensor(tensor.name, np.dtype(np.float32), tensor.shape),))]
     whole, centred = (Tensor(tensor.name, np.dtype(np.int32), tensor.shape) for _ in range(2))
-    zero = _constant(np.array(tensor.quant.zero_point, whole.dtype))
+    zero = Tensor.of(np.array(tensor.quant.zero_point, whole.dtype))
     return [
         Node(ops.Cast(), (tensor,), (whole,)),
         Node(ops.Sub(), (whole, zero), (centred,)),
         Node(ops.Cast(), (centred,), (Tensor(tensor.name, np.dtype(np.int16), tensor.shape, UNSCALED),)),
     ]
-
-
-def _constant(values: np.ndarray) -> Tensor:
-    return Tensor("packing", values.dtype, values.shape, data=values)
 
 
 def _pack(
@@ -96,7 +92,7 @@ def _pack(
     stride = (frame.size - frame.table_size) // len(channels)  # from block to block
 
     def into_every_matrix(values: np.ndarray, offset: int) -> Move:
-        source = View.of(_constant(np.ascontiguousarray(values).reshape(len(values), -1).view(type.dtype)))
+        source = View.of(Tensor.of(np.ascontiguousarray(values).reshape(len(values), -1).view(type.dtype)))
         return Move(source, View(packed, (layer.matrices, *source.shape), (frame.size, stride, type.size), offset))
 
     moves = [
@@ -107,7 +103,7 @@ def _pack(
     if layer.weights.columns // packing.runs % packing.dot.depth or layer.channels < packing.width:
         # Some lanes get no weight, and must be zero.
         shape = layer.matrices, len(channels), frame.steps_size // type.size
-        zero = View.of(_constant(np.zeros(1, type.dtype)))
+        zero = View.of(Tensor.of(np.zeros(1, type.dtype)))
         moves.append(Move(zero, View(packed, shape, (frame.size, stride, type.size), first)))
     moves += _moves(packing, weights, bias, packed, first, stride)
     step = MoveStep([layer.node], moves, context)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -37,7 +36,7 @@ class MoveStep(Step):
 
     def __init__(self, nodes: Sequence[Node], moves: Sequence[Move], context: Context) -> None:
         output, self._isa = moves[0].target.tensor, context.isa
-        self._parts = [_part(move, context) for move in moves if math.prod(move.target.shape)]
+        self._parts = [_part(move, context) for move in moves if move.target.nbytes]
         self._boxes: dict[Tensor, list[Box]] = defaultdict(list)
         for part in self._parts:
             self._boxes[part.tensor].append(part.box)

@@ -57,16 +57,16 @@ class Pool(Kernel):
         parameters = reducer.parameters(k.pointer())
         first_row, stop_row, channels = k.integer(), k.integer(), k.integer()
         down, across = WindowArguments(k), WindowArguments(k)
-        pitch = across.size * channels * reducer.source.size
-        output_pitch = across.output * channels * reducer.target.size
-        body = self.prepare(k, isa, parameters, across, channels, pitch)
+        row_size = across.size * channels * reducer.source.size
+        output_row_size = across.output * channels * reducer.target.size
+        body = self.prepare(k, isa, parameters, across, channels, row_size)
         with k.loop(stop_row, first_row) as row:
             top, height = down.inside(row % down.output)
-            body(source + (row // down.output * down.size + top) * pitch, height, target + row * output_pitch)
+            body(source + (row // down.output * down.size + top) * row_size, height, target + row * output_row_size)
 
     @abstractmethod
     def prepare(
-        self, k: Function, isa: Isa, parameters: list[Vec], across: WindowArguments, channels: Vec, pitch: Vec
+        self, k: Function, isa: Isa, parameters: list[Vec], across: WindowArguments, channels: Vec, row_size: Vec
     ) -> RowBody:
         """Take any arguments of its own, and give what computes one row of the output."""
 
@@ -81,7 +81,7 @@ class DirectPool(Pool):
     padded: bool  # taps outside the image then read the nearest value inside it, which suits only idempotent reducers
 
     def prepare(
-        self, k: Function, isa: Isa, parameters: list[Vec], across: WindowArguments, channels: Vec, pitch: Vec
+        self, k: Function, isa: Isa, parameters: list[Vec], across: WindowArguments, channels: Vec, row_size: Vec
     ) -> RowBody:
         reducer, lanes, size = self.reducer, self.reducer.lanes(isa, self.channels), self.reducer.source.size
         block, empty = min(self.channels, 2 * lanes), k.constant(reducer.partial, reducer.identity, lanes)
@@ -91,7 +91,7 @@ class DirectPool(Pool):
             return [minimum(inside - 1, tap) if tap and self.padded else tap for tap in range(count)]
 
         def body(source: Ptr, height: Vec, target: Ptr) -> None:
-            input_rows = [source + pitch * y for y in taps(self.height, height)]
+            input_rows = [source + row_size * y for y in taps(self.height, height)]
             with k.loop(across.output) as column, tiles(k, self.channels, block) as channel:
                 left, width = across.inside(column) if self.padded else (column * across.stride, across.kernel)
                 offsets = [((left + x) * self.channels + channel) * size for x in taps(self.width, width)]
@@ -117,7 +117,7 @@ class SeparablePool(Pool):
     blocks: tuple[int, int]  # values taken at once, in each of the two passes
 
     def prepare(
-        self, k: Function, isa: Isa, parameters: list[Vec], across: WindowArguments, channels: Vec, pitch: Vec
+        self, k: Function, isa: Isa, parameters: list[Vec], across: WindowArguments, channels: Vec, row_size: Vec
     ) -> RowBody:
         reducer, size = self.reducer, self.buffered.size
         row_buffer, inverse_widths, runs, length = k.pointer(), k.pointer(), k.integer(), k.integer()
@@ -127,7 +127,7 @@ class SeparablePool(Pool):
 
         def body(source: Ptr, height: Vec, target: Ptr) -> None:
             inside = row_buffer + across.before * channels * size
-            for at, total in self._pass(isa, source, reducer.source, across.size * channels, height, pitch, 0):
+            for at, total in self._pass(isa, source, reducer.source, across.size * channels, height, row_size, 0):
                 (inside + at * size).store(total)
             inverse_count = inverse_height = 1 / height.to(reducer.real)
             with k.loop(runs) as run:
@@ -198,13 +198,13 @@ class PoolStep(NodeStep):
         yield Call(self._kernel, (*places, rows.start, rows.stop, *sizes, *map(at, self.scratch), *self._own))
 
     def needs(self, tensor: Tensor, rows: range) -> range:
-        down, pitch = self._down, tensor.nbytes // tensor.shape[0] // tensor.shape[1]
+        down, row_size = self._down, tensor.nbytes // tensor.shape[0] // tensor.shape[1]
 
         def input_row(row: int, tap: int) -> int:
             image, y = divmod(row, down.output)
             return image * down.size + min(max(y * down.stride - down.before + tap, 0), down.size)
 
-        return range(input_row(rows[0], 0) * pitch, input_row(rows[-1], down.kernel) * pitch)
+        return range(input_row(rows[0], 0) * row_size, input_row(rows[-1], down.kernel) * row_size)
 
 
 def _trimmed(window: Window) -> Window:

@@ -21,8 +21,8 @@ from litejit.delegate.cpu.kernels.reduction.reducers import RescaledSum
 from litejit.delegate.cpu.kernels.rules import RULES, lowers
 from litejit.delegate.cpu.steps import Address, Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas import fusion
-from litejit.delegate.formulas.expression import Expression, is_scalar
-from litejit.graph import Node, Tensor, is_8_bit
+from litejit.delegate.formulas.expression import Expression
+from litejit.graph import Node, Tensor, is_8_bit, is_scalar
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_above
 from litejit.passes.row_functions import RowFunction, Varies

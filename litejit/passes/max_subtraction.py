@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from litejit import ops
-from litejit.graph import Graph, Node, Tensor
+from litejit.graph import Graph, Node, Tensor, is_scalar
 from litejit.passes.masking import Counted
 from litejit.passes.matching import before_reshapes, is_formula, is_reshape, sole_reader
 from litejit.passes.strides import require
@@ -42,7 +42,7 @@ def _joins_a_statistic(node: Node, y: Tensor) -> bool:
 
 
 def _variables(node: Node) -> int:
-    return len({x for x in node.inputs if x and not (x.constant and x.size == 1)})
+    return len({x for x in node.inputs if x and not is_scalar(x)})
 
 
 def _without_reshapes(graph: Graph, node: Node) -> Node:
@@ -67,7 +67,7 @@ def _is_maximum(graph: Graph, maxima: Tensor, scores: Tensor, y: Tensor) -> bool
     whole = node.op.whole(node) if node and isinstance(node.op, Counted) else node
     if not whole or not isinstance(whole.op, ops.ReduceMax) or whole.operands != [scores]:
         return False
-    by_rows = scores.shape[-1] == y.shape[-1] and len(scores.shape) - 1 in whole.op.axes(whole)
+    by_rows = scores.shape[-1:] == y.shape[-1:] and len(scores.shape) - 1 in whole.op.axes(whole)
     private = len(graph.consumers[scores]) == 2 and scores not in graph.outputs and bool(sole_reader(graph, maxima))
     return by_rows and private and scores.dtype == y.dtype
 
