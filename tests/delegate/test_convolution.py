@@ -144,3 +144,21 @@ def test_channels_with_and_without_fmas_share_a_tile(isa):
     for node in net.graph().nodes:
         node.input(1).quant.scales[[5, 70]] *= 3000  # their results pass 16 bits
     harness.check(net.graph(), isa)
+
+
+@pytest.mark.two_isas
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize(("depth", "window"), [(3, (3, 3)), (2, (3, 5)), (1, (7, 5))])
+def test_the_last_steps_of_short_runs_are_joined(isa, dtype, depth, window):
+    graph = Network((1, 8, 9, depth), dtype).conv(32, window).graph()
+    (part,) = compiler.split(harness.specialize(graph))
+    kernels = compiler.plan(part, isas.named("avx512-vnni"), 1, "float32")[1].kernels
+    assert max(getattr(kernel, "tail", 0) for kernel in kernels) == depth * window[1] % 4
+    harness.check(graph, isa, threads=1)
+
+
+@pytest.mark.two_isas
+@pytest.mark.parametrize(("width", "kernel", "stride"), [(37, 3, 1), (75, 3, 2), (7, 3, 1), (21, 5, 1), (21, 7, 1)])
+def test_depthwise_tiles_of_wide_and_narrow_images(isa, width, kernel, stride):
+    net = Network((1, 6, width, 64), "uint8").depthwise((kernel, kernel), stride=(stride, stride))
+    harness.check(net.graph(), isa, threads=(1, 3))

@@ -29,6 +29,7 @@ def residual(net, channels):
 NETWORKS = {
     "a residual block": ((1, 5, 14, 23), lambda net: residual(net, 37)),
     "padded windows": ((1, 6, 7, 19), lambda net: net.conv(70, (2, 3)).depthwise((5, 5))),
+    "runs whose last steps are joined": ((1, 8, 9, 3), lambda net: net.conv(32, (5, 7))),
     "Winograd's method": ((1, 12, 11, 40), lambda net: net.conv(50, (3, 3))),
     "a row shorter than a vector": ((1, 9, 9, 5), by_channel),
     "a row longer than a vector": ((1, 3, 5, 67), by_channel),

@@ -158,7 +158,7 @@ _NIBBLE_DOT = NibbleDot(u8, i8, i32, 4, vpmaddubsw_vpaddw, cycles=0.67, temporar
 
 
 def _short_dots(scale: float) -> tuple[Dot, ...]:
-    """Their cycles against `_WORD_DOT`'s are those of a Zen 5, and close to the counts of their instructions."""
+    """The cycles are a Zen 5's, where `_WORD_DOT` takes 0.67, and close to a third of the count of instructions."""
     return tuple(ShortSumDot.of(rounds, scale * (0.68 * rounds + 0.75)) for rounds in (2, 3, 4, 6))
 
 
@@ -166,7 +166,7 @@ AVX2 = Isa(
     "avx2",
     "x86_64",
     needs=frozenset({"avx2", "fma", "f16c"}),
-    tunings={"clzero": {"spare_adders": True, "quick_dot": byte_dot(1.22)}},
+    tunings={"clzero": {"spare_adders": True, "quick_dot": byte_dot(1.22)}},  # it waits for the multipliers
     vector_size=32,
     fma=True,
     converts_halves=True,

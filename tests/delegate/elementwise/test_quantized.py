@@ -117,6 +117,14 @@ def test_a_chain_from_one_byte_is_one_table_or_less(recipe, expected, isa):
     assert formulas(graph, isa) == expected
 
 
+@pytest.mark.parametrize("zero_point", [-98, -97, -96, 0, 100])
+def test_a_table_that_is_flat_on_the_left_loses_no_entry(isa, zero_point):
+    builder = Builder()
+    x = builder.input((256,), "int8", Quantization.of(0.06, zero_point))
+    graph = builder.graph(builder.apply(ops.Relu(), x, **_quantization(0.05, -100)))
+    harness.check(graph, isa, [np.arange(-128, 128, dtype="int8")], threads=1)
+
+
 def test_other_scales_and_lengths_share_a_kernel():
     first = single(ops.Add(), (100,), (100,), dtype="int8")
     second = single(ops.Sub(), (7, 900), (7, 900), dtype="int8", scales=[(0.011, -3), (0.017, 4), (0.023, 9)])

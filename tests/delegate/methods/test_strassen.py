@@ -8,8 +8,8 @@ import pytest
 from litejit import ops
 from litejit.codegen.isa import arm, x86
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
-from litejit.delegate.cpu.kernels.matmul import strassen
 from litejit.delegate.cpu.kernels.matmul.inner_product import InnerProductDot
+from litejit.delegate.cpu.kernels.matmul.strassen import choice
 from litejit.format import Builder
 from litejit.graph import Quantization
 from tests.delegate import harness
@@ -26,13 +26,13 @@ METHODS = [(0, 1, True), (1, 3, False), (1, 2, True), (2, 2, False), (2, 3, True
 @pytest.fixture(params=range(len(METHODS)), ids=lambda number: str(METHODS[number]))
 def target(request, monkeypatch):
     """An ISA on which each layer that can take the method does. The ISAs take turns."""
-    cycles, wanted = strassen.Method.cycles, METHODS[request.param]
+    cycles, wanted = choice.Method.cycles, METHODS[request.param]
 
     def rigged(method, layer, isa):
         return cycles(method, layer, isa) * ((method.levels, method.vectors, method.dot.header > 0) != wanted or 1e-9)
 
-    monkeypatch.setattr(strassen.Method, "cycles", rigged)
-    monkeypatch.setattr(strassen, "CHUNK_PIXELS", 12)
+    monkeypatch.setattr(choice.Method, "cycles", rigged)
+    monkeypatch.setattr(choice, "CHUNK_PIXELS", 12)
     return replace(TESTABLE[NAMES[request.param % len(NAMES)]], spare_adders=True), wanted
 
 
@@ -73,6 +73,6 @@ def test_extreme_inputs_and_weights_of_nine_bits(target):
 )
 def test_the_cost_model_follows_shapes_and_the_isa(isa, side, depth, channels, levels, header):
     node = Network((1, side, side, depth), "int8").conv(channels).graph().nodes[0]
-    dot = strassen.chosen(ConvLayer.of(node), isa.dot, isa)
-    method = dot.method if isinstance(dot, strassen.StrassenDot) else strassen.Method(dot)
+    dot = choice.choose(ConvLayer.of(node), isa.dot, isa)
+    method = dot.method if isinstance(dot, choice.StrassenDot) else choice.Method(dot)
     assert (method.levels, isinstance(method.dot, InnerProductDot)) == (levels, header)

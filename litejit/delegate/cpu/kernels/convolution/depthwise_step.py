@@ -12,11 +12,11 @@ from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.convolution.depthwise import Depthwise, Pattern
 from litejit.delegate.cpu.kernels.convolution.depthwise_tiling import depthwise_tile
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
+from litejit.delegate.cpu.kernels.matmul.layer_step import LayerStep
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain
 from litejit.delegate.cpu.kernels.matmul.packing import Packing
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.rows import Rows
-from litejit.delegate.cpu.kernels.matmul.step import LayerStep
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.delegate.cpu.steps import Call, Locator
 from litejit.graph.frozen import frozen

@@ -10,8 +10,9 @@ from litejit.delegate.cpu.kernels.convolution.depthwise import Cover, DepthwiseT
 from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
 
-MOST_UNROLLED = 64  # taps of the whole window
-SMALL_WINDOW = 9
+MOST_UNROLLED = 64  # taps of a window whose rows are written out
+SMALL_WINDOW = 9  # the same where loads are part of other instructions, so that writing them out saves less
+NARROW = 5  # pixels; a tile no wider takes several rows, to have enough sums to cover the dot's latency
 BLENDED_TAPS = 7  # of a row; the patterns of more would not stay in registers
 BLENDED_PIXELS = 100  # of an image, to repay reading the further patterns
 BAND = 14  # rows that a call is taken to have
@@ -29,20 +30,20 @@ def depthwise_tile(
     isa: Isa, dot: Dot, vertical: Window, horizontal: Window, channels: int
 ) -> tuple[DepthwiseTile, Cover]:
     cover, width, most = Cover.of(horizontal, dot), horizontal.output, isa.registers // 2
-    if isa.load_store and vertical.kernel * horizontal.kernel <= MOST_UNROLLED and horizontal.stride <= 4:
+    taps = vertical.kernel * horizontal.kernel
+    if isa.load_store and taps <= MOST_UNROLLED and horizontal.stride <= 4:
         return _fewest_instructions(isa, dot, vertical, cover, channels)
-    if horizontal.kernel <= BLENDED_TAPS and vertical.output * width >= BLENDED_PIXELS and not isa.load_store:
+    if not isa.load_store and horizontal.kernel <= BLENDED_TAPS and vertical.output * width >= BLENDED_PIXELS:
         cover = min(cover._replace(align=cover.group), cover._replace(blends=True), key=_dots_of_a_group)
-    # Narrow images take several rows, to have enough sums to cover the dot's latency.
-    most //= 2 if isa.loads_early and horizontal.stride > dot.depth else 1
-    if dot.depth == 4 and isa.registers > 16 and vertical.kernel * horizontal.kernel <= SMALL_WINDOW:
-        # The CPU prefetches for each load instruction, so it pays to give each row of the window its own.
+    if not isa.load_store and isa.registers > 16 and dot.depth == 4 and taps <= SMALL_WINDOW:
+        # The CPU prefetches for each load instruction, so in a wide image each row of the window gets its own.
         if width > 2 * most:
             return DepthwiseTile(1, most, unrolled=True), cover
-        if 5 < width <= most // 2 and channels % (2 * isa.lanes) == 0:
-            return DepthwiseTile(1, width, 2, unrolled=True), cover
+        if NARROW < width <= most // 2 and channels % (2 * isa.lanes) == 0:
+            return DepthwiseTile(1, width, vectors=2, unrolled=True), cover
+    most //= 2 if isa.loads_early and horizontal.stride > dot.depth else 1
     if width <= most:
-        return DepthwiseTile(1 if width > 5 else most * 3 // 4 // width, width), cover
+        return DepthwiseTile(1 if width > NARROW else most * 3 // 4 // width, width), cover
     return DepthwiseTile(1, min(range(most, 7, -4), key=lambda pixels: width % pixels > 0)), cover
 
 

@@ -12,7 +12,7 @@ from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.convolution.depthwise import MOST_TAPS, input_layout
 from litejit.delegate.cpu.kernels.convolution.staging import PadRows, padded_layout
 from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Layer, Walk, operands
-from litejit.delegate.cpu.kernels.matmul.layouts import Plain
+from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
 from litejit.delegate.cpu.kernels.matmul.rows import Rows
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
 from litejit.graph import Node
@@ -103,15 +103,10 @@ class ConvLayer(Layer):
 
     def source(self, dot: Dot, context: Context) -> Rows:
         """A staged copy has exactly the rows that the windows pass over."""
-        if self.pointwise and not self.runs_depthwise:
+        layout: RowLayout = padded_layout(self.horizontal, dot.inputs, self.depth)
+        if self.runs_depthwise:
+            layout = input_layout(self.horizontal, self.depth, dot, context.isa.lanes)
+        elif self.pointwise or self._reads_in_place(dot, context):
             return super().source(dot, context)
-        layout = (
-            input_layout(self.horizontal, self.depth, dot, context.isa.lanes)
-            if self.runs_depthwise
-            else padded_layout(self.horizontal, dot.inputs, self.depth)
-        )
-        if not self.runs_depthwise and self._reads_in_place(dot, context):
-            assert isinstance(layout, Plain)
-            return Rows(self.input, replace(layout, pitch=context.pitch(self.input)), self.vertical.size)
         images, padding = self.input_shape[0], self.padding(context)
         return Rows.like(self.input, layout, images, self.vertical.extent, padding, self.vertical.before)

@@ -12,8 +12,8 @@ from litejit.delegate.cpu.kernels.convolution.depthwise_step import DepthwiseSte
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.convolution.volumes import VolumeLayer, volume_layer
 from litejit.delegate.cpu.kernels.matmul import hybrid, methods
+from litejit.delegate.cpu.kernels.matmul.layer_step import LayerStep
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
-from litejit.delegate.cpu.kernels.matmul.step import LayerStep
 from litejit.delegate.cpu.kernels.rules import lowers
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Node, Tensor
@@ -80,7 +80,7 @@ def _lower(group: Sequence[Node], context: Context) -> list[Step]:
     layers = _split(group)
     if len(layers) == 1:
         return lower(*layers[0], context)
-    # Each layer writes its result as the next one reads it, which leaves no choice of method.
+    # Each layer writes its result as the next one reads it, which Winograd's method and halved dots cannot.
     plans = [methods.plain_plan(layer, post_ops, context) for layer, post_ops in layers]
     rows = [*(plan.layer.source(plan.dot, context) for plan in plans), plans[-1].result(context)]
     steps = plans[0].layer.staging(rows[0], context)

@@ -63,7 +63,7 @@ class Epilogue:
     result: Type  # of the values, before any widening to the layout's type
     expression: Expression | None = None
     operands: tuple[PerValue | PerPixel | None, ...] = ()  # of the expression; None stands for a row of parameters
-    abreast: int = 1  # vectors of floats that pass through the expression as one, so that their instructions alternate
+    unrolled: int = 1  # vectors of floats that pass through the expression as one, so that their instructions alternate
     narrowed: Type = u8  # of requantized values, as the expression takes them
     finds_extremes: bool = False  # of its floats, for a pair whose address is its last argument
 
@@ -157,7 +157,7 @@ class EpilogueWriter:
                     yield parameter(block, row, cell.vector, f32)
 
         def results() -> Iterator[Vec]:
-            for part in _in_groups([cell for cell in tile if cell.pixel is not None], epilogue.abreast):
+            for part in _in_groups([cell for cell in tile if cell.pixel is not None], epilogue.unrolled):
                 joined = self._apply(constants, [concat(values) for values in zip(*map(arguments, part), strict=True)])
                 yield from (joined.part(n * lanes, lanes) for n in range(len(part)))
 
@@ -242,9 +242,8 @@ def _widened(values: Vec, type: Type, group: int) -> Vec:
     """Written as a shuffle, the widening of interleaved bytes merges with the shuffle that arranged them."""
     if group == 1 or values.type is not u8 or type.size != 2:
         return values.to(type)
-    return values.shuffle((pick for lane in range(len(values)) for pick in (lane, len(values))), values.like(0)).view(
-        type
-    )
+    lanes = len(values)
+    return values.shuffle((pick for lane in range(lanes) for pick in (lane, lanes)), values.like(0)).view(type)
 
 
 def _first_lanes(values: Vec, count: int) -> Vec:

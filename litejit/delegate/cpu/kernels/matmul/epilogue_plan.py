@@ -35,8 +35,8 @@ REQUANTIZING = 3  # instructions for each vector of 8-bit sums, which a tile's o
 
 # A float function, such as LOGISTIC, is one chain of instructions, and a core looks too few ahead to overlap several.
 LONG_EXPRESSION = 12
-ABREAST = 12  # tuned on a Zen 3, where it halves the time of a SiLU
-ABREAST_IN_REGISTERS = 4  # where the function's constants need registers too
+UNROLLED = 12  # vectors that pass through it together; tuned on a Zen 3, where it halves the time of a SiLU
+UNROLLED_IN_REGISTERS = 4  # where the function's constants need registers too
 
 
 class EpiloguePlan:
@@ -72,9 +72,9 @@ class EpiloguePlan:
     def describe(self, packed: PackedWeights) -> Epilogue:
         operands = tuple(None if t in self._by_channel else self._per_value(t) for t in self._operands)
         expression = self._fused.expression if self._fused else None
-        most = ABREAST_IN_REGISTERS if self._context.isa.load_store else ABREAST
-        abreast = most if expression and expression.cost >= LONG_EXPRESSION else 1
-        return Epilogue(self.layout, packed.modes, self._clamps, self._stored, expression, operands, abreast)
+        most = UNROLLED_IN_REGISTERS if self._context.isa.load_store else UNROLLED
+        unrolled = most if expression and expression.cost >= LONG_EXPRESSION else 1
+        return Epilogue(self.layout, packed.modes, self._clamps, self._stored, expression, operands, unrolled)
 
     def _per_value(self, tensor: Tensor) -> PerValue:
         return PerValue(self._context.stored(tensor), self._context.pitch(tensor) or self.layout.channels)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import reduce
 from itertools import chain
 from operator import or_
-from typing import NamedTuple
 
 from litejit.codegen.dsl import Function, Ptr, Sizes, Symbolic, Var, Vec, f32, fma, minimum, u32
 from litejit.codegen.isa import Dot, Isa, Sums
@@ -17,6 +16,7 @@ from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
 from litejit.delegate.cpu.kernels.matmul.layer import Walk
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved
+from litejit.delegate.cpu.kernels.matmul.loops import PackedSteps, indexed_loops, pointer_loops
 from litejit.delegate.cpu.kernels.matmul.packed import Block, Scales, TableFormat, scales_size
 from litejit.delegate.cpu.kernels.matmul.tile_store import cells, pad_plane
 from litejit.delegate.cpu.prefetch import Prefetcher
@@ -26,7 +26,7 @@ from litejit.graph.sizes import ceil_div
 
 UNROLLED_STEPS = 3  # an innermost loop this short is written out
 SMALL_TILE = 16  # sums up to which two steps share the cost of a round of the loop
-LEAD = 8192  # bytes of weights on their way at once, for a tile that `leads`; tuned on Zen 5
+PREFETCH_DISTANCE = 8192  # bytes of weights on their way at once, where it `self_prefetches`; tuned on Zen 5
 DEEP_RUN = 32  # steps from which two of a dot's spans do
 
 
@@ -61,7 +61,9 @@ class Gemm(Kernel):
     odd: bool = False  # whether each run ends on half a pair of 16-bit floats, of which the other half may be NaN
     # If each run of bytes ends on a step with only so many, the last steps of several runs are joined into one.
     tail: int = 0
-    leads: bool = False  # whether it prefetches its own weights just ahead of their use, as it reads them only once
+    self_prefetches: bool = (
+        False  # whether it fetches its own weights just ahead of their use, as it reads them only once
+    )
     scattered: bool = False  # whether each pixel of a flat row has a cache line of inputs, far from the next one's
     scales: Scales | None = None  # with these, each run's integer sums are scaled and added up as floats
 
@@ -196,13 +198,13 @@ class Gemm(Kernel):
         """`sums` is by block. With `scratch`, the weights are read there, and first put there unless `widened`."""
         dot, wide, lanes, vectors = self.dot, self.dot.widened, sums[0][0][0].lanes, len(self.counts)
         *outer, (count, stride) = self.walk
-        nest = _nest if self.scales else _moving_nest
+        nest = indexed_loops if self.scales else pointer_loops
         rounds, rest = divmod(count - self._ends, unrolled := self._unrolled)
         gap = scales_size(self.scales.type.size, vectors, lanes) if self.scales else 0
-        streams = [] if widened else [_Steps(block, vectors * dot.step_size(lanes), gap) for block in blocks]
-        streams += [_Steps(scratch, vectors * wide.step_size(lanes))] if scratch else []
+        streams = [] if widened else [PackedSteps(block, vectors * dot.step_size(lanes), gap) for block in blocks]
+        streams += [PackedSteps(scratch, vectors * wide.step_size(lanes))] if scratch else []
 
-        def multiply(parts: Sequence[Sums], first: Ptr, places: Sequence[_Steps], steps: int) -> None:
+        def multiply(parts: Sequence[Sums], first: Ptr, places: Sequence[PackedSteps], steps: int) -> None:
             if scratch and not widened:
                 (stored, target), width = (place.start for place in places), lanes // dot.pixels
                 for vector in range(steps * vectors * dot.pixels):
@@ -217,12 +219,12 @@ class Gemm(Kernel):
             nest(tuple(outer), source, streams, count) as (run, places, indices),
             self._run_sums(isa, sums, blocks, indices) as parts,
         ):
-            with _moving_nest(((max(rounds, 1), stride * unrolled),), run, places, unrolled) as (first, current, _):
+            with pointer_loops(((max(rounds, 1), stride * unrolled),), run, places, unrolled) as (first, current, _):
                 if prefetcher:
                     prefetcher.slot()
-                for place in current if self.leads else ():
+                for place in current if self.self_prefetches else ():
                     for offset in range(0, unrolled * place.size + gap, LINE):  # any round may be the last before a gap
-                        (place.start + LEAD // self.blocks + offset).prefetch(level=1)
+                        (place.start + PREFETCH_DISTANCE // self.blocks + offset).prefetch(level=1)
                 if rounds:  # there are none if a run is only half a pair
                     multiply(parts, first, current, unrolled)
             if rest:
@@ -303,44 +305,3 @@ class Gemm(Kernel):
 
     def _inputs(self, first: Ptr, pixels: int) -> list[Ptr]:
         return [first + pixel * self.pixel_stride for pixel in range(pixels)]
-
-
-class _Steps(NamedTuple):
-    """Weights in memory: steps of `size` bytes that follow one another."""
-
-    start: Ptr
-    size: int
-    gap: int = 0  # bytes after each round of the walk's outermost loop
-
-    def moved(self, offset: int | Vec) -> _Steps:
-        return self._replace(start=self.start + offset)
-
-
-@contextmanager
-def _nest(
-    loops: Walk, inputs: Ptr, weights: Sequence[_Steps], steps: int
-) -> Iterator[tuple[Ptr, Sequence[_Steps], list[int | Vec]]]:
-    """Yields the inputs and the weights of each innermost round, which takes so many steps, and each loop's index."""
-    rounds, indices = math.prod(count for count, _ in loops), []
-    with ExitStack() as stack:
-        for count, stride in loops:
-            rounds //= count
-            index: int | Vec = stack.enter_context(inputs.k.loop(count)) if count > 1 else 0
-            inputs += index * stride
-            weights = [_Steps(x.start + index * (rounds * steps * x.size + x.gap), x.size) for x in weights]
-            indices.append(index)
-        yield inputs, weights, indices
-
-
-@contextmanager
-def _moving_nest(
-    loops: Walk, inputs: Ptr, weights: Sequence[_Steps], steps: int
-) -> Iterator[tuple[Ptr, Sequence[_Steps], list[int | Vec]]]:
-    """The same by moving the pointers. LLVM would spend a fifth of its time on getting there from indices."""
-    with ExitStack() as stack:
-        for depth, (count, stride) in enumerate(loops, 1):
-            rounds = math.prod(count for count, _ in loops[depth:])
-            walks = [(place.start, rounds * steps * place.size) for place in weights]
-            *starts, inputs = stack.enter_context(inputs.k.cursors(count, *walks, (inputs, stride)))
-            weights = [place._replace(start=start) for place, start in zip(weights, starts, strict=True)]
-        yield inputs, weights, []

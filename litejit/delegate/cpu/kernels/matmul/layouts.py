@@ -98,3 +98,8 @@ class Interleaved:
 
 
 RowLayout = Plain | Interleaved
+
+
+def channel_order(layout: RowLayout, type: Type) -> RowLayout:
+    """For a `Packing`. A plain row's own type and width would only set apart packings that are equal."""
+    return layout if isinstance(layout, Interleaved) else Plain(type, layout.channels, 1)

@@ -21,8 +21,9 @@ from litejit.delegate.cpu.kernels.matmul import (
 from litejit.delegate.cpu.kernels.matmul.dots import integer_dot
 from litejit.delegate.cpu.kernels.matmul.half_vectors import halved
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
+from litejit.delegate.cpu.kernels.matmul.layer_step import LayerStep
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
-from litejit.delegate.cpu.kernels.matmul.step import GemmStep, LayerStep
+from litejit.delegate.cpu.kernels.matmul.step import GemmStep
 from litejit.delegate.cpu.steps import Step
 from litejit.delegate.formulas import fusion
 from litejit.graph import Node, Tensor, is_8_bit, is_scalar
@@ -119,7 +120,7 @@ def plain_plan(layer: Layer, post_ops: Sequence[Node], context: Context) -> Laye
         return half_precision.plan(layer, post_ops, context.isa.half_dot)
     if not layer.is_8_bit:
         return LayerPlan(layer, post_ops, float16_weights.float_dot(layer, context.isa))
-    return LayerPlan(layer, post_ops, strassen.chosen(layer, integer_dot(layer, context.isa), context.isa))
+    return LayerPlan(layer, post_ops, strassen.choose(layer, integer_dot(layer, context.isa), context.isa))
 
 
 def step_kind(plan: LayerPlan) -> type[LayerStep]:

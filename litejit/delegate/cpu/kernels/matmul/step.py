@@ -9,21 +9,22 @@ from functools import partial
 
 import numpy as np
 
-from litejit.codegen.dsl import Type, bf16, f32, u8
+from litejit.codegen.dsl import bf16
 from litejit.codegen.isa import Dot
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.driver import Region
 from litejit.delegate.cpu.kernels.matmul import narrowing, tiling
-from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING, EpilogueStep
+from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING
 from litejit.delegate.cpu.kernels.matmul.gemm import Gemm
 from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Walk
-from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain
-from litejit.delegate.cpu.kernels.matmul.packed import PackedWeights, Scales
+from litejit.delegate.cpu.kernels.matmul.layer_step import LayerStep
+from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain, channel_order
+from litejit.delegate.cpu.kernels.matmul.packed import Scales
 from litejit.delegate.cpu.kernels.matmul.packing import Packing
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
-from litejit.delegate.cpu.kernels.matmul.rows import Rows, RowStep
+from litejit.delegate.cpu.kernels.matmul.rows import Rows
 from litejit.delegate.cpu.kernels.repeat import in_chunks
-from litejit.delegate.cpu.steps import Address, Call, Clip, Kernel, Locator, Step
+from litejit.delegate.cpu.steps import Address, Call, Locator
 from litejit.graph import Tensor
 from litejit.graph.memo import remember
 from litejit.graph.sizes import ceil_div, power_below, round_up
@@ -38,89 +39,10 @@ WIDENED_SHARE = 1  # for a block that is widened once
 MOST_JOINED = 8  # runs whose last steps are joined, and steps in each
 CHUNK_PIXELS = 96  # the fewest in a chunk, which pay for reading the weights again
 PREFETCHED = 8 * 1024  # bytes of weights from which a layer prefetches
-LEADING = 64 * 1024  # from which one that reads them only once prefetches them by itself
-LEAD = 16 * 1024  # how far ahead a tensor is prefetched, where it is passed over only once
+SELF_PREFETCHED = 64 * 1024  # from which one that reads them only once prefetches them by itself
+TENSOR_DISTANCE = 16 * 1024  # how far ahead a tensor is prefetched, where it is passed over only once
 # On Intel's cores, widening to floats takes a turn of a unit that multiplies. From this many tiles on, it is done once.
 WIDENING_TILES = 4
-
-
-def _stays_cached(context: Context) -> bool:
-    """Whether all the model's constants are still in a core's cache at its next call."""
-    graph = context.graph
-    size = remember(graph, _stays_cached, lambda: sum(tensor.nbytes for tensor in graph.consumers if tensor.constant))
-    return size <= STREAMED_SHARE * context.isa.caches.l2
-
-
-def _tail(dot: Dot, walk: Walk, run: int) -> int:
-    """`Gemm.tail`. A 3x3 window on three channels takes seven steps in place of nine, but as many loads."""
-    plain = type(dot) is Dot and dot.depth == dot.group_size == 4 and not dot.limit and not dot.nibbles
-    few = len(walk) == 2 and walk[0][0] <= MOST_JOINED and 1 < walk[1][0] <= MOST_JOINED
-    return run % dot.depth if plain and few and run % dot.depth <= 2 else 0
-
-
-class LayerStep(RowStep, EpilogueStep):
-    """Computes a layer from the rows `source` into the rows `target`. Its columns are blocks of channels."""
-
-    packed: PackedWeights
-    _kernel: Kernel
-
-    def __init__(self, plan: LayerPlan, source: Rows, target: Rows, context: Context) -> None:
-        layer, self._plan = plan.layer, plan
-        super().__init__(target, layer.batch, layer.height, layer.period)
-        self.layer, self.source, self.epilogue = layer, source, plan.epilogue(target.layout, context)
-        self.nodes, self.inputs, self.macs = self.epilogue.nodes, (source.tensor, *self.epilogue.tensors), layer.macs
-        y, self._extent = layer.node.output, context.extent
-        self.clips = bool(layer.node.extent) and y.shape == layer.output.shape and y.size == layer.pixels * y.shape[-1]
-        reach = sum((count - 1) * stride for count, stride in layer.taps(source))
-        self._span = (reach // source.row_size + 1) * source.row_size  # the bytes that one row of the output reads
-
-    @classmethod
-    def lower(cls, plan: LayerPlan, context: Context) -> list[Step]:
-        """All the steps of a layer that stands alone: packing and staging where they are needed, and its own."""
-        source = plan.layer.source(plan.dot, context)
-        step = cls(plan, source, plan.result(context), context)
-        return [*step.packed.steps, *plan.layer.staging(source, context), step]
-
-    @property
-    def likely_kernel(self) -> Kernel:
-        return self._kernel
-
-    def storing(self, tensor: Tensor, type: Type, context: Context) -> Step | None:
-        layout = self.target.layout
-        if not self.layer.constant or not isinstance(layout, Plain) or layout.type not in (f32, u8):
-            return None
-        step = self.__class__(self._plan, self.source, Rows(tensor, replace(layout, type=type), self._height), context)
-        step.nodes = self.nodes
-        return step
-
-    def reads(self, tensor: Tensor, first: tuple[int, int], last: tuple[int, int]) -> range:
-        spans, packed = [], self.packed
-        if tensor is self.source.tensor:
-            spans.append((self.layer.start(self.source, *first), self.layer.start(self.source, *last) + self._span))
-        if tensor in self.epilogue.tensors:
-            start, end = (image * self._height + row for image, row in (first, last))
-            spans.append((start * self._extent(tensor) // self.rows, (end + 1) * self._extent(tensor) // self.rows))
-        if tensor is packed.place:
-            once = packed.matrices == self.layer.batch
-            spans.append((first[0] * packed.size, (last[0] + 1) * packed.size) if once else (0, tensor.nbytes))
-        return range(min(start for start, _ in spans), max(stop for _, stop in spans))
-
-    def _operands(self, image: int, row: int, columns: range, at: Locator) -> tuple[Address, Address, int]:
-        """The first arguments of a kernel: the inputs, the entry of its first block, and the number of blocks."""
-        x = at(self.source.tensor) + self.layer.start(self.source, image, row)
-        return x, self.packed.entry(image % self.packed.matrices, columns.start, at), len(columns)
-
-    def _clip(self, image: int, rows: range, unit: int, least: int, following: int, at: Locator) -> Clip | None:
-        """For a call that counts its rows in `unit`s of pixels, and has so many arguments `following` the count."""
-        layer, extent = self.layer, self.layer.node.extent
-        if not self.clips or extent is None:
-            return None
-        length, *inner = layer.output.shape[extent.axis : -1]
-        each = math.prod(inner)
-        before = (image * self._height + rows.start) * layer.width % (length * each)
-        if each % unit or before + len(rows) * layer.width > length * each:
-            return None
-        return Clip(at(extent.lengths) + 4 * extent.place, -1 - following, each // unit, before // unit, least)
 
 
 class GemmStep(LayerStep):
@@ -139,14 +61,14 @@ class GemmStep(LayerStep):
         tile = self._tile(dot, math.prod(count for count, _ in walk), context)
         if dot.nibbles and tile.vectors % 2 == 0:  # two vectors widen with half the loads and no shuffle
             dot = replace(dot, nibbles=2)
-        # Leave out a plain row's type and width, which would only set apart packings that are equal.
-        order = layout if isinstance(layout, Interleaved) else Plain(dot.accumulator, layout.channels, 1)
+        order = channel_order(layout, dot.accumulator)
         packing = Packing(dot, walk, lanes, tile.vectors, order, layer.groups, layer.group_depth * dot.inputs.size)
         self.packed = packed = plan.pack(self.epilogue, packing)
-        # The schedule's prefetches run along just one block, and need a layer that has time to spare.
+        # The schedule's prefetches follow one stream of weights, in a layer that has other tiles to work on meanwhile.
         size = packed.size if isinstance(packed.place, Address) else 0
-        leads = self._flat and layer.pixels <= tile.pixels and size >= LEADING and not _stays_cached(context)
-        fetched = size if tile.blocks == 1 and not leads else 0
+        one_tile = self._flat and layer.pixels <= tile.pixels
+        self_prefetches = one_tile and size >= SELF_PREFETCHED and not _stays_cached(context)
+        fetched = size if tile.blocks == 1 and not self_prefetches else 0
         stored = tile.vectors * lanes if isinstance(layout, Interleaved) else channels
         staged = source.tensor is not layer.input  # so it lies in the arena, which has room past its end
         self._kernel = Gemm(
@@ -163,7 +85,7 @@ class GemmStep(LayerStep):
             blocks=tile.blocks,
             odd=dot.inputs is bf16 and layer.weights.columns // packing.runs % 2 == 1,
             tail=_tail(dot, walk, layer.weights.columns // packing.runs) if tile.vectors > 1 else 0,
-            leads=leads,
+            self_prefetches=self_prefetches,
             scales=plan.scales,
         )
         widened = packing.runs * packing.run_steps * dot.widened.step_size(packing.width)
@@ -176,6 +98,7 @@ class GemmStep(LayerStep):
         if isinstance(packed.place, Tensor):
             self.inputs += (packed.place,)
         self.columns, self.weight_size = packed.blocks, packed.size
+        # Each band reads all the weights again, so a layer with many of them wants more pixels in a band.
         efficient = ceil_div(min(CHUNK_PIXELS, max(2 * tile.pixels, packed.size // 512)), width)
         self.least_rows = max(efficient, self.least_rows)
         self.cycles = layer.pixels * (
@@ -190,7 +113,7 @@ class GemmStep(LayerStep):
         layer, layout, isa = self.layer, self.target.layout, context.isa
         vectors = ceil_div(layer.group_channels, isa.lanes)
         best = partial(tiling.gemm_tile, isa, dot, steps, vectors, group=layout.group, overlaps=self._flat)
-        best = partial(best, wide=layout.type.size == 4 and not dot.accumulator.floating)
+        best = partial(best, stores_int32=layout.type.size == 4 and not dot.accumulator.floating)
         shared = partial(narrowing.for_threads, layer=layer, dot=dot, vectors=vectors, threads=context.threads)
         if not self._flat:
             return shared(best(layer.width), lambda _, block: best(layer.width, block=block))
@@ -271,4 +194,18 @@ class GemmStep(LayerStep):
         if not far:
             return None
         address, size = max(far, key=lambda part: part[1])
-        return address + (size if self.columns > 1 else LEAD), size
+        return address + (size if self.columns > 1 else TENSOR_DISTANCE), size
+
+
+def _stays_cached(context: Context) -> bool:
+    """Whether all the model's constants are still in a core's cache at its next call."""
+    graph = context.graph
+    size = remember(graph, _stays_cached, lambda: sum(tensor.nbytes for tensor in graph.consumers if tensor.constant))
+    return size <= STREAMED_SHARE * context.isa.caches.l2
+
+
+def _tail(dot: Dot, walk: Walk, run: int) -> int:
+    """`Gemm.tail`. A 3x3 window on three channels takes seven steps in place of nine, but as many loads."""
+    plain = type(dot) is Dot and dot.depth == dot.group_size == 4 and not dot.limit and not dot.nibbles
+    few = len(walk) == 2 and walk[0][0] <= MOST_JOINED and 1 < walk[1][0] <= MOST_JOINED
+    return run % dot.depth if plain and few and run % dot.depth <= 2 else 0

@@ -10,7 +10,9 @@ from litejit.graph.sizes import ceil_div
 
 LOADS_PER_CYCLE = 1.1  # two can issue, but tiles that need more than this were measured to be slower
 LOAD_CYCLES = 0.3  # what a load costs even so, since operands come from the second-level cache
+WEIGHT_CYCLES = 0.02  # more for a load of weights, which breaks ties toward narrow blocks
 ISSUES_PER_CYCLE = 4
+SUM_CYCLES = 1.5  # to start, finish and store a vector of sums
 TILE_CYCLES = 8  # to enter and leave a tile's loops
 MANY_PIXELS = 840  # a multiple of every likely tile
 MOST_PIXELS = 16  # more would run out of registers for addresses, for no gain
@@ -44,13 +46,13 @@ def gemm_tile(
     overlaps: bool,
     block: int = 0,
     joins: bool = False,
-    wide: bool = False,
+    stores_int32: bool = False,
 ) -> GemmTile:
     """The fastest tile for rows of `width` pixels and `vectors` vectors of channels.
 
     Tiles start on multiples of `group` pixels. With `overlaps` a row ends on a whole tile, else on a smaller one.
     With `block`, the weights come in blocks of so many vectors. A tile that `joins` may take several of them, to have
-    enough sums to cover the dot's latency. With `wide`, each integer sum is stored in 32 bits.
+    enough sums to cover the dot's latency.
     """
 
     def cycles(pixels: int, across: int) -> float:
@@ -58,12 +60,12 @@ def gemm_tile(
         step = max(
             dot.step_cycles(pixels, across), dot.latency, loads / LOADS_PER_CYCLE, (sums + loads + 4) / ISSUES_PER_CYCLE
         )
-        waiting = STORE_CYCLES * max(0, sums - OVERLAPPED_STORES) * wide
+        waiting = STORE_CYCLES * max(0, sums - OVERLAPPED_STORES) * stores_int32
         # Without masks, bytes that end in a lone word take several instructions to store.
-        waiting += sums * (
-            isa.load_store and not (wide or dot.inputs.floating) and group == 1 and across % 2 and across < vectors
-        )
-        return steps * (step + LOAD_CYCLES * loads + 0.02 * across) + 1.5 * sums + waiting + TILE_CYCLES
+        stores_bytes = not (stores_int32 or dot.inputs.floating)
+        if isa.load_store and stores_bytes and group == 1 and across % 2 and across < vectors:
+            waiting += sums
+        return steps * (step + LOAD_CYCLES * loads + WEIGHT_CYCLES * across) + SUM_CYCLES * sums + waiting + TILE_CYCLES
 
     def tile(pixels: int, across: int) -> GemmTile:
         whole, rest = divmod(width, pixels)
