@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from litejit import ops
-from litejit.codegen.dsl import Ptr, Var, Vec, f64, i32, i64, type_of, u64
+from litejit.codegen.dsl import Ptr, Var, Vec, f32, f64, i32, i64, type_of, u64
 from litejit.codegen.isa import Isa
 from litejit.delegate.formulas.expression import ExpressionBuilder, Formula, Value
 from litejit.delegate.formulas.maths import except_where
@@ -29,7 +29,8 @@ class Divide(Formula):
         a, b = (value.to(i64 if type is i64 else i32) for value in values)
         negates = b.equals(-1)  # the least integer over -1 would trap
         divisor = (negates | b.equals(0)).select(b.like(1), b)
-        quotient = (a.to(i32).to(f64) / divisor.to(i32).to(f64)).to(i32).to(a.type)  # float64 has bits to spare
+        real = f32 if type.bits <= 16 else f64  # which has bits to spare
+        quotient = (a.to(i32).to(real) / divisor.to(i32).to(real)).to(i32).to(a.type)
         if type is i64:
             wide = ((a + 2**31) | (divisor + 2**31)).view(u64) >= 2**32
             quotient = except_where(wide, quotient, lambda: a // divisor)

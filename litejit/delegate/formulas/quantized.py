@@ -10,7 +10,7 @@ import numpy as np
 from litejit import ops
 from litejit.codegen.dsl import Ptr, Vec, i16, i32, u8
 from litejit.codegen.isa import Isa
-from litejit.delegate.formulas import binary_fma, fixed_point, squared_difference, tables
+from litejit.delegate.formulas import binary_fma, fixed_point, quotient, squared_difference, tables
 from litejit.delegate.formulas.expression import ByteFormula, ExpressionBuilder, Value, Words
 from litejit.delegate.formulas.storage import zero_point
 from litejit.graph import Node, is_8_bit
@@ -68,6 +68,8 @@ def _prove(node: Node[ops.Binary]) -> binary_fma.Proof | None:
         return binary_fma.prove_sum(node)
     if isinstance(node.op, ops.Mul | ops.Prelu):
         return binary_fma.prove_product(node, node.op.multipliers(node)[-1])
+    if isinstance(node.op, ops.Div):
+        return quotient.prove(node)
     return squared_difference.prove(node) if isinstance(node.op, ops.SquaredDifference) else None
 
 

@@ -28,7 +28,9 @@ PAIRS = {
     "product of both signs": (ops.Mul(), [(0.043, 127), (0.011, 90), (0.061, 120)], ["Product"]),
     "product beyond 16 bits": (ops.Mul(), [(1.5, 127), (1.1, 90), (0.061, 120)], ["ByteFixedPoint"]),
     "prelu": (ops.Prelu(), [(0.043, 117), (0.004, 90), (0.031, 60)], ["Product", "Table", "BySign"]),
-    "quotient": (ops.Div(), [(0.043, 117), (0.02, 90), (0.031, 60)], ["PairTable"]),
+    "quotient": (ops.Div(), [(0.043, 117), (0.02, 90), (0.031, 60)], ["Quotient"]),
+    "quotient with ties": (ops.Div(), [(0.5, 117), (1, 90), (1, 60)], ["PairTable"]),
+    "quotient on a negligible scale": (ops.Div(), [(0.043, 117), (0.02, 90), (1e-12, 60)], ["PairTable"]),
 }
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Function, Var, f32, fma
+from litejit.codegen.dsl import Function, Ptr, Var, Vec, f32, fma
 from litejit.codegen.isa import Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.loops import vectors
@@ -19,6 +21,7 @@ from litejit.graph.frozen import frozen
 from litejit.graph.sizes import ceil_div
 from litejit.ops.dtypes import FLOAT32
 
+_WAYS = 4
 _BATCH = 2048  # values that are staged before any is read, so that no load waits for the stores that it straddles
 
 
@@ -44,11 +47,23 @@ class LocalResponse(Kernel):
                     (squares + 4 * (pixel * pitch + self.reach + start)).store(x * x, count)
             with k.loop(pixels) as pixel:
                 for start, count in vectors(k, self.channels, lanes):
-                    window, at = Var(bias.like(0)), 4 * ((first + pixel) * self.channels + start)
-                    with k.loop(2 * self.reach + 1) as tap:
-                        window.value += (squares + 4 * (pixel * pitch + start + tap)).load(f32, lanes)
-                    factor = maths.power(fma(window.value, alpha, bias), exponent)
+                    taps, at = squares + 4 * (pixel * pitch + start), 4 * ((first + pixel) * self.channels + start)
+                    factor = maths.power(fma(self._sum(taps, lanes), alpha, bias), exponent)
                     (target + at).store((source + at).load(f32, lanes, count) * factor, count)
+
+    def _sum(self, taps: Ptr, lanes: int) -> Vec:
+        """Of the windows that start here. Several partial sums hide the latency of an addition."""
+        count = 2 * self.reach + 1
+        ways = min(count, _WAYS)
+        first = count % ways or ways
+        sums = [
+            Var((taps + 4 * way).load(f32, lanes) if way < first else taps.k.constant(f32, 0, lanes))
+            for way in range(ways)
+        ]
+        with taps.k.loop(count, first, ways) as tap:
+            for way, total in enumerate(sums):
+                total.value += (taps + 4 * tap + 4 * way).load(f32, lanes)
+        return reduce(operator.add, (total.value for total in sums))
 
 
 class LocalResponseStep(NodeStep):

@@ -77,31 +77,46 @@ def _by_distance(table: Ptr, entries: int, size: int, largest: Callable[[Row], V
     return lambda row: table + (entries - 1 - largest(row).to(i64)) * size
 
 
-def _gathered(entries: Ptr, row: Row, index: Vec) -> Vec:
-    type = row.rows.kernel.source
-    values = ((row.start + index + lane).load(type).to(i64) for lane in range(row.rows.kernel.lanes))
-    return concat([(entries + value * 4).load(i32, 1) for value in values])
+def _entries(rows: Rows, table: Ptr, largest: Callable[[Row], Vec], reach: int = 256) -> ByRow:
+    """Each byte's word of a table by distance, in which distances past `reach` - 1 may count as that.
+
+    It may use the rows' spare words.
+    """
+    lanes, lookup, places = rows.kernel.lanes, rows.isa.lookup_words, _by_distance(table, 256, 4, largest)
+
+    def permuted(row: Row) -> Term:
+        assert lookup
+        offset, words = reach - 1 - largest(row).to(i32), table + 4 * (256 - reach)
+        return lambda index: lookup(
+            words, maximum(row.load(index).to(i32) + offset, 0).part(0, rows.isa.lanes), reach
+        ).part(0, lanes)
+
+    def gathered(row: Row) -> Term:
+        first, type = places(row), rows.kernel.source
+        return lambda index: concat(
+            [(first + (row.start + index + lane).load(type).to(i64) * 4).load(i32, 1) for lane in range(lanes)]
+        )
+
+    if lookup and reach <= 32 * lanes:
+        return permuted
+    if lanes <= _FEW_LANES:
+        return gathered
+    rows.look_up(places, i32)
+    return lambda row: row.word
 
 
 def _sum_of_powers(rows: Rows, table: Ptr, largest: Callable[[Row], Vec], reach: int = 256) -> Vec:
-    """With 19 fraction bits. The powers are left in the spare words. Distances past `reach` - 1 may count as that."""
-    lanes, entries_of = rows.kernel.lanes, _by_distance(table, 256, 4, largest)
-    lookup = rows.isa.lookup_words if reach <= 32 * lanes else None
+    """With 19 fraction bits. The powers are left in the spare words."""
+    entries = _entries(rows, table, largest, reach)
 
     def terms(row: Row) -> Term:
         def term(index: Vec) -> Vec:
-            if lookup:
-                entries = maximum(row.load(index).to(i32) + offset, 0).part(0, rows.isa.lanes)
-                (row.spare + index * 4).store(lookup(table + 4 * (256 - reach), entries, reach).part(0, lanes))
-            elif lanes <= _FEW_LANES:
-                (row.spare + index * 4).store(_gathered(entries_of(row), row, index))
-            return ((row.word(index, u32) + 2**11) >> 12).view(i32)
+            (row.spare + index * 4).store(power := powers(index))
+            return ((power.view(u32) + 2**11) >> 12).view(i32)
 
-        offset = reach - 1 - largest(row).to(i32)
+        powers = entries(row)
         return term
 
-    if not lookup and lanes > _FEW_LANES:
-        rows.look_up(entries_of, i32)
     return rows.total(terms)
 
 
@@ -135,18 +150,11 @@ class ByteLogSoftmax(Normalize):
     def prepare(self, rows: Rows, parameters: Ptr) -> ByRow:
         largest, (low, high) = rows.largest(), self.target.limits
         logarithms = rows.keep(logarithm(_sum_of_powers(rows, parameters, largest).to(i64), ON_I64).to(i32))
-        exponents, few = _by_distance(parameters + 4 * 256, 256, 4, largest), self.lanes <= _FEW_LANES
-        if not few:
-            rows.look_up(exponents, i32)
+        exponents = _entries(rows, parameters + 4 * 256, largest)
 
         def results(row: Row) -> Term:
-            offset, entries = 2**21 - 1 - logarithms(row), exponents(row)  # results are negative, so ties round down
-
-            def result(index: Vec) -> Vec:
-                exponent = _gathered(entries, row, index) if few else row.word(index)
-                return maximum((exponent.apply("sadd.sat", offset) >> 22) + high, low)
-
-            return result
+            offset, exponent = 2**21 - 1 - logarithms(row), exponents(row)  # results are negative, so ties round down
+            return lambda index: maximum((exponent(index).apply("sadd.sat", offset) >> 22) + high, low)
 
         return results
 
