@@ -37,7 +37,7 @@ class Dot:
     limit: Callable[[np.ndarray], np.ndarray] | None = None
     nibbles: int = 0
     overreads: bool = False  # `multiply` may read the inputs of one step more than it takes
-    header: int = 0  # bytes before each pixel's inputs, of which the first four are to be added to all its sums
+    header: int = 0  # bytes before each pixel's inputs, with a word for each group that is to be added to all its sums
 
     pixels: ClassVar[int] = 1  # that one instruction serves; with more than one, only `multiply` may be used
     most_steps: ClassVar[int] = 0  # that may be taken inside one `arranged`, if there is a limit

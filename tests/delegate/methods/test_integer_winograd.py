@@ -26,8 +26,8 @@ LAYERS = {
     "less than a vector": ("int8", Layer(size=(14, 13), depth=16, channels=3)),
     "stride 2 on odd sides": ("int8", Layer(size=(19, 13), depth=17, channels=19, stride=(2, 2), batch=2)),
     "stride 2 on even sides": ("uint8", Layer(size=(16, 16), depth=16, channels=16, stride=(2, 2))),
-    "an odd depth that ends in a pair of steps": ("int8", Layer(size=(9, 8), depth=21, channels=33)),
-    "4 bits": ("int8", Layer(size=(9, 8), depth=22, channels=70, bits=4)),
+    "the inner product, on vectors that overlap": ("int8", Layer(size=(9, 8), depth=40, channels=33, stride=(2, 2))),
+    "4 bits": ("int8", Layer(size=(9, 8), depth=24, channels=70, bits=4)),
     "4 bits, half a vector": ("int8", Layer(size=(9, 9), depth=48, channels=8, stride=(2, 2), bits=4)),
     "dynamic range": ("hybrid", Layer(size=(9, 8), depth=19, channels=21, batch=3)),
     "dynamic range, valid": ("hybrid", Layer(size=(9, 17), depth=16, channels=16, stride=(2, 2), padding=VALID)),
@@ -114,13 +114,13 @@ def test_the_inner_product_is_taken_only_while_an_input_plus_a_weight_fits_16_bi
     """The second place of a tile gets the largest input, and 16 times the total of a window's weights."""
     isa = replace(BEST, spare_adders=True)
     window = np.int8((total + np.arange(9)) // 9).reshape(3, 3, 1)
-    graph = _layer((1, 8, 8, 22), np.broadcast_to(window, (48, 3, 3, 22)), (-128, 0), step=2**16)
+    graph = _layer((1, 8, 8, 24), np.broadcast_to(window, (48, 3, 3, 24)), (-128, 0), step=2**16)
     signs = np.array([-1, -1, 1, 1] * 2)
     (part,) = compiler.split(harness.specialize(graph))
     dots = [getattr(kernel, "dot", None) for kernel in compiler.plan(part, isa, 1, "float32")[1].kernels]
     assert any(isinstance(dot, InnerProductDot) for dot in dots) == taken
     x = np.where(np.outer(signs, signs) > 0, 127, -128).astype(np.int8)
-    harness.check(graph, isa, [x.reshape(1, 8, 8, 1).repeat(22, 3)], threads=1)
+    harness.check(graph, isa, [x.reshape(1, 8, 8, 1).repeat(24, 3)], threads=1)
 
 
 def test_weights_whose_transform_passes_16_bits_take_the_direct_method(always):

@@ -65,6 +65,7 @@ class Gemm(Kernel):
         False  # whether it fetches its own weights just ahead of their use, as it reads them only once
     )
     scattered: bool = False  # whether each pixel of a flat row has a cache line of inputs, far from the next one's
+    group_size: int = 0  # bytes of a group's inputs, if there are several groups and the dot has a header
     scales: Scales | None = None  # with these, each run's integer sums are scaled and added up as floats
 
     def emit(self, k: Function, isa: Isa) -> None:
@@ -79,7 +80,7 @@ class Gemm(Kernel):
         ) -> None:
             sums = [writer.start(block, pixels, f32 if self.scales else self.dot.accumulator) for block in group]
             if self.dot.header:
-                self._add_headers(sums, source, pixels)
+                self._add_headers(sums, source + self._to_header(group[0]), pixels)
                 source += self.dot.header
             with nullcontext(sums) if self._by_runs else self._arranged(sums) as arranged:
                 weights = [block.weights for block in group]
@@ -141,7 +142,8 @@ class Gemm(Kernel):
             counts = (*counts[:-1], size(counts[-1]))
         walk = (*((rounds, size(apart)) for rounds, apart in outer), (count, stride))
         pixel, row = size(self.pixel_stride), size(self.row_stride)
-        return replace(self, counts=counts, walk=walk, pixel_stride=pixel, row_stride=row, epilogue=epilogue)
+        general = replace(self, pixel_stride=pixel, row_stride=row, group_size=size(self.group_size))
+        return replace(general, counts=counts, walk=walk, epilogue=epilogue)
 
     @property
     def _steps(self) -> int:
@@ -170,7 +172,7 @@ class Gemm(Kernel):
         most = SMALL_TILE // 2 if self.dot.widens and self.pixels > 1 else SMALL_TILE
         small = self.pixels * self.blocks * len(self.counts) <= most and count % 2 == 0
         deep = count >= DEEP_RUN and count % (2 * self.dot.span) == 0
-        spans = 2 if deep and self.dot.span > 1 and self.dot.cycles < 1 else 1
+        spans = 2 if deep and self.dot.span > 1 and self.dot.cycles < 1 and not self.group_size else 1
         return min(count, max(spans * self.dot.span, 2 if small else 1))
 
     @property
@@ -283,6 +285,10 @@ class Gemm(Kernel):
                 for row, term in zip(part, terms, strict=True):
                     row[vector].value = fma(term[vector].value.to(f32), scales, row[vector].value)
 
+    def _to_header(self, block: Block) -> int | Vec:
+        """From where a block's inputs would lie if there were no header, to its word of the header."""
+        return block.input // self.group_size * 4 - block.input if self.group_size else 0
+
     def _add_headers(self, sums: Sequence[Sums], source: Ptr, pixels: int) -> None:
         for header, *rows in zip(self._inputs(source, pixels), *sums, strict=True):
             term = header.broadcast(self.dot.accumulator, rows[0][0].lanes)
@@ -299,7 +305,7 @@ class Gemm(Kernel):
         """A tile's outputs, and the next tile's inputs."""
         layout = self.epilogue.layout
         for pixel in range(self.pixels):
-            (source + (self.pixels + pixel) * self.pixel_stride).prefetch(level=1)
+            (source + (self.pixels + pixel) * self.pixel_stride + self.dot.header).prefetch(level=1)
             for offset in range(0, sum(self.counts) * layout.type.size, LINE):
                 (target + (pixel * layout.stride * layout.type.size + offset)).prefetch(level=1)
 

@@ -1,37 +1,41 @@
 """Winograd's inner product of 1968, which trades multiplications for additions.
 
 Two steps take one multiplication, as x₀w₀ + x₁w₁ = (x₀ + w₁)(x₁ + w₀) - x₀x₁ - w₀w₁. The weights' own products are
-summed while packing. The inputs' own are the same for all channels: either each tile sums them, or they are staged in a
-header before each pixel. Any input plus any weight must fit in 16 bits. The sums may wrap.
+summed while packing. The inputs' own are the same for all channels, and are staged in a header before each pixel.
+Any input plus any weight must fit in 16 bits. The sums may wrap.
 """
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from litejit.codegen.dsl import Function, Ptr, Var, Vec, i16, i32, u64
 from litejit.codegen.isa import Dot, Isa, Sums
+from litejit.delegate.aligned import LINE
+from litejit.delegate.cpu.kernels.loops import cover, vectors
 from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows
 from litejit.graph.frozen import frozen
+from litejit.graph.sizes import ceil_div
 
-# Of the plain dot's cycles, apart from x₀x₁. Measured on a Zen 5.
-CYCLES = 0.7  # with VNNI, which adds as it multiplies
+# Of the plain dot's cycles. Measured on a Zen 5.
+CYCLES = 0.78  # with VNNI, which adds as it multiplies
 STAGED_CYCLES = 0.92  # without it
 
+SPAN = 4  # steps, whose inputs are 16 bytes
 PAIR = 4  # inputs of two steps
 UNROLLED = 4  # vectors of a pixel
 
 
 class InnerProductDot(Dot):
     @classmethod
-    def of(cls, dot: Dot) -> InnerProductDot:
-        """Every third step is a plain one, which keeps the multipliers as busy as the adders."""
-        return cls(**vars(replace(dot, span=3, cycles=CYCLES * dot.cycles)))
+    def of(cls, dot: Dot, groups: int) -> InnerProductDot:
+        """Two plain steps follow each pair, which keeps the multipliers as busy as the adders."""
+        header = (ceil_div(4 * groups, LINE) | 1) * LINE  # odd, so that pixels fall in different sets of the cache
+        return cls(**vars(replace(dot, span=SPAN, cycles=CYCLES * dot.cycles, header=header)))
 
     @classmethod
     def staged(cls, isa: Isa) -> InnerProductDot:
@@ -40,13 +44,11 @@ class InnerProductDot(Dot):
         return cls(**vars(changes))
 
     def registers(self, pixels: int, vectors: int, steps: int) -> int:
-        return pixels * (vectors + (not self.header)) + 2 * vectors + 4
-
-    def step_cycles(self, pixels: int, vectors: int) -> float:
-        return pixels * (vectors + (0 if self.header else 0.5)) * self.cycles
+        return (pixels + 2) * vectors + 4
 
     def step_loads(self, pixels: int, vectors: int) -> float:
-        return super().step_loads(pixels, vectors) * (0.55 if self.header else 1)  # the additions leave time for more
+        share = 1 if self.span == SPAN else 0.55  # the additions leave time for more
+        return share * super().step_loads(pixels, vectors)
 
     def surplus(self, steps: np.ndarray) -> np.ndarray:
         products = np.multiply(steps[:, : -1 : self.span], steps[:, 1 :: self.span], dtype=np.int32)
@@ -63,33 +65,42 @@ class InnerProductDot(Dot):
                 total.value = self.accumulate(total.value, w0, w1)
         return [total.value for total in totals]
 
-    @contextmanager
-    def arranged(self, sums: Sums) -> Iterator[Sums]:
-        """With no headers, each pixel has one more sum, of x₀x₁."""
-        if self.header:
-            yield sums
-            return
-        extended = [[*row, Var(row[0].value.like(0))] for row in sums]
-        yield extended
-        for *row, of_inputs in extended:
-            for sum_ in row:
-                sum_.value -= of_inputs.value
-
     def multiply(self, sums: Sums, inputs: Sequence[Ptr], weights: Ptr, steps: int) -> None:
-        lanes, across, paired = sums[0][0].lanes, len(sums[0]) - (not self.header), steps & 2
+        lanes, across, paired = sums[0][0].lanes, len(sums[0]), 2 * (steps > 1)
         if paired:
             w = [self.load_weights(weights, vector, lanes) for vector in range(2 * across)]
             for source, row in zip(inputs, sums, strict=True):
                 x0, x1 = (self.broadcast(source + offset, lanes) for offset in (0, self.group_size))
-                for of_inputs in row[across:]:
-                    of_inputs.value = self.accumulate(of_inputs.value, x0, x1)
-                for sum_, w0, w1 in zip(row, w[:across], w[across:], strict=False):
+                for sum_, w0, w1 in zip(row, w[:across], w[across:], strict=True):
                     sum_.value = self.accumulate(sum_.value, x0 + w1, x1 + w0)
-                    if self.header:  # or LLVM would regroup the additions, and run out of registers
+                    if steps == paired:  # or LLVM would regroup the additions, and run out of registers
                         weights.k.keep_order(sum_.value)
         rest = [source + paired * self.group_size for source in inputs]
         weights += paired * across * self.step_size(lanes)
-        super().multiply([row[:across] for row in sums], rest, weights, steps - paired)
+        super().multiply(sums, rest, weights, steps - paired)
+
+
+def store_group_headers(isa: Isa, header: Ptr, inputs: Ptr, groups: int, depth: int) -> None:
+    """A word for each of a pixel's groups. Each span has one x₀ and one x₁, so four groups share a vector of sums."""
+    k, lanes = header.k, isa.lanes
+    spans, size = range(0, lanes, SPAN), depth * i16.size
+    pairs, fours = (
+        [at + pick for at in spans for pick in picks] for picks in ((0, lanes, 1, lanes + 1), (0, 1, lanes, lanes + 1))
+    )
+    for first in cover(groups, SPAN):
+        total = Var(k.constant(i32, 0, lanes))
+        for start, count in vectors(k, depth, 2 * lanes):
+            a, b, c, d = (
+                (inputs + start * i16.size + (first + n) * size).load(i16, 2 * lanes, count).view(i32)
+                for n in range(SPAN)
+            )
+            ab, cd = a.shuffle(pairs, b), c.shuffle(pairs, d)
+            x0, x1 = (ab.shuffle([pick + step for pick in fours], cd).view(i16) for step in (0, 2))
+            total.value = isa.pair_dot(total.value, x0, x1)
+        value = total.value
+        while (half := len(value) // 2) >= SPAN:
+            value = value.part(0, half) + value.part(half, half)
+        (header + 4 * first).store(-value)
 
 
 def pieces(k: Function, length: int, lanes: int) -> Iterator[tuple[int | Vec, int]]:

@@ -86,6 +86,7 @@ class GemmStep(LayerStep):
             odd=dot.inputs is bf16 and layer.weights.columns // packing.runs % 2 == 1,
             tail=_tail(dot, walk, layer.weights.columns // packing.runs) if tile.vectors > 1 else 0,
             self_prefetches=self_prefetches,
+            group_size=packing.input_stride if dot.header and layer.groups > 1 else 0,
             scales=plan.scales,
         )
         widened = packing.runs * packing.run_steps * dot.widened.step_size(packing.width)

@@ -15,7 +15,7 @@ from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TAPS, T
 from litejit.delegate.cpu.kernels.matmul.dots import has_4_bits, integer_dot
 from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING
 from litejit.delegate.cpu.kernels.matmul.half_vectors import HalvedDot, halved
-from litejit.delegate.cpu.kernels.matmul.inner_product import InnerProductDot
+from litejit.delegate.cpu.kernels.matmul.inner_product import SPAN, InnerProductDot
 from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
 
@@ -53,15 +53,15 @@ def choose(layer: ConvLayer, isa: Isa) -> Method | None:
     if layer.depth < isa.lanes or (layer.channels < isa.lanes and not integer) or isa.downloaded:
         return None
     transform, dot = kind(integer), isa.int16_dot if integer else isa.float_dot
-    # With one vector of channels, the loads of the inputs are the limit. Each pixel's further sum takes a register.
+    # With one vector of channels, the loads of the inputs are the limit.
     trades = integer and isa.spare_adders and layer.channels > isa.lanes and isa.registers > 16
-    quick = InnerProductDot.of(dot) if trades else dot
+    trades &= layer.depth % (SPAN * dot.depth) == 0
+    quick = InnerProductDot.of(dot, transform.places) if trades else dot
     if not _pays(layer, Method(transform, quick), isa):  # before the weights are read
         return None
     if not (parts := exact_parts(transform, layer.weights) if integer else 1):
         return None
-    # A part that ends inside a step reads one input more, which may be anything.
-    exact = trades and layer.depth // parts % dot.depth == 0 and sums_fit_16_bits(transform, layer.weights)
+    exact = trades and parts == 1 and sums_fit_16_bits(transform, layer.weights)
     method = Method(transform, quick if exact else dot, parts)
     return method if _pays(layer, method, isa) else None
 

@@ -18,6 +18,7 @@ from litejit.codegen.isa import Isa, Sums
 from litejit.delegate.cpu.kernels.convolution.winograd.transforms import TILE, Transform
 from litejit.delegate.cpu.kernels.loops import tiles
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
+from litejit.delegate.cpu.kernels.matmul.inner_product import store_group_headers
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain
 from litejit.delegate.cpu.kernels.matmul.packed import Block, TableFormat
 from litejit.delegate.cpu.kernels.matmul.tile_store import cells
@@ -99,6 +100,7 @@ class _TileKernel(Kernel):
 class Patches(_TileKernel):
     """Bᵀ patch B, which for integers takes 16 bits."""
 
+    header: int  # bytes before the places, for the inner product
     prefetches: bool  # for pixels of half a cache line or less, which it passes over too quickly for the CPU to do so
 
     def emit(self, k: Function, isa: Isa) -> None:
@@ -109,7 +111,7 @@ class Patches(_TileKernel):
 
         def patch(tile: Tile, top: Vec, left: Vec, edge: bool) -> None:
             with tiles(k, depth, lanes) as channel:
-                start, places = image.address(top, left, channel), tile.places + channel * size
+                start, places = image.address(top, left, channel), tile.places + channel * size + self.header
 
                 if self.prefetches and not edge:
                     for y, x in product(range(transform.patch), range(0, TILE * transform.stride, 2)):
@@ -129,6 +131,8 @@ class Patches(_TileKernel):
                 patch(tile, top, left, edge=False)
             with k.when(~whole):
                 patch(tile, top, left, edge=True)
+            if self.header:
+                store_group_headers(isa, tile.places, tile.places + self.header, transform.places, depth)
 
 
 @frozen

@@ -52,8 +52,8 @@ class _ProductsStep(GemmStep):
         def rows(type: Type, channels: int) -> Rows:
             return Rows(Tensor(layer.input.name, type.dtype, (tiles, channels)), Plain(type, channels, 1), tiles)
 
-        # The spare cache line keeps neighbouring tiles out of the same sets of the cache.
-        source = rows(dot.inputs, transform.places * layer.depth + LINE // dot.inputs.size)
+        # A header, or else a spare cache line, keeps neighbouring tiles out of the same sets of the cache.
+        source = rows(dot.inputs, transform.places * layer.depth + (dot.header or LINE) // dot.inputs.size)
         target = rows(dot.accumulator, groups * layer.channels)
         products = Layer(
             node=layer.node,
@@ -145,11 +145,11 @@ class _TransformStep(Step):
 class _PatchesStep(_TransformStep):
     banded, label = True, "Winograd, transform the input"
 
-    def __init__(self, layer: ConvLayer, transform: Transform, target: Rows, context: Context) -> None:
-        super().__init__(layer, transform, target, 1, context)
+    def __init__(self, layer: ConvLayer, method: Method, target: Rows, context: Context) -> None:
+        super().__init__(layer, method.transform, target, 1, context)
         self.inputs, self.outputs = (layer.input, *self._padding.tensors), (target.tensor,)
-        pixel_size = self._row_size // layer.horizontal.size
-        self._kernel = Patches(*self._geometry, prefetches=2 * pixel_size <= LINE <= context.isa.vector_size)
+        narrow = 2 * (self._row_size // layer.horizontal.size) <= LINE <= context.isa.vector_size
+        self._kernel = Patches(*self._geometry, method.dot.header, prefetches=narrow)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         count = self._down * self._across
@@ -229,4 +229,4 @@ def lower(plan: LayerPlan, method: Method, context: Context) -> list[Step]:
     products = _ProductsStep(layer, method, context)
     outputs = _OutputsStep(plan, method, products, context)
     products.upcoming = *outputs.outputs, *outputs.operands, layer.input
-    return [*products.packed.steps, _PatchesStep(layer, method.transform, products.source, context), products, outputs]
+    return [*products.packed.steps, _PatchesStep(layer, method, products.source, context), products, outputs]
