@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 from litejit import ops
-from litejit.graph import Graph, Node, Tensor, is_scalar
+from litejit.graph import Graph, Node, Tensor, is_8_bit, is_scalar
 from litejit.ops import Add, Mul, Pow, Square, Tanh
 from litejit.ops.dtypes import FLOAT32, INT16
-from litejit.passes.matching import Pattern, is_formula, is_reordering, matches, sole_reader
+from litejit.passes.matching import Pattern, is_formula, is_join, is_reordering, matches, sole_reader
 from litejit.passes.nodes import replacing
 
 _LONGEST = 8  # nodes, of an activation or of the copies before it
@@ -55,7 +57,8 @@ def in_epilogues(graph: Graph) -> set[Node]:
 
 
 def lift_activations(graph: Graph) -> Graph:
-    """A function of each value alone moves ahead of the reshapes and transposes that follow a layer."""
+    """A function of each value alone moves ahead of the joins, reshapes and transposes that follow layers."""
+    graph = replacing(graph, {old: new for node in graph.nodes for old, new in _before_join(graph, node).items()})
     moved: dict[Node, list[Node]] = {}
     for layer in graph.nodes:
         if not isinstance(layer.op, ops.Weighted):
@@ -65,17 +68,45 @@ def lift_activations(graph: Graph) -> Graph:
             copies.append(node)
             x = node.output
         if copies and (nodes := _activation(graph, x)):
-            twins = {node.output: replace(node.output, shape=layer.output.shape, index=-1) for node in nodes}
-            twins[x], y = layer.output, nodes[-1].output
-            new = [
-                replace(n, inputs=tuple(t and twins.get(t, t) for t in n.inputs), outputs=(twins[n.output],))
-                for n in nodes
-            ]
+            new, y = _applied(nodes, x, layer.output), nodes[-1].output
             for node in copies:
                 result = y if node is copies[-1] else replace(y, shape=node.output.shape, index=-1)
                 new.append(replace(node, inputs=(new[-1].output, *node.inputs[1:]), outputs=(result,)))
             moved |= dict.fromkeys((*copies, *nodes), []) | {copies[0]: new}  # noqa: RUF024
     return replacing(graph, moved)
+
+
+def _before_join(graph: Graph, join: Node) -> dict[Node, list[Node]]:
+    """The replacements that apply a join's activation to each of its parts, if layers make them all.
+
+    Floats stay, since a bucket's graph may lack the join, and must not fold or round otherwise than this one.
+    """
+    if not is_join(join) or not is_8_bit(join.output) or not all(_follows_layer(graph, x) for x in join.inputs):
+        return {}
+    if not (nodes := _activation(graph, join.output)):
+        return {}
+    parts = [_applied(nodes, join.output, x) for x in join.operands]
+    joined = replace(join, inputs=tuple(part[-1].output for part in parts), outputs=nodes[-1].outputs)
+    return {node: [] for node in nodes} | {join: [*chain(*parts), joined]}
+
+
+def _follows_layer(graph: Graph, x: Tensor | None) -> bool:
+    """Whether an epilogue could make it, but for reshapes and transposes."""
+    for _ in range(_LONGEST):
+        if not x or not sole_reader(graph, x) or (node := graph.producers.get(x)) is None:
+            break
+        if isinstance(node.op, ops.Weighted):
+            return is_8_bit(x)
+        x = node.operands[0] if len(node.operands) == 1 and (is_reordering(node) or is_formula(node)) else None
+    return False
+
+
+def _applied(nodes: Sequence[Node], x: Tensor, other: Tensor) -> list[Node]:
+    """The nodes of an activation of `x`, on a tensor of another shape."""
+    twins = {node.output: replace(node.output, shape=other.shape, index=-1) for node in nodes} | {x: other}
+    return [
+        replace(n, inputs=tuple(t and twins.get(t, t) for t in n.inputs), outputs=(twins[n.output],)) for n in nodes
+    ]
 
 
 def _activation(graph: Graph, x: Tensor) -> list[Node]:

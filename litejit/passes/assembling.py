@@ -16,11 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from litejit import ops
-from litejit.graph import Graph, Node, Shape, Tensor, is_scalar, scale_of
+from litejit.graph import Graph, Node, Shape, Tensor, is_scalar
 from litejit.graph.frozen import frozen
 from litejit.graph.sizes import power_below
 from litejit.passes.activations import in_epilogues
-from litejit.passes.matching import Fusion, before_reshapes, is_formula, is_reshape, sole_reader, substitute
+from litejit.passes.matching import Fusion, before_reshapes, is_formula, is_join, is_reshape, sole_reader, substitute
 from litejit.passes.nodes import Refusal, reshape
 from litejit.passes.regions import order_of
 from litejit.passes.strides import Irregular, Layout, Trace, common_loops, is_view, only_stride, require, traces
@@ -68,7 +68,7 @@ def assemble(graph: Graph, refusal: Refusal) -> Graph:
 
     def find(graph: Graph, node: Node) -> list[Node] | None:
         follows = any(graph.producers.get(before_reshapes(graph, x)) in near for x in node.operands)
-        copies = _is_join(node) or (is_view(node) and not is_reshape(node))
+        copies = is_join(node) or (is_view(node) and not is_reshape(node))
         if not copies and not (follows and is_formula(node) and node not in taken):
             return None
         near.add(node)
@@ -99,12 +99,6 @@ def by_pixels(nodes: Sequence[Node]) -> Node[Assembly] | None:
         piece = Piece(shape, views[0], tuple(views[1:]), tuple(range(len(sources))), tuple(nodes))
         return Node(Assembly(pieces=(piece,)), sources, (y,))
     return None
-
-
-def _is_join(node: Node) -> bool:
-    if not isinstance(node.op, ops.Concatenation) or not node.input().shape or node.op.stateful(node):
-        return False
-    return all(scale_of(x) == scale_of(node.output) for x in node.op.parts(node))
 
 
 class _Cut(Exception):
@@ -160,7 +154,7 @@ class _Assembler:
         node = self._graph.producers.get(x)
         if node is None or not (x is self._root or sole_reader(self._graph, x)):
             return None
-        return node if _is_join(node) or (self._computes and is_formula(node) and node not in self._taken) else None
+        return node if is_join(node) or (self._computes and is_formula(node) and node not in self._taken) else None
 
     def _piece(self, body: Tensor, box: Ranges, y: Tensor, target: Layout) -> Piece:
         self._layouts, self._nodes, self._visits = [target], list[Node](), 0

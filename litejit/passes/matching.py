@@ -37,6 +37,13 @@ def is_reordering(node: Node) -> bool:
     return is_reshape(node) or bool(order_of(node))
 
 
+def is_join(node: Node) -> bool:
+    """Whether it is a CONCATENATION that only copies."""
+    if not isinstance(node.op, ops.Concatenation) or not node.input().shape or node.op.stateful(node):
+        return False
+    return all(scale_of(x) == scale_of(node.output) for x in node.op.parts(node))
+
+
 def is_formula(node: Node) -> bool:
     """Whether each value of its result is a function of the same place in its inputs, once those are broadcast."""
     return isinstance(node.op, ops.Elementwise) and not node.op.stateful(node) and not isinstance(node.op, ops.Select)

@@ -80,6 +80,16 @@ def test_a_product_with_a_constant_matrix_takes_an_activation_and_a_residual(dty
     assert len([label for label in labels(graph) if "stage" not in label]) == 1
 
 
+def test_an_activation_of_a_join_goes_to_the_layers_that_make_its_parts(isa):
+    n = Net("int8")
+    scale, weights = n.scale(), n.weights(20, 9)
+    parts = (n.Transpose(n.FullyConnected(n.source(rows, 9), weights, scale=scale), [1, 0]) for rows in (17, 5))
+    x = n.Concatenation(*parts, axis=1)
+    graph = n.graph(n.Mul(x, n.Gelu(x)))
+    harness.check(graph, isa, threads=1)
+    assert not any("elementwise" in label for label in labels(graph))
+
+
 @pytest.mark.parametrize(("cubic", "found"), [(0.044715, True), (0.05, False)])
 def test_gelu_is_found_in_its_parts(cubic, found, isa):
     n = Net()
