@@ -68,6 +68,11 @@ class Dot:
         """The dot of the extra steps, which take what `fit` leaves. Its depth divides this one's."""
         return self
 
+    @property
+    def by_vector(self) -> bool:
+        """Whether `multiply` can take any one vector of a tile alone, at that vector's share of the cost."""
+        return type(self) is Dot and not self.nibbles
+
     def step_size(self, lanes: int) -> int:
         """Bytes of weights for one step of so many channels."""
         return lanes * self.depth * self.weights.size // (2 if self.nibbles else 1)

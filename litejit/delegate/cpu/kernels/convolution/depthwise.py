@@ -109,7 +109,7 @@ class Depthwise(Kernel):
                 with k.cursors(self.taps, *walks) as (weights, first):
                     self._add_rows(isa, first, weights, sums, 1)
             if self.table.has_extras:
-                with block.extra_steps(self.taps * self._step_size, self._step_size) as (row, weights):
+                with block.extra_steps(self.taps * self._step_size, self._step_size) as (row, _, weights):
                     self._add_rows(isa, source + row, weights, sums, 1)
             counts = [min(lanes, layout.channels)] * vectors
             writer.write(block, sums, cells(layout, width, counts, lanes, height), offset)

@@ -296,10 +296,18 @@ class Gemm(Kernel):
                 sum_.value += term
 
     def _add_extras(self, sums: Sums, source: Ptr, pixels: int, block: Block) -> None:
-        if self.table.has_extras:
-            dot, width = self.dot.for_extras, len(self.counts) * sums[0][0].lanes
-            with block.extra_steps(self._steps * self.dot.step_size(width), dot.step_size(width)) as (offset, weights):
-                dot.multiply(sums, self._inputs(source + offset, pixels), weights, 1)
+        if not self.table.has_extras:
+            return
+        dot, lanes, vectors = self.dot.for_extras, sums[0][0].lanes, len(self.counts)
+        start = self._steps * self.dot.step_size(vectors * lanes)
+        with block.extra_steps(start, dot.step_size(vectors * lanes)) as (offset, used, weights):
+            inputs = self._inputs(source + offset, pixels)
+            if dot.by_vector and vectors > 1:
+                for vector, column in enumerate(zip(*sums, strict=True)):
+                    with source.k.when((used & 1 << vector).differs(0)):
+                        dot.multiply([[sum_] for sum_ in column], inputs, weights + vector * dot.step_size(lanes), 1)
+            else:
+                dot.multiply(sums, inputs, weights, 1)
 
     def _prefetch_pixels(self, source: Ptr, target: Ptr) -> None:
         """A tile's outputs, and the next tile's inputs."""

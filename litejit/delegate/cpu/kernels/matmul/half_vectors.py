@@ -62,7 +62,7 @@ class HalvedDot(Dot):
 def halved(dot: Dot, layer: Layer, lanes: int) -> Dot:
     """The halved form of a plain dot where that is faster, and otherwise the dot itself."""
     depth, channels = layer.group_depth, layer.group_channels
-    if type(dot) is not Dot or dot.limit or dot.nibbles or dot.group_size != 4 or depth % (2 * dot.depth):
+    if not dot.by_vector or dot.limit or dot.group_size != 4 or depth % (2 * dot.depth):
         return dot
     halves, steps = ceil_div(channels, lanes // 2), layer.weights.columns // dot.depth
     # One whole vector wastes no lane, but needs a load for every dot, which halving also cures.

@@ -5,7 +5,7 @@ then the blocks. A block is the epilogue's rows of parameters, last row first, t
 
 A step is the vectors of weights that meet one dot's worth of a pixel's inputs. Where a weight less its zero point does
 not fit the dot instruction, as a few in each uint8 layer do not, the rest of it goes into an extra step: a cache line
-that holds the offset of those inputs, and then the vectors.
+that holds the offset of those inputs and a bit for each vector that is not all zeros, and then the vectors.
 
 Blockwise weights have no extra steps. The scales for each run of steps follow it, so that a block is read, and
 prefetched, in one direction.
@@ -104,8 +104,8 @@ class Block:
         return self._field("mode")
 
     @contextmanager
-    def extra_steps(self, start: int, step_size: int) -> Iterator[tuple[Vec, Ptr]]:
-        """Loop over those that begin `start` bytes after the first step. Yields their inputs' offset and weights."""
+    def extra_steps(self, start: int, step_size: int) -> Iterator[tuple[Vec, Vec, Ptr]]:
+        """Loop over those that begin `start` bytes after the first step. Yields their three parts."""
         with self._entry.k.loop(self._field("extras")) as number:
             step = self.weights + start + number * (LINE + step_size)
-            yield step.load(i64), step + LINE
+            yield step.load(i64), (step + 8).load(i64), step + LINE

@@ -219,7 +219,8 @@ def _append_extras(packed: np.ndarray, ends: np.ndarray, packing: Packing, piece
     counts, strides = zip(*packing.walk, (packing.dot.depth // dot.depth, dot.group_size), strict=True)
     inputs = np.array(strides, np.int64) @ np.array(np.unravel_index(piece.extra_steps, counts))
     starts = ends[blocks] + (np.arange(len(blocks)) - np.searchsorted(blocks, blocks)) * size
-    _scatter(packed, starts, inputs.repeat(LINE // 8).reshape(len(blocks), -1))
+    used = piece.extras.reshape(len(blocks), packing.vectors, -1).any(2) @ (1 << np.arange(packing.vectors))
+    _scatter(packed, starts, np.stack([inputs, used], 1))
     _scatter(packed, starts + LINE, dot.encode(piece.extras, packing.lanes))
     np.add.at(ends, blocks, size)
 

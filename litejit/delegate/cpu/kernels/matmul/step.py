@@ -207,6 +207,6 @@ def _stays_cached(context: Context) -> bool:
 
 def _tail(dot: Dot, walk: Walk, run: int) -> int:
     """`Gemm.tail`. A 3x3 window on three channels takes seven steps in place of nine, but as many loads."""
-    plain = type(dot) is Dot and dot.depth == dot.group_size == 4 and not dot.limit and not dot.nibbles
+    plain = dot.by_vector and dot.depth == dot.group_size == 4 and not dot.limit
     few = len(walk) == 2 and walk[0][0] <= MOST_JOINED and 1 < walk[1][0] <= MOST_JOINED
     return run % dot.depth if plain and few and run % dot.depth <= 2 else 0

@@ -23,7 +23,7 @@ LEAST_GAIN = 1.01  # of Strassen's method, for its memory and its time to compil
 
 LARGEST_WEIGHTS = 2**20  # elements
 CHUNK_PIXELS = 200  # that share one pass over the weights
-SMALLEST_TILE = 2  # rows of a product
+SMALLEST_TILE, PLAIN_TILE = 2, 5  # rows of a product, with headers and without
 
 
 class Method(NamedTuple):
@@ -44,7 +44,7 @@ class Method(NamedTuple):
         row = sums * run_cycles(layer, dot, isa) / side + (dot.header and np.dot(HEADER_CYCLES, (1, inputs, sums)))
         if not levels:
             return row
-        rows = round_up(rows, SMALLEST_TILE)
+        rows = round_up(rows, SMALLEST_TILE if dot.header else PLAIN_TILE)
         row += inputs * FACTOR_CYCLES + sums * RESULT_CYCLES
         waiting = sums * isa.lanes * layer.depth / side * i16.size * WEIGHT_BYTE
         return LEAST_GAIN * 7**levels * max(rows * row, waiting) / pixels
