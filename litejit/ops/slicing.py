@@ -9,7 +9,7 @@ import numpy as np
 
 from litejit.graph import STRING, Node, Shape
 from litejit.graph.frozen import frozen
-from litejit.graph.sizes import with_size
+from litejit.graph.sizes import ceil_div, with_size
 from litejit.ops.base import ABOVE_RANK_4, Arrays, AxisMap, OnePass, Runner, axes_besides, operator
 from litejit.ops.checks import axis_of, check_same_type, integers, positive_axis, require
 from litejit.ops.dtypes import BOOL, INT8, INT16, INT32, QUANTIZED, UINT8, VALUES
@@ -122,7 +122,7 @@ class StridedSlice(Slicing):
                 taken = range(rest[0])[None if self.begin_mask & bit else begin :: stride]
                 if not self.end_mask & bit:
                     stop = taken.start + end if self.offset else end + rest[0] * (end < 0)
-                    taken = taken[: len(range(taken.start, stop, stride))]
+                    taken = taken[: max(ceil_div(stop - taken.start, stride), 0)]
                 ranges.append(taken)
                 shape.append(len(ranges[-1]))
         rest = x.shape[len(ranges) :]

@@ -66,7 +66,7 @@ class Attention(Fusion):
 def find_attention(graph: Graph, node: Node) -> list[Node] | None:
     """The match whose softmax is `node`."""
     softmax = node.op.whole(node) if isinstance(node.op, Counted) else node
-    if not isinstance(softmax.op, ops.Softmax) or not 0 < softmax.op.beta < np.inf:
+    if not isinstance(softmax.op, ops.Softmax) or not 0 < softmax.op.beta < 2.0**127:  # times log2(e), in float32
         return None
     for keys_input in 1, 0:
         with suppress(Irregular):

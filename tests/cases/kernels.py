@@ -157,6 +157,11 @@ def split_stage(kind, width):
     return net.file(net.conv(joined(net, first, second, third, net.depthwise(third)), 6), kind)
 
 
+def short_rows():
+    n = Net()
+    return write(n.graph(n.Mul(n.source(9, 9, 5), n.weights(5))))
+
+
 def filtered_words():
     """Compiled nodes before and after a shape that depends on values, which picks among strings."""
     b = Builder()
@@ -188,6 +193,7 @@ def seeds():
     yield "winograd_int4", write(layer_case("conv", "int8", Layer(size=(40, 40), depth=48, channels=48, bits=4)).graph)
     yield "two_dynamic_range_images", two_convolutions("dynamic8", (1, 65, 65, 2), 8)
     yield "many_images", convolution("qs8", (21, 4, 4, 3), 5, 3)
+    yield "short_rows", short_rows()
     yield "banded", banded()
     yield "split_stage", split_stage("qs8", 16)
     yield "filtered_words", filtered_words()

@@ -17,7 +17,7 @@ import numpy as np
 from llvmlite.binding import ObjectFileRef
 
 from litejit.codegen.isa import runs_here
-from litejit.delegate.cpu import chains, compiler, lowering
+from litejit.delegate.cpu import chains, compiler, lowering, sharing
 from litejit.delegate.cpu.executable import CpuExecutable, CpuFrame
 from litejit.graph import Graph, Module, initial_value
 from litejit.ops import run_graph
@@ -108,6 +108,11 @@ def run(model, isa, inputs, threads=1, precision="float32", state=None):
 def eager_threads():
     """Threads would not pay on graphs as small as the tests', unless meeting and waking them is made free."""
     return mock.patch.multiple(chains, BARRIER=0, WAKING=0)
+
+
+def general_kernels():
+    """Otherwise only programs of many kernels get those with symbolic sizes."""
+    return mock.patch.multiple(sharing, MANY_KERNELS=0, HEAVY=np.inf)
 
 
 def execute(program, isa, arrays, at_end=True):

@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import itertools
 import pkgutil
 from unittest import mock
 
@@ -11,13 +10,12 @@ import pytest
 from litejit.codegen.isa import runnable
 from litejit.delegate import cpu
 from litejit.delegate.cpu import compiler
-from litejit.delegate.cpu.kernels.elementwise.loops import PeriodicLoop
 from litejit.delegate.cpu.kernels.matmul.inner_product import RowsWithHeaders
 from litejit.delegate.cpu.objects import Compilation
-from litejit.delegate.cpu.sharing import General
 from litejit.delegate.cpu.steps import Kernel
 from litejit.format import read
 from litejit.passes.bounds import bound_sizes
+from tests.cases.kernels import short_rows
 from tests.delegate import harness
 from tests.format import seeds
 from tests.format.exercise import Outcome, exercise
@@ -53,11 +51,13 @@ def planned(content, isa):
 @pytest.mark.skipif(not AVX2, reason="the seeds' sizes are chosen for x86")
 def test_every_kernel_is_reached_by_a_seed_and_stays_inside_its_buffers():
     """If this names a kernel, add a model that needs it to tests/cases/kernels.py."""
-    missing = every_kernel() - {General, PeriodicLoop}  # only large programs have these; see test_sharing.py
+    missing = every_kernel()
     missing -= set() if AVX2[0].spare_adders else {RowsWithHeaders}  # see test_strassen.py
-    for isa, (name, content) in itertools.product([runnable()[-1], *AVX2], seeds.models().items()):
-        if missing and (name.startswith("open_length") or planned(content, isa) & missing):  # buckets come later
+    trials = [(isa, False, *seed) for isa in (runnable()[-1], *AVX2) for seed in seeds.models().items()]
+    for isa, general, name, content in [(AVX2[0], True, "short rows", short_rows()), *trials]:
+        # Buckets and general kernels are not in a first plan.
+        if missing and (general or name.startswith("open_length") or planned(content, isa) & missing):
             with mock.patch.object(Compilation, "finish", autospec=True, side_effect=Compilation.finish) as compiling:
-                if exercise(content, isa=isa.name, threads=1) == Outcome.COMPILED:
+                if exercise(content, general, isa=isa.name, threads=1) == Outcome.COMPILED:
                     missing -= classes([kernel for call in compiling.call_args_list for kernel in call.args[1]])
     assert not sorted(cls.__name__ for cls in missing)

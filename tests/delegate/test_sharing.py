@@ -1,19 +1,18 @@
 """Kernels with symbolic sizes, which only programs of many kernels get unless a test says otherwise."""
 
-import numpy as np
 import pytest
 
 from litejit import ops
 from litejit.codegen.dsl import Sizes
-from litejit.delegate.cpu import compiler, sharing
+from litejit.delegate.cpu import compiler
 from tests.delegate import harness
 from tests.delegate.networks import DTYPES, Network
 
 
 @pytest.fixture(autouse=True)
-def always(monkeypatch):
-    monkeypatch.setattr(sharing, "MANY_KERNELS", 0)
-    monkeypatch.setattr(sharing, "HEAVY", np.inf)
+def always():
+    with harness.general_kernels():
+        yield
 
 
 def by_channel(net):

@@ -2,7 +2,7 @@
 
 import traceback
 import zlib
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from enum import IntEnum
 from pathlib import Path
 from unittest import mock
@@ -43,17 +43,18 @@ class Outcome(IntEnum):
 
 
 @mock.patch.object(control, "MAX_ITERATIONS", _TURNS)
-def exercise(content, **options):
+def exercise(content, general=None, **options):
     """Load the file and call it a few times. Any exception but litejit's own refusals is a fault, and gets out.
 
     Compiled code runs twice, with guard pages after its buffers and then before them, and must give the same bits with
     other noise in its arena. A model of integers must give those of the references too. The file's bytes decide the
-    inputs, the threads and the instruction set, so a fault recurs.
+    inputs, the threads, the instruction set and whether kernels are `general`, so a fault recurs.
     """
     rng, outcome = np.random.default_rng(zlib.crc32(content)), Outcome.UNREADABLE
     isa = runnable()[-1] if rng.random() < 0.5 else rng.choice(runnable())
     options = {"isa": isa.name, "threads": int(rng.choice((1, 1, 3))), "cache": False} | options
-    with _refusals(), harness.eager_threads():
+    general = rng.random() < 0.25 if general is None else general
+    with _refusals(), harness.eager_threads(), harness.general_kernels() if general else nullcontext():
         labels.packed(module := read(content))
         outcome = Outcome.INVALID
         graph = specialize(module)

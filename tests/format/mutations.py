@@ -22,6 +22,7 @@ from tests.format import seeds
 
 _LONG_SIZES = (0, 16, 32, 63, 64, 65, 127, 128, 257, 1000, 4099, 70_000, 2**22)
 _INTEGERS = (-(2**31), -65, -2, -1, 0, 0, 1, 1, 2, 2, 3, 4, 5, 7, 16, 17, 64, 255, 256, 65536, 2**30, 2**31 - 1)
+_LONG_INTEGERS = (-(2**63), -(2**32), 2**32 + 1, 2**62, 2**63 - 1)
 _REALS = (0.0, -1.0, 1e-45, 1e-30, 1e-12, 1e-6, 1 / 256, 0.5, 1.0, 300.0, 1e12, 3e38, float("inf"), float("nan"))
 _DTYPES = (*dtypes.NUMBERS * 3, *dtypes.FIXED_SIZE)  # the usual ones come up most often
 
@@ -236,6 +237,10 @@ def _refill(tensor: Tensor, rng: random.Random) -> Tensor:
     if not tensor.size or tensor.dtype == STRING or rng.random() < 0.25:
         return replace(tensor, data=None)
     data = tensor.value.copy()
+    if data.dtype in dtypes.INDICES and rng.random() < 0.25:
+        data = data.astype(np.int64)
+        data.flat[rng.randrange(data.size)] = rng.choice(_LONG_INTEGERS)
+        return replace(tensor, dtype=data.dtype, data=data)
     with np.errstate(all="ignore"):
         data.flat[rng.randrange(data.size)] = np.array(
             rng.choice(_REALS if data.dtype.kind == "f" else _INTEGERS)

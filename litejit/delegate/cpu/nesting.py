@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from litejit.delegate.common.context import Context, Place
 from litejit.delegate.common.views import Axis, Move
 from litejit.delegate.cpu.kernels import RULES
-from litejit.graph import Node, Tensor
+from litejit.graph import Node, Tensor, is_8_bit
 
 Group = Sequence[Node]
 
@@ -72,7 +72,8 @@ class _Nester:
         if inner.dtype != outer.dtype or not self._overwritten.isdisjoint((context.owner(inner), home)):
             return False
         # Outside the arena, bytes may have the other signedness, which every other reader would have to change.
-        if context.stored(inner) is not context.stored(outer) and outer not in self._only_feeds(inner):
+        flips = is_8_bit(inner) and context.stored(inner) is not context.stored(outer)
+        if flips and outer not in self._only_feeds(inner):
             return False
         return inner.nbytes < outer.nbytes and (context.is_external(home) or home.nbytes <= _MOST_OUTER * inner.nbytes)
 

@@ -12,6 +12,7 @@ from litejit import ops
 from litejit.format import Builder
 from litejit.graph import STRING, Quantization, Tensor
 from litejit.graph.limits import MAX_RANK
+from litejit.ops import dtypes
 from litejit.ops.stablehlo.windows import ReduceWindow
 from tests.delegate import harness
 
@@ -80,3 +81,24 @@ def test_the_phrases_of_a_constant_text_are_not_formed_while_loading():
     b = Builder()
     graph = b.graph(b.apply(ops.SkipGram(30, 60), np.array([b"word " * 60], STRING)))
     assert harness.specialize(graph).cut
+
+
+@pytest.mark.parametrize(("begin", "end", "stride"), [(3, -(2**63), -1), (1, 2**63 - 1, 1), (2, 2**63 - 1, 2**62)])
+def test_a_slice_may_end_at_any_int64(begin, end, stride):
+    b, x = Builder(), np.arange(5, dtype=np.float32)
+    graph = b.graph(b.apply(ops.StridedSlice(), b.input(x.shape), *np.int64([[begin], [end], [stride]])))
+    assert_array_equal(litejit.load(graph, cache=False)(x), x[begin:end:stride])
+
+
+def test_a_slice_may_end_past_int64():
+    b, x = Builder(), np.arange(5, dtype=np.float32)
+    graph = b.graph(b.apply(ops.StridedSlice(), b.input(x.shape), *np.uint64([[1], [2**64 - 1], [2]])))
+    assert_array_equal(litejit.load(graph, cache=False)(x), x[1::2])
+
+
+@pytest.mark.parametrize("dtype", sorted(set(dtypes.FIXED_SIZE) - set(dtypes.ANY), key=str), ids=str)
+def test_a_type_that_kernels_only_move_may_lie_inside_another_tensor(dtype):
+    b, x = Builder(), np.arange(8.0).astype(dtype)
+    tail = b.apply(ops.Slice(), b.input(x.shape, dtype), np.int32([2]), np.int32([-1]))
+    graph = b.graph(b.apply(ops.ReverseV2(), tail, np.int32([0])))
+    assert litejit.load(graph, cache=False)(x).tobytes() == x[:1:-1].tobytes()
