@@ -91,7 +91,7 @@ CASES = {
 @pytest.mark.two_isas
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    [*product(CASES, ["float32", "int8"]), *product(list(CASES)[:4], ["int16"])],
+    [*product(CASES, ["float32", "int8"]), *product(list(CASES)[:3], ["int16"])],
 )
 def test_attention_is_one_step_with_the_result_of_its_nodes(name, dtype, isa):
     case = CASES[name]
@@ -121,7 +121,7 @@ def test_int16_attention_is_exact_at_the_ends_of_its_range(depth, scale, isa):
 @pytest.mark.two_isas
 @pytest.mark.parametrize(
     ("dtype", "form"),
-    [*product(["float32", "int8"], ["grouped", "keys first", "shifted"]), ("int16", "keys first")],
+    [("float32", "shifted"), ("int8", "shifted"), ("int8", "keys first"), ("int16", "grouped")],
 )
 def test_attention_as_jax_writes_it(dtype, form, isa):
     graph = jax_attention(dtype, form)

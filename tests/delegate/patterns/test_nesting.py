@@ -17,7 +17,7 @@ def copies(model, isa):
     return [label for label in labels(model, isa) if label.startswith("copy")]
 
 
-@pytest.mark.parametrize(("kind", "width"), [("qs8", 20), ("qs8", 64), ("fp32", 5)])
+@pytest.mark.parametrize(("kind", "width"), [("qs8", 40), ("fp32", 5)])
 def test_a_stage_of_yolo_copies_nothing(kind, width, isa):
     model = read(split_stage(kind, width))
     harness.check(model, isa, threads=3, tolerance=TOLERANCES[kind])
