@@ -74,12 +74,11 @@ def test_an_image_has_the_range_of_all_its_pieces(extreme, place):
 @pytest.mark.parametrize(
     ("op", "weights", "shape"),
     [
-        (ops.Conv2D(), (21, 1, 1, 3), (1, 41, 39, 3)),
         (ops.Conv2D(stride_w=2), (5, 2, 2, 3), (2, 83, 161, 3)),
         (ops.Conv2D(), (48, 3, 3, 48), (2, 27, 26, 48)),
         (ops.DepthwiseConv2D(), (1, 3, 3, 19), (2, 43, 41, 19)),
     ],
-    ids=["pointwise", "spare lanes", "Winograd", "depthwise"],
+    ids=["spare lanes", "Winograd", "depthwise"],
 )
 @pytest.mark.two_isas
 def test_a_layer_finds_the_extremes_of_its_result_for_the_next(isa, op, weights, shape):

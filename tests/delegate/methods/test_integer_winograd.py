@@ -26,7 +26,7 @@ LAYERS = {
     "less than a vector": ("int8", Layer(size=(14, 13), depth=16, channels=3)),
     "stride 2 on odd sides": ("int8", Layer(size=(19, 13), depth=17, channels=19, stride=(2, 2), batch=2)),
     "stride 2 on even sides": ("uint8", Layer(size=(16, 16), depth=16, channels=16, stride=(2, 2))),
-    "the inner product, on vectors that overlap": ("int8", Layer(size=(9, 8), depth=40, channels=33, stride=(2, 2))),
+    "the inner product, on a partial vector": ("int8", Layer(size=(9, 8), depth=40, channels=33, stride=(2, 2))),
     "4 bits": ("int8", Layer(size=(9, 8), depth=24, channels=70, bits=4)),
     "4 bits, half a vector": ("int8", Layer(size=(9, 9), depth=48, channels=8, stride=(2, 2), bits=4)),
     "dynamic range": ("hybrid", Layer(size=(9, 8), depth=19, channels=21, batch=3)),
