@@ -98,26 +98,13 @@ from litejit.ops.padding import BatchToSpaceNd, Bordered, MirrorMode, MirrorPad,
 from litejit.ops.pooling import AveragePool2D, L2Pool2D, MaxPool2D, Pool
 from litejit.ops.quantization import Bounds, dequantize, quantize
 from litejit.ops.quantizer_tools import HadamardRotation, NumericVerify
+from litejit.ops.ranking import ArgExtreme, ArgMax, ArgMin, Cumsum, TopkV2
 from litejit.ops.rearranging import MatrixDiag, MatrixSetDiag, ReverseSequence
 from litejit.ops.recurrent.base import Recurrent, Stateful
 from litejit.ops.recurrent.lstm import BidirectionalSequenceLstm, Lstm, LstmKernel, UnidirectionalSequenceLstm
 from litejit.ops.recurrent.rnn import BidirectionalSequenceRnn, Rnn, UnidirectionalSequenceRnn
 from litejit.ops.recurrent.svdf import Svdf
-from litejit.ops.reduction import (
-    ArgExtreme,
-    ArgMax,
-    ArgMin,
-    Cumsum,
-    Mean,
-    ReduceAll,
-    ReduceAny,
-    ReduceMax,
-    ReduceMin,
-    ReduceProd,
-    Reduction,
-    Sum,
-    TopkV2,
-)
+from litejit.ops.reduction import Mean, ReduceAll, ReduceAny, ReduceMax, ReduceMin, ReduceProd, Reduction, Sum
 from litejit.ops.reshaping import (
     BroadcastTo,
     Densify,

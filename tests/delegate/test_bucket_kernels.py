@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from litejit.delegate.cpu import compiler
-from litejit.delegate.cpu.kernels.buckets import rounding
+from litejit.delegate.cpu.rounding import rounding
 from litejit.graph import Module
 from litejit.passes.masking import Bucket
 from litejit.passes.specialize import specialize

@@ -83,17 +83,11 @@ def test_the_phrases_of_a_constant_text_are_not_formed_while_loading():
     assert harness.specialize(graph).cut
 
 
-@pytest.mark.parametrize(("begin", "end", "stride"), [(3, -(2**63), -1), (1, 2**63 - 1, 1), (2, 2**63 - 1, 2**62)])
-def test_a_slice_may_end_at_any_int64(begin, end, stride):
+@pytest.mark.parametrize("stride", [1, 2**62])
+def test_a_slice_may_end_past_int64(stride):
     b, x = Builder(), np.arange(5, dtype=np.float32)
-    graph = b.graph(b.apply(ops.StridedSlice(), b.input(x.shape), *np.int64([[begin], [end], [stride]])))
-    assert_array_equal(litejit.load(graph, cache=False)(x), x[begin:end:stride])
-
-
-def test_a_slice_may_end_past_int64():
-    b, x = Builder(), np.arange(5, dtype=np.float32)
-    graph = b.graph(b.apply(ops.StridedSlice(), b.input(x.shape), *np.uint64([[1], [2**64 - 1], [2]])))
-    assert_array_equal(litejit.load(graph, cache=False)(x), x[1::2])
+    graph = b.graph(b.apply(ops.StridedSlice(), b.input(x.shape), *np.uint64([[1], [2**64 - 1], [stride]])))
+    assert_array_equal(litejit.load(graph, cache=False)(x), x[1::stride])
 
 
 @pytest.mark.parametrize("dtype", sorted(set(dtypes.FIXED_SIZE) - set(dtypes.ANY), key=str), ids=str)

@@ -31,7 +31,7 @@ class CpuBackend:
         return refusal(node)
 
     def rounding(self, graph: Graph, node: Node, axes: Sequence[int]) -> Callable[[Node], Hashable] | None:
-        from litejit.delegate.cpu.kernels.buckets import rounding
+        from litejit.delegate.cpu.rounding import rounding
 
         return rounding(isas.select(self.isa), graph, node, axes)
 

@@ -1,11 +1,9 @@
-"""The kernels that make a bucket stand in for shorter lengths, and the sizes that decide how floats are rounded."""
+"""The kernels that make a bucket stand in for shorter lengths."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import partial
-from itertools import groupby
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,28 +12,17 @@ from litejit.codegen.dsl import Function, Ptr, i32, i64, maximum, minimum, u8
 from litejit.codegen.isa import Isa
 from litejit.delegate.aligned import LINE
 from litejit.delegate.common.context import Context
-from litejit.delegate.cpu.kernels.attention.step import size_class
-from litejit.delegate.cpu.kernels.convolution import winograd
-from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
-from litejit.delegate.cpu.kernels.convolution.operators import LEAST_INTERLEAVED
 from litejit.delegate.cpu.kernels.loops import tiles
-from litejit.delegate.cpu.kernels.matmul import split_k
-from litejit.delegate.cpu.kernels.matmul.half_vectors import halved
-from litejit.delegate.cpu.kernels.reduction.axes import Reduce, ReduceStep
-from litejit.delegate.cpu.kernels.reduction.normalization import Normalize, lanes_for
+from litejit.delegate.cpu.kernels.reduction.axes import Reduce
+from litejit.delegate.cpu.kernels.reduction.normalization import Normalize
 from litejit.delegate.cpu.kernels.rules import RULES, lowers
 from litejit.delegate.cpu.steps import Call, Kernel, Locator, NodeStep, Step, constant
 from litejit.delegate.formulas.storage import shift, zero_point
-from litejit.graph import Graph, Node, Tensor
+from litejit.graph import Node, Tensor
 from litejit.graph.frozen import frozen
-from litejit.graph.memo import remember
 from litejit.graph.sizes import ceil_div
-from litejit.ops.checks import require
-from litejit.ops.dtypes import FLOATS, QUANTIZED
-from litejit.ops.normalization import Normalization
+from litejit.ops.dtypes import QUANTIZED
 from litejit.passes.masking import Counted, Mask
-from litejit.passes.norms import in_norms
-from litejit.passes.regions import reorderable
 
 _PERIOD = 8  # bytes, after which a fill of any type repeats
 
@@ -170,52 +157,3 @@ def _counted_refusal(node: Node[Counted]) -> str | None:
 @lowers(Counted, refusal=_counted_refusal)
 def _lower_counted(nodes: Sequence[Node], context: Context) -> list[Step]:
     return [CountedStep(nodes[0], context)]
-
-
-def rounding(isa: Isa, graph: Graph, node: Node, axes: Sequence[int]) -> Callable[[Node], Hashable] | None:
-    """See `Backend.rounding`. A kernel that groups a sum of floats according to a size must be listed here.
-
-    A counted kernel also needs a count that fills its vectors, whatever its type.
-    """
-    op, floats = node.op, node.output.dtype in FLOATS
-    if isinstance(op, Normalization) and len(node.output.shape) - 1 in axes:
-        return lambda node: lanes_for(node, isa)
-    if floats and isinstance(op, ops.BatchMatmul) and len(node.operands) == 2:
-        return lambda node: tuple(map(size_class, node.output.shape[-2:]))  # either axis may be attention's queries
-    if isinstance(op, ops.Reduction):
-        moves = floats and node in remember(graph, "reorderable", lambda: reorderable(graph))
-        require(not moves, f"whether {node} is transposed depends on the masks around it")
-        if floats and len(node.input().shape) - 1 in axes:
-            require(node not in remember(graph, "norms", lambda: in_norms(graph)), f"a count keeps {node} from fusing")
-        # Vectors run along the last axes that are all reduced, or all kept.
-        long = [axis for axis, size in enumerate(node.input().shape) if size > 1]
-        _, last = next(groupby(reversed(long), op.axes(node).__contains__), (None, ()))
-        return None if set(last).isdisjoint(axes) else partial(_grouping, Context(Graph((), (), ()), isa))
-    if floats and isinstance(op, ops.Conv2D):
-        layer = ConvLayer.of(node)
-        halves = halved(isa.float_dot, layer, isa.lanes) is not isa.float_dot
-        if halves or split_k.pays(layer) or winograd.choose(layer, isa):
-            fuses = layer.width >= LEAST_INTERLEAVED and _feeds_depthwise(graph, node)
-            require(not fuses, f"the method of {node} depends on whether a mask keeps it from fusing with the next")
-        if halves or min(layer.window) > 1:
-            return partial(_method, isa)
-    return None
-
-
-def _method(isa: Isa, node: Node) -> Hashable:
-    layer = ConvLayer.of(node)
-    return winograd.choose(layer, isa), *(window.useful_taps for window in layer.windows)
-
-
-def _grouping(context: Context, node: Node) -> Hashable:
-    (step,) = RULES[type(node.op)].lower([node], context)
-    assert isinstance(step, ReduceStep)
-    return step.grouping
-
-
-def _feeds_depthwise(graph: Graph, node: Node) -> bool:
-    while len(readers := set(graph.consumers[node.output])) == 1:
-        (node,) = readers
-        if isinstance(node.op, ops.Weighted) or not node.outputs:
-            return isinstance(node.op, ops.Convolution) and ConvLayer.of(node).runs_depthwise
-    return False
