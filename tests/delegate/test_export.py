@@ -203,6 +203,60 @@ def test_two_exports_link_together_and_share_a_pool(flags):
 
 
 @needs_compiler
+def test_pools_keep_the_protocol_of_version_0_1():
+    """The export runs on workers, and lends its own to a caller, that know only that version's numbers."""
+    graph = convolution(1)
+    litejit.export(graph, "model", threads=3)
+    source = """
+    #include <assert.h>
+    #include <stdio.h>
+    #include "model.h"
+    #define LOAD(word) __atomic_load_n(word, __ATOMIC_ACQUIRE)
+    #define SWAP(word, old, new) __sync_bool_compare_and_swap(word, old, new)
+    static char arena[MODEL_ARENA_SIZE], x[MODEL_INPUT_0_SIZE], y[MODEL_OUTPUT_0_SIZE];
+    static litejit_pool pool;
+    static int64_t job[8], helpers;
+    static int serve(void *worker) {
+        for (int64_t *state = worker, seen; (seen = LOAD(state)) != 4; sched_yield()) {
+            if (!seen || !SWAP(state, seen, seen + 1)) continue;
+            int64_t *offer = (int64_t *)seen, number = __sync_add_and_fetch(offer + 6, 1);
+            ((int (*)(void *, int64_t))offer[3])(offer, number);
+            __sync_fetch_and_or(&helpers, 1 << number);
+            assert(SWAP(state, seen + 1, 0));
+        }
+        return 0;
+    }
+    static int work(int64_t *offer, int64_t number) {
+        assert(offer == job);
+        __sync_fetch_and_or(&helpers, 1 << number);
+        for (int i = 0; LOAD(pool.workers[i].words) != (int64_t)job + 1; i++) assert(i < 1);
+        return 0;
+    }
+    int main(void) {
+        const void *inputs[] = {x};
+        void *outputs[] = {y};
+        assert(sizeof pool.words == 8 * 68 && sizeof pool.workers[0].words == 128 && fread(x, sizeof x, 1, stdin));
+        model_reset(arena), litejit_pool_start(&pool, 3, serve);
+        while (LOAD(&helpers) != 6) assert(!model_run(arena, inputs, outputs, &pool));
+        litejit_pool_stop(&pool), fwrite(y, sizeof y, 1, stdout);
+
+        helpers = 0, job[3] = (int64_t)work, model_pool_start(&pool, 3);
+        for (int i = 0; i < pool.words[0]; i++) {
+            int64_t *worker = (int64_t *)pool.words[4 + i];
+            int64_t state = __atomic_exchange_n(worker, (int64_t)job, __ATOMIC_ACQ_REL);
+            if (state == 2) ((int (*)(int64_t))pool.words[2])(worker[1]);
+            while ((LOAD(worker) & ~1) == (int64_t)job) sched_yield();
+        }
+        litejit_pool_stop(&pool);
+        return helpers != 6;
+    }
+    """
+    [x] = harness.random_inputs(graph)
+    done = subprocess.run(build(source, "model.o"), input=x.tobytes(), capture_output=True, check=True, timeout=60)
+    assert done.stdout == Reference(Module((graph,)))(x)[0].tobytes()
+
+
+@needs_compiler
 def test_the_header_describes_tensors_and_keeps_their_names_as_text():
     name = 'a"; int evil; /* ??/ \\ */\n#error %s é\t\\'
     litejit.export(convolution(0, 5, name), "model")

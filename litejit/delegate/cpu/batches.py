@@ -29,7 +29,8 @@ from litejit.graph.sizes import ceil_div, round_up
 
 _DEAL, _TAKE = "litejit_deal", "litejit_take"
 _Table = IntEnum("_Table", "RUN MODEL THREADS IO_WORDS IO_SIZE STRIDE", start=0)
-_NEXT_ROW, _FIRST_THREAD = LINE, 2 * LINE  # offsets in the arena
+_NEXT_ROW = driver.job_size(driver.MAX_THREADS)  # an offset in the arena
+_FIRST_THREAD = _NEXT_ROW + LINE
 
 _CHUNKS = 32  # of rows, that a thread takes of a long batch: few enough to cost nothing, and enough to finish together
 _MOST_MEMORY = 1 << 30  # for the arenas of all threads
@@ -73,7 +74,7 @@ def _library(isa: Isa) -> Library:
 def _deal(isa: Isa) -> Function:
     k = Function(_DEAL, 4)
     table, job, io, pool = k.parameters
-    driver.begin_job(job, table, io, pool, _TAKE)
+    driver.begin_job(job, table, io, pool)
     (job + _NEXT_ROW).store(k.index(0))
     driver.with_workers(k, isa, job, minimum(word(table, _Table.THREADS), word(io, Io.ROWS)), _TAKE)
     k.leave(word(job, Job.STATUS))
@@ -81,9 +82,9 @@ def _deal(isa: Isa) -> Function:
 
 
 def _take() -> Function:
-    """take(job, number): run rows until none are left, or one has failed."""
+    """take(ticket, number): run rows until none are left, or one has failed."""
     k = Function(_TAKE, 2)
-    job, number = k.parameters[0], k.parameters[1].address
+    job, number = driver.job_and_thread(k)
     table, io, status = link(job, Job.MODEL), link(job, Job.IO), job + 8 * Job.STATUS
     own_io = job + _FIRST_THREAD + number * word(table, _Table.STRIDE)
     with k.loop(word(table, _Table.IO_WORDS)) as index:

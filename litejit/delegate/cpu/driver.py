@@ -13,6 +13,9 @@ The calling thread alone follows the jumps between blocks. It offers a block to 
 
 A phase ends when its tasks are done, not when every thread has arrived, so a worker that wakes late or never costs
 nothing: the others take its tasks.
+
+Exports from different versions may share a pool, so one's `serve` must understand another's `run`. All that they have
+in common is `MAX_THREADS`, `Pool`, `Worker`, a worker's states and `Ticket`. None of those may change.
 """
 
 from __future__ import annotations
@@ -30,7 +33,7 @@ Number = TypeVar("Number", int, Vec)
 RUN, SERVE, _WORK = "litejit_run", "litejit_serve", "litejit_work"
 REGION_BITS = 20  # room for a region for each tensor that a file may have
 MAX_ARGUMENTS = 64
-MAX_THREADS = LINE  # an arena starts on a cache line, which leaves the bits for a thread's number in its address
+MAX_THREADS = 64
 WAKING = 30_000  # the least cycles that threads must save for a call to be worth offering to them
 
 Region = IntEnum("Region", "NUMBER WEIGHTS ARENA SCRATCH IO", start=0)  # IO + i is input or output i
@@ -38,6 +41,13 @@ Header = IntEnum("Header", "THREADS IO_COUNT STEP_COUNT BLOCKS PHASES TASKS SCRA
 Model = IntEnum("Model", "SCHEDULE WEIGHTS KERNELS", start=0)
 Pool = IntEnum("Pool", "COUNT WAIT POST YIELD WORKERS", start=0)  # three functions, then the workers' addresses
 Worker = IntEnum("Worker", "STATE SIGNAL POOL", start=0)
+
+
+class Ticket(IntEnum):
+    """What a worker is offered. It adds 1 to the `COUNT`, and calls `WORK` with the ticket and the sum."""
+
+    WORK = 3
+    COUNT = 6
 
 
 class Block(IntEnum):
@@ -63,20 +73,20 @@ class Io(IntEnum):
 
 END = PAUSED = -1
 
-# A worker's state is one of these; or a job's address plus the number that it is offered there; or
-# that address alone while it helps. Only an exported pool retires its workers.
+# A worker's state is one of these, the address of a ticket that it is offered, or that address + 1 while it helps.
+# Only an exported pool retires its workers.
 IDLE, ASLEEP, RETIRED = 0, 2, 4
 
-# The arena begins with the job. Then each thread has a `_cursor` and a `_tally`, in a cache line apiece.
-Job = IntEnum("Job", "MODEL IO POOL WORK ROW BLOCK STATUS", start=0)
+# The arena begins with the job. Each thread then has two cache lines: `_ticket` with `_cursor`, and `_tally`.
+Job = IntEnum("Job", "MODEL IO POOL ROW BLOCK STATUS", start=0)
 
 _SPINS_BEFORE_STEALING = 32  # under a microsecond, in which an owner that is awake begins its share
 _SPINS_BEFORE_SLEEP = 8000  # some hundreds of microseconds, enough to bridge calls in a loop
 _SPINS_BEFORE_YIELD = 1000
 
 
-def job_size(threads: int) -> int:
-    return LINE + threads * 2 * LINE
+def job_size(threads: Number) -> Number:
+    return threads * (2 * LINE) + LINE
 
 
 def io_header(rows: int) -> list[int]:
@@ -171,9 +181,19 @@ class _Thread:
             (self.ticks + step * 8).fetch_add(self.k.intrinsic("llvm.readcyclecounter", i64, None) * sign)
 
 
+def _ticket(job: Ptr, thread: Vec) -> Ptr:
+    return job + job_size(thread)
+
+
+def job_and_thread(k: Function) -> tuple[Ptr, Vec]:
+    """In a function that is a ticket's `WORK`."""
+    ticket, thread = (parameter.address for parameter in k.parameters)
+    return Ptr.at(ticket - job_size(thread)), thread
+
+
 def _cursor(job: Ptr, thread: Vec) -> Ptr:
-    """The next task of a thread's own share. It only grows."""
-    return job + LINE + thread * (2 * LINE)
+    """The next task of a thread's own share. It only grows. It is a word that the ticket leaves free."""
+    return _ticket(job, thread)
 
 
 def _tally(job: Ptr, thread: Vec) -> Ptr:
@@ -182,9 +202,9 @@ def _tally(job: Ptr, thread: Vec) -> Ptr:
 
 
 def _work(isa: Isa) -> Function:
-    """work(job, number): take tasks, one's own share of each phase first, until the block is done."""
+    """work(ticket, number): take tasks, one's own share of each phase first, until the block is done."""
     k = Function(_WORK, 2)
-    job, number = k.parameters[0], k.parameters[1].address
+    job, number = job_and_thread(k)
     thread, block = _Thread(k, job, number), link(job, Job.BLOCK)
     thread.go_to_row(word(job, Job.ROW))
     threads, first_phase = word(thread.schedule, Header.THREADS), word(block, Block.FIRST_PHASE)
@@ -233,8 +253,8 @@ def _share(k: Function, isa: Isa, thread: _Thread, row: Vec, block: Ptr) -> None
     with_workers(k, isa, job, threads, _WORK)
 
 
-def begin_job(job: Ptr, model: Ptr, io: Ptr, pool: Ptr, work: str) -> None:
-    for field, value in ((Job.MODEL, model), (Job.IO, io), (Job.POOL, pool), (Job.WORK, Ptr(job.k, f"@{work}"))):
+def begin_job(job: Ptr, model: Ptr, io: Ptr, pool: Ptr) -> None:
+    for field, value in ((Job.MODEL, model), (Job.IO, io), (Job.POOL, pool)):
         (job + 8 * field).store(value.address)
     (job + 8 * Job.STATUS).store(job.k.index(0))
 
@@ -250,23 +270,31 @@ def with_workers(k: Function, isa: Isa, job: Ptr, threads: Vec, work: str) -> No
         worker = link(pool, index + Pool.WORKERS)
         state = worker.acquire()
         free = state.equals(IDLE) | state.equals(ASLEEP)
-        with k.when(free), k.when(worker.exchange_if(state, job.address + number.value)):
-            number.value += 1
-            with k.when(state.equals(ASLEEP)):
-                k.call(link(pool, Pool.POST), link(worker, Worker.SIGNAL))
-    k.call(work, job, Ptr.at(k.index(0)))
+        with k.when(free):
+            ticket = _ticket(job, number.value)
+            (ticket + 8 * Ticket.WORK).store(Ptr(k, f"@{work}").address)
+            (ticket + 8 * Ticket.COUNT).store(number.value - 1)
+            with k.when(worker.exchange_if(state, ticket.address)):
+                number.value += 1
+                with k.when(state.equals(ASLEEP)):
+                    k.call(link(pool, Pool.POST), link(worker, Worker.SIGNAL))
+    k.call(work, _ticket(job, k.index(0)), Ptr.at(k.index(0)))
+
+    def ours(state: Vec) -> Vec:
+        return (state > job.address) & (state < _ticket(job, number.value).address)
+
     with k.loop(workers) as index:
         worker = link(pool, index + Pool.WORKERS)
         state = worker.acquire()
-        with k.when((state & -MAX_THREADS).equals(job.address) & state.differs(job.address)):
+        with k.when(ours(state) & (state & 1).equals(0)):
             worker.exchange_if(state, IDLE)
-        _spin_until(k, isa, pool, lambda: worker.acquire().differs(job.address))
+        _spin_until(k, isa, pool, lambda: ~ours(worker.acquire()))
 
 
 def _run(isa: Isa) -> Function:
     k = Function(RUN, 4)
     model, job, io, pool = k.parameters
-    begin_job(job, model, io, pool, _WORK)
+    begin_job(job, model, io, pool)
     thread = _Thread(k, job, k.index(0))
     schedule, rows, pause_after = thread.schedule, word(io, Io.ROWS), word(io, Io.PAUSE_AFTER)
     blocks = schedule + word(schedule, Header.BLOCKS) * 8
@@ -307,9 +335,9 @@ def _serve(isa: Isa) -> Function:
     with k.forever() as leave_if:
         state = worker.acquire()
         leave_if(state.equals(RETIRED))
-        job = Ptr.at(state & -MAX_THREADS)
-        with k.when(state.differs(IDLE)), k.when(worker.exchange_if(state, job.address)):
-            k.call(link(job, Job.WORK), job, Ptr.at(state - job.address))
+        with k.when(state.differs(IDLE)), k.when(worker.exchange_if(state, state + 1)):
+            ticket = Ptr.at(state)
+            k.call(link(ticket, Ticket.WORK), ticket, Ptr.at((ticket + 8 * Ticket.COUNT).fetch_add(1) + 1))
             worker.release(IDLE)
             spins.value = 0
         isa.pause(k)

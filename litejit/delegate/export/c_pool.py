@@ -1,6 +1,7 @@
 """The thread pool in an export's header, which is C's counterpart of `pool` and `system`.
 
 It gives the driver its table of workers, and a way to sleep and to wake. The words have 64 bits on every target.
+One version's header may declare a pool that another's starts or stops, so the structs' layout may not change.
 """
 
 from __future__ import annotations
@@ -10,9 +11,6 @@ from typing import NamedTuple
 from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu import driver
 from litejit.delegate.cpu.driver import Pool, Worker
-
-# Raise it when a worker's states or `driver.Job` change. Headers that cannot share a pool then clash.
-_PROTOCOL = 2
 
 
 class Threads(NamedTuple):
@@ -75,8 +73,8 @@ WINDOWS = Threads(
 
 def pool(threads: Threads) -> str:
     return f"""\
-#ifndef LITEJIT_POOL_{_PROTOCOL}
-#define LITEJIT_POOL_{_PROTOCOL}
+#ifndef LITEJIT_POOL
+#define LITEJIT_POOL
 typedef struct {{
     int64_t words[{2 * LINE // 8}];
     int (*serve)(void *worker);

@@ -13,6 +13,7 @@ from litejit.graph.limits import MAX_RANK
 
 _TYPES = "float32 float16 float64 int8 uint8 int16 uint16 int32 uint32 int64 uint64 bool complex64 complex128"
 
+# Another version's header may be included first, so anything new needs a guard of its own.
 _SHARED_TYPES = f"""\
 #ifndef LITEJIT_TYPES
 #define LITEJIT_TYPES
@@ -31,9 +32,12 @@ typedef struct {{
     int32_t zero_point;
 }} litejit_tensor;
 
-enum {{ LITEJIT_UNSUPPORTED_CPU = {UNSUPPORTED_CPU}, LITEJIT_NOT_RESET = {NOT_RESET} }};
-
 typedef struct litejit_pool litejit_pool;
+#endif
+
+#ifndef LITEJIT_STATUSES
+#define LITEJIT_STATUSES
+enum {{ LITEJIT_UNSUPPORTED_CPU = {UNSUPPORTED_CPU}, LITEJIT_NOT_RESET = {NOT_RESET} }};
 #endif
 """
 
@@ -94,8 +98,7 @@ static inline int {name}_checked_run(
 {c_pool.pool(system)}
 int {name}_serve(void *worker);
 
-/* Starts `threads` - 1 threads to help callers, and returns how many a run can then use. Other exports may use them,
-   if they are from the same version of litejit. */
+/* Starts `threads` - 1 threads to help callers, and returns how many a run can then use. Any export may use them. */
 static inline int {name}_pool_start(litejit_pool *pool, int threads) {{
     return litejit_pool_start(pool, {name}_supported() ? threads : 1, {name}_serve);
 }}
