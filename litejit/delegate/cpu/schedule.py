@@ -25,6 +25,10 @@ from litejit.graph import Tensor
 from litejit.graph.limits import check_arena
 from litejit.graph.sizes import round_up
 
+# Bytes, at most, between two threads' scratch memory. A core that follows a long stride prefetches far past the end of
+# its own, and would take the next thread's lines: 400 KB past, on a Zen 5 with Winograd's products.
+SCRATCH_GAP = 2**20
+
 Task = list[tuple[Step, Call]]
 Phase = list[Task]
 
@@ -58,7 +62,9 @@ class Schedule:
         self._strides = (*self.io_sizes, *[0] * (len(self.weights.segments) - 1))
         regions = round_up(driver.regions_size(len(self._strides)), LINE)
         scratch_size = max((task.place(regions) for some in tasks.values() for task in some), default=regions)
-        self.arena_size = scratch + self.threads * scratch_size
+        gap = min(2 * scratch_size, SCRATCH_GAP)
+        scratch_size += gap
+        self.arena_size = scratch + self.threads * scratch_size - gap
         check_arena(self.arena_size)
 
         for some in phases.values():
