@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,17 @@ class Window(NamedTuple):
         output = ceil_div(size, stride) if Padding(padding) == Padding.SAME else max((size - span) // stride + 1, 0)
         require(output or may_be_empty, f"its window of {span} does not fit in an unpadded input of size {size}")
         return cls(size, kernel, stride, dilation, max(0, (output - 1) * stride + span - size) // 2, output)
+
+    def runs(self, outputs: range) -> list[tuple[range, range]]:
+        """These outputs in runs, each with the taps that lie inside the input for all of it and no others."""
+
+        def inside(output: int) -> range:
+            first = output * self.stride - self.before
+            taps = range(max(-(first // self.dilation), 0), min(-((first - self.size) // self.dilation), self.kernel))
+            return taps or range(0)
+
+        runs = ((list(run), taps) for taps, run in groupby(outputs, inside))
+        return [(range(run[0], run[-1] + 1), taps) for run, taps in runs]
 
     @property
     def span(self) -> int:

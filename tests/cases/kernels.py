@@ -47,6 +47,21 @@ def jax_attention(dtype, form):
     return n.graph(n.Transpose(n.Reshape(y, [2, 8, 5, 3]), [2, 0, 3, 1]))
 
 
+def dilated(depthwise, shape=(2, 13, 15, 17)):
+    """Its windows lie partly in the padding on every side."""
+    n, channels = Net(), shape[-1]
+    options = {
+        "padding": ops.Padding.SAME,
+        "stride_h": 1,
+        "stride_w": 1,
+        "dilation_h_factor": 4,
+        "dilation_w_factor": 6,
+    }
+    op = ops.DepthwiseConv2D(depth_multiplier=1, **options) if depthwise else ops.Conv2D(**options)
+    weights = n.weights(1 if depthwise else channels, 3, 3, channels)
+    return n.graph(n.apply(op, n.source(*shape), weights, n.weights(channels)))
+
+
 def layer_norm():
     n, last = Net(), np.int32([-1])
     centred = n.Sub(x := n.source(5, 21), n.Mean(x, last, keep_dims=True))
@@ -172,6 +187,7 @@ def filtered_words():
 
 
 def seeds():
+    yield "dilated_depthwise", write(dilated(depthwise=True))
     yield "attention_float32", attention("float32")
     yield "attention_int8", attention("int8")
     yield "attention_int16", attention("int16")

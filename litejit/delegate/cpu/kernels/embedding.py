@@ -22,8 +22,10 @@ from litejit.graph.packed import PackedArray
 from litejit.graph.sizes import ceil_div
 from litejit.ops.dtypes import FLOAT32, QUANTIZED
 from litejit.ops.hybrid import as_read
+from litejit.ops.quantization import dequantize
 
 _MOST_REPEATED = 2**22  # scales, where those of tiles are written out for each run
+_SHORT_RUN = 4  # values to a scale, up to which a table is little larger as floats, and quicker to read
 
 
 @frozen
@@ -120,6 +122,9 @@ def _refusal(node: Node) -> str | None:
 def _lower(nodes: Sequence[Node], context: Context) -> list[Step]:
     (node,), table = nodes, nodes[0].input(1)
     if table.dtype != node.output.dtype:
-        return [EmbedStep(node, context)]
-    gather = replace(node, inputs=node.inputs[::-1])
+        grids, table = _grids(table), as_read(table)
+        if not grids or table.size > _MOST_REPEATED or table.size // table.shape[0] > _SHORT_RUN * grids[0].shape[1]:
+            return [EmbedStep(node, context)]
+        table = Tensor(table.name, FLOAT32, table.shape, data=dequantize(table.value, table))
+    gather = replace(node, inputs=(table, node.input()))
     return [GatherStep(gather, 1, table.shape[:1], table.size // table.shape[0], context)]

@@ -62,12 +62,9 @@ class Scatter(Kernel):
         total, outer, inner, outer_step, inner_step, place_step, value_step = (k.integer() for _ in range(7))
         sizes = [k.integer() for _ in range(self.rank)]
         if self.counts:
-            largest = Var(k.index(-1))
-            with k.loop(inner) as pick:
-                index = (indices + pick * self.stored[0].size).load(self.stored[0])
-                largest.value = maximum(largest.value, index.to(i64))
-            fits, total = largest.value < sizes[0], (largest.value + 1) * self.run
-            k.pointer().store(fits.select(largest.value + 1, -1))
+            largest = _largest(indices, self.stored[0], inner, isa.lanes)
+            fits, total = largest < sizes[0], (largest + 1) * self.run
+            k.pointer().store(fits.select(largest + 1, -1))
             with k.when(~fits):
                 k.leave(0)
         (index_type, _, rest_type, stored), lanes = self.stored, max(isa.vector_size // self.own.size, 1)
@@ -99,6 +96,16 @@ class Scatter(Kernel):
                 result = _COMBINE[self.combine](restore(old, self.own), restore(new, self.own))
                 (target + at).store(restore(result, self.stored[3]))
             done = stop
+
+
+def _largest(indices: Ptr, type: Type, count: Vec, lanes: int) -> Vec:
+    """Or -1, if that is larger."""
+    k, whole = count.k, count & -lanes
+    largest = Var(k.constant(type, -1, lanes))
+    for start, stop, step in (0, whole, lanes), (whole, count, None):
+        with k.loop(stop, start, step or 1) as at:
+            largest.value = maximum(largest.value, (indices + at * type.size).load(type, step))
+    return largest.value.reduce(maximum).to(i64)
 
 
 def _scatter(node: Node, how: Placement, context: Context) -> Step:

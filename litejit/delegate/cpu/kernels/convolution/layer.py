@@ -11,7 +11,7 @@ from litejit.codegen.isa import Dot
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.convolution.depthwise import MOST_TAPS, input_layout
 from litejit.delegate.cpu.kernels.convolution.staging import PadRows, padded_layout
-from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Layer, Walk, operands
+from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Box, Layer, Walk, operands
 from litejit.delegate.cpu.kernels.matmul.layouts import RowLayout
 from litejit.delegate.cpu.kernels.matmul.rows import Rows
 from litejit.delegate.cpu.kernels.matmul.weights import Weights
@@ -19,10 +19,19 @@ from litejit.graph import Node
 from litejit.graph.frozen import frozen
 from litejit.ops import Window
 
+_MOST_SPARED = 3  # taps along a side of a window, each set of which is a kernel
+_LEAST_SPARED = 0.05  # of all the taps
+_NARROWEST_BOX = 6  # pixels, which fill a tile
+
 
 def single(size: int) -> Window:
     """The window that reads each position once."""
     return Window(size, 1, 1, 1, 0, size)
+
+
+def _spares(window: Window, least_dilation: int) -> bool:
+    outside = (window.before + window.after) / (window.stride * window.output * window.kernel)
+    return window.dilation >= least_dilation and window.kernel <= _MOST_SPARED and outside >= _LEAST_SPARED
 
 
 @frozen(eq=False, kw_only=True)
@@ -94,6 +103,17 @@ class ConvLayer(Layer):
 
     def strides(self, source: Rows) -> tuple[int, int]:
         return self.vertical.stride * source.row_size, self.horizontal.stride * source.pixel_size
+
+    def boxes(self, rows: range) -> list[Box] | None:
+        if len(self.windows) > 2 or not _spares(self.vertical, 2):
+            return None
+        across, columns = self.horizontal, range(self.width)
+        runs = across.runs(columns) if _spares(across, _NARROWEST_BOX) else [(columns, range(across.kernel))]
+        return [
+            Box(ys, xs, high or range(1), wide or range(1))
+            for ys, high in self.vertical.runs(rows)
+            for xs, wide in runs
+        ]
 
     def taps(self, source: Rows) -> Walk:
         return (

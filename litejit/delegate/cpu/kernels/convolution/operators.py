@@ -7,7 +7,7 @@ from itertools import pairwise, starmap
 
 from litejit import ops
 from litejit.delegate.common.context import Context
-from litejit.delegate.cpu.kernels.convolution import grouped, winograd
+from litejit.delegate.cpu.kernels.convolution import dilated, grouped, winograd
 from litejit.delegate.cpu.kernels.convolution.depthwise_step import DepthwiseStep
 from litejit.delegate.cpu.kernels.convolution.layer import ConvLayer
 from litejit.delegate.cpu.kernels.convolution.volumes import VolumeLayer, volume_layer
@@ -105,6 +105,8 @@ def lower(layer: ConvLayer, post_ops: Sequence[Node], context: Context) -> list[
             return winograd.lower(LayerPlan(layer, post_ops, method.dot), method, context)
         steps, plan = hybrid.prepare(layer, post_ops, context, isa.byte)
         return [*steps, *winograd.lower(plan, method, context)]
+    elif not post_ops and dilated.pays(layer, context):
+        return [dilated.DilatedStep(layer, isa)]
     elif methods.is_plain(layer) and grouped.pays(layer, isa):
         first, layer = grouped.spread(layer, context)
     return [*filter(None, [first]), *methods.lower(layer, post_ops, context, _step_kind)]

@@ -66,6 +66,8 @@ class Gemm(Kernel):
     )
     scattered: bool = False  # whether each pixel of a flat row has a cache line of inputs, far from the next one's
     group_size: int = 0  # bytes of a group's inputs, if there are several groups and the dot has a header
+    # The bytes of a block's weights for taps that lie in the padding: at its start, and after each row of the window.
+    skipped: tuple[int, int] = (0, 0)
     scales: Scales | None = None  # with these, each run's integer sums are scaled and added up as floats
 
     def emit(self, k: Function, isa: Isa) -> None:
@@ -83,7 +85,7 @@ class Gemm(Kernel):
                 self._add_headers(sums, source + self._to_header(group[0]), pixels)
                 source += self.dot.header
             with nullcontext(sums) if self._by_runs else self._arranged(sums) as arranged:
-                weights = [block.weights for block in group]
+                weights = [block.weights + self.skipped[0] for block in group]
                 if first is not None:
                     with k.when(first):
                         self._sum(isa, arranged, source, pixels, weights, scratch, prefetcher)
@@ -202,7 +204,7 @@ class Gemm(Kernel):
         *outer, (count, stride) = self.walk
         nest = indexed_loops if self.scales else pointer_loops
         rounds, rest = divmod(count - self._ends, unrolled := self._unrolled)
-        gap = scales_size(self.scales.type.size, vectors, lanes) if self.scales else 0
+        gap = scales_size(self.scales.type.size, vectors, lanes) if self.scales else self.skipped[1]
         streams = [] if widened else [PackedSteps(block, vectors * dot.step_size(lanes), gap) for block in blocks]
         streams += [PackedSteps(scratch, vectors * wide.step_size(lanes))] if scratch else []
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -30,6 +30,15 @@ def operands(node: Node, weights: Weights) -> dict[str, Any]:
     op, x = node.op, node.input(node.op.data_input)
     tensors = {"input": x, "weights": weights.for_input(x), "output": node.output, "bias": op.bias(node)}
     return {"node": node, **tensors, "bounds": op.bounds(node)}
+
+
+class Box(NamedTuple):
+    """Pixels of an image, and the taps of their windows that are to be summed."""
+
+    rows: range
+    columns: range
+    down: range
+    across: range
 
 
 @frozen(eq=False, kw_only=True)
@@ -155,6 +164,10 @@ class Layer:
     def strides(self, source: Rows) -> tuple[int, int]:
         """The bytes between the inputs of neighbouring rows of the output, and of neighbouring pixels."""
         return source.row_size, source.pixel_size
+
+    def boxes(self, rows: range) -> list[Box] | None:
+        """These rows as boxes that leave out the taps in the padding, if that saves enough."""
+        return None
 
     def taps(self, source: Rows) -> Walk:
         return ()

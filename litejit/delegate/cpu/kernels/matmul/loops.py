@@ -46,7 +46,7 @@ def pointer_loops(
     with ExitStack() as stack:
         for depth, (count, stride) in enumerate(loops, 1):
             rounds = math.prod(count for count, _ in loops[depth:])
-            walks = [(place.start, rounds * steps * place.size) for place in weights]
+            walks = [(place.start, rounds * steps * place.size + place.gap) for place in weights]
             *starts, inputs = stack.enter_context(inputs.k.cursors(count, *walks, (inputs, stride)))
-            weights = [place._replace(start=start) for place, start in zip(weights, starts, strict=True)]
+            weights = [PackedSteps(start, place.size) for place, start in zip(weights, starts, strict=True)]
         yield inputs, weights, []

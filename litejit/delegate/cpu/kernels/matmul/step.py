@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from litejit.codegen.dsl import bf16
+from litejit.codegen.dsl import bf16, f32
 from litejit.codegen.isa import Dot
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.driver import Region
 from litejit.delegate.cpu.kernels.matmul import narrowing, tiling
 from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING
 from litejit.delegate.cpu.kernels.matmul.gemm import Gemm
-from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Walk
+from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Box, Walk
 from litejit.delegate.cpu.kernels.matmul.layer_step import LayerStep
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain, channel_order
 from litejit.delegate.cpu.kernels.matmul.packed import Scales
@@ -52,7 +52,7 @@ class GemmStep(LayerStep):
         super().__init__(plan, source, target, context)
         layer, dot, isa, layout, lanes = self.layer, plan.dot, context.isa, target.layout, context.isa.lanes
         width, channels, self._l2 = layer.width, layer.group_channels, isa.caches.l2
-        row_stride, pixel_stride = layer.strides(source)
+        self._lanes, (row_stride, pixel_stride) = lanes, layer.strides(source)
         if width == 1:
             pixel_stride = row_stride
         # Whether the pixels of all rows follow one another evenly, so that tiles can cross from one row to the next.
@@ -160,21 +160,45 @@ class GemmStep(LayerStep):
         return range(layout.row)[columns.start * vectors * layout.plane : columns.stop * vectors * layout.plane]
 
     def compute(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Iterator[Call]:
-        def calls(chunk: range) -> list[Call]:
+        def calls(box: Box | None, chunk: range) -> list[Call]:
             start = offset + (chunk.start - rows.start) * self.target.layout.row
-            return [self._call(image, chunk, start, columns, at)]
+            return [self._call(image, chunk, start, columns, at, box)]
 
-        return in_chunks(rows, self._chunk, calls)
+        # Only floats: the zero point that pads integers is taken off by the bias, for all taps.
+        floats, plain = (
+            self._kernel.dot.inputs is self._kernel.dot.weights is f32,
+            isinstance(self.target.layout, Plain),
+        )
+        by_taps = floats and plain and not self._flat and self._kernel.walk[:-1] == self.layer.taps(self.source)
+        boxes: Sequence[Box | None] = (self.layer.boxes(rows) if by_taps else None) or [None]
+        for box in boxes:
+            yield from in_chunks(box.rows if box else rows, self._chunk, partial(calls, box))
 
-    def _call(self, image: int, rows: range, offset: int, columns: range, at: Locator) -> Call:
-        kernel, pixels = self._kernel, len(rows) * self.layer.width
+    def _for_box(self, box: Box) -> tuple[Gemm, int]:
+        """The kernel, and the bytes from a row's first input to the first that it reads."""
+        kernel, width = self._kernel, len(box.columns)
+        (_, down), (taps, across), run = kernel.walk
+        size = run[0] * len(kernel.counts) * kernel.dot.step_size(self._lanes)  # of one tap's weights
+        kernel = replace(
+            kernel,
+            walk=((len(box.down), down), (len(box.across), across), run),
+            skipped=((box.down.start * taps + box.across.start) * size, (taps - len(box.across)) * size),
+            width=width,
+            pixels=kernel.pixels if width == kernel.width else ceil_div(width, ceil_div(width, kernel.pixels)),
+        )
+        return kernel, box.down.start * down + box.across.start * across + box.columns.start * kernel.pixel_stride
+
+    def _call(self, image: int, rows: range, offset: int, columns: range, at: Locator, box: Box | None) -> Call:
+        (kernel, skipped), width = self._for_box(box) if box else (self._kernel, 0), self.layer.width
+        pixels, offset = len(rows) * width, offset + (box.columns.start * self.target.layout.stride if box else 0)
         if self._flat and pixels < kernel.pixels:
             kernel = replace(kernel, pixels=power_below(pixels))
         if len(columns) < kernel.blocks:
             kernel = replace(kernel, blocks=1)
         output = self.epilogue.arguments(at(self.target.tensor), offset, at)
         operands = self._operands(image, rows.start, columns, at)
-        slots = len(columns) * ceil_div(pixels, kernel.pixels) * kernel.slots
+        operands = operands[0] + skipped, *operands[1:]
+        slots = len(columns) * ceil_div(len(rows) * (kernel.width or width), kernel.pixels) * kernel.slots
         if stream := self.packed.stream(image % self.packed.matrices, columns, slots):
             lead = self.packed.size // self.columns if self.packed.size >= STREAMED_SHARE * self._l2 else 0
             spare = self._coming(operands[0], output[0], len(rows))
