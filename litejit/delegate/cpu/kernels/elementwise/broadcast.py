@@ -14,6 +14,7 @@ from litejit.graph.sizes import ceil_div
 _LOOP_TURN = 2
 _LOOP_ENTRY = 12
 _CODE_PER_TILE = 128  # bounds how far the expression is unrolled
+_LARGE = 50_000  # elements, which repay three times as much code
 MOST_VECTORS = 9
 
 
@@ -23,7 +24,8 @@ def choose_tile(sizes: Shape, lanes: int, cost: float) -> Shape:
 
     It is the one that wastes least on lanes left empty, on elements computed twice at the axis's end, and on loops.
     """
-    longest = lanes * int(np.clip(_CODE_PER_TILE // cost, 2, MOST_VECTORS))
+    code = _CODE_PER_TILE * (3 if math.prod(sizes) >= _LARGE else 1)
+    longest = lanes * int(np.clip(code // cost, 2, MOST_VECTORS))
 
     def price(tile: Shape) -> float:
         axis, vectors = len(sizes) - len(tile), ceil_div(math.prod(tile), lanes)
