@@ -158,7 +158,9 @@ def test_the_last_steps_of_short_runs_are_joined(isa, dtype, depth, window):
 
 
 @pytest.mark.two_isas
-@pytest.mark.parametrize(("width", "kernel", "stride"), [(37, 3, 1), (75, 3, 2), (7, 3, 1), (21, 5, 1), (21, 7, 1)])
+@pytest.mark.parametrize(
+    ("width", "kernel", "stride"), [(37, 3, 1), (75, 3, 2), (7, 3, 1), (21, 5, 1), (9, 5, 2), (21, 6, 1)]
+)
 def test_depthwise_tiles_of_wide_and_narrow_images(isa, width, kernel, stride):
     net = Network((1, 6, width, 64), "uint8").depthwise((kernel, kernel), stride=(stride, stride))
     harness.check(net.graph(), isa, threads=(1, 3))

@@ -64,6 +64,17 @@ class Cover(NamedTuple):
         return list(dict.fromkeys(pattern for output in outputs for _, pattern in self.dots(output)))
 
 
+def filled_half(pattern: Pattern) -> int | None:
+    """Which half of a lane has all its taps, if one does."""
+    return next((half for half in (0, 1) if max(pattern[2 - 2 * half : 4 - 2 * half]) < 0), None)
+
+
+def _join_halves(first: Vec, second: Vec, half: int) -> Vec:
+    """That half of each lane of the first, and in the other half, the same of the second."""
+    kept, swapped = first.view(u16), second.view(u32).apply("fshl", second.view(u32), 16).view(u16)
+    return kept.shuffle((n + (n % 2 != half) * len(kept) for n in range(len(kept))), swapped).view(first.type)
+
+
 def input_layout(window: Window, channels: int, dot: Dot, lanes: int) -> Interleaved:
     """It also has all the groups that dots of any wider alignment read."""
     cover, left = Cover.of(window, dot), round_up(window.before, dot.together)
@@ -77,6 +88,7 @@ class DepthwiseTile(NamedTuple):
     width: int
     vectors: int = 1
     unrolled: bool = False  # the rows of the window are written out, so that the tile's rows share their inputs
+    pairs_rows: bool = False  # two rows of the window share each dot of which either would fill only one half
 
 
 @frozen
@@ -96,7 +108,7 @@ class Depthwise(Kernel):
 
     def emit(self, k: Function, isa: Isa) -> None:
         x, table, blocks, count = k.pointer(), k.pointer(), k.integer(), k.integer()
-        height, full, vectors, unrolled = self.tile
+        height, full, vectors, unrolled, pairs_rows = self.tile
         writer = EpilogueWriter(k, isa, self.epilogue, vectors)
         layout, lanes = self.epilogue.layout, self.source.lanes
 
@@ -105,9 +117,13 @@ class Depthwise(Kernel):
             if unrolled:
                 self._add_rows(isa, source, block.weights, sums, self.taps)
             else:
-                walks = (block.weights, self._step_size), (source, self.dilation * self._row)
-                with k.cursors(self.taps, *walks) as (weights, first):
-                    self._add_rows(isa, first, weights, sums, 1)
+                together = 2 if pairs_rows else 1
+                walks = (block.weights, together * self._step_size), (source, together * self.dilation * self._row)
+                with k.cursors(self.taps // together, *walks) as (weights, first):
+                    self._add_rows(isa, first, weights, sums, together)
+                if self.taps % together:
+                    last = source + (self.taps - 1) * self.dilation * self._row
+                    self._add_rows(isa, last, block.weights + (self.taps - 1) * self._step_size, sums, 1)
             if self.table.has_extras:
                 with block.extra_steps(self.taps * self._step_size, self._step_size) as (row, _, weights):
                     self._add_rows(isa, source + row, weights, sums, 1)
@@ -141,8 +157,9 @@ class Depthwise(Kernel):
 
     def _add_rows(self, isa: Isa, source: Ptr, weights: Ptr, sums: Sums, taps: int) -> None:
         """Add so many rows of the window to every sum."""
-        dot, cover, (height, _, vectors, unrolled) = self.dot, self.cover, self.tile
+        dot, cover, (height, _, vectors, unrolled, pairs_rows) = self.dot, self.cover, self.tile
         width, known, pixels = len(sums) // height, cover.patterns, self._reader(isa, source)
+        join = cache(_join_halves)
 
         @cache
         def factors(tap: int, pattern: Pattern, vector: int) -> Vec:
@@ -160,6 +177,11 @@ class Depthwise(Kernel):
             for done, (_, pixel, start, pattern) in enumerate(work, 1):
                 sum_, row = sums[pixel][vector], pixel // width * self.stride + tap * self.dilation
                 x, w = pixels(row, start, vector), factors(tap, pattern, vector)
+                if pairs_rows and taps == 2 and (half := filled_half(pattern)) is not None:
+                    if not tap:
+                        continue
+                    x = join(pixels(row - self.dilation, start, vector), x, half)
+                    w = join(factors(0, pattern, vector), w, half)
                 if cover.group < dot.depth and max(pattern[cover.group :]) < 0:
                     x, w = (operand.part(0, cover.group * self.source.lanes) for operand in (x, w))
                 if dot.accumulator.floating and min(pattern) < 0:  # zero times infinity is NaN

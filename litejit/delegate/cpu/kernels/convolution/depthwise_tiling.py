@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import product
 
 from litejit.codegen.isa import Dot, Isa
-from litejit.delegate.cpu.kernels.convolution.depthwise import Cover, DepthwiseTile
+from litejit.delegate.cpu.kernels.convolution.depthwise import Cover, DepthwiseTile, filled_half
 from litejit.graph.sizes import ceil_div
 from litejit.ops import Window
 
@@ -35,16 +35,20 @@ def depthwise_tile(
         return _fewest_instructions(isa, dot, vertical, cover, channels)
     if not isa.load_store and horizontal.kernel <= BLENDED_TAPS and vertical.output * width >= BLENDED_PIXELS:
         cover = min(cover._replace(align=cover.group), cover._replace(blends=True), key=_dots_of_a_group)
-    if not isa.load_store and isa.registers > 16 and dot.depth == 4 and taps <= SMALL_WINDOW:
+    roomy = not isa.load_store and isa.registers > 16 and dot.depth == 4  # for the further operands
+    if roomy and taps <= SMALL_WINDOW:
         # The CPU prefetches for each load instruction, so in a wide image each row of the window gets its own.
         if width > 2 * most:
             return DepthwiseTile(1, most, unrolled=True), cover
         if NARROW < width <= most // 2 and channels % (2 * isa.lanes) == 0:
             return DepthwiseTile(1, width, vectors=2, unrolled=True), cover
     most //= 2 if isa.loads_early and horizontal.stride > dot.depth else 1
+    # A 5x5 window then takes eight dots in place of ten, and some blends, which are free only on spare units.
+    pairs = roomy and isa.spare_adders and vertical.kernel > 1 and horizontal.kernel <= BLENDED_TAPS
+    pairs = pairs and any(filled_half(pattern) is not None for pattern in cover.patterns)
     if width <= most:
-        return DepthwiseTile(1 if width > NARROW else most * 3 // 4 // width, width), cover
-    return DepthwiseTile(1, min(range(most, 7, -4), key=lambda pixels: width % pixels > 0)), cover
+        return DepthwiseTile(1 if width > NARROW else most * 3 // 4 // width, width, pairs_rows=pairs), cover
+    return DepthwiseTile(1, min(range(most, 7, -4), key=lambda pixels: width % pixels > 0), pairs_rows=pairs), cover
 
 
 def _dots_of_a_group(cover: Cover) -> int:
@@ -72,13 +76,13 @@ def _fewest_instructions(
 
     def registers(tile: DepthwiseTile, cover: Cover) -> int:
         """The sums, some weights, the inputs that are kept for the next row of the tile, and those in use."""
-        height, width, vectors, _ = tile
+        height, width, vectors, *_ = tile
         inputs = len({start for output in range(width) for start, _ in cover.dots(output)})
         kept = min(len(cover.patterns), 4) + inputs * (height - 1)
         return vectors * (height * width + kept) + inputs + dot.temporaries // 2 + 1
 
     def cost(tile: DepthwiseTile, cover: Cover) -> float:
-        height, width, vectors, _ = tile
+        height, width, vectors, *_ = tile
         whole, rest = divmod(length, width)
         row = whole * one_tile(cover, height, width, vectors) + (rest and one_tile(cover, height, rest, vectors))
         return (row + PER_ROW) * ceil_div(rows, height) * ceil_div(channels, vectors * isa.lanes)
