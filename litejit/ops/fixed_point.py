@@ -83,7 +83,7 @@ def rescale(a: ArrayLike, mantissa: Integers, exponent: Integers) -> np.ndarray:
     """
     a = np.asarray(a, np.int64)
     if np.any(huge := exponent > MAX_EXPONENT):
-        a, exponent = np.where(huge, np.sign(a), a), np.minimum(exponent, MAX_EXPONENT)
+        a, exponent = np.where(huge, np.sign(a.astype(np.int32)), a), np.minimum(exponent, MAX_EXPONENT)
     shifted = (a << np.maximum(exponent, 0)).astype(np.int32).astype(np.int64)
     return rounding_shift(high_multiply(shifted, mantissa), np.maximum(-exponent, 0))
 

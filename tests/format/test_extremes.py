@@ -96,3 +96,11 @@ def test_a_type_that_kernels_only_move_may_lie_inside_another_tensor(dtype):
     tail = b.apply(ops.Slice(), b.input(x.shape, dtype), np.int32([2]), np.int32([-1]))
     graph = b.graph(b.apply(ops.ReverseV2(), tail, np.int32([0])))
     assert litejit.load(graph, cache=False)(x).tobytes() == x[:1:-1].tobytes()
+
+
+def test_sums_wrap_before_a_multiplier_that_saturates():
+    b = Builder()
+    x, weights = b.input((1, 1), np.int8, Quantization.of(1e30)), b.constant(np.int8([[1], [1]]), SCALE)
+    graph = b.graph(b.apply(ops.FullyConnected(), x, weights, np.int32([2**31 - 1, 0]), quantization=SCALE))
+    for reference in False, True:
+        assert_array_equal(litejit.load(graph, reference=reference, cache=False)(np.int8([[5]])), [[-128, 127]])
