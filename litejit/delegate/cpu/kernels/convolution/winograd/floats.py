@@ -96,7 +96,7 @@ class FloatOutputs(Outputs):
         return ((weakest >= least) | weakest.equals(0)).select(root * root, -1)
 
     def _sum_directly(self, image: Image, tile: Tile, block: Block, bias: Vec, sums: Sums, width: int) -> None:
-        k, lanes, depth, stride = bias.k, len(bias), self.source.channels, self.transform.stride
+        k, lanes, depth, stride = bias.k, len(bias), self.depth, self.transform.stride
         (top, left), pixels = image.corner(tile), list(product(range(self.height), range(width)))
         for (sum_,) in sums:
             sum_.value = bias
@@ -104,6 +104,7 @@ class FloatOutputs(Outputs):
             inside = [image.holds(top + row + y * stride, left + column + x * stride) for y, x in pixels]
             with k.loop(depth) as channel:
                 weights = (block.weights + ((row * TAPS + column) * depth + channel) * (4 * lanes)).load(f32, lanes)
-                start = image.address(top + row, left + column, channel).opaque()  # halves LLVM's time
+                inputs = image.onward(top + row, left + column, channel)
                 for (sum_,), (y, x), held in zip(sums, pixels, inside, strict=True):
-                    sum_.value = fma(weights, image.load(start, y * stride, x * stride, None, held), sum_.value)
+                    value = image.load(image.padded(inputs.at(y * stride, x * stride), held), None)
+                    sum_.value = fma(weights, value, sum_.value)

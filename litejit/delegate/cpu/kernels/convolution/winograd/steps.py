@@ -109,10 +109,10 @@ class _TransformStep(Step):
         self.nodes, self.rows = (layer.node,), ceil_div(places.height, strip)
         self.least_rows, self._padding = shortest_band(self.rows, layer.batch), layer.padding(context)
         self.cycles = places.height * transform_cycles(transform, places.row_size // transform.places, context.isa)
-        x, across, self._extent = layer.input, layer.horizontal, context.extent
-        source = Plain(context.stored(x), layer.depth, across.size, across.before, pitch=context.pitch(x))
-        self._geometry = transform, source, self._across, places.row_size
+        x, self._extent = layer.input, context.extent
+        self._geometry = transform, context.stored(x), layer.depth, places.row_size
         self._row_size = context.extent(x) // (layer.batch * layer.vertical.size)
+        self._pixel_size = self._row_size // layer.horizontal.size
 
     def _tiles(self, rows: range) -> range:
         return range(self._places.height)[rows.start * self._strip : rows.stop * self._strip]
@@ -132,8 +132,9 @@ class _TransformStep(Step):
         places = at(self._places.tensor) + tiles.start * self._places.row_size
         # A kernel that does not read the input is given any address.
         rows = at(layer.input) + self._input_offset(image, top) if layer.input in self.inputs else places
-        padding = self._padding.address(image, at)
-        return places, tiles.start % self._across, len(tiles), rows, top, layer.vertical.size, padding
+        shape = top, -layer.horizontal.before, layer.vertical.size, layer.horizontal.size, self._pixel_size
+        walk = places, tiles.start % self._across, self._across, len(tiles)
+        return *walk, rows, *shape, self._padding.address(image, at)
 
     def needs(self, tensor: Tensor, rows: range) -> range:
         if tensor is not self._layer.input:
@@ -148,7 +149,7 @@ class _PatchesStep(_TransformStep):
     def __init__(self, layer: ConvLayer, method: Method, target: Rows, context: Context) -> None:
         super().__init__(layer, method.transform, target, 1, context)
         self.inputs, self.outputs = (layer.input, *self._padding.tensors), (target.tensor,)
-        narrow = 2 * (self._row_size // layer.horizontal.size) <= LINE <= context.isa.vector_size
+        narrow = 2 * self._pixel_size <= LINE <= context.isa.vector_size
         self._kernel = Patches(*self._geometry, method.dot.header, prefetches=narrow)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
