@@ -27,9 +27,10 @@ def power_above(number: int) -> int:
     return 1 << (number - 1).bit_length()
 
 
-def share(whole: range, part: int, parts: int) -> range:
-    """One of `parts` pieces of nearly equal length."""
-    return whole[len(whole) * part // parts : len(whole) * (part + 1) // parts]
+def share(whole: range, part: int, parts: int, unit: int = 1) -> range:
+    """One of `parts` pieces of nearly equal length, which are cut at multiples of `unit`."""
+    units = ceil_div(len(whole), unit)
+    return whole[units * part // parts * unit : units * (part + 1) // parts * unit]
 
 
 def fits(shape: Shape, signature: Shape) -> bool:

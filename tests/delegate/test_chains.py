@@ -8,6 +8,7 @@ from litejit import ops
 from litejit.codegen.isa import x86
 from litejit.delegate.cpu import bands, compiler, schedule
 from litejit.delegate.cpu.chains import Chain, Grid
+from litejit.delegate.cpu.kernels.matmul import narrowing
 from tests.delegate import harness
 from tests.delegate.networks import Network
 
@@ -50,6 +51,31 @@ def test_narrower_blocks_give_the_same_bits(dtype, isa):
     graph = Network((1, 3, 7, 96), dtype).conv(88).graph()
     inputs = harness.random_inputs(graph)
     assert len({harness.run(graph, isa, inputs, threads)[0].tobytes() for threads in (1, 16)}) == 1
+
+
+def test_many_threads_cut_a_pointwise_layer_inside_its_rows():
+    with mock.patch.object(schedule, "Tasks", wraps=schedule.Tasks) as tasks:
+        plan(Network((1, 7, 7, 960), "int8").conv(160).graph(), 16)
+    chain = tasks.call_args.args[0]
+    assert chain.steps[-1].units[chain.grid.unit] % 7
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_a_cut_inside_rows_gives_the_same_bits(dtype, isa, monkeypatch):
+    net = Network((2, 5, 7, 40), dtype)
+    x = net.x
+    graph = net.depthwise().conv(40).apply(ops.Add(), x).graph()
+    inputs = harness.random_inputs(graph)
+    (alone,) = harness.run(graph, isa, inputs)
+
+    def one_chain(blocks, context):
+        assert blocks[0].steps[-1].rows % 35 == 0
+        return {blocks[0]: [Chain(blocks[0].steps, Grid(3, 1, unit=1))]}, 0
+
+    monkeypatch.setattr(schedule, "form_chains", one_chain)
+    monkeypatch.setattr(bands, "BAND_SHARE", 0)
+    monkeypatch.setattr(narrowing, "LEAST_CUT", 0)
+    assert harness.run(graph, isa, inputs, threads=5)[0].tobytes() == alone.tobytes()
 
 
 def test_each_thread_repeats_small_steps_to_save_a_phase():

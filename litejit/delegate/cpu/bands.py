@@ -81,14 +81,15 @@ class Tasks:
 
     def _task(self, number: int) -> Iterator[tuple[Step, Call]]:
         steps, grid = self._chain.steps, self._chain.grid
-        rows = share(range(steps[-1].rows), number // grid.columns, grid.rows)
+        unit = steps[-1].units[grid.unit]
+        rows = share(range(steps[-1].rows), number // grid.columns, grid.rows, unit)
         own = share(range(steps[-1].columns), number % grid.columns, grid.columns)
         columns = dict(zip(steps, columns_needed(steps, own, self._context), strict=True))
         for band in self._bands.values():
             band.rows = range(0)
-        count = self._band_count(len(rows))
+        count = min(self._band_count(len(rows)), ceil_div(len(rows), unit))
         for index in range(count):
-            yield from self._band(share(rows, index, count), columns)
+            yield from self._band(share(rows, index, count, unit), columns)
 
     def _band_count(self, rows: int) -> int:
         steps, total = self._chain.steps, self._chain.steps[-1].rows

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from litejit.delegate.cpu.driver import WAKING
 from litejit.delegate.cpu.steps import Step
 from litejit.graph import Tensor
 from litejit.graph.frozen import frozen
-from litejit.graph.sizes import ceil_div, share
+from litejit.graph.sizes import ceil_div, round_up, share
 
 BARRIER = 1300  # cycles for threads to meet at the end of a phase; timed between distant cores of a Zen 5
 TURNS = 16  # that a loop is taken to make, over which the cost of waking is spread
@@ -33,6 +34,7 @@ class Grid(NamedTuple):
 
     rows: int = 1
     columns: int = 1
+    unit: int = 0  # which of the step's `units` the rows are cut at
 
 
 _SERIAL = Grid()
@@ -134,7 +136,8 @@ class _Planner:
             cut, whole = (self._cycles_a_row(chain.steps, rows) for rows in (height // more, height))
             if cut <= (1 + MOST_REPEATED) * whole:
                 rounds = more
-        return replace(chain, grid=chain.grid._replace(rows=chain.grid.rows * rounds))
+        parts = min(chain.grid.rows * rounds, ceil_div(last.rows, last.units[chain.grid.unit]))
+        return replace(chain, grid=chain.grid._replace(rows=parts))
 
     def _candidates(self, steps: Sequence[Step], grid: Grid, threads: int) -> Iterator[_Candidate]:
         """Each chain that the last of these steps can end."""
@@ -145,7 +148,7 @@ class _Planner:
         cost = SPILLED_BYTE * sum(_written(tensor, grid) for tensor in last.outputs)
         demand = Demand(context)
         shares: dict[Tensor, float] = {}  # of the bytes in demand, where a task reads only some channels or makes them
-        work = self._work(steps, _busiest_rows(last, grid.rows), demand, repeats=grid != _SERIAL)
+        work = self._work(steps, _busiest_rows(last, grid), demand, repeats=grid != _SERIAL)
         for length, ((step, rows), portion) in enumerate(zip(work, self._portions(steps, grid), strict=False), 1):
             cost += portion * with_weights(step.cost(rows), step.weight_size)
             if threads == 1:
@@ -202,17 +205,24 @@ def _grids(step: Step, threads: int) -> list[Grid]:
     """The cuts worth trying, none of which gives a thread two parts."""
     if threads == 1 or step.in_place:
         return [_SERIAL]
-    cuts = [Grid(min(threads // columns, step.rows), columns) for columns in range(1, min(threads, step.columns) + 1)]
-    widest = {grid.rows: grid for grid in cuts}
+    cuts = [
+        Grid(min(threads // columns, ceil_div(step.rows, size)), columns, unit)
+        for unit, size in enumerate(step.units)
+        for columns in range(1, min(threads, step.columns) + 1)
+    ]
+    cuts = [grid for grid in cuts if grid.rows > 1 or not grid.unit]
+    widest = {(grid.rows, grid.unit): grid for grid in cuts}
     # An even cut may match the blocks of the step that makes those channels.
     even = [grid for grid in cuts if step.columns % grid.columns == 0 and step.channels_read(range(1))]
     return sorted({_SERIAL, cuts[0], *widest.values(), *even})
 
 
-def _busiest_rows(step: Step, parts: int) -> range:
-    """A longest part near the middle, which has neighbours on the most sides."""
-    height = ceil_div(step.rows, parts)
-    top = min(step.rows * (parts // 2) // parts, step.rows - height)
+def _busiest_rows(step: Step, grid: Grid) -> range:
+    """A longest part near the middle, which has neighbours on the most sides, as badly aligned as any can be."""
+    parts, unit, aligned = grid.rows, step.units[grid.unit], step.units[0]
+    height = min(round_up(ceil_div(step.rows, parts), unit), step.rows)
+    top = step.rows * (parts // 2) // parts // aligned * aligned + aligned - math.gcd(aligned, unit)
+    top = min(top, step.rows - height)
     return range(top, top + height)
 
 

@@ -89,6 +89,8 @@ class Step(ABC):
     columns: int = 1
     banded: bool = False  # it has one output, and row r writes exactly the r-th of `rows` equal parts of its bytes
     least_rows: int = 1  # calls for fewer rows than this are inefficient
+    # Multiples at which its rows are best cut. At the first, tasks need the least of earlier steps.
+    units: tuple[int, ...] = (1,)
     clips: bool = False  # its calls may have a `Clip`
     copies: tuple[Tensor, Tensor] | None = None  # a source and a target, if all it does is copy the one to the other
     converts: Type | None = None  # if all it does is store its one input, element for element, as this type

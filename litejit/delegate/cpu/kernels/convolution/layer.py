@@ -101,6 +101,9 @@ class ConvLayer(Layer):
             return self
         return replace(self.with_windows(single(self.batch * self.height), self.horizontal), batch=1)
 
+    def by_pixels(self) -> Self:
+        return replace(self.with_windows(single(self.height * self.width), single(1)), joined=self.width)
+
     def strides(self, source: Rows) -> tuple[int, int]:
         return self.vertical.stride * source.row_size, self.horizontal.stride * source.pixel_size
 

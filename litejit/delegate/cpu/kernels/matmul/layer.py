@@ -62,6 +62,7 @@ class Layer:
     channels: int  # of the output
     groups: int = 1
     image_rows: int | None = None  # of one item of any batch, if that is fixed and enough to fill a tile
+    joined: int = 1  # rows that make one of the image, after `by_pixels`
     ranges: Tensor | None = None  # the scales and zero points of an input that was quantized as it arrived
 
     stager: ClassVar[type[ConvertRows]] = ConvertRows
@@ -160,6 +161,10 @@ class Layer:
     def stacked(self) -> Self:
         """With the batch as one tall image where that can be, so that tiles and calls run across images."""
         return replace(self, batch=1, height=self.batch * self.height) if self.matrices == 1 else self
+
+    def by_pixels(self) -> Self:
+        """A pointwise layer with a row for each pixel."""
+        return replace(self, height=self.height * self.width, width=1, joined=self.width)
 
     def strides(self, source: Rows) -> tuple[int, int]:
         """The bytes between the inputs of neighbouring rows of the output, and of neighbouring pixels."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import field
+from dataclasses import field, replace
 
 import numpy as np
 
@@ -65,6 +65,10 @@ class Rows:
         """New memory for another form of `x`."""
         tensor = Tensor(x.name, np.dtype(np.uint8), (images, height, layout.row * layout.type.size))
         return cls(tensor, layout, height, top, padding)
+
+    def by_pixels(self) -> Rows:
+        """The same memory with a row for each pixel. It must be plain, with no padding."""
+        return replace(self, layout=replace(self.layout, width=1), height=self.height * self.layout.width)
 
     @property
     def row_size(self) -> int:

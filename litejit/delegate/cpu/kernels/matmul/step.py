@@ -49,6 +49,8 @@ class GemmStep(LayerStep):
     _kernel: Gemm
 
     def __init__(self, plan: LayerPlan, source: Rows, target: Rows, context: Context) -> None:
+        if narrowing.cuts_rows(plan.layer, source, target, context.threads):
+            plan, source, target = plan._replace(layer=plan.layer.by_pixels()), source.by_pixels(), target.by_pixels()
         super().__init__(plan, source, target, context)
         layer, dot, isa, layout, lanes = self.layer, plan.dot, context.isa, target.layout, context.isa.lanes
         width, channels, self._l2 = layer.width, layer.group_channels, isa.caches.l2
@@ -102,6 +104,8 @@ class GemmStep(LayerStep):
         # Each band reads all the weights again, so a layer with many of them wants more pixels in a band.
         efficient = ceil_div(min(CHUNK_PIXELS, max(2 * tile.pixels, packed.size // 512)), width)
         self.least_rows = max(efficient, self.least_rows)
+        if layer.joined > 1:
+            self.units, self.least_rows = (layer.joined, tile.pixels), round_up(self.least_rows, layer.joined)
         self.cycles = layer.pixels * (
             layer.groups * tile.cycles + layer.channels / lanes * (self.epilogue.cost - REQUANTIZING) / 2
         )
@@ -118,9 +122,10 @@ class GemmStep(LayerStep):
         shared = partial(narrowing.for_threads, layer=layer, dot=dot, vectors=vectors, threads=context.threads)
         if not self._flat:
             return shared(best(layer.width), lambda _, block: best(layer.width, block=block))
-        length = tiling.typical_length(layer.height, layer.width)
+        width = layer.width * layer.joined
+        length = tiling.typical_length(layer.height // layer.joined, width)
         if layer.image_rows:
-            return shared(best(length, block=best(tiling.typical_length(layer.image_rows, layer.width)).vectors), best)
+            return shared(best(length, block=best(tiling.typical_length(layer.image_rows, width)).vectors), best)
         if layer.serves_any_rows:
             if (block := best(tiling.MANY_PIXELS).vectors) < vectors:
                 block = min(block, 2 * max(1, int(BLOCK_SHARE * self._l2) // (2 * steps * dot.step_size(isa.lanes))))
@@ -142,10 +147,15 @@ class GemmStep(LayerStep):
 
     def cost(self, rows: range) -> float:
         """The last tile of a flat row overlaps the one before it, which counts where there are few."""
-        pixels, tile = len(rows) * self.layer.width, self._kernel.pixels
+        pixels = len(rows) * self.layer.width
         if not self._flat or len(rows) == self.rows:
             return super().cost(rows)
-        return super().cost(rows) * round_up(pixels, tile if pixels >= tile else power_below(pixels)) / pixels
+        return super().cost(rows) * round_up(pixels, self._tile_pixels(pixels)) / pixels
+
+    def _tile_pixels(self, pixels: int) -> int:
+        """For a flat call of so many. Powers of two keep kernels few, but a cut by tiles leaves only one remainder."""
+        tile = self._kernel.pixels
+        return min(tile, pixels) if pixels >= tile or self.layer.joined > 1 else power_below(pixels)
 
     def columns_writing(self, channels: range) -> range:
         if not isinstance(layout := self.target.layout, Interleaved):
@@ -192,7 +202,7 @@ class GemmStep(LayerStep):
         (kernel, skipped), width = self._for_box(box) if box else (self._kernel, 0), self.layer.width
         pixels, offset = len(rows) * width, offset + (box.columns.start * self.target.layout.stride if box else 0)
         if self._flat and pixels < kernel.pixels:
-            kernel = replace(kernel, pixels=power_below(pixels))
+            kernel = replace(kernel, pixels=self._tile_pixels(pixels))
         if len(columns) < kernel.blocks:
             kernel = replace(kernel, blocks=1)
         output = self.epilogue.arguments(at(self.target.tensor), offset, at)
