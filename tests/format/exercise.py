@@ -26,7 +26,7 @@ from tests.delegate import harness
 # A valid model may be as large as the limits allow, and slow for that reason alone. One with a larger tensor than this
 # is only planned, and a shape that depends on values is refused past it.
 _RUN_BYTES = 2**18
-_REFERENCE_WORK = 2**25  # in the units of `Operator.work`
+_RUN_WORK, _REFERENCE_WORK = 2**29, 2**25  # in the units of `Operator.work`
 _TURNS = 100  # since a damaged loop may never end
 _WORDS = np.array([b"", b"a", b"b a c d", b"apple", b"\xff\0"], STRING)
 _ODD_REALS = np.nan, np.inf, -np.inf, 3e38, -3e38, 1e-45, 2.0**31
@@ -61,7 +61,8 @@ def exercise(content, general=None, **options):
         engine = open_engine(open_file(content), Options(**options))  # while it lives, the models share its plans
         plan, outcome = engine.plan(Request(0, tuple(x.shape for x in graph.inputs))), Outcome.PLANNED
         graphs = list(_with_subgraphs(graph))
-        if any(tensor.nbytes > _RUN_BYTES for part in graphs for tensor in _tensors(part)):
+        work = sum(node.op.work(node) for part in graphs for node in part.nodes)
+        if work > _RUN_WORK or any(tensor.nbytes > _RUN_BYTES for part in graphs for tensor in _tensors(part)):
             return outcome
         calls = _calls(graph.inputs, rng)
         with harness.guarded_frames(at_end=True):
@@ -73,7 +74,7 @@ def exercise(content, general=None, **options):
         if any(isinstance(node.op, Sampling) and not node.op.seeded for part in module.graphs for node in part.nodes):
             return Outcome.COMPILED
         assert _bits(again) == _bits(results), "the results depend on memory's noise"
-        if sum(node.op.work(node) for part in graphs for node in part.nodes) < _REFERENCE_WORK:
+        if work < _REFERENCE_WORK:
             compare(module, results, lambda: _run(content, calls, reference=True))
         return Outcome.COMPILED if any(results) else outcome
     return outcome

@@ -5,7 +5,6 @@ import math
 import random
 import struct
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
 from functools import cache, partial
@@ -115,9 +114,17 @@ def _append(graphs: list[Graph], rng: random.Random) -> None:
             tail = _substitute(tail, partial(_joined, tail.inputs[0], end))
             outputs = (*(y for y in main.outputs if y is not end), *tail.outputs)
             graphs[0] = Graph(main.nodes + tail.nodes, main.inputs + tail.inputs[1:], outputs, main.tensors)
-            with suppress(ValueError):
-                specialize(Module(tuple(graphs)))
+            if not _is_refused(Module(tuple(graphs))):
                 return
+
+
+def _is_refused(module: Module) -> bool:
+    """Any other error is left for the check to meet, which keeps the file."""
+    try:
+        specialize(module)
+    except Exception as error:
+        return isinstance(error, ValueError)
+    return False
 
 
 def _joined(first: Tensor, end: Tensor, tensor: Tensor) -> Tensor:
