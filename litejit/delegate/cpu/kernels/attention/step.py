@@ -75,7 +75,7 @@ class AttentionStep(NodeStep):
     def _choose(self) -> tuple[Attend, np.ndarray]:
         op, isa = self._op, self._context.isa
         if self.node.output.dtype == INT8:
-            dots, (method, softmax) = (isa.dot, int8.weighing_dot(op.softmax, isa)), RowSoftmax.of(op.softmax)
+            dots, (method, softmax) = (isa.dot, int8.weighing_dot(op.softmax, isa)), RowSoftmax.of(op.softmax, isa)
             mass = op.scoring.op.depth(op.scoring) * (128 + abs(op.scoring.input(1 - op.keys_input).quant.zero_point))
             scores = int8.product_parameters(op.scoring, op.keys_input, dots[0], isa, mass)
             results = int8.product_parameters(op.weighing, op.values_input, dots[1], isa, int8.MOST_MASS)

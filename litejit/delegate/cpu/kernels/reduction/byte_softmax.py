@@ -39,7 +39,7 @@ class RowSoftmax:
     batch: int = BATCH
 
     @classmethod
-    def of(cls, node: Node[ops.Softmax]) -> tuple[RowSoftmax, np.ndarray]:
+    def of(cls, node: Node[ops.Softmax], isa: Isa) -> tuple[RowSoftmax, np.ndarray]:
         """With its parameters."""
 
         def make() -> tuple[RowSoftmax, np.ndarray]:
@@ -47,12 +47,15 @@ class RowSoftmax:
             terms = rounding_shift(powers, 12)
             # For sums from each power of two on. A share of less than 1 / 512 is rounded to zero.
             results = np.array([_reach(powers > 0.499 * 2 ** (23 + more)) for more in range(_HUGE - _ONE + 1)])
-            sizes = [*(_reach(terms >> shift > 0) for shift in (0, 8, 16)), int(results[0])]
+            reaches = (_reach(terms >> shift > 0) for shift in (0, 8, 16))
+            # Few sizes let a transformer's layers share a kernel. The results end a little before the middle bytes.
+            low, middle, high = (max(power_above(reach), isa.vector_size, 16) for reach in reaches)
+            sizes = low, middle, high, max(middle, power_above(int(results[0])))
             planes = np.array([terms >> shift for shift in (0, 8, 16)]).astype(np.uint8).ravel()
             words = np.append(powers, results - 1).astype(np.int32).view(np.uint8)
-            return cls(tuple(max(power_above(size), 16) for size in sizes)), np.concatenate([planes, words])
+            return cls(sizes), np.concatenate([planes, words])
 
-        return remember(node.input().quant, ("tables", node.op), make)
+        return remember(node.input().quant, ("tables", node.op, isa.vector_size), make)
 
     def emit(
         self, isa: Isa, parameters: Ptr, source: tuple[Ptr, Vec, Type], target: tuple[Ptr, Vec, Type], rows: Vec,

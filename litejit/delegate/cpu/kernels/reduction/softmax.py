@@ -227,7 +227,7 @@ def _choose(node: Node, context: Context) -> tuple[Normalize, np.ndarray]:
     if x.dtype == INT16:
         return Int16Softmax.of(node, context)
     if is_8_bit(node.output) and x.shape[-1] >= _LONG_ROW:
-        method, parameters = RowSoftmax.of(node)
+        method, parameters = RowSoftmax.of(node, context.isa)
         method = replace(method, batch=FEW) if x.size <= FEW * x.shape[-1] else method
         return LongByteSoftmax(*layout[:3], False, method), parameters
     powers = remember(x.quant, op, lambda: op.exponentials(node)[::-1].astype(np.int32))
