@@ -24,6 +24,8 @@ from litejit.runtime.workspace import COPY_LIMIT, Workspace
 _KEPT_ONE_BY_ONE = 8
 # NumPy copies up to this many elements with the GIL held, so setting such an input needs no lock.
 _SMALL = 500
+# From this many bytes on, a second buffer for an input slows a model that does little more than read it by a fifth.
+_HUGE, _LIGHT = 1 << 21, 8  # and such a model moves at most so many times those bytes
 _CLOCK = itertools.count(1)
 
 
@@ -45,6 +47,7 @@ class Subgraph:
         self._large: dict[int, int] = {}  # the position of each input that is bound
         self._spares: dict[int, np.ndarray] = {}  # and the array that will replace it
         self._replays = True  # false if there is no intermediate, so that a bound input may be written over
+        self._overwrites = self._overwritten = False  # whether a huge one may be all the same, and whether it has been
         self._caches: set[int] = set()  # the indices of outputs that are fed back, and of their inputs
         self._lent: dict[int, np.ndarray] = {}  # their arrays, if a `call` was the last to run
         self._recycler = Recycler()
@@ -75,8 +78,7 @@ class Subgraph:
 
     def resize(self, index: int, shape: Shape, strict: bool = False) -> None:
         inputs = {tensor.index: tensor for tensor in self.declared.inputs}
-        tensor = inputs.get(operator.index(index))
-        if tensor is None:
+        if (tensor := inputs.get(operator.index(index))) is None:
             raise RuntimeError(f"tensor {index} cannot be resized: the inputs are tensors {list(inputs)}")
         if shape == self.shapes[index]:
             return
@@ -101,12 +103,11 @@ class Subgraph:
                 self._inputs[tensor.index] = aligned.zeros(buffer.shape, buffer.dtype)
         self._state_before = None
         self._adopt(workspace)
-        self.instance.reset_variable_tensors(self.index)
+        self.instance.reset(self.index)
         return workspace
 
     def invoke(self) -> None:
-        workspace = self.workspace
-        if workspace is None:
+        if (workspace := self.workspace) is None:
             raise RuntimeError("call allocate_tensors() before invoke(), and again after a resize")
         if self._lent:
             self.rebuild()
@@ -118,6 +119,7 @@ class Subgraph:
             target[:] = source
         if self._large:
             self._bind_large(workspace)
+        self._overwritten = False
         workspace.run()
         if workspace.dynamic:
             self._arrays.update(zip(self._shown, workspace.outputs))  # noqa: B905 - `strict` doubles its cost
@@ -159,14 +161,16 @@ class Subgraph:
     def set(self, index: int, value: ArrayLike) -> None:
         if index in self._lent:
             self.rebuild()
-        buffer = self._arrays.get(index)
-        if buffer is None:
+        if (buffer := self._arrays.get(index)) is None:
             if self.tensor(index).constant:
                 raise ValueError(f"tensor {index} ({self.tensor(index).name!r}) is a constant, so it cannot be set")
             buffer = self._array(index)
         array = self._conform(index, value, buffer)
         if index in self._large and self._is_bound(index):
-            buffer = self._arrays[index] = self._inputs[index] = self._spares[index]
+            if self._overwrites and buffer.nbytes >= _HUGE and array is not buffer:
+                self._overwritten = True
+            else:
+                buffer = self._arrays[index] = self._inputs[index] = self._spares[index]
         buffer[...] = array
 
     def view(self, index: int) -> np.ndarray:
@@ -176,9 +180,7 @@ class Subgraph:
         return self._array(index)
 
     def get(self, index: int) -> Any:
-        buffer = self._arrays.get(index)
-        if buffer is None:
-            buffer = self._array(index)
+        buffer = self._arrays[index] if index in self._arrays else self._array(index)
         return buffer.copy() if buffer.ndim else buffer[()]
 
     def rebuild(self) -> None:
@@ -214,6 +216,8 @@ class Subgraph:
         assert self.workspace is not None
         kept, values = (*self._kept, int(index)) if len(self._kept) < _KEPT_ONE_BY_ONE else every, {}
         if self._state_before is not None:
+            if self._overwritten:
+                raise ValueError(f"the input that gave tensor {index} its value is gone: read it before set_tensor()")
             replay = Instance(self.instance.engine, self._state_before)
             results = self._workspace(replay, kept).call(self.workspace.inputs)
             values = dict(zip(self._indices(kept), results, strict=True))
@@ -251,9 +255,10 @@ class Subgraph:
         caches = find_caches(self.instance.engine.outline, self.index, workspace.in_place)
         large = sum(array.nbytes for index, array in self._inputs.items() if index in caches) >= COPY_LIMIT
         self._caches, self._lent = caches if large else set(), {}
-        self._replays = (
-            len(workspace.plan.shapes) > len(workspace.outputs) or workspace.small or bool(self._intermediates())
-        )
+        plainly_inner = len(workspace.plan.shapes) > len(workspace.outputs)  # which is known without parsing the file
+        self._replays = plainly_inner or workspace.small or bool(self._intermediates())
+        work = workspace.route.rows * sum(step.traffic + step.macs / 32 for step in workspace.plan.steps)
+        self._overwrites = not workspace.dynamic and work <= _LIGHT * sum(x.nbytes for x in workspace.inputs)
         for position, tensor in enumerate(self.declared.inputs):
             array = self._inputs[tensor.index]
             if (array.nbytes >= COPY_LIMIT if self._replays else array.size > _SMALL) or tensor.index in self._caches:

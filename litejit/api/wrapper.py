@@ -100,7 +100,7 @@ class Wrapper(Locked):
 
     def ResetVariableTensors(self) -> None:
         with self.lock:
-            self.instance.reset_variable_tensors(0)
+            self.instance.reset(0)
 
     def SetNumThreads(self, num_threads: int) -> None:
         with self.lock:

@@ -98,17 +98,12 @@ class Instance:
                 live[...] = self._parked(key, row)
         self._stream = row
 
-    def reset_variable_tensors(self, graph: int) -> None:
-        """As in TFLite, resource variables keep their values."""
+    def reset(self, graph: int | None = None) -> None:
+        """Give variables their first values, in place. With a graph, only its own: as in TFLite, resources stay."""
+        self.state = {at: array for at, array in self.state.items() if graph is not None or at[0] in self._tensors}
         for (key, _), array in self.state.items():
-            if key[0] == graph and key in self._tensors:
+            if graph in (None, key[0]) and key in self._tensors:
                 array[...] = initial_value(self._tensors[key])
-
-    def reset(self) -> None:
-        """Give every variable its first value, in the arrays that workspaces are bound to."""
-        self.state = {(key, 0): self.state[key, 0] for key in self._tensors}
-        for (key, _), array in self.state.items():
-            array[...] = initial_value(self._tensors[key])
 
     def snapshot(self) -> State:
         return {key: value.copy() for key, value in self.state.items()}

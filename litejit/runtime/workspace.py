@@ -129,11 +129,9 @@ class Workspace:
         """`run` from inside another run, where an error stays a ValueError."""
         if not self._one_turn:
             self._run_turns([array.reshape(-1) for array in self.inputs + self._results], timings)
-        elif not self.dynamic:
-            self.through_cut(timings)
         else:
             results = self.through_cut(timings)
-            self.outputs = results if self.cut.is_last else self._owner.finish(self, results, timings)
+            self.outputs = self._owner.finish(self, results, timings) if self.dynamic else results
 
     def through_cut(self, timings: Timings | None) -> list[np.ndarray]:
         """Run the plan's own partitions and any cut, in one turn, and give the outputs of the last of them."""

@@ -220,3 +220,18 @@ def test_a_large_input_may_be_set_again_before_the_last_results_are_read(nodes):
         interpreter.tensor(0)()[...] = 7
         assert_array_equal(interpreter.get_tensor(nodes), (x + turn) * (-1) ** nodes)
     assert_array_equal(interpreter.get_tensor(1), -(x + 2))
+
+
+def test_a_huge_input_of_a_light_model_has_one_buffer():
+    builder = Builder()
+    inner = builder.apply(ops.Neg(), builder.input((2**19,)))
+    interpreter = litejit.Interpreter(model_content=write(builder.graph(builder.apply(ops.Abs(), inner))))
+    interpreter.allocate_tensors()
+    source, (index,) = interpreter.get_input_details()[0]["index"], interpreter._get_op_details(0)["outputs"]
+    for value in 1, 2:
+        interpreter.set_tensor(source, np.full(2**19, value, np.float32))
+        if value == 2:
+            with pytest.raises(ValueError, match="read it before set_tensor"):
+                interpreter.get_tensor(index)
+        interpreter.invoke()
+    assert (interpreter.get_tensor(index) == -2).all()

@@ -21,7 +21,7 @@ from litejit.graph.frozen import frozen
 from litejit.graph.sizes import round_up
 from litejit.ops import Window
 
-MOST_TAPS = 32  # in a row of the window, whose dots are written out
+MOST_TAPS = 128  # in a row of the window, whose dots are written out
 
 Pattern = tuple[int, ...]  # the tap that each of a dot's products takes, or -1 for none
 
