@@ -13,6 +13,7 @@ import numpy as np
 from litejit import ops
 from litejit.graph import Graph, Node, Shape, Tensor, scale_of
 from litejit.graph.frozen import frozen
+from litejit.graph.memo import remember
 
 Factor = tuple[int, int]  # a count, and a stride in elements
 _LONGEST_TRACE = 16  # nodes
@@ -133,7 +134,12 @@ def is_view(node: Node) -> bool:
     if not isinstance(node.op, (*kinds, ops.BroadcastTo)) or node.operands != [node.input(node.op.data_input)]:
         return False
     x = source_of(node)
-    return not x.variable and all((y.dtype, scale_of(y)) == (x.dtype, scale_of(x)) for y in node.outputs)
+
+    def keeps_values() -> bool:
+        return not x.variable and all((y.dtype, scale_of(y)) == (x.dtype, scale_of(x)) for y in node.outputs)
+
+    # A split is asked about once for each of its outputs.
+    return keeps_values() if len(node.outputs) == 1 else remember(node, is_view, keeps_values)
 
 
 def is_scaling(node: Node) -> bool:

@@ -1,5 +1,6 @@
 """Small files that ask for much: none may make loading fail, take much memory or repeat much work."""
 
+import cProfile
 import tracemalloc
 from unittest import mock
 
@@ -9,12 +10,14 @@ from numpy.testing import assert_array_equal
 
 import litejit
 from litejit import ops
+from litejit.delegate.cpu import compiler
 from litejit.format import Builder
 from litejit.graph import STRING, Quantization, Tensor
 from litejit.graph.limits import MAX_RANK
 from litejit.ops import dtypes
 from litejit.ops.stablehlo.windows import ReduceWindow
 from tests.delegate import harness
+from tests.delegate.targets import BEST
 
 LONG = 2**24
 SCALE = Quantization.of(0.1)
@@ -75,6 +78,22 @@ def test_nodes_that_read_one_constant_find_its_distinct_values_once():
     with mock.patch.object(np, "unique", wraps=np.unique) as unique:
         shapes = {b.node(ops.Unique(), [values], [values, like])[0].shape for _ in range(5)}
     assert (shapes, unique.call_count) == ({(4,)}, 1)
+
+
+def test_the_work_on_a_split_and_a_join_grows_in_step_with_their_parts():
+    def python_calls(parts):
+        b = Builder()
+        x = b.input((4, parts, 16))
+        items = b.node(ops.Unpack(num=parts, axis=1), [x], [x] * parts)
+        results = (b.apply(ops.Softmax(beta=1), b.apply(ops.Tanh(), item)) for item in items)
+        graph = b.graph(b.apply(ops.Pack(values_count=parts, axis=1), *(b.apply(ops.Neg(), y) for y in results)))
+        (partition,) = compiler.split(harness.specialize(graph))
+        with cProfile.Profile() as profile:
+            compiler.plan(partition, BEST, 1, "float32")
+        return sum(entry.callcount for entry in profile.getstats())
+
+    _, first, second, third = map(python_calls, (20, 20, 40, 60))  # the first imports the kernels
+    assert (third - second) - (second - first) < 20**2
 
 
 def test_the_phrases_of_a_constant_text_are_not_formed_while_loading():

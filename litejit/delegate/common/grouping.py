@@ -10,6 +10,8 @@ from litejit.graph import Node
 
 Absorbs = Callable[[Sequence[Node], Node], bool]  # whether a reader of a group's result may join it
 
+_MOST_INPUTS = 16  # of a node that a rule is asked about; a long join would be gone over for each of its parts
+
 
 def groups(nodes: Sequence[Node], context: Context, rule: Callable[[Node], Absorbs | None]) -> list[list[Node]]:
     """Each group runs where its last node stood, by when the other operands of all its nodes are ready.
@@ -36,7 +38,7 @@ def groups(nodes: Sequence[Node], context: Context, rule: Callable[[Node], Absor
             readers.remove(last := min(readers, key=free.__getitem__))
             if (run or readers) and not all(isinstance(node.op, ops.Elementwise) for node in (*run, last)):
                 break
-            if last.op.stateful(last) or not absorbs([*group, *run], last):
+            if len(last.inputs) > _MOST_INPUTS or last.op.stateful(last) or not absorbs([*group, *run], last):
                 break
             run.append(last)
             if not readers:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from litejit.delegate.common.context import Context, Place
 from litejit.delegate.common.views import Axis, Move
@@ -41,7 +42,9 @@ def nest(groups: Sequence[Group], context: Context) -> None:
 
 class _Nester:
     def __init__(self, groups: Sequence[Group], context: Context) -> None:
-        self._context, self._group_of = context, {node: group for group in groups for node in group}
+        self._context, self._group_of = context, {node: tuple(group) for group in groups for node in group}
+        # A join or a split is asked once for each of its parts, and goes over all of them to answer.
+        self._pitched = cache(lambda group: RULES[type(group[0].op)].pitched(group))
         in_place = (first for first, *_ in groups if RULES[type(first.op)].in_place)
         self._overwritten = {context.owner(x) for node in in_place for x in (node.input(), node.output)}
 
@@ -85,4 +88,4 @@ class _Nester:
         """Whether every step that reads or writes it can leave room between its pixels. A reshape has no step."""
         graph = self._context.graph
         groups = map(self._group_of.get, (graph.producers[tensor], *graph.consumers[tensor]))
-        return all(group and tensor in RULES[type(group[0].op)].pitched(group) for group in groups)
+        return all(group and tensor in self._pitched(group) for group in groups)
