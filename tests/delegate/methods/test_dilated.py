@@ -4,6 +4,7 @@ import pytest
 
 from tests.cases.kernels import dilated
 from tests.delegate import harness
+from tests.delegate.networks import Network
 
 
 @pytest.mark.two_isas
@@ -11,3 +12,8 @@ from tests.delegate import harness
 @pytest.mark.parametrize("depthwise", [False, True], ids=["dense", "depthwise"])
 def test_each_box_sums_its_own_taps(isa, depthwise, shape):
     harness.check(dilated(depthwise, shape), isa, threads=3)
+
+
+@pytest.mark.two_isas
+def test_a_tall_window_on_a_small_image(isa):
+    harness.check(Network((2, 6, 7, 5), "float32").conv(7, (5, 5)).graph(), isa, threads=3)

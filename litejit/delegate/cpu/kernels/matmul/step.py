@@ -175,28 +175,28 @@ class GemmStep(LayerStep):
             return [self._call(image, chunk, start, columns, at, box)]
 
         # Only floats: the zero point that pads integers is taken off by the bias, for all taps.
-        floats, plain = (
-            self._kernel.dot.inputs is self._kernel.dot.weights is f32,
-            isinstance(self.target.layout, Plain),
-        )
-        by_taps = floats and plain and not self._flat and self._kernel.walk[:-1] == self.layer.taps(self.source)
-        boxes: Sequence[Box | None] = (self.layer.boxes(rows) if by_taps else None) or [None]
+        dot, loops, taps = self._kernel.dot, self._kernel.walk[:-1], self.layer.taps(self.source)
+        by_taps = dot.inputs is dot.weights is f32 and loops and loops in (taps, taps[:1])
+        in_boxes = by_taps and isinstance(self.target.layout, Plain) and not self._flat
+        boxes: Sequence[Box | None] = (self.layer.boxes(rows) if in_boxes else None) or [None]
         for box in boxes:
             yield from in_chunks(box.rows if box else rows, self._chunk, partial(calls, box))
 
     def _for_box(self, box: Box) -> tuple[Gemm, int]:
         """The kernel, and the bytes from a row's first input to the first that it reads."""
         kernel, width = self._kernel, len(box.columns)
-        (_, down), (taps, across), run = kernel.walk
+        (_, down), *columns, run = kernel.walk
+        # Taps that lie side by side are one run, which is taken whole.
+        (taps, across), wide = (columns[0], box.across) if columns else ((1, 0), range(1))
         size = run[0] * len(kernel.counts) * kernel.dot.step_size(self._lanes)  # of one tap's weights
         kernel = replace(
             kernel,
-            walk=((len(box.down), down), (len(box.across), across), run),
-            skipped=((box.down.start * taps + box.across.start) * size, (taps - len(box.across)) * size),
+            walk=((len(box.down), down), *[(len(wide), across)] * len(columns), run),
+            skipped=((box.down.start * taps + wide.start) * size, (taps - len(wide)) * size),
             width=width,
             pixels=kernel.pixels if width == kernel.width else ceil_div(width, ceil_div(width, kernel.pixels)),
         )
-        return kernel, box.down.start * down + box.across.start * across + box.columns.start * kernel.pixel_stride
+        return kernel, box.down.start * down + wide.start * across + box.columns.start * kernel.pixel_stride
 
     def _call(self, image: int, rows: range, offset: int, columns: range, at: Locator, box: Box | None) -> Call:
         (kernel, skipped), width = self._for_box(box) if box else (self._kernel, 0), self.layer.width

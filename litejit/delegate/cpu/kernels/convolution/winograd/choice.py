@@ -22,6 +22,7 @@ from litejit.ops import Window
 # The costs of floats are from an Ice Lake Xeon, and those of integers from a Zen 3 and a Zen 5.
 TRANSFORM_CYCLES = {False: 4.7, True: 3.0}  # for one vector at one place of a tile, either way; by `integer`
 SHORT_SUMS = {False: 1.2, True: 1.08}  # the products' cycles over those of their dots alone
+STORE_DEPTH = 6  # inputs, whose integer dots take as long as storing a sum; it counts in a shallow layer
 CACHED_SHARE = 5 / 8  # of the second-level cache, for weights that stay there from band to band
 CACHED_BYTE = 0.03  # cycles, which count where a layer has only a few tiles
 STREAMED_BYTE = 0.25  # cycles, for larger weights
@@ -86,7 +87,8 @@ def _pays(layer: ConvLayer, method: Method, isa: Isa) -> bool:
     else:
         direct = products(dot, TAPS**2, pixels)
     place_size = layer.depth * dot.inputs.size + parts * max(layer.channels, isa.lanes) * dot.accumulator.size
-    cycles = SHORT_SUMS[transform.integer] * products(dot, transform.places, tiles)
+    stored = 1 + STORE_DEPTH / layer.depth if transform.integer else 0
+    cycles = max(SHORT_SUMS[transform.integer], stored) * products(dot, transform.places, tiles)
     cycles += tiles * transform_cycles(transform, place_size, isa)
     if has_4_bits(layer):
         cycles += nibbles.BYTE_CYCLES * transform.places * pairs * dot.weights.size
