@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -56,8 +56,11 @@ class Window(NamedTuple):
             taps = range(max(-(first // self.dilation), 0), min(-((first - self.size) // self.dilation), self.kernel))
             return taps or range(0)
 
-        runs = ((list(run), taps) for taps, run in groupby(outputs, inside))
-        return [(range(run[0], run[-1] + 1), taps) for run, taps in runs]
+        # The outputs at which a tap enters the input or leaves it.
+        edges = (edge + self.before - tap * self.dilation for tap in range(self.kernel) for edge in (0, self.size))
+        changes = {output for edge in edges if (output := ceil_div(edge, self.stride)) in outputs}
+        starts = [next(run) for _, run in groupby(sorted(changes.union(outputs[:1])), inside)]
+        return [(range(start, stop), inside(start)) for start, stop in pairwise([*starts, outputs.stop])]
 
     @property
     def span(self) -> int:

@@ -1,6 +1,7 @@
 """Small files that ask for much: none may make loading fail, take much memory or repeat much work."""
 
 import cProfile
+import itertools
 import tracemalloc
 from unittest import mock
 
@@ -94,6 +95,16 @@ def test_the_work_on_a_split_and_a_join_grows_in_step_with_their_parts():
 
     _, first, second, third = map(python_calls, (20, 20, 40, 60))  # the first imports the kernels
     assert (third - second) - (second - first) < 20**2
+
+
+def test_the_runs_of_a_window_are_found_from_its_taps_alone():
+    assert ops.Window(2**40, 3, 1, 4, 4, 2**40).runs(range(2**40))[1] == (range(4, 2**40 - 4), range(3))
+    for size, kernel, stride, dilation, before in itertools.product((1, 7), (1, 2, 3), (1, 3), (1, 2, 9), (0, 1, 10)):
+        runs = ops.Window(size, kernel, stride, dilation, before, 20).runs(range(1, 20))
+        places = ([at * stride + tap * dilation - before for tap in range(kernel)] for at in range(1, 20))
+        inside = ([tap for tap, place in enumerate(own) if 0 <= place < size] for own in places)
+        expected = [(len(list(run)), taps) for taps, run in itertools.groupby(inside)]
+        assert [(len(outputs), list(taps)) for outputs, taps in runs] == expected
 
 
 def test_the_phrases_of_a_constant_text_are_not_formed_while_loading():

@@ -54,10 +54,10 @@ def pays(layer: ConvLayer, context: Context) -> bool:
     return (
         all(x.dtype == FLOAT32 and not context.pitch(x) for x in (*filter(None, node.inputs), node.output))
         and all(w.stride == 1 and w.dilation >= _LEAST_DILATION and w.padded for w in windows)
-        and all(taps for w in windows for _, taps in w.runs(range(w.output)))
         and (layer.depth, layer.input, layer.output) == (layer.channels, node.input(), node.output)
         and layer.channels >= context.isa.lanes // 2
         and node.input(1).size <= _MOST_TAPS * layer.channels
+        and all(taps for w in windows for _, taps in w.runs(range(w.output)))
     )
 
 
