@@ -9,6 +9,7 @@ from litejit import ops
 from litejit.codegen.isa import arm, x86
 from litejit.delegate.cpu import bands, compiler
 from litejit.delegate.cpu.kernels.convolution.winograd import choice
+from litejit.delegate.cpu.kernels.convolution.winograd.kernels import Patches
 from litejit.delegate.cpu.kernels.matmul.inner_product import InnerProductDot
 from litejit.format import Builder
 from litejit.graph import Quantization
@@ -57,6 +58,15 @@ def _parts(graph, isa):
     """Of the depth, or 0 for the direct method."""
     (part,) = compiler.split(harness.specialize(graph))
     return max(getattr(kernel, "parts", 0) for kernel in compiler.plan(part, isa, 1, "float32")[1].kernels)
+
+
+def test_images_of_any_size_share_the_input_transform(always):
+    def transforms(size):
+        (part,) = compiler.split(harness.specialize(_layer((1, *size, 64), np.ones((16, 3, 3, 64), np.int8))))
+        return {kernel for kernel in compiler.plan(part, BEST, 1, "float32")[1].kernels if isinstance(kernel, Patches)}
+
+    assert len(transforms((8, 8))) == 1
+    assert transforms((8, 8)) == transforms((13, 21))
 
 
 @pytest.mark.parametrize(("kind", "layer"), LAYERS.values(), ids=LAYERS)

@@ -117,36 +117,35 @@ class Patches(_TileKernel):
         walk, image = self._tiles(k.pointer(), k.integer(), k.integer(), k.integer()), Image(k, isa, self)
         transform, depth, last = self.transform, self.depth, self.transform.patch - 1
         size, lanes = 2 if transform.integer else 4, self._lanes(isa)
-        with walk as tile:
-            top, left = image.corner(tile)
-            whole = image.holds(top, left) & image.holds(top + last, left + last)
+
+        def patch(tile: Tile, top: Vec, left: Vec, edge: bool) -> None:
+            first, side = image.onward(top, left, k.index(0)), range(transform.patch)
+            columns = [x * first.pixel for x in side]
             with tiles(k, depth, lanes) as channel:
-                patch = self._patch(image, top, left, channel, whole, lanes)
-                rows = [patch.at(y, 0).opaque() for y in range(transform.patch)]
-                for row, line in product(rows, range(TILE * transform.stride // 2)) if self.prefetches else ():
-                    (row + (AHEAD + line) * LINE).prefetch(level=1)
-                columns = [x * patch.pixel for x in range(transform.patch)]
+                pixels = first._replace(start=(first.start + channel * self.stored.size).opaque())
+                rows = [pixels.at(y, 0).opaque() for y in side]
                 places = (tile.places + channel * size).opaque() + self.header
+                if self.prefetches and not edge:
+                    for row, line in product(rows, range(TILE * transform.stride // 2)):
+                        (row + (AHEAD + line) * LINE).prefetch(level=1)
 
                 def load(y: int, x: int) -> Vec:
-                    return image.load(rows[y] + columns[x], lanes)
+                    place = rows[y] + columns[x]
+                    return image.load(image.padded(place, image.holds(top + y, left + x)) if edge else place, lanes)
 
                 for y, values in enumerate(transform.both_ways(transform.forward, load)):
                     for x, value in enumerate(values):
                         (places + (y * transform.patch + x) * depth * size).store(value)
+
+        with walk as tile:
+            top, left = image.corner(tile)
+            whole = image.holds(top, left) & image.holds(top + last, left + last)
+            with k.when(whole):
+                patch(tile, top, left, edge=False)
+            with k.when(~whole):
+                patch(tile, top, left, edge=True)
             if self.header:
                 store_group_headers(isa, tile.places, tile.places + self.header, transform.places, depth)
-
-    def _patch(self, image: Image, top: Vec, left: Vec, channel: Vec, whole: Vec, lanes: int) -> Pixels:
-        """One vector of each pixel. A patch that is not `whole`, as it reaches past an edge, is copied and padded."""
-        k, side, size = top.k, self.transform.patch, lanes * self.stored.size
-        pixels, copy = image.onward(top, left, channel), k.stack(side * side * size)
-        with k.when(~whole), k.loop(side) as y:
-            for x in range(side):
-                values = image.padded(pixels.at(y, x), image.holds(top + y, left + x)).load(self.stored, lanes)
-                (copy + y * (side * size) + x * size).store(values)
-        start = Ptr.at(whole.select(pixels.start.address, copy.address))
-        return Pixels(start, whole.select(pixels.row, side * size), whole.select(pixels.pixel, size))
 
 
 @frozen
