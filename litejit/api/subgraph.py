@@ -256,7 +256,8 @@ class Subgraph:
         large = sum(array.nbytes for index, array in self._inputs.items() if index in caches) >= COPY_LIMIT
         self._caches, self._lent = caches if large else set(), {}
         plainly_inner = len(workspace.plan.shapes) > len(workspace.outputs)  # which is known without parsing the file
-        self._replays = plainly_inner or workspace.small or bool(self._intermediates())
+        small = sum(x.nbytes for x in workspace.inputs) <= COPY_LIMIT // 2
+        self._replays = plainly_inner or small or bool(self._intermediates())
         work = workspace.route.rows * sum(step.traffic + step.macs / 32 for step in workspace.plan.steps)
         self._overwrites = not workspace.dynamic and work <= _LIGHT * sum(x.nbytes for x in workspace.inputs)
         for position, tensor in enumerate(self.declared.inputs):

@@ -18,9 +18,8 @@ from litejit.runtime.plan import Plan, Request, Route
 if TYPE_CHECKING:
     from litejit.ops import Runner
 
-COPY_LIMIT = 1 << 17  # bytes of an input and an output, up to which copying them is quicker than binding them
-_MOST_COPIED = 4 * COPY_LIMIT  # of more arrays, each of which takes its own time to bind
-_LONG_RUN = 20_000_000  # multiply-adds, after which the Python that binds has left the caches and is twice as slow
+COPY_LIMIT = 1 << 17  # bytes for each input and output, up to which copying them is quicker than binding them
+_MOST_COPIED = 4 * COPY_LIMIT  # in all, which stay in the second-level cache
 
 
 class Owner(Protocol):
@@ -58,8 +57,7 @@ class Workspace:
         self.inputs, self._results = own[: len(plan.inputs)], own[len(plan.inputs) :]
         self.outputs, self.dynamic = self._results, bool(plan.cut)
         sizes = [array.nbytes for array in (self.inputs if plan.cut else own)]
-        limit = COPY_LIMIT * (2 if sum(step.macs for step in plan.steps) >= _LONG_RUN else 1)
-        self.small = sum(sizes) <= min(limit * max(len(sizes) / 2, 1), _MOST_COPIED)
+        self.small = sum(sizes) <= min(COPY_LIMIT * len(sizes), _MOST_COPIED)
         self._bound = False
         self._native: Callable[[], int] | None = None  # `_whole_run`, while the frames are bound
         if plan.cut:
