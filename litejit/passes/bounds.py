@@ -60,7 +60,7 @@ class Crop(ops.Operator):
     sizes_itself = True
     original: Node
     axis: int
-    counted: int
+    counted: int  # how many of the outputs, from the first, have the count as their size along `axis`
 
     @property
     def name(self) -> str:  # type: ignore[override]

@@ -16,9 +16,8 @@ from litejit.ops.dtypes import FLOAT32, INT32
 
 Refusal = Callable[[Node], str | None]  # why a back end leaves a node, or None if it claims it
 
-LARGEST = (
-    2**23
-)  # elements of any tensor of a node that is decomposed, which bounds the constants and results of its parts
+# Elements of any tensor of a node that is decomposed, which bounds the constants and results of its parts.
+LARGEST = 2**23
 
 
 def constant(values: Any) -> Tensor:

@@ -31,7 +31,7 @@ class Context:
         self.places: dict[Tensor, Place] = {}  # by `owner`; a back end that nests tensors fills it before it lowers
         self.views = {node for node in graph.nodes if self._share(node)}  # reshapes that move nothing
         # Other forms of a tensor's present value, such as its quantized one, that earlier steps of this block make.
-        # Under the class of steps is the one that makes the value itself.
+        # The key `Step` gives the step that makes the value itself.
         self.forms: dict[Tensor, dict[Hashable, Any]] = defaultdict(dict)
 
     def _share(self, node: Node[ops.Operator]) -> bool:
@@ -62,7 +62,7 @@ class Context:
         return place.offset if (place := self.places.get(self.owner(tensor))) else 0
 
     def pitch(self, tensor: Tensor) -> int:
-        """As in a `Place`. Only steps whose rule lists the tensor as `pitched` need ask."""
+        """Elements from pixel to pixel, or 0 if it is dense, as it is unless all its steps list it as `pitched`."""
         return self.places[tensor].pitch if tensor in self.places else 0
 
     def extent(self, tensor: Tensor) -> int:

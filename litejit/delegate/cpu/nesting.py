@@ -50,12 +50,14 @@ class _Nester:
 
     def find(self, move: Move, joins: bool) -> Iterator[tuple[Tensor, Place]]:
         """Any place for the move's source in its target if it `joins`, and otherwise for its target in its source."""
-        context, (inside, outside) = self._context, move[:2] if joins else move[1::-1]
+        context = self._context
+        inside, outside = (move.source, move.target) if joins else (move.target, move.source)
         inner, outer = inside.tensor, outside.tensor
         if move.table or inside.shape != outside.shape or not self._may_hold(outer, inner):
             return
         start, first, axes = Move(context.spaced(outside), inside).box()
         *loops, (run, *steps) = axes or [Axis(1, 1, 1)]
+        # The move must take all of the inner tensor in its own order, as one run of bytes or as evenly spaced ones.
         if (
             inside.nbytes != inner.nbytes
             or first

@@ -167,6 +167,7 @@ class OneCall(NodeStep):
     ) -> None:
         super().__init__(node)
         self.label, self.cycles, self.scratch = label, cycles, scratch
+        self.outputs += tuple(node.op.updates(node))
         self._kernel, self._arguments = kernel, tuple(arguments)
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterable[Call]:

@@ -77,17 +77,12 @@ def _refusal(node: Node[Sampling]) -> str | None:
     return None if node.op.seeded and node.op.counter(node) else "it draws a new seed for each call"
 
 
-def _counting(step: Step, counter: Tensor) -> list[Step]:
-    step.outputs = (*step.outputs, counter)
-    return [step]
-
-
 @lowers(ops.RandomUniform, ops.RandomStandardNormal, refusal=_refusal)
 def _lower(nodes: Sequence[Node[ops.RandomUniform]], context: Context) -> list[Step]:
     (node,) = nodes
     kernel, counter, y = Draw(isinstance(node.op, ops.RandomStandardNormal)), node.input(1), node.output
     arguments = counter, constant(node.op.seeds), y, y.size, node.op.blocks(node)
-    return _counting(OneCall(node, "random", kernel, arguments, 4 * y.size), counter)
+    return [OneCall(node, "random", kernel, arguments, 4 * y.size)]
 
 
 @frozen
@@ -138,20 +133,9 @@ def _lower_classes(nodes: Sequence[Node[ops.Multinomial]], context: Context) -> 
     x, counter, y, lanes = node.input(0), node.input(2), node.output, context.isa.lanes
     (rows, classes), words = x.shape, Tensor("words", UINT32, (round_up(2 * y.size, BLOCK * lanes),))
     scratch = words, Tensor("totals", FLOAT64, (round_up(classes, lanes),))
-    arguments = (
-        counter,
-        constant(node.op.seeds),
-        x,
-        y,
-        words,
-        scratch[1],
-        rows,
-        classes,
-        y.shape[1],
-        node.op.blocks(node),
-    )
-    step = OneCall(node, "random classes", DrawClasses(context.stored(y)), arguments, 6 * x.size + 60 * y.size, scratch)
-    return _counting(step, counter)
+    arguments = counter, constant(node.op.seeds), x, y, *scratch, rows, classes, y.shape[1], node.op.blocks(node)
+    kernel = DrawClasses(context.stored(y))
+    return [OneCall(node, "random classes", kernel, arguments, 6 * x.size + 60 * y.size, scratch)]
 
 
 @frozen

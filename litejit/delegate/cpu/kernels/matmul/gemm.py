@@ -61,9 +61,8 @@ class Gemm(Kernel):
     odd: bool = False  # whether each run ends on half a pair of 16-bit floats, of which the other half may be NaN
     # If each run of bytes ends on a step with only so many, the last steps of several runs are joined into one.
     tail: int = 0
-    self_prefetches: bool = (
-        False  # whether it fetches its own weights just ahead of their use, as it reads them only once
-    )
+    # Whether it fetches its own weights just ahead of their use, as it reads them only once.
+    self_prefetches: bool = False
     scattered: bool = False  # whether each pixel of a flat row has a cache line of inputs, far from the next one's
     group_size: int = 0  # bytes of a group's inputs, if there are several groups and the dot has a header
     # The bytes of a block's weights for taps that lie in the padding: at its start, and after each row of the window.

@@ -148,9 +148,8 @@ def prepare(layer: Layer, requantization: SumFormula, count: int, context: Conte
     )
     images, rows = (count, 1) if layer.matrices == 1 else (1, count)
     larger = replace(layer, batch=images * layer.batch, height=rows * layer.height)
-    padding = np.array([(0, high), (0, low)] * (count // 2), np.int32).repeat(
-        layer.batch, 0
-    )  # as a dynamic-range layer has it
+    # Each part's images are padded with its own zero, which is given as a dynamic-range layer's zero points are.
+    padding = np.array([(0, high), (0, low)] * (count // 2), np.int32).repeat(layer.batch, 0)
     ranges = Tensor(x.name, padding.dtype, padding.shape, data=padding) if layer.padded else None
     both = replace(larger, input=parts, output=sums, ranges=ranges).stacked()
 

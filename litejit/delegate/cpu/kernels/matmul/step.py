@@ -54,7 +54,8 @@ class GemmStep(LayerStep):
         super().__init__(plan, source, target, context)
         layer, dot, isa, layout, lanes = self.layer, plan.dot, context.isa, target.layout, context.isa.lanes
         width, channels, self._l2 = layer.width, layer.group_channels, isa.caches.l2
-        self._lanes, (row_stride, pixel_stride) = lanes, layer.strides(source)
+        self._lanes = lanes
+        row_stride, pixel_stride = layer.strides(source)
         if width == 1:
             pixel_stride = row_stride
         # Whether the pixels of all rows follow one another evenly, so that tiles can cross from one row to the next.

@@ -95,9 +95,7 @@ def basic_step(node: Node, context: Context) -> Step:
     packed = kernel.product(context.isa).pack(np.split(matrix, 4), np.split(bias.value, 4), ())
     staged = Tensor("inputs", FLOAT32, (weights.shape[1] + 1,))
     rest = staged, constant(packed), constant(parameters.astype(INT32)), x.shape[0]
-    return _stateful(
-        OneCall(node, "basic lstm", kernel, (x, last, cell, *node.outputs, *rest), _cycles(node, context), (staged,))
-    )
+    return OneCall(node, "basic lstm", kernel, (x, last, cell, *node.outputs, *rest), _cycles(node, context), (staged,))
 
 
 @frozen
@@ -196,14 +194,9 @@ def byte_step(node: Node[ops.Recurrent], context: Context) -> Step:
     )
     constants = map(constant, (*packed, affine, np.array(pairs, INT32), tables))
     arguments = x, *parts.states, node.output, *scratch, *constants, x.size // x.shape[-1]
-    return _stateful(OneCall(node, "8x8_8 lstm", kernel, arguments, _cycles(node, context), scratch))
+    return OneCall(node, "8x8_8 lstm", kernel, arguments, _cycles(node, context), scratch)
 
 
 def _cycles(node: Node, context: Context) -> float:
     weights = sum(x.size for x in node.inputs if x and x.constant)
     return node.input().shape[0] * weights / context.isa.lanes + 20 * node.output.size
-
-
-def _stateful(step: Step) -> Step:
-    step.outputs = (*step.outputs, *(x for x in step.inputs if x.variable))
-    return step

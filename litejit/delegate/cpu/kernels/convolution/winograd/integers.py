@@ -23,9 +23,8 @@ from litejit.graph.frozen import frozen
 
 MOST_PARTS = 4
 _INPUT_RANGE = 255  # the inputs lie in an interval of this length, which includes 0
-_LARGEST_PLACE = (
-    68 * _INPUT_RANGE
-)  # of Bᵀ patch B, at each of whose places the factors of one sign add up to at most 68
+# At each place of Bᵀ patch B, the factors of one sign add up to at most 68.
+_LARGEST_PLACE = 68 * _INPUT_RANGE
 _INVERSE_OF_9 = pow(9, -1, 2**32)
 
 
