@@ -103,10 +103,8 @@ class RandomStandardNormal(RandomUniform):
 
     def sample(self, node: Node, arrays: Arrays, words: np.ndarray) -> np.ndarray:
         first, second = super().sample(node, arrays, words).reshape(-1, 2).T
-        radius, angle = (
-            np.sqrt(-2 * np.log(np.maximum(first, np.float32(LEAST_UNIFORM)))),
-            np.float32(2 * np.pi) * second,
-        )
+        radius = np.sqrt(-2 * np.log(np.maximum(first, np.float32(LEAST_UNIFORM))))
+        angle = np.float32(2 * np.pi) * second
         return np.stack([np.sin(angle) * radius, np.cos(angle) * radius], 1).ravel()
 
 

@@ -65,10 +65,8 @@ def fit(
         correction = np.linalg.solve(predictors, weighted @ ((wanted - given) @ columns(target)))
         target = target + correction.swapaxes(1, 2).reshape(target.shape)
     grid = weights(replace(layer, rows=target))
-    scales, covariance = (
-        columns(np.broadcast_to(grid.scales, target.shape)),
-        _damped(covariance, _DAMPING + depth / count),
-    )
+    scales = columns(np.broadcast_to(grid.scales, target.shape))
+    covariance = _damped(covariance, _DAMPING + depth / count)
     rows = _round_with_feedback(columns(target), scales, covariance, grid.limits).swapaxes(1, 2).reshape(target.shape)
     return Rounded(with_rows(rows), grid, with_rows(target))
 

@@ -90,10 +90,8 @@ def lstm(maker, op, kind, parts, cell_scale=2**-11, cells=CELLS):
 
 def basic_lstm(maker, dtype, variables):
     integer = dtype == "uint8"
-    x, cell = (
-        maker.input((BATCH, DEPTH), dtype, scale=2**-7, zero_point=128),
-        maker.output("int16" if integer else dtype, 2**-11),
-    )
+    x = maker.input((BATCH, DEPTH), dtype, scale=2**-7, zero_point=128)
+    cell = maker.output("int16" if integer else dtype, 2**-11)
     if variables:
         output, state = (maker.builder.variable((BATCH, CELLS), like.dtype, like.quantization) for like in (x, cell))
     else:

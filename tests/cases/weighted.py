@@ -266,10 +266,8 @@ def dense_of_other_types(maker, source, weight_type, result, per_channel=False, 
 
 
 def shuffled(maker, rows):
-    x, weights = (
-        maker.input((rows, 32), "uint8", zero_point=128),
-        maker.constant(maker.values((8, 32), "uint8"), 0.002, 128),
-    )
+    x = maker.input((rows, 32), "uint8", zero_point=128)
+    weights = maker.constant(maker.values((8, 32), "uint8"), 0.002, 128)
     bias = maker.builder.constant(maker.values((8,), "int32", (-999, 999)), Quantization.of(x.quant.scale * 0.002))
     op = ops.FullyConnected(weights_format=WeightsFormat.SHUFFLED4x16INT8)
     patterns = maker.output("int16"), replace(x, name="")

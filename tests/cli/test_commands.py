@@ -197,10 +197,8 @@ def test_ordinary_unicode_is_printed_as_it_is():
 
 
 def test_inspect_shows_a_steps_assembly():
-    one, every = (
-        litejit_says("inspect classifier.tflite --asm --step 0"),
-        litejit_says("inspect classifier.tflite --asm"),
-    )
+    one = litejit_says("inspect classifier.tflite --asm --step 0")
+    every = litejit_says("inspect classifier.tflite --asm")
     assert one.startswith("# step 0: CONV_2D") and "\tret" in one
     assert every.startswith(one) and "SOFTMAX" in every and "SOFTMAX" not in one
 

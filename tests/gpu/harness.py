@@ -43,10 +43,8 @@ def check(model, inputs=None, expected=None, *, precision="float32", tolerance=1
 
 def execute(program, inputs, rows):
     """The bytes of each output, by rows."""
-    executable, outputs = (
-        CudaExecutable(program, 0),
-        [np.empty((rows, size), np.uint8) for size in program.output_sizes],
-    )
+    executable = CudaExecutable(program, 0)
+    outputs = [np.empty((rows, size), np.uint8) for size in program.output_sizes]
     with executable.device:
         owner = driver.Owner(executable.device)
         stream, addresses = owner.stream(), [owner.memory(array.nbytes) for array in (*inputs, *outputs)]

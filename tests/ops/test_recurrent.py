@@ -60,10 +60,8 @@ def test_the_output_gate_of_8x8_8_sees_the_last_output():
     ]
     inputs[0] = real.input(x.shape)
     floats = Reference(Module((real.graph(real.apply(ops.Lstm(), *inputs)),)))
-    integers, blind = (
-        Reference(case.module),
-        Reference(Module((with_inputs(case, {8: {"data": 0 * node.inputs[8].data}}),))),
-    )
+    integers = Reference(case.module)
+    blind = Reference(Module((with_inputs(case, {8: {"data": 0 * node.inputs[8].data}}),)))
     errors = []
     for _ in range(6):
         wanted = ops.quantize(floats(ops.dequantize(x, node.input()))[0], node.output).astype(int)

@@ -53,21 +53,17 @@ class CudaExecutable:
     in_place: tuple[tuple[int, int], ...] = ()
 
     def __init__(self, program: Program, ordinal: int) -> None:
-        self.program, self.device, self.steps, self.arena_size = (
-            program,
-            open_device(ordinal),
-            program.steps,
-            program.arena_size,
-        )
+        self.program = program
+        self.device = open_device(ordinal)
+        self.steps = program.steps
+        self.arena_size = program.arena_size
         self.target, self.segments = f"cuda:{ordinal} ({self.device.name})", (program.weights,)
         self._sizes = *program.input_sizes, *program.output_sizes
         if not program.most_rows:
             raise TooLarge("at these shapes, a kernel would take over 2^32 threads of the GPU")
         most = min(MOST_ROWS, program.most_rows, CHUNK_BYTES // max(program.arena_size + sum(self._sizes), 1))
-        self._direct, self._staged = (
-            _Pool(Lane, most),
-            _Pool(StagedLane, min(most, STAGED_BYTES // max(sum(self._sizes), 1))),
-        )
+        self._direct = _Pool(Lane, most)
+        self._staged = _Pool(StagedLane, min(most, STAGED_BYTES // max(sum(self._sizes), 1)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CudaExecutable, (self.program, self.device.ordinal)

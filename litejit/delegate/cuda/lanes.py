@@ -119,11 +119,9 @@ class StagedLane(Lane):
         super().__init__(loaded, capacity)
         sizes = *loaded.program.input_sizes, *loaded.program.output_sizes
         starts = list(accumulate((round_up(size * capacity, _ALIGNMENT) for size in sizes), initial=0))
-        memory, pinned, self._stream = (
-            self._owner.memory(starts[-1]),
-            self._owner.pinned(starts[-1]),
-            self._owner.stream(),
-        )
+        memory = self._owner.memory(starts[-1])
+        pinned = self._owner.pinned(starts[-1])
+        self._stream = self._owner.stream()
         self._ends = [memory + start for start in starts[:-1]]
         self._pinned = [pinned[start:stop] for start, stop in pairwise(starts)]
 
@@ -146,11 +144,9 @@ class StagedLane(Lane):
 
     def _time(self, rows: int, seconds: np.ndarray) -> None:
         """With the events inside one graph, the times leave out Python's."""
-        owner, launches, functions = (
-            Owner(self.loaded.device),
-            self.loaded.program.launches(rows),
-            self.loaded.functions(rows),
-        )
+        owner = Owner(self.loaded.device)
+        launches = self.loaded.program.launches(rows)
+        functions = self.loaded.functions(rows)
         events = [owner.event(timed=True) for _ in range(len(launches) + 1)]
 
         def nodes() -> Iterator[Any]:

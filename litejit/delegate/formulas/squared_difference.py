@@ -64,10 +64,8 @@ def prove(node: Node[ops.Binary]) -> Proof | None:
     """Products of two float32 are exact in float64, so NumPy rounds here as the multiply-adds do."""
     *inputs, (mantissa, exponent) = node.op.multipliers(node)
     larger, raised = int(node.input(1).quant.scale > node.input(0).quant.scale), node.op.left_shift(node)
-    multiplier, (own_zero, other_zero) = (
-        inputs[1 - larger],
-        (zero_point(node.input(at), u8) for at in (larger, 1 - larger)),
-    )
+    multiplier = inputs[1 - larger]
+    own_zero, other_zero = (zero_point(node.input(at), u8) for at in (larger, 1 - larger))
     centred, second = np.arange(256) - other_zero, 2.0**multiplier.exponent * (1 + 2.0**-20)
     firsts = nudged(np.full(len(_NUDGES), multiplier.mantissa * 2.0 ** (raised - 31)), _NUDGES)
     found = np.rint(np.rint(firsts[:, None] * centred) * second)

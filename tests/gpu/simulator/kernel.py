@@ -152,10 +152,8 @@ class Kernel:
         if operand[0] != "%":
             value = _literal(str(self.variables[operand][0]) if operand in self.variables else operand, dtype)
             return lambda threads: value
-        undefined, own = (
-            _literal("0x5A5A5A5A5A5A5A5A", width := dtype if "." in operand else _width(operand)),
-            f"u{dtype.itemsize}",
-        )
+        undefined = _literal("0x5A5A5A5A5A5A5A5A", width := dtype if "." in operand else _width(operand))
+        own = f"u{dtype.itemsize}"
         if width.itemsize == dtype.itemsize:
             return lambda threads: threads.registers.get(operand, undefined).view(dtype)
         return lambda threads: threads.registers.get(operand, undefined).astype(own).view(dtype)
@@ -207,11 +205,9 @@ class Kernel:
         return move
 
     def _ld(self, opcode, target, source):
-        space, dtype, setters = (
-            opcode.split(".")[1],
-            dtype_of(opcode.rpartition(".")[2]),
-            list(map(self._setter, _names(target))),
-        )
+        space = opcode.split(".")[1]
+        dtype = dtype_of(opcode.rpartition(".")[2])
+        setters = list(map(self._setter, _names(target)))
         if space == "param":
             return lambda threads: setters[0](threads, np.array([threads.arguments[source.strip("[]")]]).astype(dtype))
         address, size = self._address(source), dtype.itemsize * len(setters)

@@ -47,10 +47,8 @@ class Embed(Kernel):
             with k.when(row.view(u64) >= rows.view(u64)):
                 k.leave(1)
             with k.loop(runs) as run:
-                source, place = (
-                    table + (row * runs + run) * (self.length * self.bits // 8),
-                    row * scale_stride + run * 4,
-                )
+                source = table + (row * runs + run) * (self.length * self.bits // 8)
+                place = row * scale_stride + run * 4
                 for start, count in vectors(k, self.length, lanes):
                     first = source + k.index(start) * self.bits // 8
                     words = first.load(self.stored, lanes // sharing, count and count // sharing).to(i32)

@@ -90,10 +90,8 @@ def call(move: Move) -> Call:
         writes = math.gcd(writes, alignment(1, axes) // unit)
     elif last.source and (found := next((axis for axis in axes if axis.source == unit), None)):
         axes.remove(along := found)
-        writes, reads = (
-            min(writes, _MOST_UNITS),
-            math.gcd(along.count, alignment(1, [*axes, last]) // unit, _MOST_UNITS),
-        )
+        writes = min(writes, _MOST_UNITS)
+        reads = math.gcd(along.count, alignment(1, [*axes, last]) // unit, _MOST_UNITS)
     tiles = (Axis(axis.count // n, axis.source * n, axis.target * n) for axis, n in ((along, reads), (last, writes)))
     kernel = Copy(
         (*axes, *tiles), row, unit, along._replace(count=reads), last._replace(count=writes), bool(move.table)

@@ -71,10 +71,8 @@ class Patches:
         for start in range(0, product.lane_depth, self.lanes(product)):
             at = (k.lane % 4 + step * 4) * product.lane_depth + start
             for places, (offset, conditions) in zip(result, self._elements(corners, at), strict=True):
-                inside, place = (
-                    all_of([at < self.depth if ragged else None, *conditions]),
-                    image + offset * self.type.size,
-                )
+                inside = all_of([at < self.depth if ragged else None, *conditions])
+                place = image + offset * self.type.size
                 places.append(place if inside is None else k.either(inside, place, padding))
         return result
 

@@ -142,10 +142,8 @@ def prepare(layer: Layer, requantization: SumFormula, count: int, context: Conte
     high, low = zeros = _ZEROS[dot.inputs]
     totals = weights.remember("sums", weights.sums) if any(zeros) else np.zeros(1, np.int64)
 
-    parts, sums = (
-        Tensor(x.name, dot.inputs.dtype, (count, x.size), UNSCALED),
-        Tensor(y.name, i32.dtype, (count, y.size)),
-    )
+    parts = Tensor(x.name, dot.inputs.dtype, (count, x.size), UNSCALED)
+    sums = Tensor(y.name, i32.dtype, (count, y.size))
     images, rows = (count, 1) if layer.matrices == 1 else (1, count)
     larger = replace(layer, batch=images * layer.batch, height=rows * layer.height)
     # Each part's images are padded with its own zero, which is given as a dynamic-range layer's zero points are.

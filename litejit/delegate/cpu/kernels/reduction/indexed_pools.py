@@ -39,10 +39,8 @@ class ArgmaxPool(Kernel):
                     pixel = (image * down.size + y) * across.size + x
                     values = (source + (pixel * channels + channel) * 4).load(f32, self.lanes)
                     wins, place = values > best.value, (y * across.kernel + x - corner).to(i32).to(f32)
-                    best.value, found.value = (
-                        wins.select(values, best.value),
-                        wins.select(values.like(place), found.value),
-                    )
+                    best.value = wins.select(values, best.value)
+                    found.value = wins.select(values.like(place), found.value)
                 offset = ((row * across.output + column) * channels + channel) * 4
                 (maxima + offset).store(best.value.clamp(bounds.load(f32), (bounds + 4).load(f32)))
                 (places + offset).store(found.value + 0.1)

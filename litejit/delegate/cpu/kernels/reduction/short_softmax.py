@@ -111,11 +111,9 @@ class ShortSoftmaxStep(NormalizeStep):
             self._tables = constant(np.append(powers.view(np.uint8), powers.view(np.uint8).reshape(-1, 4).T))
             self._loops = [argument for way in ways for argument in way.arguments]
             self.scratch += (Tensor("columns", UINT8, ((4 * size + self._tile) * count,)),)
-            self.least_rows, self.cycles, self.label = (
-                4 * self._tile,
-                node.output.size * 24 / size,
-                "normalize by lanes",
-            )
+            self.least_rows = 4 * self._tile
+            self.cycles = node.output.size * 24 / size
+            self.label = "normalize by lanes"
 
     def calls(self, rows: range, columns: range, at: Locator) -> Iterator[Call]:
         if len(rows) < self._tile:
