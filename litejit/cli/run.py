@@ -30,12 +30,13 @@ from litejit.tasks.results import Box, Finding, Result, Segment
 @click.option("--top", type=click.IntRange(1), help="At most so many results: by default 5 classes, or every box.")
 @click.option("--min-score", type=float, help="By default 0.4 for SSD's boxes and 0.25 for YOLO's.")
 @click.option("--iou", type=float, default=Choices.iou, show_default=True, help="The overlap that drops a YOLO box.")
+@click.option("--output-range", type=(float, float), metavar="BLACK WHITE", help="Of an output that is a picture.")
 @photo_options
 @rate_option
 @click.option("--reference", is_flag=True, help="Run the NumPy reference instead of compiled code.")
 @engine_options
 def command(name: str, files: tuple[Path, ...], output: Path | None, form: str, **options: Any) -> None:
-    """Run MODEL on FILES, and give its top classes, its boxes, its segments or its outputs.
+    """Run MODEL on FILES, and give its top classes, its boxes, its segments, its picture or its outputs.
 
     MODEL is a .tflite file, a built-in name, or BUNDLE.task:NAME; a MediaPipe bundle alone lists its models.
 

@@ -42,6 +42,13 @@ class ImageLayout(NamedTuple):
     planar: bool  # the channels come first
 
 
+class Levels(NamedTuple):
+    """The real values of the pixels 0 and 255, for each channel or for all."""
+
+    black: np.ndarray
+    white: np.ndarray
+
+
 def layout(tensor: Tensor) -> ImageLayout | None:
     """None for what is not a batch of grey or RGB images."""
     match tensor.shape:
@@ -87,6 +94,16 @@ class Preprocessing:
     def size(self) -> Size | None:
         """None where the input takes any size, which a file stores as 1x1."""
         return None if self.layout.size == (1, 1) and -1 in (self.tensor.signature or ())[1:] else self.layout.size
+
+    @property
+    def levels(self) -> Levels:
+        """For each channel."""
+        if self.mean:
+            ends = (np.array([[0], [255]]) - self.mean) / self.std
+        else:
+            stored = np.array(self.tensor.limits)
+            ends = (ops.dequantize(stored, self.tensor) if self.tensor.quantization else stored)[:, None]
+        return Levels(*np.broadcast_to(ends, (2, self.layout.channels)))
 
     def __call__(self, image: Image.Image) -> np.ndarray:
         return self.normalized(self.framed(image))

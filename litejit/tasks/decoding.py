@@ -13,9 +13,11 @@ from litejit.api.model import Model
 from litejit.graph import Tensor
 from litejit.media import labels
 from litejit.media.framing import Rectangle, Size
+from litejit.media.preprocessing import Levels
 from litejit.tasks.results import Finding
 
 TASKS = ("classify", "detect", "segment", "raw")
+MOST_STRIDE = 8  # a coarser map over the input is more likely a backbone's features
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Choices:
     top: int | None = None
     min_score: float | None = None
     iou: float = 0.7
+    output_range: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         if self.task not in (None, *TASKS):
@@ -33,6 +36,10 @@ class Choices:
             raise ValueError(f"top must be at least 1, not {self.top}")
         if not 0 <= self.iou <= 1:
             raise ValueError(f"iou must be from 0 to 1, not {self.iou}")
+        if (ends := self.output_range) is not None and not (
+            np.shape(ends) == (2,) and np.isfinite(ends).all() and ends[0] != ends[1]
+        ):
+            raise ValueError(f"output_range must be two different finite numbers, for black and white, not {ends}")
 
     def least_score(self, default: float) -> float:
         return default if self.min_score is None else self.min_score
@@ -47,6 +54,7 @@ class RunOutputs(NamedTuple):
     planar: bool
     on_media: bool  # it was given a photo or a sound
     choices: Choices
+    levels: Levels | None = None  # of its first input, if that was a photo
 
     def labels(self, output: int, classes: int | None) -> list[str]:
         return labels.choose(self.choices.labels, self.model.module, output, classes)
@@ -63,6 +71,16 @@ class PhotoView(NamedTuple):
         start, end = np.array(self.region[:2] * 2), np.array(self.region[2:] * 2)
         return np.clip(start + corners * (end - start), 0, self.size * 2)
 
+    def inside(self, height: int, width: int) -> tuple[slice, slice]:
+        """The part of a map over the input that is not a letterbox's margin."""
+
+        def span(start: float, end: float, side: int, cells: int) -> slice:
+            first = max(0, round(-start / (end - start) * cells))
+            return slice(first, max(first + 1, round((side - start) / (end - start) * cells)))
+
+        left, top, right, bottom = self.region
+        return span(top, bottom, self.size[1], height), span(left, right, self.size[0], width)
+
     def spread(self, plane: np.ndarray, resampling: Image.Resampling, outside: float) -> np.ndarray:
         """A map over the input as one over the photo."""
         (left, top, right, bottom), (height, width) = self.region, plane.shape
@@ -75,6 +93,7 @@ class PhotoView(NamedTuple):
 class Decoded(NamedTuple):
     found: dict[int, Sequence[Finding]]  # by the output's position
     make_mask: Callable[[], np.ndarray] | None = None
+    make_picture: Callable[[], Image.Image] | None = None
 
 
 class Decoder(NamedTuple):

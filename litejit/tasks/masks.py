@@ -12,10 +12,10 @@ from litejit import ops
 from litejit.media import labels
 from litejit.ops.tolerances import is_real
 from litejit.tasks import postprocessing
-from litejit.tasks.decoding import Decoded, Decoder, PhotoView, RunOutputs, label_of
+from litejit.tasks.decoding import MOST_STRIDE, Decoded, Decoder, PhotoView, RunOutputs, label_of
 from litejit.tasks.results import NO_CLASS, Segment
 
-_MOST_STRIDE, _MOST_CLASSES = 8, 255  # a coarser or deeper map is more likely a backbone's features
+_MOST_CLASSES = 255  # a deeper map is more likely a backbone's features
 
 
 def segmenter(run: RunOutputs) -> Decoder | None:
@@ -31,7 +31,7 @@ def segmenter(run: RunOutputs) -> Decoder | None:
     logistic = postprocessing.ends_in(run.model, tensor, ops.Logistic)
     if choices.task is None:
         across, down = run.size[0] / width, run.size[1] / height
-        covers = len(run.outputs) == 1 and abs(across / down - 1) < 0.1 and 1 <= across <= _MOST_STRIDE
+        covers = len(run.outputs) == 1 and abs(across / down - 1) < 0.1 and 1 <= across <= MOST_STRIDE
         # With one or three channels it may as well be a depth map or a picture.
         distinctive = logistic if depth == 1 else depth != 3 or postprocessing.ends_in(run.model, tensor, ops.Softmax)
         labelled = choices.labels is not None or labels.packed(run.model.module)
@@ -56,7 +56,7 @@ def segmenter(run: RunOutputs) -> Decoder | None:
             chances = logistic or 0 <= planes.min() <= planes.max() <= 1  # as against logits
             planes = np.concatenate([np.full_like(planes, choices.least_score(0.5 if chances else 0)), planes])
         classes = planes.argmax(axis=0) if scored else planes[0].astype(int)
-        numbers, counts = np.unique(classes[_on_photo(view, height, width)], return_counts=True)
+        numbers, counts = np.unique(classes[view.inside(height, width)], return_counts=True)
         order = postprocessing.best(counts, choices.top or len(counts))
         found = [
             Segment(int(numbers[at]), label_of(names, numbers[at]), float(counts[at] / counts.sum())) for at in order
@@ -66,17 +66,6 @@ def segmenter(run: RunOutputs) -> Decoder | None:
         return Decoded({0: found}, lambda: view.spread(classes, Image.Resampling.NEAREST, NO_CLASS).astype(np.int32))
 
     return Decoder("segment", decode)
-
-
-def _on_photo(view: PhotoView, height: int, width: int) -> tuple[slice, slice]:
-    """The part of a map over the input that is not a letterbox's margin."""
-
-    def span(start: float, end: float, side: int, cells: int) -> slice:
-        first = max(0, round(-start / (end - start) * cells))
-        return slice(first, max(first + 1, round((side - start) / (end - start) * cells)))
-
-    left, top, right, bottom = view.region
-    return span(top, bottom, view.size[1], height), span(left, right, view.size[0], width)
 
 
 def _winners(planes: dict[int, np.ndarray], view: PhotoView) -> np.ndarray:

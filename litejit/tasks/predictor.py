@@ -20,7 +20,7 @@ from litejit.media.framing import Rectangle, Size
 from litejit.media.labels import Labels
 from litejit.media.preprocessing import ImageLayout, layout
 from litejit.runtime.file import ModelLike
-from litejit.tasks import boxes, classes, masks
+from litejit.tasks import boxes, classes, masks, pictures
 from litejit.tasks.decoding import Choices, Decoded, Decoder, PhotoView, RunOutputs
 from litejit.tasks.feeding import SOUND, Feeder, Input, UnreadableError, kind_of, name_of, open_model, suffixes_in
 from litejit.tasks.parallel import parallel_map
@@ -38,7 +38,7 @@ class _Read(NamedTuple):
 
 
 class Predictor:
-    """A model with its preprocessing and labels: files in; classes, boxes or masks out.
+    """A model with its preprocessing and labels: files in; classes, boxes, masks or pictures out.
 
     Args:
         model: as for `load`, or "BUNDLE.task:NAME", or a loaded model. Other keywords go to `load`.
@@ -47,6 +47,7 @@ class Predictor:
         top: at most so many classes, boxes or segments; by default 5 classes and all the others.
         min_score: the least score of a class, a box or a foreground.
         iou: of two of YOLO's boxes that overlap by more than this, the weaker is dropped.
+        output_range: the real values of black and white, where the output is a picture.
         mean, std: a photo becomes (pixel - mean) / std, for pixels from 0 to 255.
         resize, crop: "stretch", "letterbox" or "crop", and the share of the shorter side that a crop keeps.
         rate: the samples a second that the model takes.
@@ -57,6 +58,7 @@ class Predictor:
         ("detect", boxes.yolo),
         ("classify", classes.classifier),
         ("segment", masks.segmenter),
+        ("raw", pictures.picture),
     )
 
     def __init__(
@@ -68,6 +70,7 @@ class Predictor:
         top: int | None = None,
         min_score: float | None = None,
         iou: float = Choices.iou,
+        output_range: tuple[float, float] | None = None,
         mean: ArrayLike | None = None,
         std: ArrayLike | None = None,
         resize: str | None = None,
@@ -75,7 +78,7 @@ class Predictor:
         rate: int | None = None,
         **options: Any,
     ) -> None:
-        self.choices = Choices(labels, task, top, min_score, iou)
+        self.choices = Choices(labels, task, top, min_score, iou, output_range)
         self.model = open_model(model, **options)
         self._feeder = Feeder(self.model, mean, std, resize, crop, rate)
         self._decoders: dict[tuple[Any, ...], Decoder] = {}
@@ -137,7 +140,7 @@ class Predictor:
             view = PhotoView(read.photo, self._feeder.preprocessing().framing.region(read.photo, size))
         decoder = self._decoder(values, found, on_media=read.photo is not None)
         rows = len(values[0]) if values and values[0].ndim > 1 else 1
-        if decoder is _RAW or rows == 1 or any(y.shape[:1] != (rows,) for y in values):
+        if decoder.task == "raw" or rows == 1 or any(y.shape[:1] != (rows,) for y in values):
             return self._decoded(Result(file, photo=files[0] if read.photo else None), decoder, values, view)
         parts = [self._decoded(Result(file), decoder, [y[at, None] for y in values], view) for at in range(rows)]
         return replace(self._decoded(Result(file), _RAW, values, view), task=decoder.task, parts=parts)
@@ -158,7 +161,7 @@ class Predictor:
         names = self.model.output_names
         if len(set(names)) < len(names):
             names = tuple(f"output_{at}" for at in range(len(names)))
-        found, result.make_mask = decoder.decode(values, view)
+        found, result.make_mask, result.make_picture = decoder.decode(values, view)
         result.task, result.outputs = decoder.task, dict(zip(names, values, strict=True))
         result.found = {names[at]: findings for at, findings in found.items()}
         return result
@@ -168,7 +171,8 @@ class Predictor:
         if key not in self._decoders:
             outputs = [replace(tensor, shape=y.shape) for tensor, y in zip(self.model.outputs, values, strict=True)]
             size, planar = (image.size, image.planar) if image else (None, False)
-            run, task = RunOutputs(self.model, outputs, size, planar, on_media, self.choices), self.choices.task
+            levels = self._feeder.preprocessing().levels if image and on_media else None
+            run, task = RunOutputs(self.model, outputs, size, planar, on_media, self.choices, levels), self.choices.task
             tried = (find(run) for kind, find in self._DECODERS if outputs and task in (None, kind))
             if (decoder := next(filter(None, tried), _RAW)) is _RAW and task not in (None, "raw"):
                 raise ValueError(f"the outputs {outputs} are not those of a model that litejit knows to {task} with")

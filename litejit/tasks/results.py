@@ -59,6 +59,7 @@ class Result:
     seconds: tuple[float, float] | None = None  # where a window starts and ends
     photo: File | Image.Image | None = field(default=None, repr=False)
     make_mask: Callable[[], np.ndarray] | None = field(default=None, repr=False, compare=False)
+    make_picture: Callable[[], Image.Image] | None = field(default=None, repr=False, compare=False)
 
     @property
     def classes(self) -> list[Guess]:
@@ -82,11 +83,13 @@ class Result:
         return self.make_mask()
 
     def draw(self) -> Image.Image:
-        """The photo, at its own size, with what was found."""
+        """The photo, at its own size, with what was found; or the picture that the model made of it."""
+        if self.make_picture:
+            return self.make_picture()
         if self.photo is None:
             raise ValueError("there is no photo to draw on")
         if not self.found:
-            raise ValueError("there is nothing to draw: the model is not a known classifier, detector or segmenter")
+            raise ValueError("there is nothing to draw: the outputs are not classes, boxes, segments or a picture")
         canvas = Canvas(read_image(self.photo))
         shown = [x for x in self._findings if not (isinstance(x, Segment) and _is_background(x))]
         if self.make_mask:

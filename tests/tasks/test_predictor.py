@@ -207,8 +207,9 @@ def test_a_mask_lies_on_the_photo_however_it_was_framed(resize, planar):
 
 def test_a_picture_from_a_picture_is_not_taken_for_a_mask():
     result = litejit.Predictor(toys.pixel_segmenter(), std=255)("wide.png")
+    assert result.task == "raw" and not result.segments
     with pytest.raises(ValueError, match="nothing to draw"):
-        result.draw()
+        litejit.Predictor(toys.answering([np.zeros((1, 896, 16))]), std=255)("wide.png").draw()
     with pytest.raises(ValueError, match="not those of a model that litejit knows to detect with"):
         litejit.Predictor(toys.pixel_segmenter(), std=255, task="detect")("wide.png")
 
