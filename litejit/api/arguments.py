@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from operator import countOf
 from typing import TypeVar
 
 import numpy as np
@@ -53,9 +52,7 @@ def needs_check(tensor: Tensor) -> bool:
 def checked(array: np.ndarray, tensor: Tensor) -> np.ndarray:
     if tensor.bits and not _within(array, *tensor.limits):
         raise ValueError(f"input {tensor!r} was given values from {array.min()} to {array.max()}")
-    if tensor.dtype != STRING or (
-        array.dtype == STRING and countOf(map(type, array.ravel().tolist()), bytes) == array.size
-    ):
+    if tensor.dtype != STRING or (array.dtype == STRING and [*map(type, array.flat)].count(bytes) == array.size):
         return array
     items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
     if wrong := [item for item in items if not isinstance(item, bytes)]:
