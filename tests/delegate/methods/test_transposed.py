@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from litejit import ops
+from litejit.delegate.cpu.kernels.convolution import transposed
 from litejit.format import Builder
 from litejit.ops import Activation, Padding
 from tests.cases.weighted import Layer
@@ -56,3 +57,12 @@ def test_volumes_with_both_strides_and_dilation(strides, dilations, padding):
     op = ops.Conv3DTranspose(padding, *strides, *dilations)
     y = builder.apply(op, np.int32(volume), weights, x, _weights(3), dtype="float32")
     harness.check(builder.graph(y), BEST, threads=1)
+
+
+@pytest.mark.parametrize(("stride", "channels"), [(1, 20), (2, 3), (3, 16)])
+def test_what_lies_past_the_last_window_is_filled_and_not_computed(isa, stride, channels):
+    builder, op = Builder(), ops.TransposeConv(Padding.VALID, stride, stride, fused_activation_function=Activation.RELU)
+    x, weights = builder.input((2, 3, 4, 4)), _weights(channels, 3, 3, 4)
+    graph = builder.graph(builder.apply(op, np.int32([2, 20, 31, channels]), weights, x, _weights(channels), dtype="f"))
+    assert all(max(layer.output.shape[1:3]) <= 6 for layer, _ in transposed._pieces(graph.nodes[0]) if layer)
+    harness.check(graph, isa)

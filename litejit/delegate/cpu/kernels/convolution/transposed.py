@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import pairwise, product
 
 import numpy as np
@@ -53,22 +54,30 @@ class _Phases:
 
 
 def _runs(window: Window) -> Iterator[_Phases]:
-    """Phases with equally many taps, and the same values of q at which they lie inside the output."""
-    size, kernel, stride, dilation, before, _ = window
+    """Phases with equally many taps, and the same values of q at which they lie inside the output.
+
+    The output may go on past the last input's reach. Those values of q are a run of their own, with no taps.
+    """
+    size, kernel, stride, dilation, before, inputs = window
     edges = range(stride) if dilation > 1 else {0, kernel % stride, before % stride, (size + before) % stride}
     for start, stop in pairwise([*sorted(edges), stride]):
         period = stride // math.gcd(stride, dilation)
         tap = start if dilation == 1 else next((t for t in range(period) if t * dilation % stride == start), kernel)
         first, end = (ceil_div(position - start, stride) for position in (before, size + before))
-        if first < end:
-            yield _Phases(range(start, stop), range(tap, kernel, period), range(first, end))
+        run = _Phases(range(start, stop), range(tap, kernel, period), range(first, end))
+        reached = min(max(inputs + run.delays(window)[-1], first), end) if run.taps else first
+        if first < reached:
+            yield replace(run, positions=range(first, reached))
+        if reached < end:
+            yield replace(run, taps=run.taps[:0], positions=range(reached, end))
 
 
 def _shared(window: Window, merges: bool) -> Iterator[tuple[_Phases, list[_Phases]]]:
     """What each convolution computes, and the parts of it that are kept."""
     groups: dict[object, list[_Phases]] = {}
     for run in _runs(window):
-        groups.setdefault(len(run.taps) if merges and window.dilation == 1 else run.phases, []).append(run)
+        key = len(run.taps), None if merges and window.dilation == 1 else run.phases
+        groups.setdefault(key, []).append(run)
     for runs in groups.values():
         # The first window cannot start inside the input.
         first = min([*runs[0].delays(window)[-1:], *(run.positions.start for run in runs)])
@@ -125,12 +134,13 @@ def _pieces(node: Node) -> Iterator[tuple[ConvLayer | None, list[Move]]]:
     """Each convolution, with the moves of its result into the output."""
     y, windows = node.output, node.op.windows(node)
     merges = y.shape[-1] < FEW_CHANNELS or len(windows) > 2  # three axes could make 64 convolutions
+    untouched = cache(lambda: View.of(_untouched(node), y.shape[-1:]))
     for sides in product(*(_shared(window, merges) for window in windows)):
         parts, kept = zip(*sides, strict=True)
         layer = _convolution(node, parts) if all(part.taps for part in parts) else None
         moves = []
         for runs in product(*kept):
-            source = _result_part(layer.output, parts, runs) if layer else View.of(_untouched(node), y.shape[-1:])
+            source = _result_part(layer.output, parts, runs) if layer else untouched()
             moves.append(Move(source, _output_part(y, windows, runs)))
         yield layer, moves
 
