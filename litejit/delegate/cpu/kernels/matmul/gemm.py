@@ -26,7 +26,6 @@ from litejit.graph.sizes import ceil_div
 
 UNROLLED_STEPS = 3  # an innermost loop this short is written out
 SMALL_TILE = 16  # sums up to which two steps share the cost of a round of the loop
-PREFETCH_DISTANCE = 8192  # bytes of weights on their way at once, where it `self_prefetches`; tuned on Zen 5
 DEEP_RUN = 32  # steps from which two of a dot's spans do
 
 
@@ -61,8 +60,8 @@ class Gemm(Kernel):
     odd: bool = False  # whether each run ends on half a pair of 16-bit floats, of which the other half may be NaN
     # If each run of bytes ends on a step with only so many, the last steps of several runs are joined into one.
     tail: int = 0
-    # Whether it fetches its own weights just ahead of their use, as it reads them only once.
-    self_prefetches: bool = False
+    # If it reads its weights only once, it fetches them just ahead of their use, with so many bytes on their way.
+    ahead: int = 0
     scattered: bool = False  # whether each pixel of a flat row has a cache line of inputs, far from the next one's
     group_size: int = 0  # bytes of a group's inputs, if there are several groups and the dot has a header
     # The bytes of a block's weights for taps that lie in the padding: at its start, and after each row of the window.
@@ -225,9 +224,9 @@ class Gemm(Kernel):
             with pointer_loops(((max(rounds, 1), stride * unrolled),), run, places, unrolled) as (first, current, _):
                 if prefetcher:
                     prefetcher.slot()
-                for place in current if self.self_prefetches else ():
+                for place in current if self.ahead else ():
                     for offset in range(0, unrolled * place.size + gap, LINE):  # any round may be the last before a gap
-                        (place.start + PREFETCH_DISTANCE // self.blocks + offset).prefetch(level=1)
+                        (place.start + self.ahead // self.blocks + offset).prefetch(level=1)
                 if rounds:  # there are none if a run is only half a pair
                     multiply(parts, first, current, unrolled)
             if rest:

@@ -35,11 +35,15 @@ STREAMED_SHARE = 1 / 2  # from which a layer's weights will not have arrived bef
 BLOCK_SHARE = 3 / 8  # for a block of a dense layer's weights; the one in use and the next must both stay there
 FAR_SHARE = 2  # from which a tensor is worth prefetching too
 WIDENED_SHARE = 1  # for a block that is widened once
+SHARED_CACHE = 16  # up to which a model's constants are taken to stay in the cache that the cores share
 
 MOST_JOINED = 8  # runs whose last steps are joined, and steps in each
 CHUNK_PIXELS = 96  # the fewest in a chunk, which pay for reading the weights again
 PREFETCHED = 8 * 1024  # bytes of weights from which a layer prefetches
 SELF_PREFETCHED = 64 * 1024  # from which one that reads them only once prefetches them by itself
+# How far ahead it does so. On a Zen 5, each of these is up to a tenth slower in the other's place.
+AHEAD_IN_CACHE = 6 * 1024
+AHEAD_IN_MEMORY = 8 * 1024
 TENSOR_DISTANCE = 16 * 1024  # how far ahead a tensor is prefetched, where it is passed over only once
 # On Intel's cores, widening to floats takes a turn of a unit that multiplies. From this many tiles on, it is done once.
 WIDENING_TILES = 4
@@ -70,8 +74,8 @@ class GemmStep(LayerStep):
         # The schedule's prefetches follow one stream of weights, in a layer that has other tiles to work on meanwhile.
         size = packed.size if isinstance(packed.place, Address) else 0
         one_tile = self._flat and layer.pixels <= tile.pixels
-        self_prefetches = one_tile and size >= SELF_PREFETCHED and not _stays_cached(context)
-        fetched = size if tile.blocks == 1 and not self_prefetches else 0
+        ahead = _ahead(context) if one_tile and size >= SELF_PREFETCHED else 0
+        fetched = size if tile.blocks == 1 and not ahead else 0
         stored = tile.vectors * lanes if isinstance(layout, Interleaved) else channels
         staged = source.tensor is not layer.input  # so it lies in the arena, which has room past its end
         self._kernel = Gemm(
@@ -88,7 +92,7 @@ class GemmStep(LayerStep):
             blocks=tile.blocks,
             odd=dot.inputs is bf16 and layer.weights.columns // packing.runs % 2 == 1,
             tail=_tail(dot, walk, layer.weights.columns // packing.runs) if tile.vectors > 1 else 0,
-            self_prefetches=self_prefetches,
+            ahead=ahead,
             group_size=packing.input_stride if dot.header and layer.groups > 1 else 0,
             scales=plan.scales,
         )
@@ -129,7 +133,11 @@ class GemmStep(LayerStep):
             return shared(best(length, block=best(tiling.typical_length(layer.image_rows, width)).vectors), best)
         if layer.serves_any_rows:
             if (block := best(tiling.MANY_PIXELS).vectors) < vectors:
-                block = min(block, 2 * max(1, int(BLOCK_SHARE * self._l2) // (2 * steps * dot.step_size(isa.lanes))))
+                held = dot.widened if dot.inputs.floating else dot
+                fitting = max(2, int(BLOCK_SHARE * self._l2) // (steps * held.step_size(isa.lanes)))
+                block = best(tiling.MANY_PIXELS, most_vectors=min(block, fitting)).vectors
+            if width == 1 and layer.height <= CHUNK_PIXELS:  # the overlap of the last tile counts, among so few
+                length = layer.height
             # Widening four vectors of nibbles covers the dot's latency, and one stream of them arrives sooner than two.
             joins = layer.groups == 1 and length <= FEW_PIXELS and not (dot.nibbles and block >= 4)
             return best(length, block=block, joins=joins)
@@ -233,11 +241,13 @@ class GemmStep(LayerStep):
         return address + (size if self.columns > 1 else TENSOR_DISTANCE), size
 
 
-def _stays_cached(context: Context) -> bool:
-    """Whether all the model's constants are still in a core's cache at its next call."""
-    graph = context.graph
-    size = remember(graph, _stays_cached, lambda: sum(tensor.nbytes for tensor in graph.consumers if tensor.constant))
-    return size <= STREAMED_SHARE * context.isa.caches.l2
+def _ahead(context: Context) -> int:
+    """`Gemm.ahead`, by where all the model's constants will be at its next call. In a core's own cache, it is none."""
+    graph, l2 = context.graph, context.isa.caches.l2
+    size = remember(graph, _ahead, lambda: sum(tensor.nbytes for tensor in graph.consumers if tensor.constant))
+    if size <= STREAMED_SHARE * l2:
+        return 0
+    return AHEAD_IN_CACHE if size <= SHARED_CACHE * l2 else AHEAD_IN_MEMORY
 
 
 def _tail(dot: Dot, walk: Walk, run: int) -> int:

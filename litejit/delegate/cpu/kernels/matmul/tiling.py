@@ -47,12 +47,13 @@ def gemm_tile(
     block: int = 0,
     joins: bool = False,
     stores_int32: bool = False,
+    most_vectors: int = MOST_VECTORS,
 ) -> GemmTile:
     """The fastest tile for rows of `width` pixels and `vectors` vectors of channels.
 
     Tiles start on multiples of `group` pixels. With `overlaps` a row ends on a whole tile, else on a smaller one.
-    With `block`, the weights come in blocks of so many vectors. A tile that `joins` may take several of them, to have
-    enough sums to cover the dot's latency.
+    With `block`, the weights come in blocks of so many vectors, and otherwise of up to `most_vectors`. A tile that
+    `joins` may take several blocks, to have enough sums to cover the dot's latency.
     """
 
     def cycles(pixels: int, across: int) -> float:
@@ -74,7 +75,7 @@ def gemm_tile(
             row += cycles(pixels, across) if overlaps else cycles(rest, across) + 0.02 * row  # twice the code
         return GemmTile(pixels, block or across, across // (block or across), ceil_div(vectors, across) * row / width)
 
-    widest = block if block and not joins else min(vectors, MOST_VECTORS + (block == 3))
+    widest = block if block and not joins else min(vectors, most_vectors + (block == 3))
     unit = block or (2 if dot.nibbles and vectors % 2 == 0 else 1)
     widths = range(unit, widest + 1, unit)
     candidates = [
