@@ -22,6 +22,7 @@ from litejit.ops import Window
 _MOST_SPARED = 3  # taps along a side of a window, each set of which is a kernel
 _TALLEST = 11  # or down one that overhangs much of the image
 _LEAST_SPARED = 0.05  # of all the taps
+_LONG_ROW = 16  # pixels, from which a small window is worth it too
 _NARROWEST_BOX = 6  # pixels, which fill a tile
 
 
@@ -35,9 +36,9 @@ def _spares(window: Window, least_dilation: int) -> bool:
     return window.dilation >= least_dilation and window.kernel <= _MOST_SPARED and outside >= _LEAST_SPARED
 
 
-def _is_tall(window: Window) -> bool:
-    """Whether a large window overhangs a small image by enough to repay a kernel for each row at its edges."""
-    if not _MOST_SPARED < window.kernel <= _TALLEST or window.output > 4 * window.kernel:
+def _is_tall(window: Window, width: int) -> bool:
+    """Whether a window overhangs a low image by enough to repay a kernel for each row at its edges."""
+    if not (1 if width >= _LONG_ROW else _MOST_SPARED) < window.kernel <= _TALLEST or window.output > 4 * window.kernel:
         return False
     inside = sum(len(rows) * len(taps) for rows, taps in window.runs(range(window.output)))
     return inside <= (1 - 2 * _LEAST_SPARED) * window.output * window.kernel
@@ -117,7 +118,7 @@ class ConvLayer(Layer):
         return self.vertical.stride * source.row_size, self.horizontal.stride * source.pixel_size
 
     def boxes(self, rows: range) -> list[Box] | None:
-        if len(self.windows) > 2 or not (_spares(self.vertical, 2) or _is_tall(self.vertical)):
+        if len(self.windows) > 2 or not (_spares(self.vertical, 2) or _is_tall(self.vertical, self.width)):
             return None
         across, columns = self.horizontal, range(self.width)
         runs = across.runs(columns) if _spares(across, _NARROWEST_BOX) else [(columns, range(across.kernel))]

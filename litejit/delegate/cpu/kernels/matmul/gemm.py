@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import reduce
 from itertools import chain
 from operator import or_
+from typing import NamedTuple
 
 from litejit.codegen.dsl import Function, Ptr, Sizes, Symbolic, Var, Vec, f32, fma, minimum, u32
 from litejit.codegen.isa import Dot, Isa, Sums
@@ -32,6 +33,14 @@ DEEP_RUN = 32  # steps from which two of a dot's spans do
 def only_half(pairs: Vec, half: int) -> Vec:
     """Pairs of 16-bit floats, with zero in place of the other half of each."""
     return (pairs.view(u32) & 0xFFFF << 16 * half).view(pairs.type)
+
+
+class Taps(NamedTuple):
+    """A rectangle of a window."""
+
+    walk: Walk
+    skipped: tuple[int, int]  # as in `Gemm`
+    offset: int  # bytes to its first input from that of the whole window
 
 
 @frozen
@@ -66,6 +75,9 @@ class Gemm(Kernel):
     group_size: int = 0  # bytes of a group's inputs, if there are several groups and the dot has a header
     # The bytes of a block's weights for taps that lie in the padding: at its start, and after each row of the window.
     skipped: tuple[int, int] = (0, 0)
+    offset: int = 0  # and the bytes of their inputs, before the first that is read
+    # Integers are padded with their zero point. Those taps are summed once in a call, for all of its pixels.
+    padding: tuple[Taps, ...] = ()
     scales: Scales | None = None  # with these, each run's integer sums are scaled and added up as floats
 
     def emit(self, k: Function, isa: Isa) -> None:
@@ -76,21 +88,27 @@ class Gemm(Kernel):
         layout, lanes = self.epilogue.layout, isa.lanes
 
         def tile(
-            group: Sequence[Block], source: Ptr, offsets: Sequence[Vec], pixels: int, first: Vec | None = None
-        ) -> None:
-            sums = [writer.start(block, pixels, f32 if self.scales else self.dot.accumulator) for block in group]
+            group: Sequence[Block], source: Ptr, offsets: Sequence[Vec], pixels: int, first: Vec | None = None,
+            start: Ptr | None = None,
+        ) -> None:  # fmt: skip
+            type = f32 if self.scales else self.dot.accumulator
+            if start:
+                starts = [(start + vector * isa.vector_size).load(type, lanes) for vector in range(len(self.counts))]
+                sums: list[Sums] = [[[Var(value) for value in starts] for _ in range(pixels)]]
+            else:
+                sums = [writer.start(block, pixels, type) for block in group]
             if self.dot.header:
                 self._add_headers(sums, source + self._to_header(group[0]), pixels)
                 source += self.dot.header
             with nullcontext(sums) if self._by_runs else self._arranged(sums) as arranged:
-                weights = [block.weights + self.skipped[0] for block in group]
+                weights, inputs = [block.weights + self.skipped[0] for block in group], source + self.offset
                 if first is not None:
                     with k.when(first):
-                        self._sum(isa, arranged, source, pixels, weights, scratch, prefetcher)
+                        self._sum(isa, arranged, inputs, pixels, weights, scratch, prefetcher)
                     with k.when(~first):
-                        self._sum(isa, arranged, source, pixels, weights, scratch, prefetcher, widened=True)
+                        self._sum(isa, arranged, inputs, pixels, weights, scratch, prefetcher, widened=True)
                 else:
-                    self._sum(isa, arranged, source, pixels, weights, scratch, prefetcher, widened=bool(scratch))
+                    self._sum(isa, arranged, inputs, pixels, weights, scratch, prefetcher, widened=bool(scratch))
                 for block, part in zip(group, arranged, strict=True):
                     self._add_extras(part, source, pixels, block)
             if isa.loads_early:  # or the epilogue's parameters would take registers from a tile that has no loop
@@ -109,18 +127,19 @@ class Gemm(Kernel):
 
         def rows(block: Block, width: int) -> None:
             (whole, rest), advance = divmod(width, self.pixels), self.pixels * self.pixel_stride
+            start = self._sum_padding(isa, writer, block, x + block.input) if self.padding else None
             with k.loop(count) as number:
                 source, row = x + (block.input + number * self.row_stride), block.output + number * layout.row
                 first, stride = row + layout.offset(layout.left, 0, lanes), layout.offset(self.pixels, 0, lanes)
                 with k.loop(whole) as index:
                     widens = (number | index).equals(0) if scratch else None
-                    tile([block], source + index * advance, [first + index * stride], self.pixels, widens)
+                    tile([block], source + index * advance, [first + index * stride], self.pixels, widens, start)
                 if rest:
-                    tile([block], source + whole * advance, [first + whole * stride], rest)
+                    tile([block], source + whole * advance, [first + whole * stride], rest, None, start)
                 if isinstance(layout, Interleaved):
-                    start, padding = writer.output + row * layout.type.size, writer.padding()
+                    plane, padding = writer.output + row * layout.type.size, writer.padding()
                     for vector in range(len(self.counts)):
-                        pad_plane(start + vector * layout.plane * layout.type.size, layout, padding)
+                        pad_plane(plane + vector * layout.plane * layout.type.size, layout, padding)
 
         # The blocks of a tile lie far apart, so that each is read as part of a long stream, which the CPU prefetches.
         distance = (blocks + self.blocks - 1) // self.blocks if self.blocks > 1 else blocks
@@ -143,7 +162,7 @@ class Gemm(Kernel):
         walk = (*((rounds, size(apart)) for rounds, apart in outer), (count, stride))
         pixel, row = size(self.pixel_stride), size(self.row_stride)
         general = replace(self, pixel_stride=pixel, row_stride=row, group_size=size(self.group_size))
-        return replace(general, counts=counts, walk=walk, epilogue=epilogue)
+        return replace(general, counts=counts, walk=walk, offset=size(self.offset), epilogue=epilogue)
 
     @property
     def _steps(self) -> int:
@@ -240,6 +259,17 @@ class Gemm(Kernel):
         for part, block in zip(sums, blocks, strict=True) if self.tail else ():
             self._add_tails(part, source, block)
 
+    def _sum_padding(self, isa: Isa, writer: EpilogueWriter, block: Block, source: Ptr) -> Ptr:
+        """Where it leaves a block's biases plus the sums of one pixel's taps in the padding."""
+        sums, place = writer.start(block, 1, self.dot.accumulator), source.k.stack(len(self.counts) * isa.vector_size)
+        for walk, skipped, offset in self.padding:
+            with self._arranged([sums]) as arranged:
+                part = replace(self, walk=walk, skipped=skipped)
+                part._sum(isa, arranged, source + offset, 1, [block.weights + skipped[0]], None, None)
+        for vector, sum_ in enumerate(sums[0]):
+            (place + vector * isa.vector_size).store(sum_.value)
+        return place
+
     def _add_tails(self, sums: Sums, source: Ptr, weights: Ptr) -> None:
         """Each run's last inputs are loaded into bytes of their own, and its weights are moved to match."""
         dot, lanes, across, bits = self.dot, sums[0][0].lanes, len(self.counts), 8 * self.tail
@@ -299,7 +329,8 @@ class Gemm(Kernel):
         if not self.table.has_extras:
             return
         dot, lanes, vectors = self.dot.for_extras, sums[0][0].lanes, len(self.counts)
-        start = self._steps * self.dot.step_size(vectors * lanes)
+        steps = self._steps + sum(math.prod(count for count, _ in taps.walk) for taps in self.padding)
+        start = steps * self.dot.step_size(vectors * lanes)
         with block.extra_steps(start, dot.step_size(vectors * lanes)) as (offset, used, weights):
             inputs = self._inputs(source + offset, pixels)
             if dot.by_vector and vectors > 1:

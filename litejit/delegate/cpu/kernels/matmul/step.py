@@ -15,7 +15,7 @@ from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.driver import Region
 from litejit.delegate.cpu.kernels.matmul import narrowing, tiling
 from litejit.delegate.cpu.kernels.matmul.epilogue_plan import REQUANTIZING
-from litejit.delegate.cpu.kernels.matmul.gemm import Gemm
+from litejit.delegate.cpu.kernels.matmul.gemm import Gemm, Taps
 from litejit.delegate.cpu.kernels.matmul.layer import FEW_PIXELS, Box, Walk
 from litejit.delegate.cpu.kernels.matmul.layer_step import LayerStep
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved, Plain, channel_order
@@ -38,6 +38,7 @@ WIDENED_SHARE = 1  # for a block that is widened once
 SHARED_CACHE = 16  # up to which a model's constants are taken to stay in the cache that the cores share
 
 MOST_JOINED = 8  # runs whose last steps are joined, and steps in each
+BOX_PIXELS = 24  # the fewest in an average box of integers, which pay for summing its padding
 CHUNK_PIXELS = 96  # the fewest in a chunk, which pay for reading the weights again
 PREFETCHED = 8 * 1024  # bytes of weights from which a layer prefetches
 SELF_PREFETCHED = 64 * 1024  # from which one that reads them only once prefetches them by itself
@@ -183,40 +184,54 @@ class GemmStep(LayerStep):
             start = offset + (chunk.start - rows.start) * self.target.layout.row
             return [self._call(image, chunk, start, columns, at, box)]
 
-        # Only floats: the zero point that pads integers is taken off by the bias, for all taps.
-        dot, loops, taps = self._kernel.dot, self._kernel.walk[:-1], self.layer.taps(self.source)
-        by_taps = dot.inputs is dot.weights is f32 and loops and loops in (taps, taps[:1])
-        in_boxes = by_taps and isinstance(self.target.layout, Plain) and not self._flat
-        boxes: Sequence[Box | None] = (self.layer.boxes(rows) if in_boxes else None) or [None]
+        boxes: Sequence[Box | None] = (self.layer.boxes(rows) if self._takes_boxes() else None) or [None]
         for box in boxes:
             yield from in_chunks(box.rows if box else rows, self._chunk, partial(calls, box))
 
-    def _for_box(self, box: Box) -> tuple[Gemm, int]:
-        """The kernel, and the bytes from a row's first input to the first that it reads."""
+    def _takes_boxes(self) -> bool:
+        layer, kernel, dot = self.layer, self._kernel, self._kernel.dot
+        loops, taps = kernel.walk[:-1], layer.taps(self.source)
+        if self._flat or not isinstance(self.target.layout, Plain) or not loops or loops not in (taps, taps[:1]):
+            return False
+        if dot.accumulator.floating:
+            return dot.inputs is dot.weights is f32
+        if dot.header or dot.most_steps or kernel.tail or kernel.scales or kernel.widens_once:
+            return False
+        return layer.height * layer.width >= BOX_PIXELS * len(layer.boxes(range(layer.height)) or ())
+
+    def _for_box(self, box: Box) -> Gemm:
         kernel, width = self._kernel, len(box.columns)
-        (_, down), *columns, run = kernel.walk
+        (high, down), *columns, run = kernel.walk
         # Taps that lie side by side are one run, which is taken whole.
         (taps, across), wide = (columns[0], box.across) if columns else ((1, 0), range(1))
         size = run[0] * len(kernel.counts) * kernel.dot.step_size(self._lanes)  # of one tap's weights
-        kernel = replace(
+
+        def part(ys: range, xs: range) -> Taps:
+            walk = ((len(ys), down), *[(len(xs), across)] * len(columns), run)
+            skipped = (ys.start * taps + xs.start) * size, (taps - len(xs)) * size
+            return Taps(walk, skipped, ys.start * down + xs.start * across)
+
+        around = [(ys, range(taps)) for ys in (range(box.down.start), range(box.down.stop, high))]
+        around += [(box.down, xs) for xs in (range(wide.start), range(wide.stop, taps))]
+        return replace(
             kernel,
-            walk=((len(box.down), down), *[(len(wide), across)] * len(columns), run),
-            skipped=((box.down.start * taps + wide.start) * size, (taps - len(wide)) * size),
+            **part(box.down, wide)._asdict(),
+            padding=() if kernel.dot.accumulator.floating else tuple(part(*sides) for sides in around if all(sides)),
             width=width,
             pixels=kernel.pixels if width == kernel.width else ceil_div(width, ceil_div(width, kernel.pixels)),
         )
-        return kernel, box.down.start * down + wide.start * across + box.columns.start * kernel.pixel_stride
 
     def _call(self, image: int, rows: range, offset: int, columns: range, at: Locator, box: Box | None) -> Call:
-        (kernel, skipped), width = self._for_box(box) if box else (self._kernel, 0), self.layer.width
-        pixels, offset = len(rows) * width, offset + (box.columns.start * self.target.layout.stride if box else 0)
+        kernel, left = (self._for_box(box), box.columns.start) if box else (self._kernel, 0)
+        width = self.layer.width
+        pixels, offset = len(rows) * width, offset + (left * self.target.layout.stride if box else 0)
         if self._flat and pixels < kernel.pixels:
             kernel = replace(kernel, pixels=self._tile_pixels(pixels))
         if len(columns) < kernel.blocks:
             kernel = replace(kernel, blocks=1)
         output = self.epilogue.arguments(at(self.target.tensor), offset, at)
         operands = self._operands(image, rows.start, columns, at)
-        operands = operands[0] + skipped, *operands[1:]
+        operands = operands[0] + left * kernel.pixel_stride, *operands[1:]
         slots = len(columns) * ceil_div(len(rows) * (kernel.width or width), kernel.pixels) * kernel.slots
         if stream := self.packed.stream(image % self.packed.matrices, columns, slots):
             lead = self.packed.size // self.columns if self.packed.size >= STREAMED_SHARE * self._l2 else 0
