@@ -53,6 +53,7 @@ class FixedPoint(Formula):
     scalings: tuple[Scaling, ...]  # of its multipliers
     symmetric: bool  # all its zero points are 0
     narrows: bool  # int16 to 8 bits
+    saturates: bool  # its bounds are those of an int16, which costs less where LLVM knows it
 
     @property
     def cost(self) -> float:
@@ -63,7 +64,8 @@ class FixedPoint(Formula):
         a, b = (x.to(i32) - (0 if self.symmetric else words(_ZEROS + number, i32)) for number, x in enumerate(values))
         y = self._centred(isa, words, a, b)
         if y.type is not boolean:
-            y = y.clamp(words(_LOW, i32), words(_HIGH, i32)) + (0 if self.symmetric else words(_ZEROS + 2, i32))
+            y = y.clamp(*i16.limits) if self.saturates else y.clamp(words(_LOW, i32), words(_HIGH, i32))
+            y += 0 if self.symmetric else words(_ZEROS + 2, i32)
         return y.to(self.result)
 
     def _centred(self, isa: Isa, words: Words, a: Vec, b: Vec) -> Vec:
@@ -159,6 +161,7 @@ def build(builder: ExpressionBuilder, node: Node[ops.Binary], values: Sequence[V
         )
     constants = np.array([*zeros, centre, low - centre, high - centre, *multipliers], np.int32)
     narrows = result is u8 and not is_8_bit(node.input())
-    formula = FixedPoint(type(op), op.left_shift(node), result, scalings, not any((*zeros, centre)), narrows)
+    symmetric, saturates = not any((*zeros, centre)), (low - centre, high - centre) == i16.limits
+    formula = FixedPoint(type(op), op.left_shift(node), result, scalings, symmetric, narrows, saturates)
     chosen = ByteFixedPoint(formula) if is_8_bit(node.input()) and builder.isa.lanes > 1 else formula
     return builder.add(chosen, result, values, constants.tobytes())

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from litejit import ops
-from litejit.codegen.dsl import Ptr, Type, Vec, i16, i32, i64, maximum
+from litejit.codegen.dsl import Ptr, Type, Vec, concat, i16, i32, i64, maximum
 from litejit.codegen.isa import Isa, Sums
 from litejit.delegate.cpu.kernels.attention.kernel import QUERIES, VALUES, Frame, Sizes
 from litejit.delegate.cpu.kernels.attention.packed import PackedAttend
@@ -22,18 +22,19 @@ from litejit.graph import Node
 from litejit.graph.frozen import frozen
 from litejit.ops.fixed_point import factor_and_shift
 
-_WORDS = 7  # of each product's parameters; those of the scores and of the results come first, and then the softmax's
+_WORDS = 4  # of each product's parameters; those of the scores and of the results come first, and then the softmax's
 
 
 def product_parameters(node: Node[ops.BatchMatmul]) -> np.ndarray:
-    """As `RequantizeInt64` takes them."""
+    """The last ones that `RequantizeInt64` takes."""
     factor, shift = (int(np.ravel(part)[0]) for part in factor_and_shift(*node.op.multipliers(node)))
     half = 1 << shift - 1
-    return np.array([*i16.limits, 0, factor, shift, half, half >> 32]).astype(np.int32).view(np.uint8)
+    return np.array([factor, shift, half, half >> 32]).astype(np.int32).view(np.uint8)
 
 
 def _requantize(f: Frame, product: int, sums: list[Vec]) -> list[Vec]:
-    words = [(f.parameters + 4 * (product * _WORDS + at)).broadcast(i32, f.isa.lanes) for at in range(_WORDS)]
+    words = [f.k.constant(i32, value, f.isa.lanes) for value in (*i16.limits, 0)]
+    words += [(f.parameters + 4 * (product * _WORDS + at)).broadcast(i32, f.isa.lanes) for at in range(_WORDS)]
     return [RequantizeInt64().apply(f.isa, f.parameters, [sum_, *words]).to(i16) for sum_ in sums]
 
 
@@ -64,8 +65,7 @@ class Int16Attend(PackedAttend):
     def store_scores(self, f: Frame, sums: Sums, row: Vec, key: Vec) -> None:
         for i, (high, low) in enumerate(zip(sums[::2], sums[1::2], strict=True)):
             exact = [(a.value.to(i64) << 8) + b.value.to(i64) for a, b in zip(high, low, strict=True)]
-            for j, scores in enumerate(_requantize(f, 0, exact)):
-                (f.scores + (row + i) * f.score_stride + (key + j * f.isa.lanes) * 2).store(scores)
+            (f.scores + (row + i) * f.score_stride + key * 2).store(concat(_requantize(f, 0, exact)))
 
     def softmax(self, f: Frame) -> None:
         count = maximum(f.live, self.method.least_count)
