@@ -69,6 +69,10 @@ class Worker:
                 self._pool = None
         return measure.Comparison(f"{number} {untuned.kind_of(number)}", {}, {measure.OURS: "it crashed"}), []
 
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown()
+
 
 @click.command(help=__doc__)
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
@@ -87,6 +91,7 @@ def main(seed, count, kinds, numbers, save, check, setup):
     for number in track(chosen, "Timing", auto_refresh=False, transient=True, console=Console(stderr=True)):
         results[number], found = worker.run(seed, number, setup, save, check)
         faults += found
+    worker.close()
     ranked = report.table(sorted(results.values(), key=lambda result: result.ratio or 0), setup)
     by_kind(results)
     report.summary(ranked, setup)
