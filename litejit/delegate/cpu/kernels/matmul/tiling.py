@@ -11,6 +11,7 @@ from litejit.graph.sizes import ceil_div
 LOADS_PER_CYCLE = 1.1  # two can issue, but tiles that need more than this were measured to be slower
 LOAD_CYCLES = 0.3  # what a load costs even so, since operands come from the second-level cache
 WEIGHT_CYCLES = 0.02  # more for a load of weights, which breaks ties toward narrow blocks
+WIDENING_CYCLES = 0.5  # and more again to widen them from bytes
 ISSUES_PER_CYCLE = 4
 SUM_CYCLES = 1.5  # to start, finish and store a vector of sums
 TILE_CYCLES = 8  # to enter and leave a tile's loops
@@ -55,6 +56,8 @@ def gemm_tile(
     With `block`, the weights come in blocks of so many vectors, and otherwise of up to `most_vectors`. A tile that
     `joins` may take several blocks, to have enough sums to cover the dot's latency.
     """
+    # Floats and nibbles are widened once for all the tiles, where there are several.
+    weight = WEIGHT_CYCLES + WIDENING_CYCLES * (dot.widens and not dot.nibbles and not dot.inputs.floating)
 
     def cycles(pixels: int, across: int) -> float:
         sums, loads = pixels * across, dot.step_loads(pixels, across)
@@ -66,7 +69,7 @@ def gemm_tile(
         stores_bytes = not (stores_int32 or dot.inputs.floating)
         if isa.load_store and stores_bytes and group == 1 and across % 2 and across < vectors:
             waiting += sums
-        return steps * (step + LOAD_CYCLES * loads + WEIGHT_CYCLES * across) + SUM_CYCLES * sums + waiting + TILE_CYCLES
+        return steps * (step + LOAD_CYCLES * loads + weight * across) + SUM_CYCLES * sums + waiting + TILE_CYCLES
 
     def tile(pixels: int, across: int) -> GemmTile:
         whole, rest = divmod(width, pixels)
