@@ -78,6 +78,7 @@ class FullyConnected(Weighted):
         for tensor in node.input(), weights, *node.outputs[1:]:
             checks.check_type(tensor, [UINT8])
             checks.check_unpacked(tensor)
+        checks.check_type(node.output, [INT16])  # TFLite writes int16, whatever the file declares
         whole = weights.shape[0] % 4 == weights.shape[1] % 16 == 0 and not weights.quant.per_channel
         checks.require(whole, f"shuffled weights {weights!r} must be whole tiles of 4 by 16, with one scale")
         return [*shapes, node.input().shape]

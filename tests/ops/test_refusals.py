@@ -53,6 +53,7 @@ REFUSALS = [
     (CONV, operand(1, quantization=Quantization.of([np.nan] * 20)), "non-finite scale"),
     (CONV, operand(2, shape=(19,)), "must hold 20 values"),
     (CONV, result(dtype=dtypes.UINT8), "is uint8, but must be int8"),
+    ("fully_connected/uint8/shuffled, 1 rows", result(dtype=dtypes.UINT8), "is uint8, but must be int16"),
     (ADD, operand(1, shape=(3,)), "do not broadcast"),
     (ADD, operand(1, quantization=None), "no scale"),
     (ADD, operand(1, quantization=Quantization.of(0)), "not positive"),
