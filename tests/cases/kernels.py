@@ -155,6 +155,11 @@ def banded():
     return net.file(net.conv(net.depthwise(net.conv(net.input((1, 44, 30, 4)), 48, activation=RELU)), 4))
 
 
+def rectified_int16():
+    net = Layers()
+    return net.file(net.conv(net.conv(net.input((1, 5, 7, 4)), 136, activation=RELU), 129), "16x8")
+
+
 def channels(net, x, start, stop):
     return net.apply(ops.Slice(), x, np.int32([0, 0, 0, start]), np.int32([-1, -1, -1, stop - start]))
 
@@ -206,6 +211,7 @@ def seeds():
     yield "winograd_int8", convolution("qs8", (1, 24, 23, 64), 64, 3)
     yield "large_dynamic_range_image", convolution("dynamic8", (1, 70, 70, 8), 8, 3)
     yield "split_bytes", convolution("16x8", (2, 3, 4, 250), 5, 3)
+    yield "rectified_int16", rectified_int16()
     yield "winograd_int4", write(layer_case("conv", "int8", Layer(size=(40, 40), depth=48, channels=48, bits=4)).graph)
     yield "two_dynamic_range_images", two_convolutions("dynamic8", (1, 65, 65, 2), 8)
     yield "many_images", convolution("qs8", (21, 4, 4, 3), 5, 3)

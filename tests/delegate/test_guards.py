@@ -10,6 +10,7 @@ import pytest
 from litejit.codegen.isa import runnable
 from litejit.delegate import cpu
 from litejit.delegate.cpu import compiler
+from litejit.delegate.cpu.kernels.matmul.guarded import GuardedRows
 from litejit.delegate.cpu.kernels.matmul.inner_product import RowsWithHeaders
 from litejit.delegate.cpu.objects import Compilation
 from litejit.delegate.cpu.steps import Kernel
@@ -53,6 +54,7 @@ def test_every_kernel_is_reached_by_a_seed_and_stays_inside_its_buffers():
     """If this names a kernel, add a model that needs it to tests/cases/kernels.py."""
     missing = every_kernel()
     missing -= set() if AVX2[0].spare_adders else {RowsWithHeaders}  # see test_strassen.py
+    missing -= set() if runnable()[-1].name == "avx512-vnni" and AVX2[0].spare_adders else {GuardedRows}
     trials = [(isa, False, *seed) for isa in (runnable()[-1], *AVX2) for seed in seeds.models().items()]
     for isa, general, name, content in [(AVX2[0], True, "short rows", short_rows()), *trials]:
         # Buckets and general kernels are not in a first plan.

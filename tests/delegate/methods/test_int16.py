@@ -1,14 +1,18 @@
 """Layers with int16 activations."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from litejit import ops
+from litejit.delegate.cpu.kernels.matmul import int16
 from litejit.format import Builder
 from litejit.graph import Quantization
 from tests.cases.weighted import Layer
 from tests.delegate import harness
 from tests.delegate.methods.layers import check, labels, layer_case
+from tests.delegate.targets import BEST
 
 LAYERS = {
     "odd depth": ("conv", Layer(depth=1, channels=17, kernel=(10, 3), stride=(2, 2))),
@@ -77,3 +81,18 @@ def test_wide_sums_reach_their_place_in_a_concatenation(isa):
     weights = [builder.constant(np.full((8, 600), value, np.int8), Quantization.of(0.01)) for value in (-128, 127)]
     halves = [builder.apply(ops.FullyConnected(), x, w, quantization=scale) for w in weights]
     harness.check(builder.graph(builder.apply(ops.Concatenation(axis=1), *halves, quantization=scale)), isa)
+
+
+@pytest.mark.skipif(BEST.name != "avx512-vnni", reason="only AVX-512 with VNNI takes it")
+@pytest.mark.parametrize("least", [-32768, -32513, -32512], ids=["the least", "just unsafe", "just safe"])
+def test_the_inner_product_is_exact_at_the_ends_of_the_range(monkeypatch, least):
+    monkeypatch.setattr(int16, "_spares_the_least", lambda x, graph: True)
+    isa, builder, random = replace(BEST, spare_adders=True), Builder(), np.random.default_rng(0)
+    x = builder.input((33, 136), "int16", Quantization.of(0.001))
+    weights = builder.constant(random.choice(np.int8([-128, -3, 127]), (130, 136)), Quantization.of(0.01))
+    bias = builder.constant(np.arange(130) * 9999, Quantization.of(1e-5))
+    graph = builder.graph(builder.apply(ops.FullyConnected(), x, weights, bias, quantization=Quantization.of(0.1)))
+    assert "stage" in labels(graph, isa)
+    values = random.choice(np.int16([-32512, 5, 32767]), x.shape)
+    values[::11, ::3] = least
+    harness.check(graph, isa, [values], threads=1)

@@ -15,6 +15,7 @@ from litejit.codegen.dsl import Function, Ptr, Sizes, Symbolic, Var, Vec, f32, f
 from litejit.codegen.isa import Dot, Isa, Sums
 from litejit.delegate.aligned import LINE
 from litejit.delegate.cpu.kernels.matmul.epilogue import Epilogue, EpilogueWriter
+from litejit.delegate.cpu.kernels.matmul.guarded import GuardedDot
 from litejit.delegate.cpu.kernels.matmul.layer import Walk
 from litejit.delegate.cpu.kernels.matmul.layouts import Interleaved
 from litejit.delegate.cpu.kernels.matmul.loops import PackedSteps, indexed_loops, pointer_loops
@@ -97,6 +98,9 @@ class Gemm(Kernel):
                 sums: list[Sums] = [[[Var(value) for value in starts] for _ in range(pixels)]]
             else:
                 sums = [writer.start(block, pixels, type) for block in group]
+            if isinstance(self.dot, GuardedDot):
+                self._sum_guarded(isa, self.dot, sums, source, pixels, group, prefetcher)
+                return write(group, sums, offsets)
             if self.dot.header:
                 self._add_headers(sums, source + self._to_header(group[0]), pixels)
                 source += self.dot.header
@@ -113,8 +117,11 @@ class Gemm(Kernel):
                     self._add_extras(part, source, pixels, block)
             if isa.loads_early:  # or the epilogue's parameters would take registers from a tile that has no loop
                 k.keep_order(sums[-1][-1][-1].value)
+            return write(group, sums, offsets)
+
+        def write(group: Sequence[Block], sums: Sequence[Sums], offsets: Sequence[Vec]) -> None:
             for block, part, offset in zip(group, sums, offsets, strict=True):
-                writer.write(block, part, cells(layout, pixels, self.counts, lanes), offset)
+                writer.write(block, part, cells(layout, len(part), self.counts, lanes), offset)
 
         def flat(group: Sequence[Block]) -> None:
             with k.loop(count, step=self.pixels) as pixel:
@@ -258,6 +265,23 @@ class Gemm(Kernel):
                     halved.multiply(part, inputs, place.start + (count - 1) * place.size, 1)
         for part, block in zip(sums, blocks, strict=True) if self.tail else ():
             self._add_tails(part, source, block)
+
+    def _sum_guarded(
+        self, isa: Isa, dot: GuardedDot, sums: Sequence[Sums], source: Ptr, pixels: int, group: Sequence[Block],
+        prefetcher: Prefetcher | None,
+    ) -> None:  # fmt: skip
+        weights = [block.weights for block in group]
+        safe = reduce(or_, ((header + 4).load(u32) for header in self._inputs(source, pixels))).equals(0)
+        with source.k.when(safe):
+            self._add_headers(sums, source, pixels)
+            self._sum(isa, sums, source + dot.header, pixels, weights, None, prefetcher)
+        with source.k.when(~safe):
+            for part, start in zip(sums, weights, strict=True):  # the biases have the surplus taken off
+                surplus = dot.surplus_at(start, self._steps, len(self.counts), isa.lanes)
+                for row in part:
+                    for sum_, term in zip(row, surplus, strict=True):
+                        sum_.value += term
+            replace(self, dot=dot.plain)._sum(isa, sums, source + dot.header, pixels, weights, None, None)
 
     def _sum_padding(self, isa: Isa, writer: EpilogueWriter, block: Block, source: Ptr) -> Ptr:
         """Where it leaves a block's biases plus the sums of one pixel's taps in the padding."""

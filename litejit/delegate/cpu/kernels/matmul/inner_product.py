@@ -61,9 +61,13 @@ class InnerProductDot(Dot):
         with k.loop(steps - 1, step=self.span) as step:
             span = weights + step * (vectors * self.step_size(lanes))
             for vector, total in enumerate(totals):
-                w0, w1 = (self.load_weights(span, vector + offset, lanes) for offset in (0, vectors))
-                total.value = self.accumulate(total.value, w0, w1)
+                by_step = [self.load_weights(span, vector + n * vectors, lanes) for n in range(self.span)]
+                total.value = self.span_surplus(total.value, by_step)
         return [total.value for total in totals]
+
+    def span_surplus(self, total: Vec, weights: Sequence[Vec]) -> Vec:
+        """The total plus that of one span, from a vector of weights for each of its steps."""
+        return self.accumulate(total, weights[0], weights[1])
 
     def multiply(self, sums: Sums, inputs: Sequence[Ptr], weights: Ptr, steps: int) -> None:
         lanes, across, paired = sums[0][0].lanes, len(sums[0]), 2 * (steps > 1)

@@ -9,11 +9,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from litejit import ops
 from litejit.codegen.dsl import Ptr, Vec, i32, i64, u32
-from litejit.codegen.isa import Isa
+from litejit.codegen.isa import Dot, Isa
 from litejit.delegate.common.context import Context
 from litejit.delegate.cpu.kernels.matmul import split_bytes
 from litejit.delegate.cpu.kernels.matmul.dots import wide_dot
+from litejit.delegate.cpu.kernels.matmul.guarded import GuardedDot
+from litejit.delegate.cpu.kernels.matmul.inner_product import SPAN
 from litejit.delegate.cpu.kernels.matmul.layer import Layer
 from litejit.delegate.cpu.kernels.matmul.plan import LayerPlan
 from litejit.delegate.cpu.kernels.matmul.sum_formula import SumFormula
@@ -22,11 +25,16 @@ from litejit.delegate.cpu.steps import Step
 from litejit.delegate.formulas.expression import Formula
 from litejit.delegate.formulas.rescale import rescale
 from litejit.delegate.formulas.storage import zero_point
+from litejit.graph import Graph, Tensor
 from litejit.graph.frozen import frozen
 from litejit.graph.limits import MAX_TENSOR_BYTES
 from litejit.ops.fixed_point import factor_and_shift
+from litejit.passes.matching import is_reshape
+from litejit.passes.row_functions import RowFunction
 
 WIDE_NORM = 2**31 // 2**15  # the L1 norm of one channel's weights from which its sums could pass 32 bits
+# The fewest, in and out, with which the inner product repays its staging.
+GUARDED_CHANNELS, GUARDED_PIXELS = 128, 32
 
 
 def _norms(weights: Weights) -> np.ndarray:
@@ -143,9 +151,32 @@ def _requantization(layer: Layer, context: Context) -> SumFormula:
     return SumFormula(RequantizeWide() if splits(layer) else Requantize(), 5, parameters, key)
 
 
+def _spares_the_least(x: Tensor, graph: Graph) -> bool:
+    """Whether it seldom saturates below, whatever the model's input: it comes from a rectifier or from a norm."""
+    node = graph.producers.get(x)
+    while node and (is_reshape(node) or isinstance(node.op, ops.Quantize)):
+        node = graph.producers.get(node.input())
+    if node is None:
+        return False
+    activation = getattr(node.op, "fused_activation_function", None)
+    rectified = activation in (ops.Activation.RELU, ops.Activation.RELU6)
+    return rectified or isinstance(node.op, ops.Relu | ops.Relu6 | ops.Gelu | ops.HardSwish | RowFunction)
+
+
+def _dot(layer: Layer, context: Context) -> Dot:
+    """A `GuardedDot` gains a fifth on a Zen 5, and loses as much where most tiles must take the plain one."""
+    isa, dot, weights = context.isa, wide_dot(layer, context.isa), layer.weights.tensor
+    trades = isa.spare_adders and isa.registers > 16 and isa.int16_dot.cycles < 1 and not dot.nibbles
+    small = layer.constant and weights.dtype == np.int8 and not weights.quant.zero_points.any()
+    plain = layer.pointwise and layer.groups == layer.matrices == 1 and layer.depth % (SPAN * dot.depth) == 0
+    large = min(layer.depth, layer.channels) >= GUARDED_CHANNELS and layer.pixels >= GUARDED_PIXELS
+    pays = trades and small and plain and large and _spares_the_least(layer.input, context.graph)
+    return GuardedDot.of(dot, 2) if pays else dot
+
+
 def prepare(layer: Layer, context: Context) -> tuple[list[Step], LayerPlan]:
     """For 16-bit inputs, which have no zero point, and an output of any integer type."""
     sums = _requantization(layer, context)
     if splits(layer) and (parts := _parts(layer)):
         return split_bytes.prepare(layer, sums, parts, context)
-    return [], LayerPlan(layer, (), wide_dot(layer, context.isa), sums)
+    return [], LayerPlan(layer, (), _dot(layer, context), sums)

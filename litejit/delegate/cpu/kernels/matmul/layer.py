@@ -9,6 +9,7 @@ import numpy as np
 
 from litejit.codegen.isa import Dot
 from litejit.delegate.common.context import Context
+from litejit.delegate.cpu.kernels.matmul.guarded import GuardedRows
 from litejit.delegate.cpu.kernels.matmul.inner_product import RowsWithHeaders
 from litejit.delegate.cpu.kernels.matmul.layouts import Plain
 from litejit.delegate.cpu.kernels.matmul.rows import ConvertRows, Padding, Rows, StagingStep, padding_value
@@ -196,11 +197,12 @@ class Layer:
         """The step, if one is needed, that fills `source` from the input."""
         if source.tensor is self.input:
             return []
-        kind = RowsWithHeaders if isinstance(source.layout, Plain) and source.layout.pitch else self.stager
+        headed = GuardedRows if self.input.dtype == np.int16 else RowsWithHeaders
+        kind = headed if isinstance(source.layout, Plain) and source.layout.pitch else self.stager
         kernel = kind(context.stored(self.input), source.layout, context.pitch(self.input))
         return [StagingStep(self.node, self.input, self.input_shape[1], kernel, source)]
 
     def _reads_in_place(self, dot: Dot, context: Context) -> bool:
         # A run that ends inside a dot reads a little past itself, against weights of zero. Only the arena allows that.
         overruns = self.group_depth % dot.depth and context.is_external(self.input)
-        return not self.padded and not overruns and context.stored(self.input) is dot.inputs
+        return not (self.padded or overruns or dot.header) and context.stored(self.input) is dot.inputs
