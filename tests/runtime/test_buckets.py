@@ -73,6 +73,10 @@ def test_random_graphs_give_the_same_bits_on_any_plan(seed):
     check(graph_of(sequences.random_steps(generator), dtype, height), lengths, height)
 
 
+def test_a_quantized_product_keeps_an_open_last_axis():
+    assert all(check(graph_of([sequences.LAST, step(ops.ReduceProd(), [2])], np.int8), LENGTHS[:3]))
+
+
 def test_a_row_too_short_for_the_buckets_vectors_gets_its_own_plan():
     assert check(graph_of(ANY_TYPE["a softmax over time"]), [64, 40, 3, 1]) == [True, False, False]
 

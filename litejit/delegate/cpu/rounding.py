@@ -64,8 +64,7 @@ def _method(isa: Isa, node: Node) -> Hashable:
 
 def _grouping(context: Context, node: Node) -> Hashable:
     (step,) = RULES[type(node.op)].lower([node], context)
-    assert isinstance(step, ReduceStep)
-    return step.grouping
+    return step.grouping if isinstance(step, ReduceStep) else None  # a quantized product goes in order at any size
 
 
 def _feeds_depthwise(graph: Graph, node: Node) -> bool:
